@@ -1,0 +1,213 @@
+"""Arrays and options in, plain typed values out. Each error names the argument and the cause."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from spdict._types import Array, DType, Seed, Signals
+
+T = TypeVar("T")
+
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+MOST_ATOMS = 2**24 - 1024  # atoms are numbered in float32 vector lanes
+MOST_ROWS = 2**31 - 1  # BLAS and the indices of sparse matrices count in 32 bits
+_ENTRIES_AT_ONCE = 2**22
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise ValueError(message)
+
+
+def real_array(name: str, value: object) -> Array:
+    """An array that the kernels can read. It is a view wherever that is possible."""
+    if type(value) is not np.ndarray:
+        if value is None:
+            raise ValueError(f"{name} is required")
+        if np.ma.is_masked(value):
+            raise ValueError(f"{name} is a masked array with hidden entries: fill them")
+        try:
+            value = value.toarray() if sparse.issparse(value) else np.asarray(value)  # type: ignore[attr-defined]
+        except ValueError as error:
+            raise ValueError(f"{name} is not a rectangular array") from error
+    array: Array = value  # type: ignore[assignment]
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
+    if array.dtype.char in "eg":
+        return array.astype(FLOAT64)
+    if not (array.dtype.isnative and array.flags.aligned):
+        return array.astype(array.dtype.newbyteorder("="))
+    return array
+
+
+def matrix(name: str, value: object) -> Array:
+    """A vector is one column."""
+    array = real_array(name, value)
+    if array.ndim == 1:
+        return array[:, None]
+    if array.ndim != 2:
+        raise ValueError(f"{name} must be a matrix or a vector, not of shape {array.shape}")
+    return array
+
+
+def signals(name: str, value: object) -> Signals:
+    """Signals stay in the layout and type that they came in; sparse ones stay sparse."""
+    result: Signals
+    if type(value) is not np.ndarray and sparse.issparse(value) and value.ndim == 2:  # type: ignore[attr-defined]
+        result = sparse.csc_matrix(value)  # type: ignore[call-overload]
+        finite(name, real_array(name, result.data))
+    else:
+        result = matrix(name, value)
+    if not 0 < result.shape[0] <= MOST_ROWS:
+        raise ValueError(f"{name} must have from 1 to {MOST_ROWS} rows, not {result.shape[0]}")
+    return result
+
+
+def training_signals(name: str, value: object) -> Signals:
+    result = signals(name, value)
+    require(result.shape[1] > 0, f"{name} has no columns, so there is nothing to learn from")
+    require(result.shape[1] <= MOST_ROWS, f"{name} has more than {MOST_ROWS} columns")
+    return result
+
+
+def atoms(name: str, value: object, rows: int, rows_of: str = "X") -> Array:
+    array = matrix(name, value)
+    if array.shape[0] != rows:
+        raise ValueError(
+            f"{name} has {array.shape[0]} rows but {rows_of} has {rows}:"
+            " signals and atoms are columns of the same length"
+        )
+    if not 0 < array.shape[1] <= MOST_ATOMS:
+        raise ValueError(f"{name} must have from 1 to {MOST_ATOMS} columns, not {array.shape[1]}")
+    return array
+
+
+def shaped(name: str, value: object, shape: tuple[int, ...], meaning: str) -> Array:
+    array = matrix(name, value)
+    if array.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, {meaning}, not {array.shape}")
+    return array
+
+
+def column_blocks(shape: tuple[int, ...]) -> list[slice]:
+    """Slices of columns that are quick to work on and light to copy."""
+    step = max(_ENTRIES_AT_ONCE // max(math.prod(shape[:-1]), 1), 1)
+    return [slice(start, start + step) for start in range(0, max(shape[-1], 1), step)]
+
+
+def finite(name: str, array: Signals, mask: Array | None = None) -> None:
+    """Entries that `mask` hides may be anything."""
+    if not isinstance(array, np.ndarray) or array.dtype.kind != "f":
+        return
+    for block in column_blocks(array.shape):
+        good = np.isfinite(array[..., block])
+        if mask is not None:
+            good |= ~mask[..., block]
+        if not good.all():
+            place = np.argwhere(~good)[0]
+            place[-1] += block.start
+            raise ValueError(f"{name} has NaN or infinity at {place.tolist()}")
+
+
+def booleans(name: str, array: Array) -> Array:
+    if array.dtype == bool:
+        return array
+    observed: Array = array != 0
+    require(np.all(array[observed] == 1), f"{name} must hold only True and False, or 1 and 0")
+    return observed
+
+
+def mask(name: str, value: object, shape: tuple[int, ...]) -> Array:
+    return booleans(name, shaped(name, value, shape, "like X"))
+
+
+def non_negative(name: str, array: Array) -> Array:
+    if array.size and not (array.min() >= 0 and array.max() < math.inf):
+        raise ValueError(f"{name} must be finite and non-negative")
+    return array
+
+
+def precision(*arrays: Signals | None) -> DType:
+    """float32 if every array of floats is float32, and otherwise float64."""
+    types = {array.dtype.char for array in arrays if array is not None}
+    return FLOAT32 if "f" in types and "d" not in types else FLOAT64
+
+
+def _scalar(name: str, value: object) -> float:
+    if type(value) in (float, int):
+        return float(value)  # type: ignore[arg-type]
+    array = real_array(name, value)
+    if array.size != 1:
+        raise ValueError(f"{name} must be one number, not an array of shape {array.shape}")
+    return float(array.item())
+
+
+def number(name: str, value: object, least: float = 0.0, most: float = math.inf) -> float:
+    result = _scalar(name, value)
+    if not (least <= result <= most and math.isfinite(result)):
+        limits = f"at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}"
+        raise ValueError(f"{name} must be finite and {limits}, not {result:g}")
+    return result
+
+
+def positive(name: str, value: object) -> float:
+    result = number(name, value)
+    require(result > 0, f"{name} must be above 0")
+    return result
+
+
+def integer(name: str, value: object, least: float = 0, most: float = math.inf) -> int:
+    result = number(name, value, least, most)
+    if not result.is_integer():
+        raise ValueError(f"{name} must be a whole number, not {result:g}")
+    return int(result)
+
+
+def optional_count(name: str, value: object, least: int = 1) -> int | None:
+    """None and SPAMS's -1 both ask for the default."""
+    if value is None or _scalar(name, value) == -1:
+        return None
+    return integer(name, value, least)
+
+
+def flag(name: str, value: object) -> bool:
+    if value is True or value is False:
+        return value
+    result = _scalar(name, value)
+    require(result in (0, 1), f"{name} must be True or False, not {result:g}")
+    return bool(result)
+
+
+def choice(name: str, value: Any, options: Collection[T]) -> T:
+    if not (isinstance(value, str) and value in options):
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
+    return value  # type: ignore[return-value]
+
+
+def per_signal(name: str, value: object, count: int) -> float | Array:
+    """A non-negative number, or one for each of `count` signals."""
+    if type(value) in (float, int):
+        return number(name, value)
+    array = real_array(name, value)
+    if array.size == 1:
+        return number(name, array)
+    if array.size != count or array.squeeze().ndim > 1:
+        raise ValueError(
+            f"{name} must be one number or one for each of the {count} signals,"
+            f" not of shape {array.shape}"
+        )
+    return non_negative(name, np.ascontiguousarray(array.ravel(), dtype=FLOAT64))
+
+
+def seed(value: Seed) -> int:
+    """An integer that stands for all of a run's randomness."""
+    if value is None or isinstance(value, np.random.Generator):
+        return int(np.random.default_rng(value).integers(2**63))
+    number("seed", value)
+    return int(value) if isinstance(value, int | np.integer) else integer("seed", value)

@@ -1,0 +1,67 @@
+"""Sparse codes as the kernels hold them, and their products with dense matrices."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from spdict._kernels import kernels
+from spdict._types import Array, CscMatrix
+
+
+class Codes(NamedTuple):
+    """Compressed sparse columns, without the cost of building a SciPy matrix at each step."""
+
+    values: Array
+    rows: Array  # int32, sorted in each column
+    starts: Array  # int64
+    height: int
+
+    @classmethod
+    def of(cls, matrix: CscMatrix) -> Codes:
+        rows = matrix.indices.astype(np.int32, copy=False)
+        return cls(matrix.data, rows, matrix.indptr.astype(np.int64), matrix.shape[0])
+
+    @classmethod
+    def side_by_side(cls, parts: Sequence[Codes]) -> Codes:
+        sizes = np.concatenate([[0], *(part.sizes for part in parts)])
+        values = np.concatenate([part.values for part in parts])
+        rows = np.concatenate([part.rows for part in parts])
+        return cls(values, rows, np.cumsum(sizes, dtype=np.int64), parts[0].height)
+
+    @property
+    def width(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def sizes(self) -> Array:
+        return self.starts[1:] - self.starts[:-1]  # type: ignore[no-any-return]
+
+    def with_values(self, values: Array) -> Codes:
+        return Codes(values, self.rows, self.starts, self.height)
+
+    def to_csc(self) -> CscMatrix:
+        starts = self.starts.astype(np.int32) if len(self.values) < 2**31 else self.starts
+        return sparse.csc_matrix((self.values, self.rows, starts), (self.height, self.width))
+
+    def transposed(self) -> Codes:
+        return Codes(*kernels(self.values.dtype).transpose(self, self.height), self.width)
+
+
+def product(
+    matrix: Array,
+    codes: Codes,
+    threads: int,
+    *,
+    weight: float = 1.0,
+    base: Array | None = None,
+    out: Array | None = None,
+) -> Array:
+    """base + weight * matrix @ codes. All are column-major, and `out` may be `base`."""
+    if out is None:
+        out = np.empty((matrix.shape[0], codes.width), matrix.dtype, order="F")
+    kernels(matrix.dtype).add_product(out, base, weight, matrix, codes, threads)
+    return out

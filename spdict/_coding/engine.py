@@ -1,0 +1,148 @@
+"""The way to the chunk driver, for arguments that have been checked."""
+
+from __future__ import annotations
+
+import enum
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from spdict import _checks
+from spdict._coding.codes import Codes
+from spdict._kernels import kernels
+from spdict._threads import SerialBlas
+from spdict._types import Array, CscMatrix, DType, Signals
+
+NO_LIMIT = 2**62
+
+
+class Method(enum.IntEnum):
+    L1_BOUND = 0
+    ERROR_BOUND = 1
+    PENALTY = 2
+    FORWARD_SELECTION = 3
+    CLASSICAL_OMP = 4
+
+
+class Goal(NamedTuple):
+    """The problem to solve for each signal. An array holds one float64 a signal."""
+
+    method: Method
+    lambda1: float | Array = 0.0
+    lambda2: float = 0.0
+    max_error: float | Array = 0.0
+    max_atoms: float | Array = math.inf
+    max_segments: int = NO_LIMIT
+    positive: bool = False
+    refit: bool = False
+
+    def of_columns(self, columns: slice | Array) -> Goal:
+        return Goal(*(v[columns] if isinstance(v, np.ndarray) else v for v in self))  # type: ignore[arg-type]
+
+    def under_mask(self, mask: Array) -> Goal:
+        """Scale the penalty or the error bound by the share of each signal that is observed."""
+        share = np.count_nonzero(mask, axis=0) / mask.shape[0]
+        if self.method in (Method.ERROR_BOUND, Method.PENALTY):
+            return self._replace(lambda1=self.lambda1 * share)
+        return self._replace(max_error=self.max_error * share)
+
+
+class Inputs(NamedTuple):
+    """The atoms, or else `gram` and `correlations`. The first two are column-major floats."""
+
+    signals: Signals
+    atoms: Array | None
+    gram: Array | None = None
+    correlations: Array | None = None
+    mask: Array | None = None
+    weights: Array | None = None
+
+    @property
+    def basis(self) -> Array:
+        return self.gram if self.atoms is None else self.atoms  # type: ignore[return-value]
+
+    def of_columns(self, columns: slice | Array) -> Inputs:
+        rest = (None if part is None else part[:, columns] for part in self[3:])
+        return Inputs(dense_columns(self.signals, columns), self.atoms, self.gram, *rest)
+
+    def astype(self, dtype: DType) -> Inputs:
+        basis = np.asfortranarray(self.basis, dtype)
+        return self._replace(gram=basis) if self.atoms is None else self._replace(atoms=basis)
+
+
+def dense_columns(signals: Signals, columns: slice | Array) -> Array:
+    if isinstance(signals, np.ndarray):
+        return signals[:, columns]
+    return signals[:, columns].toarray(order="F")
+
+
+def _run(
+    inputs: Inputs,
+    goal: Goal,
+    threads: int,
+    dense: Array | None = None,
+    factors: Array | None = None,
+    tracing: bool = False,
+) -> tuple[Codes, int]:
+    basis = inputs.basis
+    values, rows, starts, points = kernels(basis.dtype).encode(
+        inputs.signals,  # type: ignore[arg-type]
+        inputs.atoms,
+        goal,
+        threads,
+        mask=inputs.mask,
+        weights=inputs.weights,
+        gram=inputs.gram,
+        correlations=inputs.correlations,
+        dense=dense,
+        factors=factors,
+        tracing=tracing,
+    )
+    return Codes(values, rows, starts, basis.shape[1]), points
+
+
+def encode(
+    inputs: Inputs, goal: Goal, threads: int, dense: Array | None = None, factors: Array | None = None
+) -> Codes:
+    """The caller holds SerialBlas. `dense` and `factors` are outputs, as in Kernels.encode."""
+    if isinstance(inputs.signals, np.ndarray):
+        return _run(inputs, goal, threads, dense, factors)[0]
+    return Codes.side_by_side(
+        [
+            encode(
+                inputs.of_columns(block),
+                goal.of_columns(block),
+                threads,
+                None if dense is None else dense[:, block],
+            )
+            for block in _checks.column_blocks(inputs.signals.shape)
+        ]
+    )
+
+
+def solve(inputs: Inputs, goal: Goal, threads: int, dense: bool) -> CscMatrix | Array:
+    """The codes, as the public functions return them."""
+    if inputs.mask is not None:
+        goal = goal.under_mask(inputs.mask)
+    with SerialBlas():
+        if not dense:
+            return encode(inputs, goal, threads).to_csc()
+        shape = (inputs.basis.shape[1], inputs.signals.shape[1])
+        codes = np.zeros(shape, inputs.basis.dtype, order="F")
+        encode(inputs, goal, threads, codes)
+        return codes
+
+
+def path_of_first_signal(inputs: Inputs, goal: Goal, least_width: int) -> Array:
+    """A column for each point of the path, then zeros up to `least_width` columns."""
+    _checks.require(inputs.signals.shape[1], "return_reg_path needs a signal, and X has none")
+    first = slice(0, 1)
+    inputs, goal = inputs.of_columns(first), goal.of_columns(first)
+    if inputs.mask is not None:
+        goal = goal.under_mask(inputs.mask)
+    with SerialBlas():
+        stacked, points = _run(inputs, goal, 1, tracing=True)
+    path = np.zeros((stacked.height, max(points, least_width)), stacked.values.dtype, order="F")
+    path.ravel(order="F")[stacked.rows] = stacked.values
+    return path

@@ -1,0 +1,216 @@
+"""The lasso and the elastic net."""
+
+from __future__ import annotations
+
+import math
+import sys
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from spdict import _checks
+from spdict._coding import engine, inputs
+from spdict._coding.engine import Goal, Inputs, Method
+from spdict._threads import thread_count
+from spdict._types import MatrixLike
+
+
+def lasso_goal(
+    count: int, lambda1: object, lambda2: object, mode: object, pos: object, L: object = -1
+) -> Goal:
+    most_atoms = _checks.optional_count("L", L, least=0)
+    return Goal(
+        Method(_checks.integer("mode", mode, 0, 2)),
+        lambda1=_checks.per_signal("lambda1", lambda1, count),
+        lambda2=_checks.number("lambda2", lambda2),
+        max_atoms=math.inf if most_atoms is None else most_atoms,
+        positive=_checks.flag("pos", pos),
+    )
+
+
+def _solve(problem: Inputs, goal: Goal, numThreads: object, verbose: object, dense: object) -> Any:
+    threads = thread_count(numThreads)
+    if _checks.flag("verbose", verbose):
+        print(
+            f"lasso: {problem.signals.shape[1]} signals, {problem.basis.shape[1]} atoms,"
+            f" {problem.basis.dtype}, {threads} threads",
+            file=sys.stderr,
+        )
+    return engine.solve(problem, goal, threads, _checks.flag("dense", dense))
+
+
+def lasso(
+    X: MatrixLike,
+    D: MatrixLike | None = None,
+    Q: MatrixLike | None = None,
+    q: MatrixLike | None = None,
+    return_reg_path: bool = False,
+    L: int = -1,
+    lambda1: ArrayLike | None = None,
+    lambda2: float = 0.0,
+    mode: int = 2,
+    pos: bool = False,
+    ols: bool = False,
+    numThreads: int = -1,
+    max_length_path: int = -1,
+    verbose: bool = False,
+    cholesky: bool = False,
+    *,
+    dense: bool = False,
+) -> Any:
+    """Minimise ``0.5*|x - Da|^2 + lambda1*|a|_1 + 0.5*lambda2*|a|^2`` for each column x of X.
+
+    With ``R(a) = |x - Da|^2 + lambda2*|a|^2``, mode 0 minimises R subject to
+    ``|a|_1 <= lambda1``, and mode 1 minimises ``|a|_1`` subject to ``R <= lambda1``.
+    The method is the LARS homotopy. Each code is checked against the optimality conditions.
+
+    Parameters
+    ----------
+    X : (m, n) array or sparse matrix
+        One signal a column. A vector is one signal.
+    D : (m, p) array
+        One atom a column, of any norm.
+    Q, q : (p, p) and (p, n) arrays
+        ``D.T @ D`` and ``D.T @ X``, in place of D.
+    return_reg_path : bool
+        Also return the path of the first signal.
+    L : int
+        Stop at the point of the path where more than L atoms would be needed. -1 is no limit.
+    lambda1 : float, or one a signal
+        Required. In mode 1 it bounds the *squared* error; if no code meets the bound, the result
+        is the least-squares fit.
+    lambda2 : float
+        The weight of the ridge term.
+    mode : {0, 1, 2}
+    pos : bool
+        Add the constraint ``a >= 0``.
+    ols : bool
+        Refit the chosen atoms without the l1 term. `lambda2` and `pos` still apply.
+    numThreads : int
+        -1 uses what the process may use. The result does not depend on it.
+    max_length_path : int
+        Stop every signal at this point of its path, the zero start being the first.
+        -1 and 1 set no limit.
+    verbose : bool
+        Print the size of the job on stderr.
+    cholesky : bool
+        Chooses a solver in SPAMS, and has no effect here.
+    dense : bool
+        Return the codes as an array.
+
+    Returns
+    -------
+    A : (p, n) scipy.sparse.csc_matrix
+    path : (p, max_length_path) array
+        With `return_reg_path`: zero, each breakpoint, the solution, then columns of zeros.
+        By default it has 4L columns (4p without L), or more if the path needs them.
+
+    References
+    ----------
+    Efron, Hastie, Johnstone and Tibshirani, "Least angle regression", 2004.
+
+    Examples
+    --------
+    >>> import numpy as np, spdict
+    >>> spdict.lasso([3.0, 3.0, 0.2], D=np.eye(3), lambda1=0.5).toarray().ravel()
+    array([2.5, 2.5, 0. ])
+    """
+    if Q is None and q is None:
+        problem = inputs.with_atoms(X, D)
+    else:
+        _checks.require(D is None, "give either D, or Q= and q= by keyword, but not both")
+        problem = inputs.with_gram(X, Q, q)
+    _checks.flag("cholesky", cholesky)
+    goal = lasso_goal(problem.signals.shape[1], lambda1, lambda2, mode, pos, L)
+    points = _checks.optional_count("max_length_path", max_length_path)
+    if _checks.flag("ols", ols):
+        goal = goal._replace(refit=True)
+    if points is not None and points > 1:
+        goal = goal._replace(max_segments=min(points - 1, engine.NO_LIMIT))
+    codes = _solve(problem, goal, numThreads, verbose, dense)
+    if not _checks.flag("return_reg_path", return_reg_path):
+        return codes
+    usual_width = 4 * (problem.basis.shape[1] if goal.max_atoms == math.inf else int(goal.max_atoms))
+    return codes, engine.path_of_first_signal(problem, goal, points or usual_width)[:, :points]
+
+
+def lassoMask(
+    X: MatrixLike,
+    D: MatrixLike,
+    B: MatrixLike,
+    L: int = -1,
+    lambda1: ArrayLike | None = None,
+    lambda2: float = 0.0,
+    mode: int = 2,
+    pos: bool = False,
+    numThreads: int = -1,
+    verbose: bool = False,
+    *,
+    dense: bool = False,
+) -> Any:
+    """Minimise ``0.5*|b*(x - Da)|^2 + f*lambda1*|a|_1 + 0.5*lambda2*|a|^2`` for each column x.
+
+    This is `lasso` on the observed entries. b is the column of B, and f the share of it that is
+    true. f scales `lambda1` in mode 1 too, but not in mode 0.
+
+    Parameters
+    ----------
+    B : (m, n) array of bool
+        True where X is observed. The other entries of X may hold anything, NaN included.
+    X, D, L, lambda1, lambda2, mode, pos, numThreads, verbose, dense
+        As in `lasso`.
+
+    Returns
+    -------
+    A : (p, n) scipy.sparse.csc_matrix
+
+    Examples
+    --------
+    >>> import numpy as np, spdict
+    >>> spdict.lassoMask([3.0, np.nan], np.eye(2), [True, False], lambda1=1).toarray().ravel()
+    array([2.5, 0. ])
+    """
+    problem = inputs.with_mask(X, D, B)
+    goal = lasso_goal(problem.signals.shape[1], lambda1, lambda2, mode, pos, L)
+    return _solve(problem, goal, numThreads, verbose, dense)
+
+
+def lassoWeighted(
+    X: MatrixLike,
+    D: MatrixLike,
+    W: MatrixLike,
+    L: int = -1,
+    lambda1: ArrayLike | None = None,
+    mode: int = 2,
+    pos: bool = False,
+    numThreads: int = -1,
+    verbose: bool = False,
+    *,
+    dense: bool = False,
+) -> Any:
+    """Minimise ``0.5*|x - Da|^2 + lambda1*|w*a|_1`` for each column x of X and w of W.
+
+    This is `lasso` with ``|w*a|_1`` in place of ``|a|_1``, in every mode.
+
+    Parameters
+    ----------
+    W : (p, n) array
+        Non-negative weights. A coefficient of weight 0 is not penalised.
+    X, D, L, lambda1, mode, pos, numThreads, verbose, dense
+        As in `lasso`.
+
+    Returns
+    -------
+    A : (p, n) scipy.sparse.csc_matrix
+
+    Examples
+    --------
+    >>> import numpy as np, spdict
+    >>> spdict.lassoWeighted([3.0, 3.0], np.eye(2), [0, 2], lambda1=1).toarray().ravel()
+    array([3., 1.])
+    """
+    problem = inputs.with_atoms(X, D)
+    shape = (problem.basis.shape[1], problem.signals.shape[1])
+    weights = _checks.non_negative("W", _checks.shaped("W", W, shape, "like the codes"))
+    problem = problem.astype(_checks.precision(problem.basis, weights))._replace(weights=weights)
+    return _solve(problem, lasso_goal(shape[1], lambda1, 0.0, mode, pos, L), numThreads, verbose, dense)

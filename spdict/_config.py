@@ -1,0 +1,18 @@
+"""What this installation runs on."""
+
+from importlib.metadata import version
+
+from spdict import _kernels
+from spdict._kernels import runtime
+from spdict._threads import blas_libraries, thread_count
+
+
+def show_config() -> None:
+    """Print the versions, the instruction set, the threads and the BLAS in use."""
+    for package in ("spdict", "numpy", "scipy"):
+        print(f"{package}: {version(package)}")
+    available = ", ".join(runtime.instruction_sets())
+    print(f"instruction set: {_kernels.instruction_set} (this processor runs {available})")
+    print(f"threads: {thread_count(-1)} ({'OpenMP' if runtime.has_openmp() else 'no OpenMP'})")
+    for blas in blas_libraries():
+        print(f"BLAS: {blas.internal_api} {blas.version} ({blas.filepath})")

@@ -1,0 +1,129 @@
+# NumPy arrays as C sees them: dense in any layout and type, or compressed sparse columns.
+
+cimport numpy as cnp
+from libc.stdint cimport int32_t, int64_t
+
+from .simd cimport real
+
+
+cdef struct Matrix:
+    const char* data  # NULL for None
+    Py_ssize_t rows
+    Py_ssize_t columns
+    Py_ssize_t row_step  # in bytes
+    Py_ssize_t column_step
+    int type
+
+
+cdef struct Sparse:
+    real* values
+    int32_t* rows
+    int64_t* starts
+    Py_ssize_t columns
+
+
+ctypedef fused number:
+    signed char
+    unsigned char
+    short
+    unsigned short
+    int
+    unsigned int
+    long long
+    unsigned long long
+    float
+    double
+
+
+cdef inline int real_type() noexcept nogil:
+    return cnp.NPY_FLOAT if sizeof(real) == 4 else cnp.NPY_DOUBLE
+
+
+cdef inline cnp.ndarray new_vector(cnp.npy_intp length, int type):
+    return cnp.PyArray_EMPTY(1, &length, type, 0)
+
+
+cdef inline cnp.ndarray new_matrix(cnp.npy_intp rows, cnp.npy_intp columns):
+    cdef cnp.npy_intp[2] shape = [rows, columns]
+    return cnp.PyArray_EMPTY(2, shape, real_type(), 1)
+
+
+cdef inline void* data_of(cnp.ndarray array, int type) except? NULL:
+    """The memory of a column-major array of the given type, or NULL for None."""
+    if array is None:
+        return NULL
+    if not (cnp.PyArray_EquivTypenums(cnp.PyArray_TYPE(array), type)
+            and cnp.PyArray_ISFARRAY_RO(array)):
+        raise TypeError("a kernel was given an array of the wrong type or layout")
+    return cnp.PyArray_DATA(array)
+
+
+cdef inline real* reals(cnp.ndarray array) except? NULL:
+    return <real*>data_of(array, real_type())
+
+
+cdef inline Matrix matrix_of(cnp.ndarray array) noexcept:
+    """`array` is None, or 2-D, aligned and of a native type."""
+    if array is None:
+        return Matrix(NULL, 0, 0, 0, 0, 0)
+    return Matrix(
+        cnp.PyArray_BYTES(array), array.shape[0], array.shape[1], array.strides[0],
+        array.strides[1], cnp.PyArray_TYPE(array),
+    )
+
+
+cdef inline Sparse sparse_of(codes) except *:
+    return Sparse(
+        reals(codes.values), <int32_t*>data_of(codes.rows, cnp.NPY_INT32),
+        <int64_t*>data_of(codes.starts, cnp.NPY_INT64), len(codes.starts) - 1,
+    )
+
+
+cdef inline const real* in_place(const Matrix* matrix, Py_ssize_t column) noexcept nogil:
+    """The address of a column, or NULL if the matrix is not column-major and of type `real`."""
+    if (matrix.type == real_type() and matrix.row_step == sizeof(real)
+            and matrix.column_step == matrix.rows * <Py_ssize_t>sizeof(real)):
+        return <const real*>(matrix.data + column * matrix.column_step)
+    return NULL
+
+
+cdef inline void gather_as(
+    const number* source, const Matrix* matrix, Py_ssize_t count, real* out, Py_ssize_t stride
+) noexcept nogil:
+    cdef Py_ssize_t down = matrix.row_step // <Py_ssize_t>sizeof(number)
+    cdef Py_ssize_t across = matrix.column_step // <Py_ssize_t>sizeof(number)
+    cdef Py_ssize_t i, j, band, band_rows = matrix.rows if down == 1 else 8
+    # Bands of rows read a row-major matrix one cache line after another.
+    for band in range((matrix.rows + band_rows - 1) // band_rows):
+        for j in range(count):
+            for i in range(band * band_rows, min((band + 1) * band_rows, matrix.rows)):
+                out[j * stride + i] = <real>source[j * across + i * down]
+
+
+cdef inline void gather(
+    const Matrix* matrix, Py_ssize_t first, Py_ssize_t count, real* out, Py_ssize_t stride
+) noexcept nogil:
+    """Copy `count` columns, as `real`, to columns that lie `stride` apart."""
+    cdef const char* source = matrix.data + first * matrix.column_step
+    cdef int type = matrix.type
+    cdef bint long_is_int = sizeof(long) == sizeof(int)
+    if type == cnp.NPY_DOUBLE:
+        gather_as(<const double*>source, matrix, count, out, stride)
+    elif type == cnp.NPY_FLOAT:
+        gather_as(<const float*>source, matrix, count, out, stride)
+    elif type == cnp.NPY_BOOL or type == cnp.NPY_UBYTE:
+        gather_as(<const unsigned char*>source, matrix, count, out, stride)
+    elif type == cnp.NPY_BYTE:
+        gather_as(<const signed char*>source, matrix, count, out, stride)
+    elif type == cnp.NPY_SHORT:
+        gather_as(<const short*>source, matrix, count, out, stride)
+    elif type == cnp.NPY_USHORT:
+        gather_as(<const unsigned short*>source, matrix, count, out, stride)
+    elif type == cnp.NPY_INT or (type == cnp.NPY_LONG and long_is_int):
+        gather_as(<const int*>source, matrix, count, out, stride)
+    elif type == cnp.NPY_UINT or (type == cnp.NPY_ULONG and long_is_int):
+        gather_as(<const unsigned int*>source, matrix, count, out, stride)
+    elif type == cnp.NPY_LONG or type == cnp.NPY_LONGLONG:
+        gather_as(<const long long*>source, matrix, count, out, stride)
+    else:
+        gather_as(<const unsigned long long*>source, matrix, count, out, stride)

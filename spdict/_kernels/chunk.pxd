@@ -1,0 +1,183 @@
+# A chunk of signals made ready for the solvers: read from any layout, masked, checked, brought
+# into a safe range, and correlated with the atoms by one matrix product.
+
+from libc.math cimport fabs, sqrt
+
+from .arrays cimport Matrix, gather, in_place
+from .blas cimport gemm
+from .dictionary cimport Dictionary
+from .memory cimport Arena, take, take_raw
+from .problem cimport Problem
+from .simd cimport real
+from .threads cimport NO_MEMORY, OK, SIGNAL_NOT_FINITE, Status, Worker
+from .vectors cimport dot, unit_scale
+
+
+cdef struct Signals:
+    Matrix values
+    Matrix mask  # optional, as are the rest
+    Matrix correlations  # given in place of the atoms
+    Matrix weights
+
+
+cdef struct Chunk:
+    const Dictionary* dictionary
+    const Signals* source
+    Py_ssize_t capacity
+    Py_ssize_t first
+    const real* signals
+    real* copy  # allocated when the signals cannot be read in place
+    real* observed
+    real* correlations
+    real* atom_energies
+    double* energies
+    double* scales
+    double* weights
+    real* vector_weights
+    double weight_unit  # weights * weight_unit is the caller's l1 norm, in scaled atoms
+    bint has_free_atoms
+
+
+cdef inline void set_weights(Chunk* chunk, bint given) noexcept nogil:
+    """Scale the weights so that the least positive one is 1. Given ones are in vector_weights."""
+    cdef const Dictionary* d = chunk.dictionary
+    cdef double least = 0, weight
+    cdef Py_ssize_t j
+    chunk.has_free_atoms = False
+    for j in range(d.p):
+        weight = d.scales[j] * chunk.vector_weights[j] if given else d.scales[j]
+        chunk.weights[j] = weight
+        chunk.has_free_atoms |= weight == 0
+        if weight > 0 and d.energies[j] > 0 and (weight < least or least == 0):
+            least = weight
+    chunk.weight_unit = least if least > 0 else 1
+    for j in range(d.p):
+        chunk.weights[j] = chunk.weights[j] / chunk.weight_unit if d.energies[j] > 0 else 1
+        chunk.vector_weights[j] = min(chunk.weights[j], 1e18)
+    for j in range(d.p, d.padded):
+        chunk.vector_weights[j] = 1
+
+
+cdef inline bint open_chunk(
+    Chunk* chunk, const Dictionary* d, const Signals* source, Py_ssize_t capacity, Arena* arena
+) noexcept nogil:
+    chunk.dictionary = d
+    chunk.source = source
+    chunk.capacity = capacity
+    chunk.correlations = <real*>take(arena, capacity * d.padded, sizeof(real))
+    chunk.energies = <double*>take_raw(arena, capacity, sizeof(double))
+    chunk.scales = <double*>take_raw(arena, capacity, sizeof(double))
+    chunk.weights = <double*>take_raw(arena, d.p, sizeof(double))
+    chunk.vector_weights = <real*>take_raw(arena, d.padded, sizeof(real))
+    if source.mask.data != NULL:
+        chunk.observed = <real*>take_raw(arena, capacity * d.m, sizeof(real))
+        chunk.atom_energies = <real*>take_raw(arena, capacity * d.padded, sizeof(real))
+    if arena.refused:
+        return False
+    set_weights(chunk, False)
+    return True
+
+
+cdef inline bint is_safe(const real* signal, Py_ssize_t m, double energy) noexcept nogil:
+    """Can the solvers' products of this signal neither overflow nor underflow?"""
+    cdef Py_ssize_t i
+    if energy != 0:
+        return 1e-8 < energy < 1e12
+    for i in range(m):
+        if signal[i] != 0:
+            return False
+    return True
+
+
+cdef inline bint read_in_place(Chunk* chunk, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t i, m = chunk.source.values.rows
+    cdef const real* signal
+    chunk.signals = in_place(&chunk.source.values, chunk.first)
+    if chunk.signals == NULL or chunk.observed != NULL:
+        return False
+    for i in range(count):
+        signal = chunk.signals + i * m
+        chunk.scales[i] = 1
+        chunk.energies[i] = dot(signal, signal, m)
+        if not is_safe(signal, m, chunk.energies[i]):
+            return False
+    return True
+
+
+cdef inline Status read_copy(Chunk* chunk, Py_ssize_t count, Worker* worker) noexcept nogil:
+    cdef Py_ssize_t i, r, m = chunk.source.values.rows
+    cdef real* signal
+    if chunk.copy == NULL:
+        chunk.copy = <real*>take_raw(&worker.arena, chunk.capacity * m, sizeof(real))
+        if chunk.copy == NULL:
+            return NO_MEMORY
+    chunk.signals = chunk.copy
+    gather(&chunk.source.values, chunk.first, count, chunk.copy, m)
+    if chunk.observed != NULL:
+        gather(&chunk.source.mask, chunk.first, count, chunk.observed, m)
+        for r in range(count * m):
+            chunk.copy[r] = chunk.copy[r] if chunk.observed[r] != 0 else 0
+    for i in range(count):
+        signal = chunk.copy + i * m
+        chunk.scales[i] = 1
+        chunk.energies[i] = dot(signal, signal, m)
+        if not is_safe(signal, m, chunk.energies[i]):
+            chunk.scales[i] = unit_scale(signal, m, 0)
+            if chunk.scales[i] == 0:
+                worker.column = chunk.first + i
+                return SIGNAL_NOT_FINITE
+            for r in range(m):
+                signal[r] *= chunk.scales[i]
+            chunk.energies[i] = dot(signal, signal, m)
+    return OK
+
+
+cdef inline Status read_chunk(
+    Chunk* chunk, Py_ssize_t first, Py_ssize_t count, Worker* worker
+) noexcept nogil:
+    cdef const Dictionary* d = chunk.dictionary
+    cdef Py_ssize_t i, j
+    cdef Status status
+    chunk.first = first
+    if not read_in_place(chunk, count):
+        status = read_copy(chunk, count, worker)
+        if status != OK:
+            return status
+    if d.atoms == NULL:
+        gather(&chunk.source.correlations, first, count, chunk.correlations, d.padded)
+        for i in range(count):
+            for j in range(d.p):
+                chunk.correlations[i * d.padded + j] *= chunk.scales[i] * d.scales[j]
+        return OK
+    gemm(False, d.padded, count, d.m, 1, d.rows, d.padded, chunk.signals, d.m, 0,
+         chunk.correlations, d.padded)
+    if chunk.observed != NULL:
+        gemm(False, d.padded, count, d.m, 1, d.squared_rows, d.padded, chunk.observed, d.m, 0,
+             chunk.atom_energies, d.padded)
+    return OK
+
+
+cdef inline void pose(Chunk* chunk, Py_ssize_t i, Problem* problem) noexcept nogil:
+    """Point `problem` at signal i of the chunk."""
+    cdef const Dictionary* d = chunk.dictionary
+    cdef Py_ssize_t j, rows = d.m
+    problem.signal = chunk.signals + i * d.m
+    problem.correlations = chunk.correlations + i * d.padded
+    problem.energies = d.energies
+    problem.energy = chunk.energies[i]
+    problem.norm = sqrt(problem.energy)
+    if chunk.observed != NULL:
+        problem.observed = chunk.observed + i * d.m
+        problem.energies = chunk.atom_energies + i * d.padded
+        rows = <Py_ssize_t>dot(problem.observed, problem.observed, d.m)
+    if d.atoms == NULL:
+        rows = d.p
+        for j in range(d.p):
+            problem.norm = max(problem.norm, fabs(problem.correlations[j]) / 2)
+    problem.rank = d.p if d.lambda2 > 0 else min(rows, d.p)
+    if chunk.source.weights.data != NULL:
+        gather(&chunk.source.weights, chunk.first + i, 1, chunk.vector_weights, d.padded)
+        set_weights(chunk, True)
+    problem.weights = chunk.weights
+    problem.vector_weights = chunk.vector_weights
+    problem.has_free_atoms = chunk.has_free_atoms

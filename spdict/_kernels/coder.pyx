@@ -1,0 +1,251 @@
+"""The chunk driver: every coder and learner gets its codes here."""
+
+cimport numpy as cnp
+from libc.math cimport NAN
+from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memcpy, memset
+
+from .arrays cimport data_of, matrix_of, new_vector, real_type, reals
+from .chunk cimport Chunk, Signals, open_chunk, pose, read_chunk
+from .dictionary cimport Dictionary, add_gram, add_squares, measure
+from .lasso cimport solve_lasso
+from .memory cimport take
+from .output cimport Entries, sorted_position
+from .problem cimport ERROR_BOUND, L1_BOUND, PENALTY, Method, Problem
+from .pursuit cimport solve_pursuit
+from .simd cimport real
+from .threads cimport (
+    NO_MEMORY, OK, Status, Team, Worker, assemble, disband, raise_failure, run_or_raise,
+)
+from .workspace cimport Workspace, open_workspace
+
+cnp.import_array()
+
+cdef enum:
+    CHUNKS_A_ROUND = 64  # for each thread: bounds the codes that wait to be packed
+    LARGEST_GRAM = 1073741824  # bytes
+
+
+cdef struct PerSignal:
+    const double* values
+    Py_ssize_t step  # 0 where one value serves all signals
+
+
+cdef struct Scratch:
+    Workspace space
+    Chunk chunk
+    bint is_open
+    char[128] padding
+
+
+cdef struct Job:
+    Dictionary dictionary
+    Signals signals
+    Problem settings  # the fields that are the same for all signals
+    PerSignal lambda1
+    PerSignal max_error
+    PerSignal max_atoms
+    bint tracing
+    Py_ssize_t chunk_size
+    Py_ssize_t first_chunk  # of this round
+    Scratch* scratch  # for each worker
+    Entries* waiting  # for each chunk of the round
+    real* dense
+    int64_t* starts
+    int32_t* rows
+    real* values
+    real* factors
+    Py_ssize_t factor_size
+
+
+cdef PerSignal per_signal(value, double* scalar) except *:
+    if isinstance(value, cnp.ndarray):
+        return PerSignal(<double*>data_of(value, cnp.NPY_DOUBLE), 1)
+    scalar[0] = value
+    return PerSignal(scalar, 0)
+
+
+cdef void set_limits(const Job* job, Scratch* scratch, Py_ssize_t column) noexcept nogil:
+    """Put this signal's limits in the solver's units."""
+    cdef Problem* problem = &scratch.space.problem
+    cdef double scale = scratch.chunk.scales[column - scratch.chunk.first]
+    cdef double lambda1 = job.lambda1.values[column * job.lambda1.step] * scale
+    if problem.method == PENALTY:
+        problem.lambda1 = min(lambda1 * scratch.chunk.weight_unit, 1e18)
+    elif problem.method == L1_BOUND:
+        problem.lambda1 = lambda1 / scratch.chunk.weight_unit
+    else:
+        problem.lambda1 = lambda1 * scale
+    problem.max_error = job.max_error.values[column * job.max_error.step] * scale * scale
+    problem.max_atoms = <Py_ssize_t>min(
+        job.max_atoms.values[column * job.max_atoms.step], job.dictionary.p
+    )
+    scratch.space.output.signal_scale = scale
+
+
+cdef void keep_factor(const Workspace* space, real* factor, Py_ssize_t room) noexcept nogil:
+    """Write F, row by row, with F @ F.T = inv(G[S, S] + ridge); NaN if it is not at hand."""
+    cdef Py_ssize_t i, j, position, k = space.code.size
+    cdef real scale
+    if not space.code_is_active_set or k * k > room:
+        factor[0] = NAN
+        return
+    for i in range(k):
+        position = sorted_position(&space.code, i)
+        scale = space.active.signs[i] * space.problem.dictionary.scales[space.code.atoms[i]]
+        for j in range(k):
+            factor[position * k + j] = scale * space.active.columns[j][space.active.slots + i]
+
+
+cdef Status code_chunk(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
+    cdef Job* job = <Job*>context
+    cdef Scratch* scratch = job.scratch + worker.number
+    cdef Workspace* space = &scratch.space
+    cdef Py_ssize_t i, column, before, first = (job.first_chunk + task) * job.chunk_size
+    cdef Py_ssize_t last = min(first + job.chunk_size, job.signals.values.columns)
+    cdef Entries entries = job.waiting[task]
+    if not scratch.is_open:
+        space.problem = job.settings
+        space.output.tracing = job.tracing
+        scratch.is_open = open_workspace(space, worker) and open_chunk(
+            &scratch.chunk, &job.dictionary, &job.signals, job.chunk_size, &worker.arena
+        )
+        if not scratch.is_open:
+            return NO_MEMORY
+    entries.size = 0
+    space.output.entries = &entries
+    cdef Status status = read_chunk(&scratch.chunk, first, last - first, worker)
+    if status != OK:
+        return status
+    for column in range(first, last):
+        worker.column = column
+        before = entries.size
+        pose(&scratch.chunk, column - first, &space.problem)
+        set_limits(job, scratch, column)
+        if space.problem.method in (L1_BOUND, ERROR_BOUND, PENALTY):
+            status = solve_lasso(space)
+        else:
+            status = solve_pursuit(space)
+        if status != OK:
+            return status
+        if job.factors != NULL:
+            keep_factor(space, job.factors + column * job.factor_size, job.factor_size)
+        if job.dense == NULL:
+            job.starts[column + 1] = entries.size - before
+        else:
+            for i in range(entries.size):
+                job.dense[column * job.dictionary.p + entries.rows[i]] = entries.values[i]
+            entries.size = 0
+    job.waiting[task] = entries
+    return OK
+
+
+cdef Status pack_chunk(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
+    cdef Job* job = <Job*>context
+    cdef const Entries* entries = job.waiting + task
+    cdef int64_t start = job.starts[(job.first_chunk + task) * job.chunk_size]
+    if entries.size:
+        memcpy(job.rows + start, entries.rows, entries.size * sizeof(int32_t))
+        memcpy(job.values + start, entries.values, entries.size * sizeof(real))
+    return OK
+
+
+cdef Py_ssize_t choose_chunk_size(Py_ssize_t m, Py_ssize_t p, Py_ssize_t n) noexcept:
+    """Large enough for an efficient product, small enough to share out and to stay in cache."""
+    cdef Py_ssize_t fits_cache = max(65536 // (m + p), 64 if m + p < 8192 else 8)
+    cdef Py_ssize_t prompt = max(<Py_ssize_t>(1e9 / m / p), 1)  # Ctrl-C waits for the product
+    cdef Py_ssize_t shares = max((n + 15) // 16, 16)
+    return max(min(fits_cache, prompt, shares, n, 1024), 1)
+
+
+cdef bint gram_pays(const Job* job) noexcept:
+    """A Gram matrix costs about as much as computing p / 8 of its columns one at a time."""
+    cdef const Dictionary* d = &job.dictionary
+    return d.atoms == NULL or (
+        job.signals.mask.data == NULL
+        and 80 * job.signals.values.columns >= d.p
+        and d.p * d.p * sizeof(real) <= LARGEST_GRAM
+    )
+
+
+cdef void resize(cnp.ndarray array, Py_ssize_t length) except *:
+    array.resize(length, refcheck=False)
+
+
+cdef code_in_rounds(Job* job, Team* team):
+    cdef Py_ssize_t m = job.signals.values.rows, n = job.signals.values.columns
+    cdef Py_ssize_t chunks = (n + job.chunk_size - 1) // job.chunk_size
+    cdef Py_ssize_t round_size = min(CHUNKS_A_ROUND * team.size, chunks)
+    cdef Py_ssize_t count, column, done = 0, last, total = 0, expected
+    cdef cnp.ndarray starts = new_vector(n + 1 if job.dense == NULL else 1, cnp.NPY_INT64)
+    cdef cnp.ndarray rows = new_vector(0, cnp.NPY_INT32), values = new_vector(0, real_type())
+    job.starts = <int64_t*>cnp.PyArray_DATA(starts)
+    job.starts[0] = 0
+    job.scratch = <Scratch*>take(&team.arena, team.size, sizeof(Scratch))
+    job.waiting = <Entries*>take(&team.arena, round_size, sizeof(Entries))
+    raise_failure(team)
+    while done < n:
+        count = min(round_size, chunks - job.first_chunk)
+        last = min(done + count * job.chunk_size, n)
+        run_or_raise(
+            team, code_chunk, job, count, job.chunk_size * ((m + 20.0) * job.dictionary.p + 2000)
+        )
+        if job.dense == NULL:
+            for column in range(done, last):
+                total += job.starts[column + 1]
+                job.starts[column + 1] = total
+            # Pages that are never written cost nothing, so a generous first guess is free.
+            expected = total if last == n else <Py_ssize_t>(1.25 * total * n / last)
+            if done == 0:
+                rows, values = new_vector(expected, cnp.NPY_INT32), new_vector(expected, real_type())
+            elif total > rows.shape[0]:
+                resize(rows, min(expected, total + total // 4))
+                resize(values, rows.shape[0])
+            job.rows, job.values = <int32_t*>cnp.PyArray_DATA(rows), reals(values)
+            run_or_raise(team, pack_chunk, job, count, 8.0 * (total - job.starts[done]) / count)
+        job.first_chunk += count
+        done = last
+    if total < rows.shape[0]:
+        resize(rows, total)
+        resize(values, total)
+    return values, rows, starts
+
+
+def encode(
+    cnp.ndarray signals, cnp.ndarray atoms, goal, int threads, *, cnp.ndarray mask=None,
+    cnp.ndarray weights=None, cnp.ndarray gram=None, cnp.ndarray correlations=None,
+    cnp.ndarray dense=None, cnp.ndarray factors=None, bint tracing=False,
+):
+    cdef Job job
+    cdef Team team
+    cdef double[3] scalars
+    cdef list errors = []
+    memset(&job, 0, sizeof(Job))
+    job.signals.values = matrix_of(signals)
+    job.signals.mask = matrix_of(mask)
+    job.signals.correlations = matrix_of(correlations)
+    job.signals.weights = matrix_of(weights)
+    job.settings.dictionary = &job.dictionary
+    job.settings.method = <Method><int>goal.method
+    job.settings.max_segments = goal.max_segments
+    job.settings.positive = goal.positive
+    job.settings.refit = goal.refit
+    job.lambda1 = per_signal(goal.lambda1, scalars)
+    job.max_error = per_signal(goal.max_error, scalars + 1)
+    job.max_atoms = per_signal(goal.max_atoms, scalars + 2)
+    job.tracing = tracing
+    job.dense = reals(dense)
+    job.factors = reals(factors)
+    job.factor_size = 0 if factors is None else factors.shape[0]
+    try:
+        assemble(&team, threads, errors)
+        measure(&job.dictionary, &team, atoms, gram, goal.lambda2, True)
+        if gram_pays(&job):
+            add_gram(&job.dictionary, &team)
+        if mask is not None:
+            add_squares(&job.dictionary, &team)
+        job.chunk_size = choose_chunk_size(signals.shape[0], job.dictionary.p, signals.shape[1])
+        values, rows, starts = code_in_rounds(&job, &team)
+        return values, rows, starts, job.scratch.space.output.points
+    finally:
+        disband(&team)

@@ -1,0 +1,127 @@
+# A dictionary made ready for the solvers: atoms scaled to a norm near 1, transposed, and their Gram
+# matrix. The scales are powers of two, which change no digit, and make every tolerance relative.
+
+cimport numpy as cnp
+from libc.math cimport sqrt
+from libc.string cimport memset
+
+from .arrays cimport reals
+from .blas cimport gemm
+from .memory cimport take, take_raw
+from .simd cimport real, whole_vectors
+from .threads cimport ATOM_NOT_FINITE, OK, Status, Team, Worker, run_or_raise
+from .vectors cimport dot, unit_scale
+
+cdef enum:
+    ATOMS_A_TASK = 16
+    GRAM_COLUMNS_A_TASK = 64
+
+
+cdef struct Dictionary:
+    Py_ssize_t m
+    Py_ssize_t p
+    Py_ssize_t padded  # p in whole vectors; the padding is zero
+    double lambda2
+    const real* atoms  # m x p, as given; NULL if only the Gram matrix was given
+    const real* given_gram  # p x p, as given, or NULL
+    double* scales  # what follows is of the atoms times these
+    double* ridges  # lambda2 for each scaled atom
+    real* energies  # squared norms, padded
+    real* rows  # padded x m: the transposed atoms
+    real* squared_rows  # their squares, for signals with a mask
+    real* gram  # padded x p, without the ridge; NULL if columns are computed on demand
+
+
+cdef inline Status scale_atoms(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
+    cdef Dictionary* d = <Dictionary*>context
+    cdef Py_ssize_t i, j, first = task * ATOMS_A_TASK, last = min(first + ATOMS_A_TASK, d.p)
+    cdef const real* atom
+    cdef real norm
+    cdef double energy, scale
+    for j in range(first, last):
+        if d.atoms == NULL:
+            energy = d.given_gram[j * d.p + j]
+            norm = sqrt(energy)
+            scale = unit_scale(&norm, 1, sqrt(d.lambda2))
+            energy = energy * scale * scale
+        else:
+            atom = d.atoms + j * d.m
+            energy = dot(atom, atom, d.m)
+            scale = 1
+            if not 0.25 <= energy + d.lambda2 <= 4:
+                scale = unit_scale(atom, d.m, sqrt(d.lambda2))
+                energy = 0
+                for i in range(d.m):
+                    energy += (scale * atom[i]) * (scale * atom[i])
+        if scale == 0:
+            worker.column = j
+            return ATOM_NOT_FINITE
+        d.scales[j] = scale
+        d.energies[j] = energy
+        d.ridges[j] = d.lambda2 * scale * scale
+    if d.rows != NULL:
+        for i in range(d.m):
+            for j in range(first, last):
+                d.rows[i * d.padded + j] = d.scales[j] * d.atoms[j * d.m + i]
+            if last == d.p:
+                memset(d.rows + i * d.padded + d.p, 0, (d.padded - d.p) * sizeof(real))
+    return OK
+
+
+cdef inline Status fill_gram(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
+    """Some columns of the lower triangle, and their mirror image."""
+    cdef Dictionary* d = <Dictionary*>context
+    cdef Py_ssize_t i, j, first = task * GRAM_COLUMNS_A_TASK
+    cdef Py_ssize_t last = min(first + GRAM_COLUMNS_A_TASK, d.p)
+    if d.atoms == NULL:
+        for j in range(first, last):
+            for i in range(d.p):
+                d.gram[j * d.padded + i] = d.given_gram[j * d.p + i] * d.scales[i] * d.scales[j]
+            memset(d.gram + j * d.padded + d.p, 0, (d.padded - d.p) * sizeof(real))
+        return OK
+    gemm(True, d.padded - first, last - first, d.m, 1, d.rows + first, d.padded, d.rows + first,
+         d.padded, 0, d.gram + first * d.padded + first, d.padded)
+    for i in range(last, d.p):
+        for j in range(first, last):
+            d.gram[i * d.padded + j] = d.gram[j * d.padded + i]
+    return OK
+
+
+cdef inline int measure(
+    Dictionary* d, Team* team, cnp.ndarray atoms, cnp.ndarray gram, double lambda2, bint transpose
+) except -1:
+    """Start from the atoms or else from their Gram matrix, and find the scales."""
+    memset(d, 0, sizeof(Dictionary))
+    d.m = 0 if atoms is None else atoms.shape[0]
+    d.p = gram.shape[1] if atoms is None else atoms.shape[1]
+    d.padded = whole_vectors(d.p)
+    d.lambda2 = lambda2
+    d.atoms = reals(atoms)
+    d.given_gram = reals(gram)
+    d.scales = <double*>take(&team.arena, d.p, sizeof(double))
+    d.ridges = <double*>take(&team.arena, d.p, sizeof(double))
+    d.energies = <real*>take(&team.arena, d.padded, sizeof(real))
+    if transpose and atoms is not None:
+        d.rows = <real*>take_raw(&team.arena, d.padded * d.m, sizeof(real))
+    return run_or_raise(
+        team, scale_atoms, d, (d.p + ATOMS_A_TASK - 1) // ATOMS_A_TASK, 8.0 * ATOMS_A_TASK * d.m
+    )
+
+
+cdef inline int add_gram(Dictionary* d, Team* team) except -1:
+    d.gram = <real*>take_raw(&team.arena, d.padded * d.p, sizeof(real))
+    if d.gram == NULL and d.atoms != NULL:
+        team.arena.refused = 0  # columns on demand do the same job
+        return 0
+    return run_or_raise(
+        team, fill_gram, d, (d.p + GRAM_COLUMNS_A_TASK - 1) // GRAM_COLUMNS_A_TASK,
+        GRAM_COLUMNS_A_TASK * d.p * (d.m / 2.0 + 4),
+    )
+
+
+cdef inline void add_squares(Dictionary* d, Team* team) noexcept:
+    cdef Py_ssize_t i
+    d.squared_rows = <real*>take_raw(&team.arena, d.padded * d.m, sizeof(real))
+    if d.squared_rows != NULL:
+        for i in range(d.padded * d.m):
+            d.squared_rows[i] = d.rows[i] * d.rows[i]

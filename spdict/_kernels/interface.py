@@ -1,0 +1,88 @@
+"""What the compiled modules offer. They trust their arguments.
+
+Unless a docstring says otherwise, arrays are column-major and of the variant's precision.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from spdict._coding.codes import Codes
+    from spdict._coding.engine import Goal
+    from spdict._types import Array
+
+
+class Kernels(Protocol):
+    def encode(
+        self,
+        signals: Array,
+        atoms: Array | None,
+        goal: Goal,
+        threads: int,
+        *,
+        mask: Array | None = None,
+        weights: Array | None = None,
+        gram: Array | None = None,
+        correlations: Array | None = None,
+        dense: Array | None = None,
+        factors: Array | None = None,
+        tracing: bool = False,
+    ) -> tuple[Array, Array, Array, int]:
+        """Return the codes' values, rows and column starts, and the number of points traced.
+
+        Whatever has a column for each signal is read in any layout and type. `gram` and
+        `correlations` stand in for `atoms`. If `dense` (zeros, p x n) is given, the codes go there
+        instead. Each column of `factors` receives that signal's inverse Cholesky factor. With
+        `tracing` there is one signal, and the points of its path are stacked in one column.
+        """
+
+    def add_product(
+        self, out: Array, base: Array | None, weight: float, matrix: Array, codes: Codes, threads: int
+    ) -> None:
+        """out = base + weight * matrix @ codes. `base` may be `out`."""
+
+    def sample_product(self, left: Array, right: Array, codes: Codes, threads: int) -> Array:
+        """The entries of left.T @ right where the codes have theirs."""
+
+    def squared_errors(
+        self, signals: Array, mask: Array | None, atoms: Array, codes: Codes, threads: int
+    ) -> Array:
+        """One float64 a signal. `signals` and `mask` may have any layout and type."""
+
+    def transpose(self, codes: Codes, row_count: int) -> tuple[Array, Array, Array]: ...
+
+    def solve_on_supports(
+        self, atoms: Array, lambda2: float, right_sides: Codes, factors: Array | None, threads: int
+    ) -> Array:
+        """Solve (D[:, S].T @ D[:, S] + lambda2 * I) @ beta = b for each column b of support S."""
+
+    def project_atoms(self, matrix: Array, positive: bool, threads: int) -> None:
+        """Project each column on the unit ball, in place."""
+
+    def add_outer(self, sums: Array, weight: float, codes: Codes) -> None:
+        """sums += weight * codes @ codes.T"""
+
+    def update_atoms(
+        self, matrix: Array, code_sums: Array, data_sums: Array, positive: bool, threads: int
+    ) -> None:
+        """One sweep of projected block coordinate descent, in place."""
+
+    def sweep_atoms(
+        self,
+        signals: Array,
+        mask: Array | None,
+        penalties: Array | None,
+        atoms: Array,
+        codes: Codes,
+        by_atom: Codes,
+        fixed: int,
+        exact: bool,
+        threads: int,
+    ) -> None:
+        """Update `atoms` and `codes` in place. `by_atom`, the transposed codes, is used up."""
+
+    def residual_directions(
+        self, signals: Array, mask: Array | None, atoms: Array, codes: Codes, by_atom: Codes, threads: int
+    ) -> tuple[Array, Array]:
+        """For each atom, the main direction of its users' residuals, and the energy along it."""

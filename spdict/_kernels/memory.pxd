@@ -1,0 +1,41 @@
+# Scratch memory. An arena frees all that was taken from it at once, so no path can leak.
+
+from libc.stdint cimport uintptr_t
+from libc.stdlib cimport free, malloc
+from libc.string cimport memset
+
+cdef enum:
+    ALIGNMENT = 64
+
+
+cdef struct Arena:
+    void* newest  # each block starts with a pointer to the one before
+    size_t refused  # the size of a request that failed, or 0
+
+
+cdef inline void* take_raw(Arena* arena, Py_ssize_t count, size_t item_size) noexcept nogil:
+    """Aligned memory, or NULL with `arena.refused` set."""
+    cdef size_t size = count * item_size
+    cdef void** block = <void**>malloc(sizeof(void*) + ALIGNMENT + size)
+    if block == NULL:
+        arena.refused = max(size, <size_t>1)
+        return NULL
+    block[0] = arena.newest
+    arena.newest = block
+    return <void*>((<uintptr_t>(block + 1) + ALIGNMENT - 1) & ~<uintptr_t>(ALIGNMENT - 1))
+
+
+cdef inline void* take(Arena* arena, Py_ssize_t count, size_t item_size) noexcept nogil:
+    """As take_raw, filled with zeros."""
+    cdef void* memory = take_raw(arena, count, item_size)
+    if memory != NULL:
+        memset(memory, 0, count * item_size)
+    return memory
+
+
+cdef inline void release(Arena* arena) noexcept nogil:
+    cdef void* block
+    while arena.newest != NULL:
+        block = arena.newest
+        arena.newest = (<void**>block)[0]
+        free(block)

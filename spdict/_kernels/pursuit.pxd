@@ -1,0 +1,203 @@
+# Greedy coding of one signal. Both rules take the atom with the largest
+# correlation**2 / max(energy outside the active span, floor * energy):
+# a floor of 1 is classical OMP, and a floor at the level of rounding is forward selection.
+
+from libc.float cimport DBL_EPSILON
+from libc.math cimport INFINITY, fabs, sqrt
+from libc.string cimport memcpy
+
+from .active_set cimport ActiveSet, add_atom, make_room, pivot_of, work_of_a_step
+from .output cimport emit
+from .problem cimport CLASSICAL_OMP, Problem
+from .simd cimport (
+    EPSILON, LANES, by_precision, lane_sum, larger, load, real, splat, store, vec, whole_vectors,
+)
+from .support cimport (
+    SIGNAL, Support, append, copy_code, correlate_support, correlation, form_residual,
+    is_independent, l1_norm, project, solve_gram, work_of_a_pass,
+)
+from .threads cimport NO_MEMORY, NOT_SOLVED, OK, STOPPED, Status, should_stop
+from .vectors cimport Ratios, larger_ratios, largest_ratio, no_ratios, ratios
+from .workspace cimport Workspace
+
+
+cdef struct Selection:
+    # correlations -= z * column; outside -= column**2
+    real* correlations
+    real* outside
+    const real* energies
+    const real* column
+    vec z
+    vec floor
+    vec noise  # a squared correlation below noise * energy is rounding
+
+
+cdef inline Ratios scores(const Selection* s, Py_ssize_t row) noexcept nogil:
+    cdef vec column = load(s.column + row), energy = load(s.energies + row)
+    cdef vec correlation = load(s.correlations + row) - s.z * column
+    cdef vec outside = load(s.outside + row) - column * column
+    store(s.correlations + row, correlation)
+    store(s.outside + row, outside)
+    return ratios(
+        correlation * correlation - s.noise * energy,
+        larger(outside, s.floor * energy + splat(1e-30)),
+        row,
+    )
+
+
+cdef inline Py_ssize_t update_and_select(Selection s, Py_ssize_t rows) noexcept nogil:
+    cdef Ratios best = no_ratios()
+    cdef Py_ssize_t row = 0
+    cdef double score
+    while rows - row >= 2 * LANES:
+        best = larger_ratios(best, larger_ratios(scores(&s, row), scores(&s, row + LANES)))
+        row += 2 * LANES
+    if row < rows:
+        best = larger_ratios(best, scores(&s, row))
+    return largest_ratio(best, &score)
+
+
+cdef inline void read_code(Workspace* space, const real* coefficients) noexcept nogil:
+    cdef Py_ssize_t i
+    space.code.size = space.active.size
+    for i in range(space.active.size):
+        space.code.atoms[i] = space.active.atoms[i]
+        space.code.values[i] = coefficients[i]
+
+
+cdef inline double exact_error(Workspace* space) noexcept nogil:
+    cdef Support* support = &space.support
+    memcpy(support.atoms, space.code.atoms, space.code.size * sizeof(space.code.atoms[0]))
+    return form_residual(support, SIGNAL, space.code.values, space.code.size)
+
+
+cdef inline Status pursue(Workspace* space) noexcept nogil:
+    """In the working precision. NOT_SOLVED if the support is too coherent for that."""
+    cdef const Problem* problem = &space.problem
+    cdef ActiveSet* active = &space.active
+    cdef Py_ssize_t atom, k, row, block, slots = active.slots
+    cdef Py_ssize_t most = min(problem.max_atoms, problem.rank)
+    cdef real* coefficients = space.lars.offsets + slots
+    cdef double pivot, error = problem.energy, size = problem.norm
+    cdef real z, inverse_root
+    cdef bint is_last
+    cdef vec entries, inverse_trace = splat(0)  # of G[S, S]: it bounds the loss of digits
+    cdef Selection s = Selection(
+        space.lars.offsets, space.lars.slopes, problem.energies, active.zeros, splat(0),
+        splat(1 if problem.method == CLASSICAL_OMP else 8 * EPSILON), splat(0),
+    )
+    active.size = 0
+    if error > problem.max_error:
+        memcpy(s.correlations, problem.correlations, slots * sizeof(real))
+        memcpy(s.outside, problem.energies, slots * sizeof(real))
+    for k in range(most):
+        if problem.max_error > 0 and k > 0 and (
+            fabs(error - problem.max_error) < 8 * EPSILON * size * size
+        ):
+            read_code(space, coefficients)
+            error = exact_error(space)
+        if error <= problem.max_error and (problem.max_error > 0 or k == 0):
+            break
+        s.noise = splat((4 * EPSILON * size) * (4 * EPSILON * size))
+        atom = update_and_select(s, slots)
+        if atom < 0:
+            break
+        pivot = pivot_of(active, atom)
+        if pivot == 0:
+            return NOT_SOLVED
+        inverse_root = 1 / sqrt(pivot)
+        z = s.correlations[atom] * inverse_root
+        if <double>z * z <= 2 * problem.lambda1:
+            break
+        if should_stop(space.worker, work_of_a_step(active)):
+            return STOPPED
+        if not make_room(active):
+            return NO_MEMORY
+        error -= <double>z * z
+        size += fabs(z * inverse_root)
+        s.outside[atom] = INFINITY
+        s.z = splat(z)
+        # The last atom needs its coefficients only, and no new correlations.
+        is_last = k + 1 == most or max(error, 0.0) + 8 * EPSILON * size * size < problem.max_error
+        s.column = add_atom(active, atom, 1, inverse_root, not is_last)
+        if k % LANES == 0:
+            store(coefficients + k, splat(0))
+        for block in range(whole_vectors(k + 1) // LANES):
+            row = block * LANES
+            entries = load(s.column + slots + row)
+            store(coefficients + row, load(coefficients + row) + s.z * entries)
+            inverse_trace = inverse_trace + entries * entries
+    read_code(space, coefficients)
+    return OK if lane_sum(inverse_trace) <= by_precision(1e4, 1e9) else NOT_SOLVED
+
+
+cdef inline Py_ssize_t select_carefully(Workspace* space, double* best_value) noexcept nogil:
+    """From the residual last formed."""
+    cdef const Problem* problem = &space.problem
+    cdef double floor = 1 if problem.method == CLASSICAL_OMP else 8 * DBL_EPSILON
+    cdef double size = problem.norm + l1_norm(space.support.values, space.support.size)
+    cdef double noise = by_precision(0.25, 4) * EPSILON * size, value, score, best_score = 0
+    cdef Py_ssize_t j, best = -1
+    for j in range(problem.dictionary.p):
+        if space.outside[j] < INFINITY and problem.energies[j] > 0:
+            value = correlation(&space.support, j)
+            score = value * value - noise * noise * problem.energies[j]
+            score /= max(space.outside[j], floor * problem.energies[j])
+            if score > best_score:
+                best, best_score, best_value[0] = j, score, value
+    return best
+
+
+cdef inline Status pursue_carefully(Workspace* space) noexcept nogil:
+    """In double precision, on explicit residuals."""
+    cdef const Problem* problem = &space.problem
+    cdef Support* support = &space.support
+    cdef Py_ssize_t i, j, atom, _round, p = problem.dictionary.p
+    cdef double pivot, value = 0
+    cdef Status status
+    support.size = 0
+    for j in range(p):
+        space.outside[j] = form_residual(support, j, NULL, 0)
+    while support.size < min(problem.max_atoms, problem.rank):
+        if should_stop(space.worker, 2 * work_of_a_pass(support)):
+            return STOPPED
+        if form_residual(support, SIGNAL, support.values, support.size) <= problem.max_error:
+            break
+        atom = select_carefully(space, &value)
+        if atom < 0:
+            break
+        space.outside[atom] = INFINITY
+        pivot = project(support, atom)
+        if not is_independent(support, atom, pivot, 8 * EPSILON):
+            continue
+        if value * value <= 2 * problem.lambda1 * pivot:
+            break
+        if problem.method != CLASSICAL_OMP:
+            form_residual(support, atom, support.fit, support.size)
+            for j in range(p):
+                value = correlation(support, j)
+                space.outside[j] -= value * value / pivot
+        if not append(support, atom, pivot, 0):
+            return NO_MEMORY
+        for _round in range(3):  # least squares, then iterative refinement
+            form_residual(support, SIGNAL, support.values, support.size)
+            correlate_support(support, support.values, support.scratch)
+            solve_gram(support, support.scratch)
+            for i in range(support.size):
+                support.values[i] += support.scratch[i]
+        if space.output.tracing:
+            copy_code(support, &space.code)
+            status = emit(&space.output, &space.code)
+            if status != OK:
+                return status
+    copy_code(support, &space.code)
+    return OK
+
+
+cdef inline Status solve_pursuit(Workspace* space) noexcept nogil:
+    if space.output.tracing:
+        return pursue_carefully(space)
+    cdef Status status = pursue(space)
+    if status == NOT_SOLVED:
+        status = pursue_carefully(space)
+    return emit(&space.output, &space.code) if status == OK else status

@@ -1,0 +1,190 @@
+"""The atom sweep of K-SVD: a rank-one fit to the residual of each atom's users."""
+
+cimport numpy as cnp
+from libc.math cimport fabs, sin, sqrt
+from libc.string cimport memcpy, memset
+
+from .arrays cimport data_of, new_matrix, new_vector, reals, sparse_of
+from .blas cimport blas_int, top_eigenvector
+from .memory cimport take_raw
+from .simd cimport by_precision, real
+from .threads cimport Team, assemble, disband, raise_failure
+from .users cimport ACCUMULATE, COMMIT, REFIT, Users, choose_atom, open_users, pass_over_users
+from .vectors cimport axpy, dot, energy_of, multiply
+
+cnp.import_array()
+
+cdef enum:
+    LONGEST_BASIS = 48
+    MOST_RESTARTS = 20
+    MOST_ALTERNATIONS = 30
+
+
+cdef struct Sweep:
+    Users users
+    real* basis  # m x LONGEST_BASIS
+    real* jitter  # a fixed unit vector with no structure
+    real* candidate
+
+
+cdef bint normalise(real* vector, Py_ssize_t m) noexcept nogil:
+    cdef double energy = energy_of(vector, m)
+    if not energy > 1e-60:
+        return False
+    multiply(vector, vector, 1 / sqrt(energy), m)
+    return True
+
+
+cdef double lanczos(Sweep* sweep, real* vector, double tolerance) noexcept nogil:
+    """Turn the unit `vector` into the top eigenvector of E @ E.T, and return the eigenvalue."""
+    cdef double[LONGEST_BASIS] diagonal, beside, weights
+    cdef double[8 * LONGEST_BASIS] work
+    cdef blas_int[6 * LONGEST_BASIS] integer_work
+    cdef Py_ssize_t i, _restart, size = 0, m = sweep.users.m
+    cdef real* image = sweep.users.image
+    cdef double value = 0
+    cdef bint converged = False, is_last
+    for _restart in range(MOST_RESTARTS):
+        memcpy(sweep.basis, vector, m * sizeof(real))
+        for size in range(1, LONGEST_BASIS + 1):
+            if not pass_over_users(&sweep.users, REFIT | ACCUMULATE, sweep.basis + (size - 1) * m):
+                return 0
+            diagonal[size - 1] = dot(image, sweep.basis + (size - 1) * m, m)
+            value = max(value, diagonal[size - 1])
+            axpy(image, -diagonal[size - 1], sweep.basis + (size - 1) * m, m)
+            for i in range(size - 1, -1, -1):
+                axpy(image, -dot(image, sweep.basis + i * m, m), sweep.basis + i * m, m)
+            beside[size - 1] = sqrt(energy_of(image, m))
+            is_last = size in (m, LONGEST_BASIS) or beside[size - 1] <= tolerance * value
+            if is_last or (size > 3 and size % 2 == 1):
+                if not top_eigenvector(size, diagonal, beside, weights, work, integer_work):
+                    return 0
+                converged = size == m or fabs(beside[size - 1] * weights[size - 1]) <= tolerance * value
+                if converged or is_last:
+                    break
+            multiply(sweep.basis + size * m, image, 1 / beside[size - 1], m)
+        memset(vector, 0, m * sizeof(real))
+        for i in range(size):
+            axpy(vector, weights[i] if weights[0] >= 0 else -weights[i], sweep.basis + i * m, m)
+        normalise(vector, m)
+        if converged:
+            break
+    return work[2 * size]
+
+
+cdef void fit_by_svd(Sweep* sweep, real* atom) noexcept nogil:
+    cdef Py_ssize_t m = sweep.users.m
+    # The atom alone might be a lesser singular vector, which Lanczos could never leave.
+    memcpy(sweep.candidate, atom, m * sizeof(real))
+    axpy(sweep.candidate, 1e-2, sweep.jitter, m)
+    normalise(sweep.candidate, m)
+    if lanczos(sweep, sweep.candidate, by_precision(1e-6, 1e-10)) > 0:
+        memcpy(atom, sweep.candidate, m * sizeof(real))
+
+
+cdef bint best_atom(const Users* users, const real* atom, real* out) noexcept nogil:
+    """For the accumulated coefficients. False if they leave it undetermined."""
+    cdef Py_ssize_t r, m = users.m
+    cdef real most = 0
+    memcpy(out, users.image, m * sizeof(real))
+    if users.mask != NULL and users.penalties == NULL:
+        for r in range(m):
+            out[r] = out[r] / users.row_energies[r] if users.row_energies[r] > 0 else atom[r]
+    elif users.mask != NULL:  # the penalty fixes the norm: minimise a majorant on the sphere
+        for r in range(m):
+            most = max(most, users.row_energies[r])
+        for r in range(m):
+            out[r] += (most - users.row_energies[r]) * atom[r]
+    return normalise(out, m)
+
+
+cdef void fit_by_alternation(Sweep* sweep, real* atom, int rounds) noexcept nogil:
+    cdef Py_ssize_t m = sweep.users.m
+    cdef int action = ACCUMULATE, _round
+    cdef double cosine
+    for _round in range(rounds):
+        if not (pass_over_users(&sweep.users, action, atom)
+                and best_atom(&sweep.users, atom, sweep.candidate)):
+            return
+        cosine = dot(atom, sweep.candidate, m)
+        memcpy(atom, sweep.candidate, m * sizeof(real))
+        if action & REFIT and cosine > 1 - by_precision(1e-6, 1e-9):
+            return
+        action = REFIT | ACCUMULATE
+
+
+cdef int open_sweep(
+    Sweep* sweep, Team* team, cnp.ndarray signals, cnp.ndarray mask, cnp.ndarray atoms, codes, by_atom
+) except -1:
+    cdef Py_ssize_t r, m = atoms.shape[0]
+    sweep.users.m = m
+    sweep.users.signals = reals(signals)
+    sweep.users.mask = <unsigned char*>data_of(mask, cnp.NPY_BOOL)
+    sweep.users.penalties = NULL
+    sweep.users.atoms = reals(atoms)
+    sweep.users.codes = sparse_of(codes)
+    sweep.users.by_atom = sparse_of(by_atom)
+    open_users(&sweep.users, team)
+    sweep.basis = <real*>take_raw(&team.arena, m * min(m, LONGEST_BASIS), sizeof(real))
+    sweep.jitter = <real*>take_raw(&team.arena, m, sizeof(real))
+    sweep.candidate = <real*>take_raw(&team.arena, m, sizeof(real))
+    raise_failure(team)
+    for r in range(m):
+        sweep.jitter[r] = sin((r + 1.0) * (r + 1.0))
+    normalise(sweep.jitter, m)
+    return 0
+
+
+def sweep_atoms(
+    cnp.ndarray signals, cnp.ndarray mask, cnp.ndarray penalties, cnp.ndarray atoms, codes,
+    by_atom, Py_ssize_t fixed, bint exact, int threads,
+):
+    cdef Sweep sweep
+    cdef Team team
+    cdef list errors = []
+    cdef Py_ssize_t j, p = atoms.shape[1]
+    cdef real* atom
+    try:
+        assemble(&team, threads, errors)
+        open_sweep(&sweep, &team, signals, mask, atoms, codes, by_atom)
+        sweep.users.penalties = <double*>data_of(penalties, cnp.NPY_DOUBLE)
+        with nogil:
+            for j in range(fixed, p):
+                choose_atom(&sweep.users, j, True)
+                if sweep.users.count == 0:
+                    continue
+                atom = sweep.users.atoms + j * sweep.users.m
+                if exact and sweep.users.mask == NULL and sweep.users.penalties == NULL:
+                    fit_by_svd(&sweep, atom)
+                else:
+                    fit_by_alternation(&sweep, atom, MOST_ALTERNATIONS if exact else 1)
+                if not pass_over_users(&sweep.users, REFIT | COMMIT, atom):
+                    break
+        raise_failure(&team)
+    finally:
+        disband(&team)
+
+
+def residual_directions(
+    cnp.ndarray signals, cnp.ndarray mask, cnp.ndarray atoms, codes, by_atom, int threads
+):
+    cdef Sweep sweep
+    cdef Team team
+    cdef list errors = []
+    cdef Py_ssize_t j, m = atoms.shape[0], p = atoms.shape[1]
+    cdef cnp.ndarray directions = new_matrix(m, p), energies = new_vector(p, cnp.NPY_DOUBLE)
+    cdef real* direction = reals(directions)
+    cdef double* energy = <double*>cnp.PyArray_DATA(energies)
+    try:
+        assemble(&team, threads, errors)
+        open_sweep(&sweep, &team, signals, mask, atoms, codes, by_atom)
+        with nogil:
+            for j in range(p):
+                choose_atom(&sweep.users, j, False)
+                memcpy(direction + j * m, sweep.jitter, m * sizeof(real))
+                energy[j] = lanczos(&sweep, direction + j * m, 1e-2) if sweep.users.count else 0
+                energy[j] /= sweep.users.scale * sweep.users.scale
+        raise_failure(&team)
+    finally:
+        disband(&team)
+    return directions, energies

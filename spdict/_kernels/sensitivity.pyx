@@ -1,0 +1,120 @@
+"""How lasso codes respond to a change: for each signal, a solve with the Gram matrix of its atoms."""
+
+cimport numpy as cnp
+from libc.math cimport isnan
+from libc.string cimport memset
+
+from .arrays cimport Sparse, new_vector, real_type, reals, sparse_of
+from .dictionary cimport Dictionary, measure
+from .memory cimport take
+from .problem cimport Problem
+from .simd cimport EPSILON, real
+from .support cimport Support, append, is_independent, open_support, project, solve_gram
+from .threads cimport (
+    NO_MEMORY, OK, STOPPED, Status, Team, Worker, assemble, disband, raise_failure, run_or_raise,
+    should_stop,
+)
+from .vectors cimport axpy, dot
+
+cnp.import_array()
+
+cdef enum:
+    SIGNALS_A_TASK = 32
+
+
+cdef struct Solves:
+    Dictionary dictionary
+    Problem problem
+    Sparse right_sides
+    const real* factors
+    Py_ssize_t factor_size
+    Support* supports  # for each worker
+    real* out
+
+
+cdef void solve_with_factor(
+    const real* factor, const real* right, real* out, Py_ssize_t k, real* scratch
+) noexcept nogil:
+    cdef Py_ssize_t i
+    memset(scratch, 0, k * sizeof(real))
+    for i in range(k):
+        axpy(scratch, right[i], factor + i * k, k)
+    for i in range(k):
+        out[i] = dot(factor + i * k, scratch, k)
+
+
+cdef Status solve_afresh(const Solves* job, Py_ssize_t column, Worker* worker) noexcept nogil:
+    """An atom that depends on the ones before it gets 0."""
+    cdef Support* support = job.supports + worker.number
+    cdef const Sparse* right = &job.right_sides
+    cdef const double* scales = job.dictionary.scales
+    cdef Py_ssize_t entry, atom, i = 0
+    cdef double pivot
+    support.size = 0
+    for entry in range(right.starts[column], right.starts[column + 1]):
+        if should_stop(worker, 8.0 * (job.dictionary.m + support.size) * support.size):
+            return STOPPED
+        atom = right.rows[entry]
+        pivot = project(support, atom)
+        if is_independent(support, atom, pivot, 8 * EPSILON):
+            if not append(support, atom, pivot, scales[atom] * right.values[entry]):
+                return NO_MEMORY
+    solve_gram(support, support.values)
+    for entry in range(right.starts[column], right.starts[column + 1]):
+        job.out[entry] = 0
+        if i < support.size and support.atoms[i] == right.rows[entry]:
+            job.out[entry] = scales[support.atoms[i]] * support.values[i]
+            i += 1
+    return OK
+
+
+cdef Status solve_signals(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
+    cdef const Solves* job = <Solves*>context
+    cdef const Sparse* right = &job.right_sides
+    cdef Py_ssize_t column, start, first = task * SIGNALS_A_TASK
+    cdef Status status
+    for column in range(first, min(first + SIGNALS_A_TASK, right.columns)):
+        start = right.starts[column]
+        if job.factors == NULL or isnan(job.factors[column * job.factor_size]):
+            status = solve_afresh(job, column, worker)
+            if status != OK:
+                return status
+        else:
+            solve_with_factor(
+                job.factors + column * job.factor_size, right.values + start, job.out + start,
+                right.starts[column + 1] - start, <real*>job.supports[worker.number].scratch,
+            )
+    return OK
+
+
+def solve_on_supports(cnp.ndarray atoms, double lambda2, right_sides, cnp.ndarray factors,
+                      int threads):
+    cdef Solves job
+    cdef Team team
+    cdef list errors = []
+    cdef cnp.ndarray out = new_vector(len(right_sides.values), real_type())
+    cdef int i
+    memset(&job, 0, sizeof(Solves))
+    job.right_sides = sparse_of(right_sides)
+    job.factors = reals(factors)
+    job.factor_size = 0 if factors is None else factors.shape[0]
+    job.out = reals(out)
+    cdef double k = out.shape[0] / (job.right_sides.columns + 1.0)
+    try:
+        assemble(&team, threads, errors)
+        measure(&job.dictionary, &team, atoms, None, lambda2, False)
+        job.problem.dictionary = &job.dictionary
+        job.problem.energies = job.dictionary.energies
+        job.problem.rank = job.dictionary.p
+        job.supports = <Support*>take(&team.arena, threads, sizeof(Support))
+        raise_failure(&team)
+        for i in range(threads):
+            open_support(job.supports + i, &job.problem, &team.workers[i].arena)
+        run_or_raise(
+            &team, solve_signals, &job,
+            (job.right_sides.columns + SIGNALS_A_TASK - 1) // SIGNALS_A_TASK,
+            SIGNALS_A_TASK * k * k * (4 if factors is not None else atoms.shape[0]),
+        )
+    finally:
+        disband(&team)
+    return out

@@ -1,0 +1,88 @@
+/* Vector primitives. The compiler flags of a variant fix `real` and the width of `vec`. */
+#ifndef SPDICT_SIMD_H
+#define SPDICT_SIMD_H
+
+#include <float.h>
+#include <stdint.h>
+
+#ifdef SPDICT_FLOAT32
+typedef float real;
+typedef int32_t real_bits;
+#define EPSILON FLT_EPSILON
+#define TYPED(name) name##_ps
+#else
+typedef double real;
+typedef int64_t real_bits;
+#define EPSILON DBL_EPSILON
+#define TYPED(name) name##_pd
+#endif
+
+#if defined(__AVX512F__)
+#define VECTOR_BYTES 64
+#include <immintrin.h>
+#elif defined(__AVX2__)
+#define VECTOR_BYTES 32
+#include <immintrin.h>
+#else
+#define VECTOR_BYTES 16
+#endif
+
+#define LANES ((int)(VECTOR_BYTES / sizeof(real)))
+#define PRIMITIVE static inline __attribute__((always_inline))
+
+typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
+typedef real_bits vec_bits __attribute__((vector_size(VECTOR_BYTES)));
+typedef real unaligned_vec __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(real))));
+
+PRIMITIVE vec load(const real *source) { return *(const unaligned_vec *)source; }
+PRIMITIVE void store(real *target, vec value) { *(unaligned_vec *)target = value; }
+PRIMITIVE vec splat(real value) { return value - (vec){0}; }
+PRIMITIVE vec bits_and(vec a, vec b) { return (vec)((vec_bits)a & (vec_bits)b); }
+PRIMITIVE vec bits_xor(vec a, vec b) { return (vec)((vec_bits)a ^ (vec_bits)b); }
+
+PRIMITIVE vec lane_numbers(void) {
+    static const real numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return load(numbers);
+}
+
+/* where_greater is `a > b ? yes : no` in each lane, and larger is `a > b ? a : b`. */
+#if VECTOR_BYTES == 64
+PRIMITIVE vec where_greater(vec a, vec b, vec yes, vec no) {
+#ifdef SPDICT_FLOAT32
+    return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_GT_OQ), no, yes);
+#else
+    return _mm512_mask_blend_pd(_mm512_cmp_pd_mask(a, b, _CMP_GT_OQ), no, yes);
+#endif
+}
+PRIMITIVE vec larger(vec a, vec b) { return TYPED(_mm512_max)(a, b); }
+#elif VECTOR_BYTES == 32
+PRIMITIVE vec where_greater(vec a, vec b, vec yes, vec no) {
+    return TYPED(_mm256_blendv)(no, yes, TYPED(_mm256_cmp)(a, b, _CMP_GT_OQ));
+}
+PRIMITIVE vec larger(vec a, vec b) { return TYPED(_mm256_max)(a, b); }
+#else
+PRIMITIVE vec where_greater(vec a, vec b, vec yes, vec no) {
+    vec_bits mask = (vec_bits)(a > b);
+    return (vec)((mask & (vec_bits)yes) | (~mask & (vec_bits)no));
+}
+PRIMITIVE vec larger(vec a, vec b) { return where_greater(a, b, a, b); }
+#endif
+
+/* Reductions across the lanes. */
+#if VECTOR_BYTES == 64
+PRIMITIVE real largest_lane(vec a) { return TYPED(_mm512_reduce_max)(a); }
+PRIMITIVE real lane_sum(vec a) { return TYPED(_mm512_reduce_add)(a); }
+#else
+PRIMITIVE real largest_lane(vec a) {
+    for (int half = LANES / 2; half > 0; half /= 2)
+        for (int i = 0; i < half; i++) a[i] = a[i] > a[i + half] ? a[i] : a[i + half];
+    return a[0];
+}
+PRIMITIVE real lane_sum(vec a) {
+    for (int half = LANES / 2; half > 0; half /= 2)
+        for (int i = 0; i < half; i++) a[i] += a[i + half];
+    return a[0];
+}
+#endif
+
+#endif

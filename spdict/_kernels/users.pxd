@@ -1,0 +1,164 @@
+# E, the residual of the signals that use one atom with that atom's part put back, as an operator.
+# Its columns are rebuilt from the signals and the codes, so no residual as large as X is kept.
+
+from libc.math cimport copysign, fabs
+from libc.stdint cimport int32_t
+from libc.string cimport memset
+
+from .arrays cimport Sparse
+from .memory cimport take_raw
+from .simd cimport real
+from .synthesis cimport subtract_synthesis
+from .threads cimport OK, Status, Team, Worker, run
+from .vectors cimport axpy, dot, multiply, unit_scale
+
+cdef extern from * nogil:
+    void prefetch "__builtin_prefetch" (const void* address)
+
+cdef enum:
+    MOST_TILES = 256
+    SMALLEST_TILE = 32
+    CACHE_BYTES = 33554432
+
+cdef enum Action:  # flags: what a pass over the users does
+    REFIT = 1  # coefficients = the best ones for the direction
+    ACCUMULATE = 2  # image = E @ coefficients
+    COMMIT = 4  # write the coefficients to the codes
+
+
+cdef struct Users:
+    Team* team
+    Py_ssize_t m
+    const real* signals
+    const unsigned char* mask  # or NULL
+    const double* penalties  # of the l1 norm, for each signal; or NULL
+    real* atoms
+    Sparse codes
+    Sparse by_atom  # the transposed codes: their values are worked on in place
+
+    Py_ssize_t atom
+    Py_ssize_t put_back  # the atom, or -1 to work on the plain residual
+    Py_ssize_t count
+    const int32_t* columns
+    real* coefficients
+    double scale  # of E and the coefficients, to stay within range
+    Py_ssize_t tile_size
+    real* cache  # the first columns of E
+    Py_ssize_t cache_capacity
+    bint is_cached
+    real* spare  # a column for each worker
+
+    int action
+    const real* direction
+    real* partial_sums  # 2m for each tile
+    real* image
+    real* row_energies  # with a mask: the sum of the squared coefficients that see each row
+
+
+cdef inline void open_users(Users* users, Team* team) noexcept nogil:
+    cdef Py_ssize_t j, most = 0, m = users.m
+    for j in range(users.by_atom.columns):
+        most = max(most, users.by_atom.starts[j + 1] - users.by_atom.starts[j])
+    users.team = team
+    users.cache_capacity = min(most, CACHE_BYTES // (m * <Py_ssize_t>sizeof(real)))
+    users.cache = <real*>take_raw(&team.arena, users.cache_capacity * m, sizeof(real))
+    users.spare = <real*>take_raw(&team.arena, team.size * (2 * m + 32), sizeof(real))
+    users.partial_sums = <real*>take_raw(
+        &team.arena, min(most // SMALLEST_TILE + 1, MOST_TILES) * 2 * m, sizeof(real)
+    )
+    users.image = users.partial_sums
+    users.row_energies = users.partial_sums + m
+
+
+cdef inline void choose_atom(Users* users, Py_ssize_t atom, bint put_back) noexcept nogil:
+    cdef Py_ssize_t start = users.by_atom.starts[atom]
+    users.atom = atom
+    users.put_back = atom if put_back else -1
+    users.count = users.by_atom.starts[atom + 1] - start
+    users.columns = users.by_atom.rows + start
+    users.coefficients = users.by_atom.values + start
+    users.scale = min(unit_scale(users.coefficients, users.count, 0), 1e37)
+    multiply(users.coefficients, users.coefficients, users.scale, users.count)
+    users.tile_size = max((users.count + MOST_TILES - 1) // MOST_TILES, SMALLEST_TILE)
+    users.is_cached = False
+
+
+cdef inline const real* residual_of(const Users* users, Py_ssize_t user, real* out) noexcept nogil:
+    cdef Py_ssize_t r, ahead, m = users.m, column = users.columns[user]
+    if user < users.cache_capacity:
+        out = users.cache + user * m
+        if users.is_cached:
+            return out
+    if user + 4 < users.count:  # the users lie all over memory
+        prefetch(users.codes.starts + users.columns[user + 4])
+        ahead = users.columns[user + 2]
+        prefetch(users.codes.rows + users.codes.starts[ahead])
+        prefetch(users.codes.values + users.codes.starts[ahead])
+        for r in range(min(m * <Py_ssize_t>sizeof(real), 1024) // 64 + 1):
+            prefetch(<const char*>(users.signals + ahead * m) + 64 * r)
+    subtract_synthesis(
+        out, users.signals + column * m, users.atoms, m, &users.codes, column, 1, users.put_back
+    )
+    multiply(out, out, users.scale, m)
+    if users.mask != NULL:
+        for r in range(m):
+            out[r] = out[r] if users.mask[column * m + r] else 0
+    return out
+
+
+cdef inline real best_coefficient(
+    const Users* users, Py_ssize_t column, const real* residual, real* observed
+) noexcept nogil:
+    cdef Py_ssize_t r, m = users.m
+    cdef real value = dot(residual, users.direction, m), energy
+    if users.penalties != NULL:
+        value = copysign(max(fabs(value) - users.scale * users.penalties[column], 0.0), value)
+    if users.mask == NULL or users.put_back < 0:
+        return value
+    for r in range(m):
+        observed[r] = users.direction[r] * users.mask[column * m + r]
+    energy = dot(observed, observed, m)
+    return value / energy if energy > 1e-12 else 0
+
+
+cdef inline Status pass_over_tile(void* context, Py_ssize_t tile, Worker* worker) noexcept nogil:
+    cdef const Users* users = <Users*>context
+    cdef Py_ssize_t user, column, entry, r, m = users.m, first = tile * users.tile_size
+    cdef real* image = users.partial_sums + 2 * tile * m
+    cdef real* spare = users.spare + worker.number * (2 * m + 32)
+    cdef const real* residual
+    cdef real value
+    memset(image, 0, 2 * m * sizeof(real))
+    for user in range(first, min(first + users.tile_size, users.count)):
+        column = users.columns[user]
+        residual = residual_of(users, user, spare)
+        if users.action & REFIT:
+            users.coefficients[user] = best_coefficient(users, column, residual, spare + m)
+        value = users.coefficients[user]
+        if users.action & ACCUMULATE:
+            axpy(image, value, residual, m)
+            if users.mask != NULL:
+                for r in range(m):
+                    image[m + r] += value * value * users.mask[column * m + r]
+        if users.action & COMMIT:
+            entry = users.codes.starts[column]
+            while users.codes.rows[entry] != users.atom:
+                entry += 1
+            users.codes.values[entry] = value / users.scale
+    return OK
+
+
+cdef inline bint pass_over_users(Users* users, int action, const real* direction) noexcept nogil:
+    """False if interrupted."""
+    cdef Py_ssize_t tile, m = users.m, tiles = (users.count + users.tile_size - 1) // users.tile_size
+    cdef double terms = users.codes.starts[users.codes.columns] / <double>users.codes.columns
+    if users.is_cached and users.count <= users.cache_capacity:
+        terms = 0
+    users.action = action
+    users.direction = direction
+    if not run(users.team, pass_over_tile, users, tiles, users.tile_size * (m + 32) * (2 + 2 * terms)):
+        return False
+    users.is_cached = True
+    for tile in range(1, tiles):
+        axpy(users.partial_sums, 1, users.partial_sums + 2 * tile * m, 2 * m)
+    return True

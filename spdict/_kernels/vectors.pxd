@@ -1,0 +1,178 @@
+# Vector loops for the work on one signal. BLAS would take a lock on each of these calls.
+
+from libc.math cimport INFINITY, fabs, frexp, isfinite, ldexp
+
+from .simd cimport (
+    LANES, lane_numbers, lane_sum, larger, largest_lane, load, real, splat, store, vec,
+    where_greater,
+)
+
+
+cdef struct Combination:
+    # sum(weights[i] * columns[i] for i in range(count))
+    const real** columns
+    real* weights
+    Py_ssize_t count
+
+
+cdef inline void subtract_block(
+    real* out, const real* base, const Combination* terms, Py_ssize_t row, real scale, int vectors
+) noexcept nogil:
+    """`vectors` is a constant at each call, so the sums stay in registers."""
+    cdef vec sums[8]
+    cdef vec weight
+    cdef const real* column
+    cdef Py_ssize_t i
+    cdef int v
+    for v in range(vectors):
+        sums[v] = load(base + v * LANES)
+    for i in range(terms.count):
+        weight = splat(terms.weights[i])
+        column = terms.columns[i] + row
+        for v in range(vectors):
+            sums[v] = sums[v] - weight * load(column + v * LANES)
+    for v in range(vectors):
+        store(out + v * LANES, sums[v] * splat(scale))
+
+
+cdef inline void subtract(
+    real* out, const real* base, const Combination* terms, Py_ssize_t first, Py_ssize_t length,
+    real scale,
+) noexcept nogil:
+    """out[:length] = scale * (base[:length] - terms[first:first + length]); out may be base."""
+    cdef vec last = splat(0)
+    cdef real total
+    cdef Py_ssize_t i, done = 0, tail = length - LANES
+    cdef bint ragged = length & (LANES - 1)
+    if length < LANES:
+        for done in range(length):
+            total = base[done]
+            for i in range(terms.count):
+                total -= terms.weights[i] * terms.columns[i][first + done]
+            out[done] = scale * total
+        return
+    if ragged:
+        subtract_block(<real*>&last, base + tail, terms, first + tail, scale, 1)
+    while length - done >= 8 * LANES:
+        subtract_block(out + done, base + done, terms, first + done, scale, 8)
+        done += 8 * LANES
+    if length - done >= 4 * LANES:
+        subtract_block(out + done, base + done, terms, first + done, scale, 4)
+        done += 4 * LANES
+    if length - done >= 2 * LANES:
+        subtract_block(out + done, base + done, terms, first + done, scale, 2)
+        done += 2 * LANES
+    if length - done >= LANES:
+        subtract_block(out + done, base + done, terms, first + done, scale, 1)
+    if ragged:
+        store(out + tail, last)
+
+
+cdef inline real dot(const real* x, const real* y, Py_ssize_t length) noexcept nogil:
+    cdef vec sums[4]
+    cdef real total = 0
+    cdef Py_ssize_t i = 0
+    cdef int v
+    if length >= LANES:
+        for v in range(4):
+            sums[v] = splat(0)
+        while length - i >= 4 * LANES:
+            for v in range(4):
+                sums[v] = sums[v] + load(x + i + v * LANES) * load(y + i + v * LANES)
+            i += 4 * LANES
+        while length - i >= LANES:
+            sums[0] = sums[0] + load(x + i) * load(y + i)
+            i += LANES
+        total = lane_sum((sums[0] + sums[1]) + (sums[2] + sums[3]))
+    while i < length:
+        total += x[i] * y[i]
+        i += 1
+    return total
+
+
+cdef inline double energy_of(const real* x, Py_ssize_t length) noexcept nogil:
+    """The squared norm, even where it is beyond the range of float32."""
+    cdef double energy = dot(x, x, length)
+    cdef Py_ssize_t i
+    if not 1e-30 < energy < 1e30:
+        energy = 0
+        for i in range(length):
+            energy += <double>x[i] * x[i]
+    return energy
+
+
+cdef inline void axpy(real* y, real weight, const real* x, Py_ssize_t length) noexcept nogil:
+    """y += weight * x"""
+    cdef Py_ssize_t i = 0
+    while length - i >= LANES:
+        store(y + i, load(y + i) + splat(weight) * load(x + i))
+        i += LANES
+    while i < length:
+        y[i] += weight * x[i]
+        i += 1
+
+
+cdef inline void multiply(real* out, const real* x, real weight, Py_ssize_t length) noexcept nogil:
+    """out = weight * x"""
+    cdef Py_ssize_t i
+    for i in range(length):
+        out[i] = weight * x[i]
+
+
+cdef inline double unit_scale(const real* x, Py_ssize_t length, double least) noexcept nogil:
+    """The power of two that brings max(norm(x), least) near 1, or 0 if x is not finite."""
+    cdef double peak = least, energy = 0, scale
+    cdef int exponent
+    cdef Py_ssize_t i
+    for i in range(length):
+        if not isfinite(x[i]):
+            return 0
+        peak = max(peak, fabs(x[i]))
+    frexp(peak, &exponent)
+    scale = ldexp(1, -max(exponent, -1000))
+    for i in range(length):
+        energy += (scale * x[i]) * (scale * x[i])
+    frexp(max(energy, (scale * least) * (scale * least)), &exponent)
+    return ldexp(scale, -exponent // 2)
+
+
+# The search for a largest ratio compares cross products, which is faster than dividing.
+
+cdef struct Ratios:
+    vec numerator
+    vec denominator
+    vec index
+
+
+cdef inline Ratios ratios(vec numerator, vec denominator, Py_ssize_t first) noexcept nogil:
+    cdef Ratios result
+    result.numerator = numerator
+    result.denominator = denominator
+    result.index = lane_numbers() + splat(<real>first)
+    return result
+
+
+cdef inline Ratios no_ratios() noexcept nogil:
+    return ratios(splat(0), splat(1), 0)
+
+
+cdef inline Ratios larger_ratios(Ratios early, Ratios late) noexcept nogil:
+    """The winner of each lane. Ties go to `early`."""
+    cdef vec left = late.numerator * early.denominator
+    cdef vec right = early.numerator * late.denominator
+    early.numerator = where_greater(left, right, late.numerator, early.numerator)
+    early.denominator = where_greater(left, right, late.denominator, early.denominator)
+    early.index = where_greater(left, right, late.index, early.index)
+    return early
+
+
+cdef inline Py_ssize_t largest_ratio(Ratios best, double* value) noexcept nogil:
+    """The lowest index that has the largest ratio, or -1 if no ratio is positive."""
+    cdef vec quotient = larger(best.numerator / best.denominator, splat(0))
+    cdef real top = largest_lane(quotient)
+    value[0] = top
+    if not top > 0:
+        return -1
+    return -<Py_ssize_t>largest_lane(
+        where_greater(splat(top), quotient, splat(-INFINITY), -best.index)
+    )

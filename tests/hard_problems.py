@@ -1,0 +1,145 @@
+"""Seeded coding problems of the kinds that break homotopies and pursuits."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from oracles import lasso_violation, omp_violation, unit_columns
+from scipy.fft import dct
+from scipy.linalg import hadamard
+
+import spdict
+
+
+def gaussian(rng, m, p):
+    return unit_columns(rng.standard_normal((m, p)))
+
+
+def small_integers(rng, m, p):
+    return rng.integers(-2, 3, (m, p)).astype(float)
+
+
+def zeros_and_ones(rng, m, p):
+    return (rng.random((m, p)) < rng.uniform(0.1, 0.7)).astype(float)
+
+
+def union_of_bases(rng, m, p):
+    m = 2 ** int(np.log2(m))
+    bases = [np.eye(m), hadamard(m) / np.sqrt(m), dct(np.eye(m), norm="ortho")]
+    return np.hstack([bases[i] for i in rng.integers(3, size=rng.integers(1, 4))])
+
+
+def duplicates(rng, m, p):
+    return gaussian(rng, m, p)[:, rng.integers(p, size=p)] * rng.choice([-1, 1], p)
+
+
+def near_duplicates(rng, m, p):
+    return duplicates(rng, m, p) + 10 ** rng.uniform(-12, -2) * gaussian(rng, m, p)
+
+
+def exponentials(rng, m, p):
+    return unit_columns(np.exp(-np.outer(np.linspace(0, 1, m), np.linspace(0.5, 8, p))))
+
+
+def bumps(rng, m, p):
+    distance = np.subtract.outer(np.linspace(0, 1, m), np.linspace(0, 1, p))
+    return unit_columns(np.exp(-((distance / rng.uniform(0.05, 0.5)) ** 2) / 2))
+
+
+def low_rank(rng, m, p):
+    rank = rng.integers(1, min(m, p) + 1)
+    return gaussian(rng, m, rank) @ gaussian(rng, rank, p)
+
+
+def uneven_norms(rng, m, p):
+    return gaussian(rng, m, p) * 10 ** rng.uniform(-3, 3, p)
+
+
+KINDS = [
+    gaussian,
+    small_integers,
+    zeros_and_ones,
+    union_of_bases,
+    duplicates,
+    near_duplicates,
+    exponentials,
+    bumps,
+    low_rank,
+    uneven_norms,
+]
+
+
+@dataclass
+class Case:
+    kind: str
+    X: np.ndarray
+    D: np.ndarray
+    options: dict
+    B: np.ndarray | None = None
+    W: np.ndarray | None = None
+
+
+def draw_matrices(rng, dtype, n):
+    kind = KINDS[rng.integers(len(KINDS))]
+    m, p = (int(2 ** rng.uniform(0, top)) for top in (5.5, 6.5))
+    D = kind(rng, m, p)
+    m, p = D.shape
+    mixes = rng.random((p, n)) < 3 / p
+    X = [
+        rng.standard_normal((m, n)),
+        rng.integers(-3, 4, (m, n)),
+        rng.integers(0, 2, (m, n)),
+        D @ mixes,
+        D @ (mixes * rng.random((p, n))) + 0.01 * rng.standard_normal((m, n)),
+    ][rng.integers(5)]
+    B = rng.random((m, n)) < 0.7 if rng.random() < 0.15 else None
+    return kind.__name__, X.astype(dtype), D.astype(dtype), B
+
+
+def lasso_case(seed, dtype, n=8):
+    rng = np.random.default_rng(seed)
+    kind, X, D, B = draw_matrices(rng, dtype, n)
+    mode = int(rng.choice([0, 1, 2, 2]))
+    fraction = rng.choice([0, 1e-4, 1e-3, 1e-2, 0.1, 0.25, 0.5, 1])
+    scale = [5 * abs(X).max(), float((X**2).sum(axis=0).mean()), np.median(abs(D.T @ X).max(axis=0))]
+    options = {
+        "mode": mode,
+        "lambda1": float(fraction * scale[mode]),
+        "lambda2": float(rng.choice([0, 0, 0, 1e-9, 1e-3, 1])),
+        "pos": bool(rng.random() < 0.3),
+    }
+    W = None
+    if B is None and rng.random() < 0.15:
+        W = rng.choice([0, 0.5, 1, 1, 1, 1, 2, 30], (D.shape[1], n)).astype(dtype)
+        del options["lambda2"]
+    return Case(kind, X, D, options, B, W)
+
+
+def lasso_result(case):
+    """The worst violation for each signal."""
+    if case.B is not None:
+        A = spdict.lassoMask(case.X, case.D, case.B, **case.options)
+    elif case.W is not None:
+        A = spdict.lassoWeighted(case.X, case.D, case.W, **case.options)
+    else:
+        A = spdict.lasso(case.X, case.D, **case.options)
+    weights = 1.0 if case.W is None else case.W
+    return lasso_violation(case.X, case.D, A, W=weights, B=case.B, **case.options)
+
+
+def omp_case(seed, dtype, n=8):
+    rng = np.random.default_rng(seed)
+    kind, X, D, B = draw_matrices(rng, dtype, n)
+    options = {
+        "L": int(rng.integers(1, min(D.shape) + 3)),
+        "eps": float(rng.choice([0, 0, 1e-9, 1e-4, 0.1]) * (X**2).sum(axis=0).mean()),
+        "rule": str(rng.choice(["forward", "classical"])),
+    }
+    return Case(kind, X, D, options, B)
+
+
+def omp_result(case):
+    if case.B is None:
+        A = spdict.omp(case.X, case.D, **case.options)
+    else:
+        A = spdict.ompMask(case.X, case.D, case.B, **case.options)
+    return omp_violation(case.X, case.D, A, case.options["L"], case.options["eps"], case.B)
