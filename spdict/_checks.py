@@ -88,6 +88,22 @@ def atoms(name: str, value: object, rows: int, rows_of: str = "X") -> Array:
     return array
 
 
+def finite_atoms(name: str, value: object, rows: int, rows_of: str = "X") -> Array:
+    array = atoms(name, value, rows, rows_of)
+    finite(name, array)
+    return array
+
+
+def column_major(array: Array, dtype: DType) -> Array:
+    """A view if possible, and otherwise a copy made in blocks, between which Ctrl-C can act."""
+    if array.flags.f_contiguous and array.dtype == dtype:
+        return array
+    copy = np.empty(array.shape, dtype, order="F")
+    for block in column_blocks(array.shape):
+        copy[:, block] = array[:, block]
+    return copy
+
+
 def shaped(name: str, value: object, shape: tuple[int, ...], meaning: str) -> Array:
     array = matrix(name, value)
     if array.shape != shape:
@@ -209,5 +225,5 @@ def seed(value: Seed) -> int:
     """An integer that stands for all of a run's randomness."""
     if value is None or isinstance(value, np.random.Generator):
         return int(np.random.default_rng(value).integers(2**63))
-    number("seed", value)
+    number("seed", value, 0, 2**64 - 2048)
     return int(value) if isinstance(value, int | np.integer) else integer("seed", value)

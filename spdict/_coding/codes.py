@@ -38,7 +38,26 @@ class Codes(NamedTuple):
 
     @property
     def sizes(self) -> Array:
-        return self.starts[1:] - self.starts[:-1]  # type: ignore[no-any-return]
+        return self.starts[1:] - self.starts[:-1]
+
+    @property
+    def columns(self) -> Array:
+        """The column of each entry."""
+        return np.repeat(np.arange(self.width, dtype=np.int32), self.sizes)
+
+    def with_columns(self, columns: Array, new: Codes) -> Codes:
+        order = np.arange(self.width)
+        order[columns] = self.width + np.arange(new.width)
+        return Codes.of(Codes.side_by_side([self, new]).to_csc()[:, order])
+
+    def column_sums(self, entries: Array) -> Array:
+        """Of an array with a number for each entry."""
+        sums, filled = np.zeros(self.width), self.sizes > 0
+        sums[filled] = np.add.reduceat(entries, self.starts[:-1][filled])
+        return sums
+
+    def l1_norms(self) -> Array:
+        return self.column_sums(abs(self.values))
 
     def with_values(self, values: Array) -> Codes:
         return Codes(values, self.rows, self.starts, self.height)

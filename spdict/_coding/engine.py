@@ -121,6 +121,26 @@ def encode(
     )
 
 
+def squared_errors(inputs: Inputs, codes: Codes, threads: int) -> Array:
+    """For signals that are dense."""
+    atoms = inputs.basis
+    return kernels(atoms.dtype).squared_errors(inputs.signals, inputs.mask, atoms, codes, threads)  # type: ignore[arg-type]
+
+
+def costs(goal: Goal, codes: Codes, errors: Array) -> Array:
+    """For each signal, the value of what `goal` minimises, less any ridge term."""
+    result: Array = errors / 2
+    if goal.method == Method.ERROR_BOUND:
+        result = codes.l1_norms()
+    elif goal.method == Method.PENALTY:
+        result += goal.lambda1 * codes.l1_norms()
+    elif goal.method != Method.L1_BOUND and np.any(goal.lambda1):
+        result += goal.lambda1 * codes.sizes
+    elif np.any(goal.max_error):
+        result = codes.sizes.astype(float)
+    return result
+
+
 def solve(inputs: Inputs, goal: Goal, threads: int, dense: bool) -> CscMatrix | Array:
     """The codes, as the public functions return them."""
     if inputs.mask is not None:

@@ -287,7 +287,9 @@ cdef inline Status finish_lasso(
     cdef bint capped = goal.max_atoms < goal.rank, too_many, have_high = False
     cdef int attempt
     # A bound on the l1 norm forbids the huge coefficients that would make a small angle matter.
-    descent.angle = 1e-7 if goal.method == L1_BOUND and goal.lambda1 < 1e3 * goal.norm else 0
+    descent.angle = 0
+    if goal.method == L1_BOUND and goal.lambda1 < 1e3 * goal.norm and not goal.has_free_atoms:
+        descent.angle = 1e-7
     if capped:
         code.size = 0
     cdef Status status = start_from(descent, code, False)

@@ -76,13 +76,13 @@ class Kernels(Protocol):
         atoms: Array,
         codes: Codes,
         by_atom: Codes,
-        fixed: int,
+        chosen: Array,
         exact: bool,
         threads: int,
     ) -> None:
-        """Update `atoms` and `codes` in place. `by_atom`, the transposed codes, is used up."""
+        """Update the chosen atoms and `codes` in place. `by_atom`, their transpose, is used up."""
 
     def residual_directions(
-        self, signals: Array, mask: Array | None, atoms: Array, codes: Codes, by_atom: Codes, threads: int
+        self, signals: Array, mask: Array | None, atoms: Array, codes: Codes, by_atom: Codes, chosen: Array, threads: int
     ) -> tuple[Array, Array]:
-        """For each atom, the main direction of its users' residuals, and the energy along it."""
+        """For each chosen atom, the main direction of its users' residuals, and its energy."""

@@ -62,7 +62,7 @@ cdef inline bint is_optimal(Workspace* space, const Problem* goal, double level)
         return True
     cdef double surplus = (l1 if goal.method == L1_BOUND else error) - goal.lambda1
     cdef double rounding = 0 if goal.method == L1_BOUND else EPSILON * size * size
-    if surplus <= 0 and (level == 0 if goal.method == L1_BOUND else l1 == 0):
+    if surplus + rounding <= 0 and (level == 0 if goal.method == L1_BOUND else l1 == 0):
         return True
     return fabs(surplus) + rounding <= by_precision(1e-3, 1e-8) * goal.lambda1
 

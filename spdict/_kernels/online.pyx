@@ -7,7 +7,7 @@ from libc.string cimport memcpy
 from .arrays cimport Sparse, reals, sparse_of
 from .blas cimport gemm
 from .memory cimport take_raw
-from .simd cimport real
+from .simd cimport by_precision, real
 from .threads cimport OK, Status, Team, Worker, assemble, disband, raise_failure, run, run_once
 from .vectors cimport Combination, energy_of, multiply, subtract
 
@@ -106,6 +106,7 @@ cdef void update_block(const Sweep* sweep) noexcept nogil:
     cdef real* atom
     cdef real* step
     cdef real old
+    cdef bint is_used
     cdef Combination earlier
     for i in range(sweep.count):
         couplings = sweep.code_sums + (sweep.first + i) * sweep.atoms.p + sweep.first
@@ -113,8 +114,8 @@ cdef void update_block(const Sweep* sweep) noexcept nogil:
         step = sweep.steps + i * m
         changes[i] = step
         earlier = Combination(&changes[0], <real*>couplings, i)
-        # An atom that nothing uses has no gradient.
-        subtract(step, step, &earlier, 0, m, 1 / couplings[i] if couplings[i] > 1e-30 else 0)
+        is_used = couplings[i] > by_precision(1e-36, 1e-300)
+        subtract(step, step, &earlier, 0, m, 1 / couplings[i] if is_used else 0)
         for r in range(m):
             step[r] += atom[r]
         project(&sweep.atoms, step)

@@ -137,19 +137,20 @@ cdef int open_sweep(
 
 def sweep_atoms(
     cnp.ndarray signals, cnp.ndarray mask, cnp.ndarray penalties, cnp.ndarray atoms, codes,
-    by_atom, Py_ssize_t fixed, bint exact, int threads,
+    by_atom, cnp.ndarray chosen, bint exact, int threads,
 ):
     cdef Sweep sweep
     cdef Team team
     cdef list errors = []
-    cdef Py_ssize_t j, p = atoms.shape[1]
+    cdef Py_ssize_t j, count = len(chosen)
+    cdef const cnp.npy_intp* numbers = <cnp.npy_intp*>data_of(chosen, cnp.NPY_INTP)
     cdef real* atom
     try:
         assemble(&team, threads, errors)
         open_sweep(&sweep, &team, signals, mask, atoms, codes, by_atom)
         sweep.users.penalties = <double*>data_of(penalties, cnp.NPY_DOUBLE)
         with nogil:
-            for j in range(fixed, p):
+            for j in numbers[:count]:
                 choose_atom(&sweep.users, j, True)
                 if sweep.users.count == 0:
                     continue
@@ -166,21 +167,23 @@ def sweep_atoms(
 
 
 def residual_directions(
-    cnp.ndarray signals, cnp.ndarray mask, cnp.ndarray atoms, codes, by_atom, int threads
+    cnp.ndarray signals, cnp.ndarray mask, cnp.ndarray atoms, codes, by_atom,
+    cnp.ndarray chosen, int threads,
 ):
     cdef Sweep sweep
     cdef Team team
     cdef list errors = []
-    cdef Py_ssize_t j, m = atoms.shape[0], p = atoms.shape[1]
-    cdef cnp.ndarray directions = new_matrix(m, p), energies = new_vector(p, cnp.NPY_DOUBLE)
+    cdef Py_ssize_t j, m = atoms.shape[0], count = len(chosen)
+    cdef const cnp.npy_intp* numbers = <cnp.npy_intp*>data_of(chosen, cnp.NPY_INTP)
+    cdef cnp.ndarray directions = new_matrix(m, count), energies = new_vector(count, cnp.NPY_DOUBLE)
     cdef real* direction = reals(directions)
     cdef double* energy = <double*>cnp.PyArray_DATA(energies)
     try:
         assemble(&team, threads, errors)
         open_sweep(&sweep, &team, signals, mask, atoms, codes, by_atom)
         with nogil:
-            for j in range(p):
-                choose_atom(&sweep.users, j, False)
+            for j in range(count):
+                choose_atom(&sweep.users, numbers[j], False)
                 memcpy(direction + j * m, sweep.jitter, m * sizeof(real))
                 energy[j] = lanczos(&sweep, direction + j * m, 1e-2) if sweep.users.count else 0
                 energy[j] /= sweep.users.scale * sweep.users.scale

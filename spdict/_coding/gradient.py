@@ -1,0 +1,123 @@
+"""Gradients through the solution of the lasso."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from spdict import _checks
+from spdict._coding import engine, inputs
+from spdict._coding.codes import Codes, product
+from spdict._kernels import kernels
+from spdict._threads import SerialBlas, thread_count
+from spdict._types import Array, MatrixLike
+
+
+class Backward(NamedTuple):
+    """With beta = inv(G[S, S] + ridge) @ (the gradient in the code) on each support S,
+    the gradient in X is D @ beta, and that in D is (X - D @ A) @ beta.T - D @ beta @ A.T."""
+
+    codes_by_atom: Codes
+    beta_by_atom: Codes
+    residuals: Array
+    signal_gradient: Array
+    threads: int
+
+    @classmethod
+    def of(
+        cls,
+        signals: Array,
+        atoms: Array,
+        codes: Codes,
+        code_gradient: Array,
+        lambda2: float,
+        factors: Array | None,
+        threads: int,
+    ) -> Backward:
+        """`code_gradient` has a value for each entry of the codes."""
+        beta = codes.with_values(
+            kernels(atoms.dtype).solve_on_supports(
+                atoms, lambda2, codes.with_values(code_gradient), factors, threads
+            )
+        )
+        residuals = product(atoms, codes, threads, weight=-1, base=signals)
+        return cls(
+            codes.transposed(), beta.transposed(), residuals, product(atoms, beta, threads), threads
+        )
+
+    def add_atom_gradient(self, base: Array, weight: float, out: Array) -> None:
+        product(self.residuals, self.beta_by_atom, self.threads, weight=weight, base=base, out=out)
+        product(
+            self.signal_gradient, self.codes_by_atom, self.threads, weight=-weight, base=out, out=out
+        )
+
+
+def lasso_grad(
+    X: MatrixLike,
+    D: MatrixLike,
+    A: MatrixLike,
+    grad_A: MatrixLike,
+    *,
+    lambda2: float = 0.0,
+    numThreads: int = -1,
+) -> tuple[Array, Array]:
+    """The gradients of ``sum(grad_A * A)`` in X and D, where ``A = lasso(X, D, ...)`` in mode 2.
+
+    They hold with `pos` too, and wherever a small change leaves the support as it is.
+
+    Parameters
+    ----------
+    X : (m, n) array
+    D : (m, p) array
+    A : (p, n) sparse matrix or array
+        The codes that `lasso` returned.
+    grad_A : (p, n) array or sparse matrix
+        The gradient of a loss in the codes. Only its entries on their support matter.
+    lambda2 : float
+        As given to `lasso`.
+    numThreads : int
+
+    Returns
+    -------
+    grad_X : (m, n) array
+    grad_D : (m, p) array
+
+    References
+    ----------
+    Mairal, Bach and Ponce, "Task-driven dictionary learning", 2012.
+
+    Examples
+    --------
+    >>> import numpy as np, spdict
+    >>> x, D = [3.0, 0.2], np.eye(2)
+    >>> A = spdict.lasso(x, D, lambda1=0.5)
+    >>> spdict.lasso_grad(x, D, A, [1.0, 1.0])[0].ravel()
+    array([1., 0.])
+    """
+    problem = inputs.with_atoms(X, D)
+    shape = problem.basis.shape[1], problem.signals.shape[1]
+    given = {"A": _checks.signals("A", A), "grad_A": _checks.signals("grad_A", grad_A)}
+    for name, matrix in given.items():
+        _checks.require(matrix.shape == shape, f"{name} must have shape {shape}, not {matrix.shape}")
+        _checks.finite(name, matrix)
+    _checks.finite("X", problem.signals)
+    dtype = _checks.precision(problem.basis, *given.values())
+    atoms = np.asfortranarray(problem.basis, dtype)
+    ridge, threads = _checks.number("lambda2", lambda2), thread_count(numThreads)
+
+    signal_gradient = np.empty(problem.signals.shape, dtype, order="F")
+    atom_gradient = np.zeros(atoms.shape, dtype, order="F")
+    with SerialBlas():
+        for block in _checks.column_blocks((max(atoms.shape), shape[1])):
+            support = sparse.csc_matrix(given["A"][:, block], dtype=dtype, copy=True)
+            support.sum_duplicates()
+            support.eliminate_zeros()
+            codes = Codes.of(support)
+            slopes = engine.dense_columns(given["grad_A"], block)[codes.rows, codes.columns]
+            signals = np.asfortranarray(engine.dense_columns(problem.signals, block), dtype)
+            backward = Backward.of(signals, atoms, codes, slopes.astype(dtype), ridge, None, threads)
+            backward.add_atom_gradient(atom_gradient, 1, atom_gradient)
+            signal_gradient[:, block] = backward.signal_gradient
+    return signal_gradient, atom_gradient

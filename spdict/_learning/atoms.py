@@ -1,0 +1,81 @@
+"""Atoms to start from, and atoms to put in the place of useless ones."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from spdict import _checks
+from spdict._types import Array, DType
+
+
+def norms(matrix: Array) -> Array:
+    return np.sqrt(np.einsum("ij,ij->j", matrix, matrix, dtype=float))
+
+
+def unit_columns(matrix: Array, dtype: DType) -> Array:
+    """A column-major copy. Zero columns stay zero, and unit ones keep their last digits."""
+    columns = np.array(matrix, float, order="F")
+    peaks = np.maximum(columns.max(axis=0, initial=0), -columns.min(axis=0, initial=0))
+    columns /= np.where((peaks > 1e100) | ((peaks > 0) & (peaks < 1e-100)), peaks, 1)
+    lengths = norms(columns)
+    keep = (lengths == 0) | (abs(lengths - 1) <= 16 * np.finfo(dtype).eps)
+    columns /= np.where(keep, 1, lengths)
+    return columns.astype(dtype, order="F", copy=False)
+
+
+def typical_norm(signals: Array, dtype: DType) -> float:
+    """The root mean square of the norms, or 1 for blank data. Learners need its square to fit."""
+    peak = max(float(signals.max()), -float(signals.min()))
+    if peak == 0:
+        return 1.0
+    limit = 1e14 if dtype == np.float32 else 1e100
+    _checks.require(
+        1 / limit < peak < limit,
+        f"X has entries of size {peak:.0e}; to learn in {dtype}, rescale it to lie"
+        f" between {1 / limit:.0e} and {limit:.0e}",
+    )
+    return float(np.sqrt(np.mean(norms(signals) ** 2)))
+
+
+def fill_blanks(
+    atoms: Array, signals: Array, rng: np.random.Generator, positive: bool = False
+) -> None:
+    """Give each zero atom a signal of its own, drawn at random; or noise if they run out."""
+    blank = np.flatnonzero(~atoms.any(axis=0))
+    if not len(blank):
+        return
+    drawn = signals[:, rng.choice(signals.shape[1], min(signals.shape[1], 4 * len(blank) + 64), replace=False)]
+    drawn = unit_columns(np.maximum(drawn, 0) if positive else drawn, atoms.dtype)
+    _, first_copies = np.unique(np.round(rng.standard_normal(len(drawn)) @ drawn, 6), return_index=True)
+    drawn = drawn[:, np.sort(first_copies)]
+    noise = rng.standard_normal((len(atoms), len(blank)))
+    noise = unit_columns(abs(noise) if positive else noise, atoms.dtype)
+    atoms[:, blank] = np.hstack([drawn[:, drawn.any(axis=0)], noise])[:, : len(blank)]
+
+
+def starting_atoms(
+    given: Array | None,
+    count: int,
+    signals: Array,
+    dtype: DType,
+    rng: np.random.Generator,
+    positive: bool = False,
+) -> Array:
+    """The given atoms at unit norm, then as many signals as make `count`."""
+    atoms = np.zeros((len(signals), count), dtype, order="F")
+    if given is not None:
+        atoms[:, : given.shape[1]] = unit_columns(np.maximum(given, 0) if positive else given, dtype)
+    fill_blanks(atoms, signals, rng, positive)
+    return atoms
+
+
+def nearest_cosines(atoms: Array, start: int = 0) -> Array:
+    """For each atom from `start` on, the largest absolute cosine with an atom before it."""
+    units = atoms / np.maximum(norms(atoms), 1e-30).astype(atoms.dtype)
+    result = np.empty(atoms.shape[1])
+    for first in range(start, len(result), 64):
+        last = min(first + 64, len(result))
+        cosines = abs(units[:, first:last].T @ units[:, :last])
+        cosines[:, first:] *= np.tri(last - first, k=-1, dtype=bool)
+        result[first:last] = cosines.max(axis=1)
+    return result[start:]

@@ -1,0 +1,172 @@
+"""The public face of K-SVD."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from spdict import _checks
+from spdict._coding import engine
+from spdict._coding.engine import Goal, Inputs
+from spdict._coding.lasso import lasso_goal
+from spdict._coding.omp import omp_goal
+from spdict._learning import atoms as atom_tools
+from spdict._learning.batches import Purpose, Shuffled, generator
+from spdict._learning.loop import Callback, Loop
+from spdict._learning.rank_one import KsvdLearner, Options
+from spdict._learning.storage import FilePath
+from spdict._threads import SerialBlas, thread_count
+from spdict._types import Array, MatrixLike, Seed
+
+MOST_ITERATIONS = 200
+TOLERANCE = 2e-3
+
+
+def _goal(count: int, coder: str, L: object, eps: object, lambda1: object, rule: str | None) -> Goal:
+    if _checks.choice("coder", coder, ("omp", "lasso")) == "omp":
+        goal = omp_goal(count, L, eps, lambda1, "forward" if rule is None else rule)
+    else:
+        _checks.require(eps is None and rule is None, "eps and rule need coder='omp'")
+        goal = lasso_goal(count, lambda1, 0.0, 2, False, L)
+    _checks.require(np.max(goal.max_atoms) >= 1, "L must be at least 1")
+    return goal
+
+
+def _atom_count(K: object, given: Array | None) -> int:
+    count = _checks.optional_count("K", K)
+    if given is None:
+        return _checks.integer("K (or D)", count, 1, _checks.MOST_ATOMS)
+    return _checks.integer("K", count or given.shape[1], given.shape[1], _checks.MOST_ATOMS)
+
+
+def ksvd(
+    X: MatrixLike,
+    K: int | None = None,
+    L: ArrayLike | None = None,
+    eps: ArrayLike | None = None,
+    lambda1: ArrayLike | None = None,
+    *,
+    D: MatrixLike | None = None,
+    iter: int | None = None,
+    tol: float | None = None,
+    exact: bool = True,
+    coder: str = "omp",
+    rule: str | None = None,
+    mask: MatrixLike | None = None,
+    fixed: int = 0,
+    split: bool = True,
+    seed: Seed = 0,
+    numThreads: int = -1,
+    verbose: bool = False,
+    callback: Callback | None = None,
+    checkpoint: FilePath | None = None,
+    return_history: bool = False,
+) -> Any:
+    """Minimise ``|X - DA|^2`` over unit-norm atoms D and sparse codes A, by K-SVD.
+
+    Each iteration codes the signals, refits each atom along with its coefficients, tries to split
+    an atom that covers two, and puts the worst-represented signals in place of unused atoms.
+
+    Parameters
+    ----------
+    X : (m, n) array
+        One signal a column. It is copied unless it is column-major floats.
+    K : int
+        The number of atoms. By default, that of D.
+    L, eps, lambda1 : number, or one a signal
+        What makes a code sparse, as in `omp`. With ``coder="lasso"``, `lambda1` weighs the l1 norm.
+    D : (m, at most K) array
+        Atoms to start from, of any norm. Signals drawn at random make up the rest. Training on
+        from a returned D gives what one longer run would have given.
+    iter : int
+        The number of iterations. By default, until converged, and at most 200.
+    tol : float
+        Stop when five iterations lower the objective by less than this share of it.
+        By default 0.002 if `iter` is left out, and otherwise no such stop.
+    exact : bool
+        Refit by the best rank-one approximation, or else by one alternating step towards it.
+    coder : {"omp", "lasso"}
+    rule : {"forward", "classical"}
+        As in `omp`.
+    mask : (m, n) array of bool
+        True where X is observed. `eps` and the lasso's `lambda1` are scaled as in `ompMask` and
+        `lassoMask`.
+    fixed : int
+        So many leading atoms of D are never changed. Without D, 1 fixes a constant atom.
+    split : bool
+        Try to split the atom with the most structured residual, in place of the least useful or
+        most nearly duplicate atom. The move is kept only if it lowers the objective.
+    seed : int, Generator or None
+    numThreads : int
+    verbose : bool
+        Show a progress bar on stderr.
+    callback : callable
+        Given a `State` after each iteration. Training stops if it returns True.
+    checkpoint : path
+        Progress is saved to this file. The same call goes on from there.
+    return_history : bool
+
+    Returns
+    -------
+    D : (m, K) array
+    A : (K, n) scipy.sparse.csc_matrix
+        With `L` alone, the codes as last refitted. Otherwise those of the coder for the final D,
+        so that they meet `eps`, or are optimal.
+    history : dict of lists
+        With `return_history`. For each iteration, the mean over the signals of the "objective",
+        the squared "error" and the number of "atoms".
+
+    References
+    ----------
+    Aharon, Elad and Bruckstein, "K-SVD: an algorithm for designing overcomplete dictionaries for
+    sparse representation", 2006.
+
+    Examples
+    --------
+    >>> import numpy as np, spdict
+    >>> X = np.random.default_rng(0).standard_normal((8, 200))
+    >>> D, A = spdict.ksvd(X, K=12, L=2, iter=5)
+    >>> D.shape, A.shape, A.nnz
+    ((8, 12), (12, 200), 400)
+    """
+    signals = engine.dense_columns(_checks.training_signals("X", X), slice(None))
+    m, n = signals.shape
+    observed = None if mask is None else np.asfortranarray(_checks.mask("mask", mask, (m, n)))
+    _checks.finite("X", signals, observed)
+    given = None if D is None else _checks.finite_atoms("D", D, m)
+    dtype = _checks.precision(signals, given)
+    atom_count = _atom_count(K, given)
+    fixed = _checks.integer("fixed", fixed, 0, 1 if given is None else given.shape[1])
+    goal = _goal(n, coder, L, eps, lambda1, rule)
+    iterations = None if iter is None else _checks.integer("iter", iter)
+    options = Options(
+        goal if observed is None else goal.under_mask(observed),
+        exact=_checks.flag("exact", exact),
+        fixed=fixed,
+        split=_checks.flag("split", split),
+        tolerance=(TOLERANCE if iter is None else None) if tol is None else _checks.number("tol", tol),
+    )
+    loop = Loop.checked(verbose, callback, checkpoint, seed)
+    with_history = _checks.flag("return_history", return_history)
+    threads, seed_number = thread_count(numThreads), _checks.seed(seed)
+
+    parts = (signals,) if observed is None else (signals, observed)
+    sample = Shuffled(parts, n).sample(seed_number, 8 * atom_count)
+    visible = sample[0] if observed is None else np.where(sample[1], sample[0], 0)
+    atom_tools.typical_norm(visible, _checks.FLOAT64)
+    if given is None and fixed:
+        given = np.ones((m, 1))
+    with SerialBlas():
+        rng = generator(seed_number, Purpose.START)
+        atoms = atom_tools.starting_atoms(given, atom_count, visible, dtype, rng)
+        inputs = Inputs(_checks.column_major(signals, dtype), atoms, mask=observed)
+        learner = KsvdLearner(inputs, options, threads, given)
+        progress = loop.run(learner, MOST_ITERATIONS if iterations is None else iterations)
+        codes = learner.final_codes(progress).to_csc()
+    _checks.require(
+        codes.nnz or not visible.any(), "every code is zero, so nothing was learned: lower eps or lambda1"
+    )
+    result = progress.arrays["D"], codes
+    return (*result, progress.history) if with_history else result

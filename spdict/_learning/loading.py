@@ -1,0 +1,35 @@
+"""From a saved file back to what its learner returns."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from spdict._learning import storage
+from spdict._learning.online import OnlineLearner
+from spdict._learning.storage import FilePath
+from spdict._learning.task.model import LEARNER, TaskDrivenModel
+from spdict._learning.train_dl import model_of
+
+
+def load(path: FilePath) -> Any:
+    """Read a saved model or a checkpoint. Nothing in the file is ever run.
+
+    Returns
+    -------
+    TaskDrivenModel or dict
+        From a checkpoint of `trainDL`, its model. From one of `ksvd`, "D", "iter" and the history.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, is not spdict's, or is from a newer spdict.
+    """
+    learner, progress, _ = storage.load(path)
+    try:
+        if learner == LEARNER:
+            return TaskDrivenModel(progress)
+        if learner == OnlineLearner.name:
+            return model_of(progress)
+        return {"D": progress.arrays["D"], "iter": progress.iteration, **progress.history}
+    except (KeyError, TypeError) as error:
+        raise ValueError(f"{path} is damaged: {error} is missing or wrong") from error

@@ -1,0 +1,217 @@
+"""Online dictionary learning (Mairal, Bach, Ponce and Sapiro, 2010): one iteration of it."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import astuple, dataclass
+
+import numpy as np
+
+from spdict._coding import engine
+from spdict._coding.codes import Codes, product
+from spdict._coding.engine import Goal, Inputs
+from spdict._kernels import kernels
+from spdict._learning import atoms as atom_tools
+from spdict._learning.batches import Batch, Batches, Purpose, generator
+from spdict._learning.loop import Step
+from spdict._learning.storage import Progress
+from spdict._types import Array, DType
+
+SETTLING_SIGNALS = 10_000  # until so many are seen, atoms are damped and may stay unused
+PROBE_SIGNALS = 2048
+CLEANING_PERIOD = 8
+CHECKS = frozenset(round(10 * 1.3**i) for i in range(27))  # iterations; the last ends any run
+TOLERANCE = 1e-3
+STATE = ("seed", "energy", "recent_A", "recent_B", "earlier_A", "earlier_B", "earlier_weight")
+FIGURES = ("objective", "probe_objective")
+
+
+class Forgetting(enum.IntEnum):
+    MAIRAL_2009 = 0
+    POWER = 1
+    CONSTANT = 2
+
+
+@dataclass(frozen=True)
+class Options:
+    goal: Goal
+    atom_count: int
+    dtype: DType
+    positive: bool = False
+    centre: bool = False
+    clean: bool = True
+    full_batch: bool = False
+    sweeps: int = 1
+    damping: float = 1e-5
+    forgetting: Forgetting = Forgetting.MAIRAL_2009
+    rho: float = 1.0
+    until_converged: bool = False
+
+
+class OnlineLearner:
+    """The sums of a @ a.T and x @ a.T are kept in two parts, "recent" for this epoch and "earlier"
+    for the one before, so that older codes can be dropped."""
+
+    name = "trainDL"
+
+    def __init__(
+        self,
+        batches: Batches,
+        options: Options,
+        seed: int,
+        threads: int,
+        given_atoms: Array | None = None,
+        given_progress: Progress | None = None,
+    ) -> None:
+        self.batches = batches
+        self.options = options
+        self.seed = seed
+        self.threads = threads
+        self.given_atoms = given_atoms
+        self.given_progress = given_progress
+        self.kernels = kernels(options.dtype)
+        self._probe: Array | None = None
+
+    def job(self) -> object:
+        return astuple(self.options)[:-1], self.batches.job(), self.batches.size, self.given_atoms
+
+    def dictionary(self, progress: Progress) -> Array:
+        return progress.arrays["D"]
+
+    def _signals(self, batch: Batch) -> Array:
+        signals = np.asfortranarray(batch[0], self.options.dtype)
+        return signals - signals.mean(axis=0) if self.options.centre else signals
+
+    def probe(self, seed: int) -> Array:
+        if self._probe is None:
+            count = max(PROBE_SIGNALS, 2 * self.options.atom_count)
+            self._probe = self._signals(self.batches.sample(seed, count))
+        return self._probe
+
+    def start(self) -> Progress:
+        options, given = self.options, self.given_progress or Progress({})
+        seed = int(np.asarray(given.arrays.get("seed", self.seed)).item())
+        probe = self.probe(seed)
+        m, p = len(probe), options.atom_count
+        if "D" in given.arrays and np.all(atom_tools.norms(given.arrays["D"]) < 1.001):
+            atoms = np.array(given.arrays["D"], options.dtype, order="F")  # to the last digit
+        else:
+            rng = generator(seed, Purpose.START)
+            atoms = atom_tools.starting_atoms(
+                self.given_atoms, p, probe, options.dtype, rng, options.positive
+            )
+            self.kernels.project_atoms(atoms, options.positive, self.threads)
+        arrays = {
+            "seed": np.array(seed, np.uint64),
+            "energy": np.array(atom_tools.typical_norm(probe, options.dtype) ** 2),
+            "earlier_weight": np.array(1.0),
+        }
+        for name, rows in (("A", p), ("B", m)):
+            for part in (f"recent_{name}", f"earlier_{name}"):
+                arrays[part] = np.zeros((rows, p), options.dtype, order="F")
+        for name in arrays.keys() & given.arrays.keys():
+            arrays[name][...] = np.reshape(given.arrays[name], arrays[name].shape)
+        return Progress(arrays | {"D": atoms}, {}, given.iteration, given.history)
+
+    def resume(self, progress: Progress) -> None:
+        self.probe(int(progress.arrays["seed"]))
+        self.batches.skip(progress.iteration - (self.given_progress or Progress({})).iteration)
+
+    def _kept_share(self, t: int) -> float:
+        size, epoch = self.batches.size, self.batches.batches_an_epoch
+        if self.options.full_batch:
+            return 0.0
+        if self.options.forgetting == Forgetting.CONSTANT:
+            return self.options.rho
+        if self.options.forgetting == Forgetting.POWER:
+            return float((t / (t + 1)) ** self.options.rho) if t else 0.0
+        theta = t * size if t < size else size * size + t - size
+        theta = theta if epoch is None else min(theta, 2 * epoch * size)
+        return max((theta + 1 - size) / (theta + 1), 0.0)
+
+    def _coded(self, signals: Array, atoms: Array) -> tuple[Codes, float]:
+        inputs, goal = Inputs(signals, atoms), self.options.goal
+        codes = engine.encode(inputs, goal, self.threads)
+        cost = engine.costs(goal, codes, engine.squared_errors(inputs, codes, self.threads)).mean()
+        if goal.method == engine.Method.PENALTY:
+            cost += goal.lambda2 / 2 * float(codes.values @ codes.values) / codes.width
+        return codes, float(cost)
+
+    def _has_converged(self, progress: Progress) -> bool:
+        if progress.iteration >= max(CHECKS):
+            return True
+        costs = progress.history.get("probe_objective", [])
+        if progress.iteration not in CHECKS or len(costs) < 3:
+            return False
+        # Under a heavy penalty, most of the cost is beyond the reach of any dictionary.
+        explained = float(progress.arrays["energy"]) / 2 - costs[-1]
+        is_penalised = self.options.goal.method == engine.Method.PENALTY
+        reach = min(costs[-1], abs(explained)) if is_penalised else costs[-1]
+        return costs[-3] - costs[-1] <= 2 * TOLERANCE * reach
+
+    def _add_to_sums(self, arrays: dict[str, Array], t: int, signals: Array, codes: Codes) -> None:
+        kept, epoch = self._kept_share(t), self.batches.batches_an_epoch
+        arrays["earlier_weight"] = arrays["earlier_weight"] * kept
+        if epoch is not None and t % epoch == 0 and arrays["recent_A"].any():
+            arrays["earlier_A"], arrays["earlier_B"] = arrays["recent_A"], arrays["recent_B"]
+            arrays["earlier_weight"], kept = np.array(kept), 0.0
+        weight = 1.0 if self.options.full_batch else 1 / self.batches.size
+        code_sums, data_sums = arrays["recent_A"] * kept, arrays["recent_B"] * kept
+        self.kernels.add_outer(code_sums, weight, codes)
+        product(signals, codes.transposed(), self.threads, weight=weight, base=data_sums, out=data_sums)
+        arrays["recent_A"], arrays["recent_B"] = code_sums, data_sums
+
+    def _replace_useless(
+        self, arrays: dict[str, Array], t: int, usage: Array, signals: Array
+    ) -> None:
+        atoms = arrays["D"]
+        useless = ~atoms.any(axis=0)
+        if self.options.clean and (self.options.full_batch or t % CLEANING_PERIOD == 0):
+            useless |= atom_tools.nearest_cosines(atoms) > 0.999999
+            epoch = self.batches.batches_an_epoch or np.inf
+            if (t + 1) * self.batches.size >= SETTLING_SIGNALS or t + 1 >= epoch:
+                useless |= usage <= 1e-12 * usage.max()
+        if useless.any():
+            atoms[:, useless] = 0
+            rng = generator(int(arrays["seed"]), Purpose.REPLACEMENT, t)
+            atom_tools.fill_blanks(atoms, signals, rng, self.options.positive)
+            self.kernels.project_atoms(atoms, self.options.positive, self.threads)
+            for part in ("recent", "earlier"):
+                arrays[f"{part}_A"] = np.asfortranarray(
+                    arrays[f"{part}_A"] * ~(useless | useless[:, None])
+                )
+                arrays[f"{part}_B"] = arrays[f"{part}_B"] * ~useless
+
+    def step(self, progress: Progress) -> Step | None:
+        options, t, arrays = self.options, progress.iteration, dict(progress.arrays)
+        if options.until_converged and self._has_converged(progress):
+            return None
+        batch = self.batches.at(int(arrays["seed"]), t)
+        if batch is None:
+            return None
+        signals = self._signals(batch)
+        codes, cost = self._coded(signals, arrays["D"])
+        self._add_to_sums(arrays, t, signals, codes)
+        code_sums, data_sums = sums(arrays)
+        usage = code_sums.diagonal().copy()
+        atoms = arrays["D"] = arrays["D"].copy(order="F")
+        if not options.full_batch and t * self.batches.size < SETTLING_SIGNALS:
+            damping = options.damping * float(arrays["energy"])
+            np.fill_diagonal(code_sums, usage + damping)
+            data_sums += damping * atoms
+        for _ in range(options.sweeps):
+            self.kernels.update_atoms(atoms, code_sums, data_sums, options.positive, self.threads)
+        self._replace_useless(arrays, t, usage, signals)
+        figures = {"objective": cost}
+        if options.until_converged and t + 1 in CHECKS:
+            figures["probe_objective"] = self._coded(self.probe(int(arrays["seed"])), atoms)[1]
+        return Step(arrays, figures)
+
+
+def sums(arrays: dict[str, Array]) -> tuple[Array, Array]:
+    """New arrays of the weighted sums of a @ a.T and of x @ a.T."""
+    weight = float(arrays["earlier_weight"])
+    code_sums, data_sums = arrays["earlier_A"] * weight, arrays["earlier_B"] * weight
+    code_sums += arrays["recent_A"]
+    data_sums += arrays["recent_B"]
+    return code_sums, data_sums

@@ -1,0 +1,169 @@
+"""K-SVD (Aharon, Elad and Bruckstein, 2006): one iteration of it.
+
+An iteration depends on nothing but the dictionary that it starts from.
+"""
+
+from __future__ import annotations
+
+from dataclasses import astuple, dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from spdict._coding import engine
+from spdict._coding.codes import Codes
+from spdict._coding.engine import Goal, Inputs, Method
+from spdict._kernels import kernels
+from spdict._learning import atoms as atom_tools
+from spdict._learning.loop import Step
+from spdict._learning.storage import Progress
+from spdict._types import Array
+
+SPLIT_CANDIDATES = 8
+CONVERGENCE_WINDOW = 5
+
+
+@dataclass(frozen=True)
+class Options:
+    goal: Goal  # already scaled for the mask
+    exact: bool = True
+    fixed: int = 0
+    split: bool = True
+    tolerance: float | None = None
+
+
+class Fit(NamedTuple):
+    inputs: Inputs
+    goal: Goal
+    codes: Codes
+    errors: Array
+
+    def costs(self) -> Array:
+        return engine.costs(self.goal, self.codes, self.errors)
+
+
+class KsvdLearner:
+    name = "ksvd"
+
+    def __init__(self, inputs: Inputs, options: Options, threads: int, given_atoms: Array | None = None) -> None:
+        """`inputs` holds the starting atoms, and signals and a mask that are column-major."""
+        self.inputs = inputs
+        self.options = options
+        self.threads = threads
+        self.given_atoms = given_atoms
+        self.kernels = kernels(inputs.basis.dtype)
+        self.fit: Fit | None = None
+
+    def job(self) -> object:
+        return astuple(self.options)[:-1], self.inputs.signals, self.inputs.mask, self.inputs.basis.shape, self.given_atoms
+
+    def dictionary(self, progress: Progress) -> Array:
+        return progress.arrays["D"]
+
+    def start(self) -> Progress:
+        return Progress({"D": self.inputs.basis})
+
+    def resume(self, progress: Progress) -> None:
+        """A step needs only the dictionary."""
+
+    def _improved(self, inputs: Inputs, goal: Goal, chosen: Array) -> Fit:
+        """Code the signals, then update a copy of the chosen atoms along with their coefficients."""
+        codes = engine.encode(inputs, goal, self.threads)
+        inputs = inputs._replace(atoms=inputs.basis.copy(order="F"))
+        penalties = np.full(codes.width, goal.lambda1) if goal.method == Method.PENALTY else None
+        self.kernels.sweep_atoms(
+            np.asfortranarray(inputs.signals),
+            None if inputs.mask is None else np.asfortranarray(inputs.mask),
+            penalties,
+            inputs.basis,
+            codes,
+            codes.transposed(),
+            chosen,
+            self.options.exact,
+            self.threads,
+        )
+        return Fit(inputs, goal, codes, engine.squared_errors(inputs, codes, self.threads))
+
+    def _replace_unused(self, fit: Fit, unused: Array) -> None:
+        """By the worst-represented signals, each unlike the atoms that there are."""
+        count = min(4 * len(unused), len(fit.errors))
+        worst = np.argpartition(-fit.errors, count - 1)[:count]
+        worst = worst[np.argsort(-fit.errors[worst], kind="stable")]
+        atoms, part = fit.inputs.basis, fit.inputs.of_columns(worst)
+        signals = part.signals if part.mask is None else np.where(part.mask, part.signals, 0)
+        candidates = atom_tools.unit_columns(np.asarray(signals), atoms.dtype)
+        atoms_and_candidates = np.hstack([atoms, candidates])
+        is_new = atom_tools.nearest_cosines(atoms_and_candidates, atoms.shape[1]) < 1 - 1e-5
+        candidates = candidates[:, is_new & (fit.errors[worst] > 0)][:, : len(unused)]
+        atoms[:, unused[: candidates.shape[1]]] = candidates
+
+    def _split(self, fit: Fit, free: Array) -> Fit:
+        """Try two atoms where one leaves a structured residual, giving up the least useful atom."""
+        atoms, by_atom = fit.inputs.basis, fit.codes.transposed()
+        used = free[by_atom.sizes[free] > 0]
+        if len(used) < 2:
+            return fit
+        energies = by_atom.column_sums(np.square(by_atom.values, dtype=float))
+        distinctness = 1 - np.minimum(atom_tools.nearest_cosines(atoms), 1) ** 2
+        spare = used[np.argmin((energies * distinctness)[used])]
+        # Trying an atom that most signals use would copy most of X.
+        others = used[(used != spare) & (by_atom.sizes[used] <= max(fit.codes.width / 4, 20_000))]
+        if not len(others):
+            return fit
+        burdens = by_atom.column_sums(fit.errors[by_atom.rows])
+        candidates = others[np.argsort(-burdens[others], kind="stable")[:SPLIT_CANDIDATES]]
+        directions, gains = self.kernels.residual_directions(
+            np.asarray(fit.inputs.signals), fit.inputs.mask, atoms, fit.codes, by_atom, candidates, self.threads
+        )
+        best = np.argmax(gains)
+        crowded = candidates[best]
+        if not (gains[best] > 0 and energies[crowded] > 0):
+            return fit
+        offset = np.sqrt(gains[best] / energies[crowded]) * directions[:, best]
+        halves = atoms[:, [crowded]] + np.outer(offset, [1, -1])
+        pair = np.array([crowded, spare], np.intp)
+        affected = np.union1d(*(by_atom.rows[by_atom.starts[j] : by_atom.starts[j + 1]] for j in pair))
+        part = fit.inputs.of_columns(affected)._replace(atoms=atoms.copy(order="F"))
+        part.basis[:, pair] = atom_tools.unit_columns(halves, atoms.dtype)
+        trial = self._improved(part, fit.goal.of_columns(affected), pair)
+        if not trial.costs().sum() < fit.costs()[affected].sum() * (1 - 1e-6):
+            return fit
+        fit.errors[affected] = trial.errors
+        return fit._replace(
+            inputs=fit.inputs._replace(atoms=trial.inputs.basis),
+            codes=fit.codes.with_columns(affected, trial.codes),
+        )
+
+    def _has_converged(self, objectives: list[float]) -> bool:
+        earlier = objectives[:-CONVERGENCE_WINDOW]
+        if self.options.tolerance is None or not earlier:
+            return False
+        return min(earlier) - min(objectives) <= self.options.tolerance * min(objectives)
+
+    def final_codes(self, progress: Progress) -> Codes:
+        goal = self.options.goal
+        if self.fit is not None and not (np.any(goal.max_error) or np.any(goal.lambda1) or goal.method == Method.PENALTY):
+            return self.fit.codes
+        self.fit = None
+        return engine.encode(self.inputs._replace(atoms=progress.arrays["D"]), goal, self.threads)
+
+    def step(self, progress: Progress) -> Step | None:
+        if self._has_converged(progress.history.get("objective", [])):
+            return None
+        self.fit = None  # frees the last codes before the next are made
+        atoms = progress.arrays["D"]
+        free = np.arange(self.options.fixed, atoms.shape[1], dtype=np.intp)
+        fit = self._improved(self.inputs._replace(atoms=atoms), self.options.goal, free)
+        if self.options.split:
+            fit = self._split(fit, free)
+        is_used = np.zeros(atoms.shape[1], bool)
+        is_used[fit.codes.rows] = True
+        if len(unused := free[~is_used[free]]):
+            self._replace_unused(fit, unused)
+        self.fit = fit
+        figures = {
+            "objective": float(fit.costs().mean()),
+            "error": float(fit.errors.mean()),
+            "atoms": len(fit.codes.values) / fit.codes.width,
+        }
+        return Step({"D": fit.inputs.basis}, figures)

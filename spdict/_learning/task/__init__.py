@@ -1,0 +1,1 @@
+"""Task-driven dictionary learning (Mairal, Bach and Ponce, 2012)."""

@@ -1,0 +1,115 @@
+"""The W and intercept that are optimal for fixed codes."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from spdict import _checks
+from spdict._coding.codes import Codes, product
+from spdict._kernels import kernels
+from spdict._learning.losses import Loss
+from spdict._learning.task.predictor import Parameters, Predictor
+from spdict._types import Array
+
+
+class Units(NamedTuple):
+    """The natural sizes of a task, from which every default and step is derived."""
+
+    constant: Array  # a prediction that ignores the signal
+    constant_loss: float
+    prediction: float
+    loss: float
+
+    @classmethod
+    def of(cls, loss: Loss, targets: Array, outputs: int, has_classes: bool, centred: bool) -> Units:
+        constants = [np.zeros((outputs, 1))]
+        spread = 1.0
+        if not has_classes:
+            middle = targets.mean(axis=1, keepdims=True) * centred
+            spread = _root_mean_square(targets - middle) or _root_mean_square(targets) or 1.0
+            constants += [middle] if len(middle) == outputs else []
+        shape = outputs, targets.shape[1]
+        values = [loss.value(targets, np.full(shape, constant)) for constant in constants]
+        best = int(np.argmin(np.nan_to_num([np.mean(value) for value in values], nan=np.inf)))
+        slopes = loss.gradient(targets, np.full(shape, constants[best]))
+        _checks.require(
+            np.shape(values[best]) == shape[1:] and np.shape(slopes) == shape,
+            f"loss.value must return shape {shape[1:]} and loss.gradient {shape},"
+            f" not {np.shape(values[best])} and {np.shape(slopes)}",
+        )
+        _checks.require(
+            np.isfinite(values[best]).all() and np.isfinite(slopes).all(),
+            "the loss is not finite for a constant prediction",
+        )
+        size = spread if has_classes else spread * (_root_mean_square(slopes) or spread)
+        return cls(constants[best].ravel(), float(values[best].mean()), spread, size)
+
+    @property
+    def curvature(self) -> float:
+        return self.loss / self.prediction**2
+
+
+def has_diverged(loss: float, constant_loss: float, loss_unit: float) -> bool:
+    return not loss < constant_loss + 1e4 * loss_unit
+
+
+def _root_mean_square(matrix: Array) -> float:
+    return float(np.sqrt(np.square(matrix).sum(axis=0).mean()))
+
+
+class HeadFit:
+    """L-BFGS on whitened codes, which takes one or two steps for the square loss."""
+
+    def __init__(
+        self, predictor: Predictor, signals: Array, codes: Codes, with_intercept: bool
+    ) -> None:
+        self.predictor = predictor
+        self.codes = codes.with_values(codes.values.astype(float))
+        self.by_atom = self.codes.transposed()
+        self.signals = np.asfortranarray(signals if predictor.bilinear else signals[:0], float)
+        self.gain = _root_mean_square(self.signals) / len(signals) ** 0.5 if predictor.bilinear else 1
+        self.with_intercept = with_intercept
+        p, count = codes.height, codes.width
+        second_moments = np.zeros((p, p), order="F")
+        kernels(_checks.FLOAT64).add_outer(second_moments, self.gain**2 / count, self.codes)
+        self.moments = np.pad(second_moments, (0, 1))
+        self.moments[p, p] = 1
+        if with_intercept and not predictor.bilinear:
+            means = self.by_atom.column_sums(self.by_atom.values) / count
+            self.moments[p, :p] = self.moments[:p, p] = means
+
+    def solve(
+        self, loss: Loss, targets: Array, units: Units, nu: float
+    ) -> Parameters:
+        from scipy.optimize import minimize  # slow to import
+
+        p, count, outputs = self.codes.height, self.codes.width, len(units.constant)
+        rows = outputs * len(self.signals) if self.predictor.bilinear else outputs
+        stride = rows // outputs  # the intercepts sit in one more column, on the first row of each
+        ridge = np.append(np.full(p, nu / units.curvature + 1e-9 * self.moments[:p, :p].trace() / p + 1e-300), 0)
+        root = linalg.cholesky(self.moments + np.diag(ridge)) / units.prediction
+
+        def parameters_at(x: Array) -> Parameters:
+            change = linalg.solve_triangular(root, x.reshape(p + 1, rows), check_finite=False)
+            shift = change[p, ::stride] * self.with_intercept
+            return {"W": np.asfortranarray(change[:p].T), "intercept": units.constant + shift}
+
+        def objective(x: Array) -> tuple[float, Array]:
+            parameters = parameters_at(x)
+            weights = parameters["W"]
+            predictions = self.predictor.predictions(parameters, self.signals, self.codes)
+            slopes = loss.gradient(targets, predictions) / count
+            spread = self.predictor.spread(slopes, self.signals)
+            gradient = np.zeros((p + 1, rows))
+            gradient[:p] = product(spread, self.by_atom, self.predictor.threads, base=nu * weights).T
+            gradient[p, ::stride] = slopes.sum(axis=1) * self.with_intercept
+            gradient = linalg.solve_triangular(root, gradient, trans="T", check_finite=False)
+            value = loss.value(targets, predictions).mean() + nu / 2 * np.square(weights).sum()
+            return (value - units.constant_loss) / units.loss, gradient.ravel() / units.loss
+
+        options = {"maxiter": 300, "gtol": 1e-6, "ftol": 1e-11}
+        best = minimize(objective, np.zeros((p + 1) * rows), jac=True, method="L-BFGS-B", options=options)  # type: ignore[call-overload]
+        return parameters_at(best.x)

@@ -1,0 +1,173 @@
+"""A trained task-driven model."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import sparse
+
+from spdict import _checks
+from spdict._coding import engine
+from spdict._coding.engine import Goal, Method
+from spdict._learning import storage
+from spdict._learning.losses import log_softmax
+from spdict._learning.storage import FilePath, Progress
+from spdict._learning.task.predictor import Parameters, Predictor
+from spdict._learning.task.targets import Task
+from spdict._threads import SerialBlas, thread_count
+from spdict._types import Array, CscMatrix, MatrixLike, Signals
+
+LEARNER = "train_task_driven"
+NAMES = ("D", "W", "intercept", "Z")
+
+
+def task_of(progress: Progress) -> Task:
+    settings = progress.settings
+    return Task(settings["loss"], settings["outputs"], progress.arrays.get("classes"))
+
+
+def predictor_of(progress: Progress, threads: int) -> Predictor:
+    settings = progress.settings
+    goal = Goal(Method.PENALTY, settings["lambda1"], settings["lambda2"], positive=settings["posAlpha"])
+    return Predictor(goal, settings["bilinear"], threads)
+
+
+def parameters_of(progress: Progress, prefix: str = "") -> list[Parameters]:
+    arrays = progress.arrays
+    names = [name for name in NAMES if f"{name}.0" in arrays]
+    return [
+        {name: arrays[f"{prefix}{name}.{i}"] for name in names}
+        for i in range(task_of(progress).predictors)
+    ]
+
+
+def arrays_of(parameters: list[Parameters], prefix: str = "") -> dict[str, Array]:
+    return {
+        f"{prefix}{name}.{i}": array for i, part in enumerate(parameters) for name, array in part.items()
+    }
+
+
+def scores_of(predictor: Predictor, parameters: list[Parameters], signals: Signals) -> list[Array]:
+    """For each predictor, a row an output."""
+    height = max(signals.shape[0], len(parameters[0]["W"]))
+    scores: list[list[Array]] = [[] for _ in parameters]
+    for block in _checks.column_blocks((height, signals.shape[1])):
+        dense = engine.dense_columns(signals, block)
+        for blocks, part in zip(scores, parameters, strict=True):
+            blocks.append(predictor.predictions(part, dense, predictor.codes(part, dense)))
+    return [np.hstack(blocks) for blocks in scores]
+
+
+class TaskDrivenModel:
+    """A dictionary and the linear model on its codes, from `train_task_driven` or `load`.
+
+    With one class against all, D and Z have a first axis that runs over the classes.
+
+    Attributes
+    ----------
+    D : (m, K) array
+        With Z, it has as many rows as Z.
+    W : (outputs, K) array
+        If bilinear, (m, K) for one output and (outputs, m, K) for several.
+    intercept : (outputs,) array
+    Z : (r, m) array or None
+    classes : array or None
+        The labels, sorted.
+    lambda1, lambda2 : float
+    rho : dict
+        The largest step of each parameter that was learned.
+    iteration : int
+    history : dict of lists
+        The mean "loss" of each minibatch. With validation data, "validation_iteration",
+        "validation_loss" and, for classes, "validation_error".
+    """
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self._task = task_of(progress)
+        self._parameters = parameters_of(progress, "best." if "best.D.0" in progress.arrays else "")
+        self.classes = self._task.classes
+        self.lambda1: float = progress.settings["lambda1"]
+        self.lambda2: float = progress.settings["lambda2"]
+        self.rho: dict[str, float] = progress.settings["rho"]
+        self.iteration = progress.iteration
+        self.history = progress.history
+
+    def __repr__(self) -> str:
+        return (
+            f"<TaskDrivenModel: {self._task.loss_name} loss, D of shape {self.D.shape},"
+            f" {self.iteration} iterations>"
+        )
+
+    def _stacked(self, name: str) -> Array:
+        arrays = [part[name] for part in self._parameters]
+        return arrays[0] if len(arrays) == 1 else np.stack(arrays)
+
+    @property
+    def D(self) -> Array:
+        return self._stacked("D")
+
+    @property
+    def Z(self) -> Array | None:
+        return self._stacked("Z") if "Z" in self._parameters[0] else None
+
+    @property
+    def intercept(self) -> Array:
+        return self._stacked("intercept").ravel()
+
+    @property
+    def W(self) -> Array:
+        weights, outputs = self._stacked("W"), len(self.intercept)
+        if self._progress.settings["bilinear"] and outputs > 1:
+            return weights.reshape(outputs, -1, weights.shape[-1])
+        return weights.reshape(-1, weights.shape[-1])
+
+    def _signals(self, X: MatrixLike) -> Signals:
+        signals, first = _checks.signals("X", X), self._parameters[0]
+        rows = first["Z"].shape[1] if "Z" in first else len(first["D"])
+        _checks.require(
+            signals.shape[0] == rows,
+            f"X has {signals.shape[0]} rows but the model's signals have {rows}: signals are columns",
+        )
+        _checks.finite("X", signals)
+        return signals
+
+    def _scores(self, X: MatrixLike, numThreads: int) -> Array:
+        predictor = predictor_of(self._progress, thread_count(numThreads))
+        with SerialBlas():
+            scores = np.vstack(scores_of(predictor, self._parameters, self._signals(X)))
+        return scores.astype(self._parameters[0]["D"].dtype, copy=False)
+
+    def transform(self, X: MatrixLike, *, numThreads: int = -1) -> CscMatrix:
+        """The (K, n) codes. With one class against all, those of each class, one under another."""
+        signals, predictor = self._signals(X), predictor_of(self._progress, thread_count(numThreads))
+        with SerialBlas():
+            codes = [predictor.codes(part, signals).to_csc() for part in self._parameters]
+        return codes[0] if len(codes) == 1 else sparse.vstack(codes, format="csc")
+
+    def decision_function(self, X: MatrixLike, *, numThreads: int = -1) -> Array:
+        """The (outputs, n) predictions that the loss sees; (n,) for two classes or a vector Y."""
+        scores = self._scores(X, numThreads)
+        return scores[0] if len(scores) == 1 and self._progress.settings["flat"] else scores
+
+    def predict(self, X: MatrixLike, *, numThreads: int = -1) -> Array:
+        """A label for each column of X, or values laid out as Y was."""
+        if self.classes is None:
+            return self.decision_function(X, numThreads=numThreads)
+        return self._task.labels(self._scores(X, numThreads))
+
+    def predict_proba(self, X: MatrixLike, *, numThreads: int = -1) -> Array:
+        """The (classes, n) probabilities. Those of one class against all are scaled to sum to 1."""
+        _checks.require(
+            self._task.loss_name in ("logistic", "multi-logistic"),
+            f"probabilities need a logistic loss, and this model's is {self._task.loss_name!r}",
+        )
+        scores = self._scores(X, numThreads)
+        if len(scores) == 1:
+            scores = np.vstack([np.zeros_like(scores), scores])
+        elif self._task.predictors > 1:
+            scores = -np.logaddexp(0, -scores)
+        return np.exp(log_softmax(scores))
+
+    def save(self, path: FilePath) -> None:
+        """Write an .npz file, atomically and under exactly this name. `load` reads it."""
+        storage.save(path, LEARNER, self._progress)

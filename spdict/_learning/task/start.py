@@ -1,0 +1,172 @@
+"""Where training starts: an unsupervised D, the W that is optimal for it, and the settings."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from spdict import _checks
+from spdict._coding.engine import Goal, Method
+from spdict._kernels import kernels
+from spdict._learning import atoms as atom_tools
+from spdict._learning import online
+from spdict._learning.batches import Batches, Shuffled, Stream
+from spdict._learning.loop import Loop
+from spdict._learning.storage import Progress
+from spdict._learning.task.head import Units
+from spdict._learning.task.model import arrays_of
+from spdict._learning.task.options import Options, Schedule
+from spdict._learning.task.predictor import Descent, Parameters, Predictor
+from spdict._learning.task.targets import CLASSIFICATION, Task
+from spdict._learning.task.tuning import Sample
+from spdict._types import Array
+
+SAMPLE_SIGNALS = 100_000
+SAMPLE_ENTRIES = 2**25
+PROBE_SIGNALS = 2000
+LAMBDA1 = 0.1  # of the typical norm of a signal
+EPOCHS = 30
+
+
+def sample_of(batches: Batches, options: Options, seed: int) -> tuple[Array, ...]:
+    rows = batches.parts[0].shape[0] * (8 if options.bilinear else 1)
+    count = min(max(SAMPLE_ENTRIES // rows, 1000), SAMPLE_SIGNALS)
+    signals, *targets = batches.sample(seed, count)
+    return (_checks.column_major(signals, options.dtype), *targets)
+
+
+def _task(options: Options, targets: Array) -> Task:
+    if options.loss_name in CLASSIFICATION:
+        return Task.of_classes(options.loss_name, targets if options.classes is None else options.classes)
+    outputs = getattr(options.loss, "outputs", len(targets))
+    return Task(options.loss_name, _checks.integer("loss.outputs", outputs, 1))
+
+
+def _principal_directions(signals: Array, count: int) -> Array:
+    scaled = signals / signals.dtype.type(atom_tools.typical_norm(signals, signals.dtype))
+    directions = np.linalg.eigh(scaled @ scaled.T)[1]
+    return np.asfortranarray(directions[:, : -count - 1 : -1].T)
+
+
+def _unsupervised_atoms(signals: Array, goal: Goal, options: Options, seed: int) -> Array:
+    source = Shuffled((signals,), 512)
+    settings = online.Options(
+        goal, options.atom_count, options.dtype, options.positive_atoms, until_converged=True
+    )
+    learner = online.OnlineLearner(source, settings, seed, options.threads)
+    return Loop(options.verbose).run(learner, None).arrays["D"]
+
+
+def _one_for_each(name: str, given: Array, shape: tuple[int, int], count: int) -> list[Array]:
+    """The same matrix for each predictor, or else one each, laid out as a model has them."""
+    whole = given.size == count * math.prod(shape) and given.shape[-1] == shape[1]
+    _checks.require(
+        whole or given.shape == shape, f"{name} must have shape {shape}, not {given.shape}"
+    )
+    parts = given.reshape(count, *shape) if whole else [given] * count
+    return [np.array(part, order="F") for part in parts]
+
+
+def _starting_map(options: Options, signals: Array, count: int) -> list[Parameters]:
+    if options.Z is None:
+        return [{} for _ in range(count)]
+    given = _principal_directions(signals, options.Z) if isinstance(options.Z, int) else options.Z
+    shape = given.shape[-2], len(signals)
+    return [{"Z": Z} for Z in _one_for_each("Z", given.astype(options.dtype), shape, count)]
+
+
+def _starting_atoms(options: Options, mapped: Array, goal: Goal, seed: int, count: int) -> list[Array]:
+    """Given atoms are projected on their constraint only if they are to be learned."""
+    given = _unsupervised_atoms(mapped, goal, options, seed) if options.D is None else options.D
+    atoms = _one_for_each("D", given.astype(options.dtype), (len(mapped), options.atom_count), count)
+    if options.D is not None and "D" in options.learn:
+        for part in atoms:
+            kernels(options.dtype).project_atoms(part, options.positive_atoms, options.threads)
+    return atoms
+
+
+def _given_head(options: Options, sample: Sample, count: int) -> list[Parameters]:
+    """The caller's W, with an intercept of zero."""
+    assert options.W is not None
+    outputs = len(sample.units.constant)
+    shape = outputs * (len(sample.signals) if options.bilinear else 1), options.atom_count
+    weights = _one_for_each("W", np.atleast_2d(options.W).astype(options.dtype), shape, count)
+    return [{"W": W, "intercept": np.zeros(outputs)} for W in weights]
+
+
+def require_codes(predictor: Predictor, parameters: list[Parameters], signals: Array) -> None:
+    for part in parameters:
+        if not predictor.codes(part, signals).values.size:
+            largest = abs(part["D"].T @ predictor.mapped(part, signals)).max()
+            raise ValueError(
+                f"every code is zero with lambda1={predictor.goal.lambda1:g}: lower lambda1 to well"
+                f" under {largest:.3g}, the largest correlation of an atom with a signal"
+                + (", or lower rho" if largest else "")
+            )
+
+
+def first_progress(
+    options: Options, batches: Batches, unlabelled: Batches | None, seed: int
+) -> Progress:
+    signals, labels = sample_of(batches, options, seed)
+    others = None if unlabelled is None else sample_of(unlabelled, options, seed)[0]
+    task = _task(options, labels if isinstance(batches, Stream) else np.asarray(batches.parts[1]))
+    targets = task.encode(labels)
+    parameters = _starting_map(options, signals, task.predictors)
+
+    pool = signals if others is None else np.vstack([signals.T, others.T]).T
+    mapped = Predictor.mapped(parameters[0], pool)
+    code_norm = atom_tools.typical_norm(mapped, options.dtype)
+    _checks.require(mapped.any(), "every signal in X is zero, so there is nothing to learn from")
+    lambda1 = LAMBDA1 * code_norm if options.lambda1 is None else options.lambda1
+    goal = Goal(Method.PENALTY, lambda1, options.lambda2 or 0.0, positive=options.positive_codes)
+    predictor = Predictor(goal, options.bilinear, options.threads)
+    for part, atoms in zip(parameters, _starting_atoms(options, mapped, goal, seed, task.predictors), strict=True):
+        part["D"] = atoms
+    del pool, mapped
+    require_codes(predictor, parameters, Shuffled((signals,), 1).sample(seed, PROBE_SIGNALS)[0])
+
+    units = Units.of(options.loss, targets[0], task.outputs, task.classes is not None, options.intercept)
+    signal_norm = atom_tools.typical_norm(signals, options.dtype)
+    sample = Sample(options, predictor, signals, targets, others, units, signal_norm, code_norm, seed)
+    if options.W is not None:
+        heads = _given_head(options, sample, task.predictors)
+        parameters = [part | head for part, head in zip(parameters, heads, strict=True)]
+    nu = sample.tuned_nu(parameters) if options.nu is None else options.nu
+    descent = Descent(predictor, options.loss, nu, options.nu2 or 0.0, options.positive_atoms)
+    mu = sample.balanced_mu() if options.mu is None else options.mu
+    rho = options.rho or sample.tuned_rates(parameters, descent, _typical(mu), batches.size)
+    if options.W is None:
+        parameters = sample.fitted(parameters, slice(None), nu)
+
+    settings = {
+        "loss": task.loss_name,
+        "outputs": task.outputs,
+        "flat": options.flat,
+        "bilinear": options.bilinear,
+        "intercept": options.intercept,
+        "posAlpha": options.positive_codes,
+        "posD": options.positive_atoms,
+        "lambda1": lambda1,
+        "lambda2": goal.lambda2,
+        "nu": nu,
+        "nu2": descent.nu2,
+        "mu": mu if isinstance(mu, float) else None,
+        "rho": rho,
+        "t0": usual_iterations(batches) / 10 if options.t0 is None else options.t0,
+        "seed": seed,
+        "constant_loss": units.constant_loss,
+        "loss_unit": units.loss,
+    }
+    classes = {} if task.classes is None else {"classes": task.classes}
+    return Progress(arrays_of(parameters) | classes, settings)
+
+
+def _typical(mu: float | tuple[float, ...] | Schedule) -> float:
+    """The weight at which a schedule's steps are tried."""
+    return 0.5 if callable(mu) else float(np.median(mu))
+
+
+def usual_iterations(batches: Batches) -> int:
+    return min(max(EPOCHS * (batches.batches_an_epoch or 200), 300), 20_000)

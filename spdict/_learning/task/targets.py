@@ -1,0 +1,98 @@
+"""From the user's labels or values to the targets of each predictor, and back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from spdict import _checks
+from spdict._learning.losses import LOSSES, Loss
+from spdict._types import Array
+
+CLASSIFICATION = ("logistic", "hinge", "multi-logistic")
+CUSTOM = "custom"
+
+
+def checked_loss(loss: object) -> tuple[str, Loss]:
+    if isinstance(loss, Loss):
+        return CUSTOM, loss
+    name = _checks.choice("loss (unless it has the methods value and gradient)", loss, LOSSES)
+    return name, LOSSES[name]
+
+
+def checked_labels(name: str, value: object) -> Array:
+    """A vector of numbers or of text."""
+    _checks.require(value is not None, f"{name} is required")
+    labels = np.asarray(value)
+    if labels.dtype.kind in "OT" or (labels.dtype.kind == "U" and isinstance(value, list)):
+        items = np.asarray(value, object).ravel().tolist()
+        labels = np.array(items).reshape(labels.shape)
+        _checks.require(
+            labels.dtype != object and labels.ravel().tolist() == items,
+            f"the labels in {name} must be all numbers or all text, with none missing",
+        )
+    _checks.require(
+        labels.squeeze().ndim <= 1, f"{name} must be a vector of labels, not of shape {labels.shape}"
+    )
+    _checks.finite(name, labels.ravel())
+    return labels.ravel()
+
+
+def checked_targets(name: str, value: object, count: int, loss_name: str) -> Array:
+    """A column for each of `count` signals: one row of labels, or a row for each output."""
+    if loss_name in CLASSIFICATION:
+        targets = checked_labels(name, value)[None]
+    else:
+        targets = _checks.real_array(name, value)
+        if targets.ndim == 1 or targets.shape == (count, 1):
+            targets = targets.reshape(1, -1)
+        _checks.require(targets.ndim == 2 and len(targets), f"{name} must be a vector or a matrix")
+        _checks.finite(name, targets)
+    _checks.require(
+        targets.shape[1] == count,
+        f"{name} must have a column or a label for each of the {count} signals,"
+        f" not shape {np.shape(value)}",  # type: ignore[arg-type]
+    )
+    return targets
+
+
+@dataclass(frozen=True)
+class Task:
+    loss_name: str
+    outputs: int  # of each predictor
+    classes: Array | None = None  # sorted
+
+    @classmethod
+    def of_classes(cls, loss_name: str, labels: Array) -> Task:
+        classes = np.unique(labels)
+        _checks.require(len(classes) > 1, "Y has only one class (for a stream, give classes)")
+        _checks.require(
+            classes.dtype.kind != "f" or len(classes) < 20 or np.all(classes % 1 == 0),
+            f"Y holds {len(classes)} different fractions: to predict a value, use loss='square'",
+        )
+        return cls(loss_name, len(classes) if loss_name == "multi-logistic" else 1, classes)
+
+    @property
+    def predictors(self) -> int:
+        """One, or one for each class against all the others."""
+        if self.classes is None or self.outputs > 1 or len(self.classes) == 2:
+            return 1
+        return len(self.classes)
+
+    def encode(self, targets: Array) -> list[Array]:
+        if self.classes is None:
+            return [targets.astype(float)]
+        matches = self.classes[:, None] == targets
+        if not (known := matches.any(axis=0)).all():
+            raise ValueError(
+                f"the label {targets[0, ~known][0].item()!r} is not among the classes"
+                f" {self.classes.tolist()} (for a stream, give classes)"
+            )
+        if self.outputs > 1:
+            return [matches.astype(float)]
+        return list(np.where(matches, 1.0, -1.0)[-self.predictors :, None])
+
+    def labels(self, scores: Array) -> Array:
+        assert self.classes is not None
+        return self.classes[(scores[0] > 0).astype(int) if len(scores) == 1 else scores.argmax(axis=0)]

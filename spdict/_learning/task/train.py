@@ -1,0 +1,316 @@
+"""The public face of task-driven dictionary learning."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from spdict import _checks
+from spdict._learning import batches as batching
+from spdict._learning.batches import Batches, Shuffled, Stream
+from spdict._learning.loop import Callback, Loop
+from spdict._learning.losses import Loss
+from spdict._learning.storage import FilePath, Progress
+from spdict._learning.task import model as models
+from spdict._learning.task import targets
+from spdict._learning.task.learner import TaskLearner
+from spdict._learning.task.model import TaskDrivenModel
+from spdict._learning.task.options import Options, Schedule
+from spdict._learning.task.start import usual_iterations
+from spdict._threads import SerialBlas, thread_count
+from spdict._types import Array, MatrixLike, Seed, Signals
+
+ATOMS = 100
+
+
+def _pair(names: tuple[str, str], pair: Any, loss_name: str) -> tuple[Signals, Array]:
+    _checks.require(
+        isinstance(pair, tuple | list) and len(pair) == 2, f"{names[0]} must be a pair (X, Y)"
+    )
+    signals = _checks.signals(names[0], pair[0])
+    _checks.finite(names[0], signals)
+    return signals, targets.checked_targets(names[1], pair[1], signals.shape[1], loss_name)
+
+
+def _labelled(X: Any, Y: object, loss_name: str, size: int) -> tuple[Batches, bool]:
+    """The batches, and whether the targets came as a vector."""
+    if not batching.is_stream(X):
+        signals = _checks.training_signals("X", X)
+        return Shuffled(_pair(("X", "Y"), (signals, Y), loss_name), size), np.ndim(Y) == 1  # type: ignore[arg-type]
+    _checks.require(Y is None, "a stream X yields pairs (X, Y): leave Y out")
+    dimensions = set()
+
+    def check(item: Any) -> tuple[Array, Array]:
+        signals, labels = _pair(("each batch of X", "its Y"), item, loss_name)
+        dimensions.add(np.ndim(item[1]))
+        return _checks.matrix("X", signals), labels
+
+    return Stream(X, check, size), dimensions == {1}
+
+
+def _parameter(name: str, value: object) -> Array | None:
+    if value is None:
+        return None
+    array = _checks.real_array(name, value)
+    _checks.require(array.size and array.ndim in ((1, 2, 3) if name == "W" else (2, 3)), f"{name} must be a matrix, not of shape {array.shape}")
+    _checks.finite(name, array)
+    return array
+
+
+def _learned(learn: Iterable[str] | None, has_map: bool, intercept: bool) -> tuple[str, ...]:
+    available = ("D", "W", "Z") if has_map else ("D", "W")
+    names = set(available if learn is None else learn)
+    _checks.require(
+        names and names <= set(available), f"learn must name some of {', '.join(available)}, not {learn!r}"
+    )
+    return (*sorted(names), *["intercept"] * (intercept and "W" in names))
+
+
+def _steps(rho: object, learned: tuple[str, ...]) -> dict[str, float] | None:
+    if isinstance(rho, str):
+        _checks.choice("rho (unless it is a number)", rho, ["auto"])
+        return None
+    if not isinstance(rho, Mapping):
+        return dict.fromkeys(learned, _checks.positive("rho", rho))
+    steps = {"intercept": rho.get("W"), **rho} if "intercept" in learned else rho
+    _checks.require(steps.keys() == set(learned), f"rho must have a step for each of {learned}")
+    return {name: _checks.positive(f"rho['{name}']", steps[name]) for name in learned}
+
+
+def _weight(mu: object, has_unlabelled: bool) -> float | tuple[float, ...] | Schedule | None:
+    if mu is None:
+        return None
+    result = mu
+    if not callable(mu):
+        stages = tuple(_checks.number("mu", v, 0, 1) for v in _checks.real_array("mu", mu).ravel())
+        _checks.require(stages, "mu is empty")
+        result = stages[0] if len(stages) == 1 else stages
+    _checks.require(has_unlabelled or result == 0, "mu needs X_unlabelled")
+    return result  # type: ignore[return-value]
+
+
+def _continued(model: TaskDrivenModel, options: Options, source: Batches, has_unlabelled: bool) -> Progress:
+    """The model's progress, under those options that were given anew."""
+    progress = model._progress
+    settings = progress.settings
+    model._signals(source.parts[0][:, :1])
+    _checks.require(options.loss_name == settings["loss"], f"the model's loss is {settings['loss']!r}")
+    for name, flag in (("bilinear", options.bilinear), ("posAlpha", options.positive_codes), ("posD", options.positive_atoms)):
+        _checks.require(settings[name] or not flag, f"the model was trained without {name}")
+    _checks.require(
+        options.loss_name != "square" or source.parts[1].shape[0] == settings["outputs"],
+        f"the model predicts {settings['outputs']} rows of Y",
+    )
+    given = {name: getattr(options, name) for name in ("lambda1", "lambda2", "nu", "nu2", "rho", "t0")}
+    given["mu"] = options.mu if isinstance(options.mu, float) else None if has_unlabelled else 0.0
+    settings = settings | {name: value for name, value in given.items() if value is not None}
+    _checks.require(
+        options.mu is not None or (settings["mu"] is not None and has_unlabelled == (settings["mu"] > 0)),
+        "give mu: the model has none for X_unlabelled",
+    )
+    _checks.require(set(options.learn) <= settings["rho"].keys(), "give rho: the model has no step for some of learn")
+    settings["rho"] = {name: settings["rho"][name] for name in options.learn}
+    arrays = progress.arrays
+    if options.patience is None:  # go on from the parameters that the model shows
+        arrays = {name: array for name, array in arrays.items() if not name.startswith("best.")}
+        arrays |= models.arrays_of(model._parameters)
+    return replace(progress, arrays=arrays, settings=settings)
+
+
+def train_task_driven(
+    X: MatrixLike | Iterable[tuple[MatrixLike, ArrayLike]],
+    Y: ArrayLike | None = None,
+    K: int | None = None,
+    lambda1: float | None = None,
+    *,
+    loss: str | Loss,
+    lambda2: float | None = None,
+    nu: float | None = None,
+    D: ArrayLike | None = None,
+    W: ArrayLike | None = None,
+    Z: ArrayLike | None = None,
+    nu2: float | None = None,
+    learn: Iterable[str] | None = None,
+    bilinear: bool = False,
+    intercept: bool = True,
+    posAlpha: bool = False,
+    posD: bool = False,
+    classes: ArrayLike | None = None,
+    X_unlabelled: MatrixLike | Iterable[MatrixLike] | None = None,
+    mu: float | Sequence[float] | Schedule | None = None,
+    rho: str | float | Mapping[str, float] = "auto",
+    t0: float | None = None,
+    iter: int | None = None,
+    batchsize: int = 200,
+    validation: tuple[MatrixLike, ArrayLike] | None = None,
+    patience: int | None = None,
+    model: TaskDrivenModel | None = None,
+    seed: Seed = 0,
+    numThreads: int = -1,
+    verbose: bool = False,
+    callback: Callback | None = None,
+    checkpoint: FilePath | None = None,
+) -> TaskDrivenModel:
+    """Minimise the mean of ``loss(y, W a + intercept)``, where a is the lasso code of Zx in D.
+
+    In full, over D (atoms in the unit ball), W, the intercept and Z::
+
+        (1 - mu) * mean(loss) + mu * mean(lasso cost of X_unlabelled)
+            + 0.5*nu*|W|^2 + 0.5*nu2*|Z|^2
+
+    The method is projected stochastic gradient with the step ``min(rho, rho*t0/t)``, from an
+    unsupervised D and the W that is optimal for it. Defaults follow the scales of X and Y.
+
+    Parameters
+    ----------
+    X : (m, n) array, memory map or sparse matrix; or an iterable of pairs (X, Y)
+        One signal a column. A stream should be shuffled; its batches may have any sizes.
+    Y : (n,) or (outputs, n) array
+        Labels of any kind for a classification loss, and otherwise numbers.
+    K : int
+        The number of atoms: by default that of D, or 100.
+    lambda1 : float
+        By default, a tenth of the typical norm of a signal.
+    loss : {"square", "logistic", "hinge", "multi-logistic"} or Loss
+        With more than two classes, "logistic" and the smoothed "hinge" train one class against
+        all, each with its own dictionary; "multi-logistic" is the softmax on one dictionary.
+    lambda2, nu2 : float
+        By default 0.
+    nu : float
+        By default, chosen on held-out training data.
+    D, W : arrays
+        Starting values, shaped as in `TaskDrivenModel`. With W, the intercept starts at 0.
+    Z : (r, m) array, or int r
+        A linear map of the signals, to start from. A number takes r principal directions.
+    learn : str
+        Which of "D", "W" and "Z" to learn, such as "DW". By default, all.
+    bilinear : bool
+        Predict ``x.T @ W @ a`` in place of ``W @ a``.
+    intercept : bool
+    posAlpha, posD : bool
+        Make the codes, or the atoms, non-negative.
+    classes : array
+        All the labels, if the start of a stream may lack some.
+    X_unlabelled : as X, without targets
+    mu : float, sequence or callable
+        A sequence is a schedule of equal stages; a callable is given the iteration. By default
+        it gives the two costs equal sizes.
+    rho : "auto", float or dict
+        "auto" chooses a step for each parameter by short trials on held-out training data.
+        A dict gives one for each parameter that is learned, as in ``model.rho``.
+    t0 : float
+        By default, a tenth of the default `iter`.
+    iter : int
+        The number of minibatches. By default 30 epochs, but from 300 to 20,000; 6,000 for a stream.
+    batchsize : int
+    validation : (X, Y)
+        Scored at intervals, into the history.
+    patience : int
+        Stop after so many scores without a new best, and return the best model.
+    model : TaskDrivenModel
+        Go on from this one for `iter` more. It supplies the options that are left out.
+    seed : int, Generator or None
+    numThreads : int
+    verbose : bool
+        Show a progress bar on stderr.
+    callback : callable
+        Given a `State` after each iteration. Training stops if it returns True.
+    checkpoint : path
+        Progress is saved to this file, which `load` reads. The same call goes on from there.
+
+    Returns
+    -------
+    TaskDrivenModel
+
+    Raises
+    ------
+    ArithmeticError
+        If training diverges.
+
+    References
+    ----------
+    Mairal, Bach and Ponce, "Task-driven dictionary learning", 2012.
+
+    Examples
+    --------
+    >>> import numpy as np, spdict
+    >>> X = np.random.default_rng(0).standard_normal((5, 400))
+    >>> labels = np.where(X[0] > 0, "up", "down")
+    >>> model = spdict.train_task_driven(X, labels, K=10, loss="logistic")
+    >>> model.predict([[2, -2], [0, 0], [0, 0], [0, 0], [0, 0]]).tolist()
+    ['up', 'down']
+    """
+    loss_name, loss_function = targets.checked_loss(loss)
+    size = _checks.integer("batchsize", batchsize, 1)
+    source, is_flat = _labelled(X, Y, loss_name, size)
+    rows = source.parts[0].shape[0]
+    unlabelled = None if X_unlabelled is None else batching.of_signals("X_unlabelled", X_unlabelled, size)
+    held_out = None if validation is None else _pair(("validation", "its Y"), validation, loss_name)
+    if unlabelled is not None:
+        _checks.require(unlabelled.parts[0].shape[0] == rows, f"X_unlabelled must have {rows} rows, like X")
+    if held_out is not None:
+        heights = [part.shape[0] for part in source.parts]
+        _checks.require(
+            [part.shape[0] for part in held_out] == heights and held_out[0].shape[1],
+            f"validation must have some columns, and the {heights} rows of X and Y",
+        )
+    _checks.require(patience is None or held_out is not None, "patience needs validation")
+    is_classification = loss_name in targets.CLASSIFICATION
+    _checks.require(classes is None or is_classification, "classes needs a classification loss")
+
+    atoms, weights = _parameter("D", D), _parameter("W", W)
+    is_size = Z is not None and np.size(Z) == 1 and (rows > 1 or np.ndim(Z) == 0)
+    mapping = None if is_size else _parameter("Z", Z)
+    atom_count = _checks.optional_count("K", K)
+    with_intercept, has_map = _checks.flag("intercept", intercept), Z is not None
+    dtype = _checks.precision(source.parts[0], atoms, weights, mapping, None if is_classification else source.parts[1])
+    if model is not None:
+        if not isinstance(model, TaskDrivenModel):
+            raise TypeError(f"model must be a TaskDrivenModel, not {type(model).__name__}")
+        _checks.require(
+            all(given is None for given in (D, W, Z, classes)) and atom_count in (None, model.D.shape[-1]),
+            "a model brings its own K, D, W, Z and classes",
+        )
+        _checks.require(with_intercept or not model._progress.settings["intercept"], "the model has an intercept")
+        with_intercept, has_map, dtype = model._progress.settings["intercept"], model.Z is not None, model.D.dtype
+        learn = [name for name in model.rho if name != "intercept"] if learn is None else learn
+    _checks.require(has_map or not nu2, "nu2 needs Z")
+    learned = _learned(learn, has_map, with_intercept)
+    options = Options(
+        loss_name=loss_name,
+        loss=loss_function,
+        dtype=dtype,
+        atom_count=_checks.integer("K", atom_count or (ATOMS if atoms is None else atoms.shape[-1]), 1, _checks.MOST_ATOMS),
+        lambda1=None if lambda1 is None else _checks.number("lambda1", lambda1),
+        lambda2=None if lambda2 is None else _checks.number("lambda2", lambda2),
+        nu=None if nu is None else _checks.number("nu", nu),
+        nu2=None if nu2 is None else _checks.number("nu2", nu2),
+        D=atoms,
+        W=weights,
+        Z=_checks.integer("Z", Z, 1, rows) if is_size else mapping,
+        learn=learned,
+        bilinear=_checks.flag("bilinear", bilinear),
+        intercept=with_intercept,
+        positive_codes=_checks.flag("posAlpha", posAlpha),
+        positive_atoms=_checks.flag("posD", posD),
+        classes=None if classes is None else targets.checked_labels("classes", classes),
+        flat=is_flat or is_classification,
+        mu=_weight(mu, unlabelled is not None),
+        rho=_steps(rho, learned),
+        t0=None if t0 is None else _checks.positive("t0", t0),
+        patience=None if patience is None else _checks.integer("patience", patience, 1),
+        threads=thread_count(numThreads),
+        verbose=_checks.flag("verbose", verbose),
+    )
+    earlier = None if model is None else _continued(model, options, source, unlabelled is not None)
+    iterations = usual_iterations(source) if iter is None else _checks.integer("iter", iter)
+    loop = Loop.checked(verbose, callback, checkpoint, seed)
+    learner = TaskLearner(options, source, unlabelled, held_out, _checks.seed(seed), iterations, earlier)
+    with SerialBlas():
+        progress = loop.run(learner, learner.first_iteration + iterations)
+        learner.require_useful(progress)
+    return TaskDrivenModel(progress)
