@@ -1,11 +1,13 @@
-"""MNIST and USPS as columns: centred, of unit norm, and shifted on request."""
+"""MNIST and USPS as columns: centred, of unit norm, and augmented on request."""
 
 from pathlib import Path
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-SIDEWAYS = [(0, 0), (0, 1), (0, -1), (1, 0), (-1, 0)]
-ALL_AROUND = [(down, across) for down in (0, 1, -1) for across in (0, 1, -1)]
+SHIFTS = [(down, across) for down in (0, 1, -1) for across in (0, 1, -1)]
+
+WAVES = [(i, j) for i in range(3) for j in range(3) if i + j > 1]
 
 
 def load(folder, name):
@@ -22,12 +24,46 @@ def columns(images):
     return signals.T
 
 
-def shifted(images, labels, shifts=ALL_AROUND):
+def shifted(images, labels):
     """Every image under each one-pixel shift."""
     side = images.shape[1]
     padded = np.pad(images, [(0, 0), (1, 1), (1, 1)])
-    copies = [columns(padded[:, 1 + i : 1 + i + side, 1 + j : 1 + j + side]).T for i, j in shifts]
-    return np.vstack(copies).T, np.tile(labels, len(shifts))
+    copies = [columns(padded[:, 1 + i : 1 + i + side, 1 + j : 1 + j + side]).T for i, j in SHIFTS]
+    return np.vstack(copies).T, np.tile(labels, len(SHIFTS))
+
+
+def shift_at_random(images, rng):
+    side = images.shape[1]
+    windows = sliding_window_view(np.pad(images, [(0, 0), (1, 1), (1, 1)]), (side, side), (1, 2))
+    return windows[np.arange(len(images)), *rng.integers(3, size=(2, len(images)))]
+
+
+def distort_at_random(images, rng):
+    """A small affine map and a smooth warp, with linear interpolation."""
+    count, side, _ = images.shape
+    grid = np.indices((side, side), np.float32).reshape(2, -1)
+    y, x = 2 * grid / (side - 1) - 1
+    waves = [np.cos(i * (y + 1) * np.pi / 2) * np.cos(j * (x + 1) * np.pi / 2) for i, j in WAVES]
+    fields = np.array([0.6 + 0 * x, 0.04 * side * y, 0.04 * side * x, *(0.012 * side * w for w in waves)], np.float32)
+    places = grid[:, None] + rng.standard_normal((2, count, len(fields)), np.float32) @ fields
+    places = np.clip(places + 1, 0, side + 1)
+    corners = places.astype(np.int32)
+    down, across = places - corners.astype(np.float32)
+    flat, width = np.pad(images, [(0, 0), (1, 2), (1, 2)]).ravel(), side + 3
+    index = (np.arange(count)[:, None] * width + corners[0]) * width + corners[1]
+    top, bottom = (flat[i] * (1 - across) + flat[i + 1] * across for i in (index, index + width))
+    return top * (1 - down) + bottom * down
+
+
+AUGMENTATIONS = {"shifts": shift_at_random, "distortions": distort_at_random}
+
+
+def augmented_stream(images, labels, augmentation):
+    """Endless shuffled batches, each image changed afresh."""
+    rng = np.random.default_rng(0)
+    while True:
+        for batch in np.array_split(rng.permutation(len(labels)), len(labels) // 200):
+            yield columns(AUGMENTATIONS[augmentation](images[batch], rng)), labels[batch]
 
 
 def error_percent(model, images, labels):

@@ -11,3 +11,8 @@ from spdict._learning.loop import State
 from spdict._learning.losses import Loss
 from spdict._learning.task.model import TaskDrivenModel
 from spdict._learning.task.train import train_task_driven
+from spdict._imaging.denoise import denoise
+from spdict._imaging.dictionaries import overcomplete_dct, overcomplete_haar
+from spdict._imaging.inpaint import inpaint
+from spdict._imaging.mosaic import displayPatches, plot_atoms
+from spdict._imaging.patches import combine_patches, extract_patches, im2col_sliding

@@ -221,6 +221,49 @@ def per_signal(name: str, value: object, count: int) -> float | Array:
     return non_negative(name, np.ascontiguousarray(array.ravel(), dtype=FLOAT64))
 
 
+def image(value: object) -> Array:
+    """With its channels last, and one channel if it is grey."""
+    array = real_array("image", value)
+    require(
+        array.ndim in (2, 3) and array.size,
+        f"image must have shape (height, width) or (height, width, channels), not {array.shape}",
+    )
+    pixels = array.reshape(*array.shape[:2], -1) if array.ndim == 2 else array
+    require(
+        pixels.shape[2] <= 4 or len(pixels) > 4,
+        f"image has shape {array.shape}: put its channels last, with np.moveaxis(image, 0, -1)",
+    )
+    return pixels
+
+
+def image_mask(value: object, shape: tuple[int, ...]) -> Array:
+    """Shaped like the image, whether or not it has channels. 8-bit masks may use 255 for True."""
+    array = real_array("mask", value)
+    require(
+        array.shape in (shape[:2], shape, (*shape[:2], 1)),
+        f"mask must have shape {shape[:2]} or that of the image, not {array.shape}",
+    )
+    if array.dtype == np.uint8:
+        array = np.where(array == 255, np.uint8(1), array)
+    observed = np.broadcast_to(booleans("mask", array).reshape(*shape[:2], -1), shape)
+    require(
+        observed.any(axis=(0, 1)).all(),
+        "mask hides a whole channel of the image: it must be True where pixels are observed",
+    )
+    return observed
+
+
+def patch_shape(name: str, value: object, image_shape: tuple[int, ...]) -> tuple[int, int]:
+    sides = real_array(name, value).ravel()
+    require(len(sides) in (1, 2), f"{name} must be a number or a pair (height, width)")
+    height, width = (integer(name, side, 1) for side in np.broadcast_to(sides, 2))
+    require(
+        height <= image_shape[0] and width <= image_shape[1],
+        f"a patch of {height} x {width} does not fit an image of {image_shape[0]} x {image_shape[1]}",
+    )
+    return height, width
+
+
 def seed(value: Seed) -> int:
     """An integer that stands for all of a run's randomness."""
     if value is None or isinstance(value, np.random.Generator):

@@ -154,8 +154,12 @@ cdef Py_ssize_t choose_chunk_size(Py_ssize_t m, Py_ssize_t p, Py_ssize_t n) noex
     """Large enough for an efficient product, small enough to share out and to stay in cache."""
     cdef Py_ssize_t fits_cache = max(65536 // (m + p), 64 if m + p < 8192 else 8)
     cdef Py_ssize_t prompt = max(<Py_ssize_t>(1e9 / m / p), 1)  # Ctrl-C waits for the product
-    cdef Py_ssize_t shares = max((n + 15) // 16, 16)
-    return max(min(fits_cache, prompt, shares, n, 1024), 1)
+    # BLAS repacks a large dictionary for each product, which only a wider chunk repays.
+    cdef Py_ssize_t least = 16 if m * p <= 16384 else 48
+    cdef Py_ssize_t shares = 1
+    while shares < 16 and n >= 2 * shares * least:
+        shares *= 2
+    return max(min(fits_cache, prompt, (n + shares - 1) // shares, 1024), 1)
 
 
 cdef bint gram_pays(const Job* job) noexcept:

@@ -27,7 +27,6 @@ cdef struct Descent:
     double* direction
     double level  # the lambda being solved for
     double error  # of the current code, ridge included
-    double rate  # the squared speed of the fit as lambda changes
     double angle  # atoms this near to the span of the support are not worth telling from it
     double rounding  # of a correlation
 
@@ -150,11 +149,37 @@ cdef inline double deepest_level(const Support* support) noexcept nogil:
     return by_precision(1e-7, 1e-9) * support.problem.norm / heaviest_weight(support)
 
 
+cdef inline void reconsider(Descent* descent) noexcept nogil:
+    """After a move, an atom that was of no use may be of some."""
+    cdef Py_ssize_t i
+    for i in range(descent.support.problem.dictionary.p):
+        if descent.standing[i] == SETTLED:
+            descent.standing[i] = CANDIDATE
+    for i in range(descent.support.size):
+        descent.standing[descent.support.atoms[i]] = SETTLED
+
+
+cdef inline Py_ssize_t worst_violator(
+    const Descent* descent, double tolerance, double* sign, double* excess
+) noexcept nogil:
+    """The candidate whose correlation with the formed residual is most in excess, or -1."""
+    cdef const Problem* problem = descent.support.problem
+    cdef Py_ssize_t j, worst = -1
+    cdef double value, limit, over
+    excess[0] = 0
+    for j in range(problem.dictionary.p):
+        if descent.standing[j] == CANDIDATE:
+            value, limit = correlation(descent.support, j), descent.level * problem.weights[j]
+            over = (value if problem.positive else fabs(value)) - limit
+            if over > max(excess[0], tolerance + 1e-10 * limit):
+                worst, excess[0], sign[0] = j, over, copysign(1, value)
+    return worst
+
+
 cdef inline Status solve_at(Descent* descent, double level) noexcept nogil:
     cdef Support* support = descent.support
-    cdef const Problem* problem = support.problem
-    cdef Py_ssize_t i, j, worst, _attempt, p = problem.dictionary.p
-    cdef double value, excess, worst_excess, worst_value = 0, tolerance
+    cdef Py_ssize_t worst, _attempt, p = support.problem.dictionary.p
+    cdef double tolerance, sign = 0, excess = 0
     cdef bint moved = True
     cdef Status status
     descent.level = level
@@ -163,27 +188,17 @@ cdef inline Status solve_at(Descent* descent, double level) noexcept nogil:
             status = settle(descent)
             if status != OK:
                 return status
-            for j in range(p):
-                if descent.standing[j] == SETTLED:
-                    descent.standing[j] = CANDIDATE
-            for i in range(support.size):
-                descent.standing[support.atoms[i]] = SETTLED
+            reconsider(descent)
         else:
             stationarity_gap(descent)
         tolerance = 2 * descent.rounding
         if level == 0:  # or float32 atoms would fit each other's rounding with huge coefficients
             tolerance *= max(1.0, EPSILON / DBL_EPSILON / 32)
-        worst, worst_excess = -1, 0
-        for j in range(p):
-            if descent.standing[j] == CANDIDATE:
-                value = correlation(support, j)
-                excess = (value if problem.positive else fabs(value)) - level * problem.weights[j]
-                if excess > max(worst_excess, tolerance + 1e-10 * level * problem.weights[j]):
-                    worst, worst_excess, worst_value = j, excess, value
+        worst = worst_violator(descent, tolerance, &sign, &excess)
         if worst < 0:
             return OK
         descent.standing[worst] = SETTLED
-        status = admit(descent, worst, copysign(1, worst_value), worst_excess, tolerance, &moved)
+        status = admit(descent, worst, sign, excess, tolerance, &moved)
         if status != OK:
             return status
     return NOT_SOLVED
@@ -224,7 +239,6 @@ cdef inline double shift_to_goal(Descent* descent, const Problem* goal) noexcept
     solve_gram(support, descent.direction)
     for i in range(support.size):
         rate += descent.direction[i] * copysign(goal.weights[support.atoms[i]], support.values[i])
-    descent.rate = rate
     surplus = l1 - goal.lambda1 if goal.method == L1_BOUND else goal.lambda1 - descent.error
     if fabs(surplus) <= 1e-11 * goal.lambda1 or (rate == 0 and surplus >= 0):
         return 0
@@ -237,26 +251,27 @@ cdef inline double shift_to_goal(Descent* descent, const Problem* goal) noexcept
     return surplus / rate / (level + sqrt(level * level + surplus / rate))
 
 
-cdef inline double level_of_goal(Descent* descent, const Problem* goal) noexcept nogil:
-    """The lambda to try next, which is the current one if the goal is met."""
-    cdef double shift
+cdef inline bint slide_to_bound(Descent* descent, const Problem* goal, double shift) noexcept nogil:
+    """On a very coherent support, a shift of lambda that a new solve would lose in rounding still
+    moves the code. Make that move directly, and say whether it ends on a solution.
+    """
+    cdef double gap, tolerance, sign, excess
     cdef int _round
     cdef Py_ssize_t i
-    if goal.method == PENALTY:
-        return goal.lambda1
-    # On a very coherent support, a change of lambda that a new solve would lose in rounding still
-    # moves the code. Make such a move directly.
     for _round in range(8):
-        shift = shift_to_goal(descent, goal)
         for i in range(descent.support.size):
             descent.direction[i] *= -shift
-        if not (goal.method == L1_BOUND and longest_step(descent, 1) == 1
-                and fabs(shift) * sqrt(descent.rate) <= 5e-8 * goal.norm
-                and 0 < fabs(shift) * heaviest_weight(descent.support) <= 100 * descent.rounding):
-            return descent.level + shift
+        if (fabs(shift) * heaviest_weight(descent.support) > 100 * descent.rounding
+                or longest_step(descent, 1) < 1):
+            return False
         move(descent, 1)
-        stationarity_gap(descent)
-    return descent.level
+        shift = shift_to_goal(descent, goal)
+        if shift == 0:
+            reconsider(descent)
+            gap = stationarity_gap(descent)
+            tolerance = 1e4 * descent.rounding + descent.angle * goal.norm
+            return gap <= tolerance and worst_violator(descent, tolerance, &sign, &excess) < 0
+    return False
 
 
 cdef inline double next_level(
@@ -283,7 +298,7 @@ cdef inline Status finish_lasso(
     """Solve `goal` from the guesses `code` and `level`, by a bracketed search on lambda."""
     cdef Support* support = descent.support
     cdef double top = 2 * goal.norm  # no penalised atom is active here: their norms are at most 2
-    cdef double low = -1, high = top, wanted, deepest
+    cdef double low = -1, high = top, shift, wanted, deepest
     cdef bint capped = goal.max_atoms < goal.rank, too_many, have_high = False
     cdef int attempt
     # A bound on the l1 norm forbids the huge coefficients that would make a small angle matter.
@@ -304,15 +319,19 @@ cdef inline Status finish_lasso(
             status = solve_at(descent, level)
         if status != OK:
             return status
-        wanted = level_of_goal(descent, goal)
+        shift = goal.lambda1 - level if goal.method == PENALTY else shift_to_goal(descent, goal)
+        wanted = goal.lambda1 if goal.method == PENALTY else level + shift
         too_many = support.size > goal.max_atoms
-        if too_many or (wanted > level and level < top):
+        if too_many or (shift > 0 and level < top):
             low = level
         else:
             copy_code(support, code)
-            if wanted >= level:
+            if shift >= 0:
                 return OK
             high, have_high = level, True
+        if goal.method == L1_BOUND and not too_many and slide_to_bound(descent, goal, shift):
+            copy_code(support, code)
+            return OK
         deepest = deepest_level(support)
         if high - low > 1e-13 * high and (low < 0 or high > 1e-6 * deepest):
             level = next_level(low, high, -1 if too_many else wanted, deepest, capped, attempt)

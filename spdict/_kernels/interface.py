@@ -86,3 +86,8 @@ class Kernels(Protocol):
         self, signals: Array, mask: Array | None, atoms: Array, codes: Codes, by_atom: Codes, chosen: Array, threads: int
     ) -> tuple[Array, Array]:
         """For each chosen atom, the main direction of its users' residuals, and its energy."""
+
+    def add_patches(
+        self, image: Array, patches: Array, tops: Array, lefts: Array, height: int, width: int
+    ) -> None:
+        """Add each column onto the (rows, columns, channels) image, at its corner."""

@@ -33,7 +33,7 @@ foreach instructions, instruction_flags : instruction_sets
   endforeach
 endforeach
 
-foreach name : ['runtime', 'coder', 'products', 'sensitivity', 'online', 'rank_one']
+foreach name : ['runtime', 'coder', 'products', 'sensitivity', 'online', 'rank_one', 'overlap']
   source = custom_target(
     input: name + '.pyx', output: name + '.c', depfile: name + '.c.dep', command: cython,
   )

@@ -25,7 +25,7 @@ from spdict._types import Array
 SAMPLE_SIGNALS = 100_000
 SAMPLE_ENTRIES = 2**25
 PROBE_SIGNALS = 2000
-LAMBDA1 = 0.1  # of the typical norm of a signal
+LAMBDA1 = 0.1  # of the spread of the signals
 EPOCHS = 30
 
 
@@ -119,7 +119,7 @@ def first_progress(
     mapped = Predictor.mapped(parameters[0], pool)
     code_norm = atom_tools.typical_norm(mapped, options.dtype)
     _checks.require(mapped.any(), "every signal in X is zero, so there is nothing to learn from")
-    lambda1 = LAMBDA1 * code_norm if options.lambda1 is None else options.lambda1
+    lambda1 = LAMBDA1 * _spread(mapped, code_norm) if options.lambda1 is None else options.lambda1
     goal = Goal(Method.PENALTY, lambda1, options.lambda2 or 0.0, positive=options.positive_codes)
     predictor = Predictor(goal, options.bilinear, options.threads)
     for part, atoms in zip(parameters, _starting_atoms(options, mapped, goal, seed, task.predictors), strict=True):
@@ -161,6 +161,12 @@ def first_progress(
     }
     classes = {} if task.classes is None else {"classes": task.classes}
     return Progress(arrays_of(parameters) | classes, settings)
+
+
+def _spread(signals: Array, norm: float) -> float:
+    """The typical distance from the mean signal: what the codes must resolve."""
+    mean_norm = float(np.linalg.norm(signals.mean(axis=1, dtype=float)))
+    return math.sqrt(max(norm**2 - mean_norm**2, 1e-6 * norm**2))
 
 
 def _typical(mu: float | tuple[float, ...] | Schedule) -> float:

@@ -24,7 +24,11 @@ from spdict._learning.task.start import usual_iterations
 from spdict._threads import SerialBlas, thread_count
 from spdict._types import Array, MatrixLike, Seed, Signals
 
-ATOMS = 100
+
+def _usual_atoms(source: Batches) -> int:
+    """Few enough that the atoms cannot simply be the training signals."""
+    most = max(source.count // 5, 2) if isinstance(source, Shuffled) else 100
+    return min(max(2 * source.parts[0].shape[0], 10), 100, most)
 
 
 def _pair(names: tuple[str, str], pair: Any, loss_name: str) -> tuple[Signals, Array]:
@@ -172,9 +176,9 @@ def train_task_driven(
     Y : (n,) or (outputs, n) array
         Labels of any kind for a classification loss, and otherwise numbers.
     K : int
-        The number of atoms: by default that of D, or 100.
+        The number of atoms: by default that of D, or 2m, from 10 to 100 and at most n/5.
     lambda1 : float
-        By default, a tenth of the typical norm of a signal.
+        By default, a tenth of the typical distance of a signal from the mean signal.
     loss : {"square", "logistic", "hinge", "multi-logistic"} or Loss
         With more than two classes, "logistic" and the smoothed "hinge" train one class against
         all, each with its own dictionary; "multi-logistic" is the softmax on one dictionary.
@@ -284,7 +288,7 @@ def train_task_driven(
         loss_name=loss_name,
         loss=loss_function,
         dtype=dtype,
-        atom_count=_checks.integer("K", atom_count or (ATOMS if atoms is None else atoms.shape[-1]), 1, _checks.MOST_ATOMS),
+        atom_count=_checks.integer("K", atom_count or (_usual_atoms(source) if atoms is None else atoms.shape[-1]), 1, _checks.MOST_ATOMS),
         lambda1=None if lambda1 is None else _checks.number("lambda1", lambda1),
         lambda2=None if lambda2 is None else _checks.number("lambda2", lambda2),
         nu=None if nu is None else _checks.number("nu", nu),

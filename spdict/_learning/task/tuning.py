@@ -18,10 +18,12 @@ from spdict._types import Array
 
 HELD_OUT_SIGNALS = 3000
 TRIAL_SIGNALS = 24_000
-TRIAL_STEPS = 120
+TRIAL_DECAY = [min(1, 12 / t) for t in range(1, 121)]
+STRAIN = 1.5  # the chosen step must bear being so much larger
+CAUTIOUS_RUNG = -2
+LOWEST_RUNG = -10
 RUNG = math.sqrt(10)
 NU = 1e-5  # in natural units
-DEBUG=False
 
 
 def climb(score: Callable[[int], float], lowest: int, highest: int) -> int:
@@ -77,12 +79,12 @@ class Sample:
             results.append(part | head | {"W": head["W"].astype(options.dtype, order="F")})
         return results
 
-    def _held_out_loss(self, parameters: list[Parameters]) -> float:
+    def _held_out_losses(self, parameters: list[Parameters]) -> Array:
         held = self._split[1]
         scores = scores_of(self.predictor, parameters, self.signals[:, held])
         pairs = zip(self.targets, scores, strict=False)
-        loss = sum(self.options.loss.value(y[:, held], p).mean() for y, p in pairs)
-        return float(loss) if np.isfinite(loss) else math.inf
+        losses = np.mean([self.options.loss.value(y[:, held], p) for y, p in pairs], axis=0)
+        return np.where(np.isfinite(losses), losses, math.inf)
 
     def tuned_nu(self, parameters: list[Parameters]) -> float:
         """Small, unless a larger one does better on held-out signals."""
@@ -91,7 +93,8 @@ class Sample:
             return least
 
         def score(rung: int) -> float:
-            return self._held_out_loss(self.fitted(parameters, self._split[0], least * 10**rung))
+            fitted = self.fitted(parameters, self._split[0], least * 10**rung)
+            return float(self._held_out_losses(fitted).mean())
 
         return float(least * 10 ** climb(score, 0, 5))
 
@@ -120,29 +123,41 @@ class Sample:
         labelled = Shuffled(tuple(part[:, trained] for part in (self.signals, *self.targets)), size)
         unlabelled = None if self.unlabelled is None else Shuffled((self.unlabelled,), size)
 
-        @functools.cache
-        def trial(*rates: float) -> float:
+        def losses_after(rates: dict[str, float], factors: Iterable[float]) -> Array:
             moved = list(parameters)
-            for t in range(TRIAL_STEPS):
+            for t, factor in enumerate(factors):
                 signals, *targets = labelled.at(self.seed, t)
                 others = None if unlabelled is None else unlabelled.at(self.seed, t)[0]
-                decay = min(1, TRIAL_STEPS / 10 / (t + 1))
-                now = {name: rate * decay for name, rate in zip(self.options.learn, rates, strict=True)}
+                now = {name: rate * factor for name, rate in rates.items()}
                 for i, part in enumerate(moved):
                     moved[i], loss = descent.step(part, signals, targets[i], others, mu, now)
                     if has_diverged(loss, self.units.constant_loss, self.units.loss):
-                        return math.inf
-            r = self._held_out_loss(moved)
-            if DEBUG: print(rates, r)
-            return r
+                        return np.full(len(self._split[1]), math.inf)
+            return self._held_out_losses(moved)
 
-        def tuned(rates: dict[str, float], names: Iterable[str]) -> dict[str, float]:
-            def at(rung: int) -> dict[str, float]:
-                return rates | {name: rates[name] * RUNG**rung for name in names}
+        def rates_at(rung: int, extra_for_W: int) -> dict[str, float]:
+            natural = self._natural_rates(mu).items()
+            return {name: rate * RUNG ** (rung + extra_for_W * (name == "W")) for name, rate in natural}
 
-            return at(climb(lambda rung: trial(*at(rung).values()), -10, 6))
+        @functools.cache
+        def trial(rung: int, extra_for_W: int) -> Array:
+            return losses_after(rates_at(rung, extra_for_W), TRIAL_DECAY)
 
-        rates = tuned(self._natural_rates(mu), self.options.learn)
-        if "W" in rates and ("D" in rates or "Z" in rates):
-            rates = tuned(rates, ["W"])
-        return rates
+        rung, extra = climb(lambda rung: trial(rung, 0).mean(), LOWEST_RUNG, 6), 0
+        if "W" in self.options.learn and {"D", "Z"} & set(self.options.learn):
+            extra = climb(lambda extra: trial(rung, extra).mean(), -4, 6)
+
+        # Among a few held-out signals, a large step can win by luck.
+        before = self._held_out_losses(parameters)
+        gains = before - trial(rung, extra)
+        if gains.mean() == -math.inf or gains.mean() < 2 * gains.std() / math.sqrt(len(gains)):
+            rung = min(rung, CAUTIOUS_RUNG)
+
+        # A trial can recover from a step that wrecks the start; a run at full step may not.
+        start, constant = before.mean(), self.units.constant_loss
+        ceiling = start + max((constant - start) / 2, self.units.loss / 50)
+        while rung > LOWEST_RUNG and not all(
+            losses_after(rates_at(rung, extra), [STRAIN] * steps).mean() <= ceiling for steps in (4, 30)
+        ):
+            rung -= 1
+        return rates_at(rung, extra)

@@ -1,0 +1,170 @@
+"""Denoising by sparse approximation of overlapping patches (Elad and Aharon, 2006)."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from spdict import _checks
+from spdict._coding.omp import omp_goal
+from spdict._imaging import restoration, wiener
+from spdict._imaging.patches import Corners, Grid, add_patches, patches_at
+from spdict._imaging.restoration import PatchCoder
+from spdict._threads import SerialBlas, thread_count
+from spdict._types import Array, DType, Seed
+
+
+
+@dataclass(frozen=True)
+class Noisy:
+    """An image, read a part at a time, about its mean and in units of the noise."""
+
+    pixels: Array
+    level: float
+    sigma: float
+    dtype: DType
+
+    def normalised(self, values: Array) -> Array:
+        return np.asfortranarray(np.subtract(values, self.level, dtype=float) / self.sigma, self.dtype)
+
+    def patches(self, grid: Grid, corners: Corners) -> Array:
+        shape = math.prod(grid.shape) * self.pixels.shape[2], len(corners.tops)
+        patches = np.empty(shape, self.dtype, order="F")
+        for block in _checks.column_blocks(shape):
+            patches[:, block] = self.normalised(patches_at(self.pixels, grid.shape, corners.where(block)))
+        return patches
+
+    def sparse_estimate(self, coder: PatchCoder, grid: Grid, noisy_weight: float) -> Array:
+        sums = np.zeros(self.pixels.shape, self.dtype, order="F")
+        for columns, corners in grid.strips(self.pixels.shape[2]):
+            patches = patches_at(self.normalised(self.pixels[:, columns]), grid.shape, corners)
+            add_patches(sums[:, columns], coder.approximate(patches), grid.shape, corners)
+        down, across = grid.coverage(self.dtype)
+        for rows in restoration.bands(sums):
+            sums[rows] += noisy_weight * self.normalised(self.pixels[rows])
+            sums[rows] /= down[rows] * across + noisy_weight
+        return sums
+
+    def image_from(self, estimate: Array, with_wiener: bool) -> Array:
+        clean = np.empty(self.pixels.shape, self.pixels.dtype)
+        for rows in restoration.bands(estimate):
+            band = estimate[rows]
+            if with_wiener:
+                margin = min(rows.start, wiener.SIDE - 1)
+                wider = slice(rows.start - margin, rows.stop + wiener.SIDE - 1)
+                filtered = wiener.wiener_filtered(self.normalised(self.pixels[wider]), estimate[wider])
+                band = filtered[margin : margin + len(band)]
+            clean[rows] = restoration.in_type_of(self.level + self.sigma * band.astype(float), self.pixels)
+        return clean
+
+
+def denoise(
+    image: ArrayLike,
+    sigma: float,
+    *,
+    D: ArrayLike | None = None,
+    K: int | None = None,
+    patch_size: int | None = None,
+    iter: int | None = None,
+    gain: float | None = None,
+    noisy_weight: float | None = None,
+    training_patches: int = 65_000,
+    rule: str = "forward",
+    exact: bool = False,
+    second_stage: bool = True,
+    seed: Seed = 0,
+    numThreads: int = -1,
+    verbose: bool = False,
+    return_dictionary: bool = False,
+) -> Any:
+    """Remove white Gaussian noise: code each patch to the error that the noise explains, and average.
+
+    By default the dictionary is learned from the noisy image by K-SVD, starting from cosines.
+    The image is worked through in strips, so memory does not grow with the number of patches.
+
+    Parameters
+    ----------
+    image : (height, width) or (height, width, channels) array
+    sigma : float
+        The deviation of the noise, in the image's own units.
+    D : (patch_size**2 * channels, K) array
+        A dictionary for patches less their means, laid out as by `extract_patches`.
+    K : int
+        The number of atoms to learn. By default 256, and 64 more for each further channel.
+    patch_size : int
+        By default 8, or 10 if the image's deviation is under 1.4 sigma.
+    iter : int
+        K-SVD iterations: by default 10, or 0 if D is given.
+    gain : float
+        Patches are coded to a root-mean-square error of ``gain * sigma``.
+        By default ``1 + 0.9 / sqrt(entries of a patch)``.
+    noisy_weight : float
+        The weight of the noisy pixel in the average, in which each patch weighs 1.
+        By default 0.6 times the image's deviation over sigma.
+    training_patches : int
+        At most so many, drawn at random, are learned from.
+    rule : {"forward", "classical"}
+        As in `omp`.
+    exact : bool
+        As in `ksvd`.
+    second_stage : bool
+        Finish with a Wiener filter on the noisy patches, guided by the sparse estimate.
+    seed : int, Generator or None
+    numThreads : int
+    verbose : bool
+        Show the progress of learning on stderr.
+    return_dictionary : bool
+
+    Returns
+    -------
+    clean : array
+        Of the image's shape and type. Integers are rounded and clipped.
+    D : array
+        With `return_dictionary`.
+
+    References
+    ----------
+    Elad and Aharon, "Image denoising via sparse and redundant representations over learned
+    dictionaries", 2006.
+
+    Examples
+    --------
+    >>> import numpy as np, spdict
+    >>> noisy = np.random.default_rng(0).normal(100, 10, (64, 64))
+    >>> bool(spdict.denoise(noisy, 10).std() < 2)
+    True
+    """
+    pixels = _checks.image(image)
+    _checks.finite("image", pixels)
+    sigma, channels = _checks.number("sigma", sigma), pixels.shape[2]
+    level, contrast = restoration.level_and_contrast(pixels)
+    # Patches are coded in units of sigma, for which float32 is ample unless the noise is faint.
+    dtype = _checks.FLOAT32 if contrast < 300 * sigma else _checks.FLOAT64
+    ratio = contrast / sigma if sigma else math.inf
+    atoms, side = restoration.starting_atoms(D, K, patch_size, 8 if ratio > 1.4 else 10, pixels.shape, dtype)
+    gain = 1 + 0.9 / math.sqrt(len(atoms)) if gain is None else _checks.positive("gain", gain)
+    weight = 0.6 * ratio if noisy_weight is None else _checks.number("noisy_weight", noisy_weight)
+    goal = omp_goal(1, None, len(atoms) * gain**2, None, rule)
+    coder = PatchCoder(atoms, goal, channels, thread_count(numThreads))
+    iterations = restoration.iteration_count(iter, D, 10)
+    training_count = _checks.integer("training_patches", training_patches, 1)
+    exact, verbose = _checks.flag("exact", exact), _checks.flag("verbose", verbose)
+    with_wiener = _checks.flag("second_stage", second_stage)
+    with_dictionary = _checks.flag("return_dictionary", return_dictionary)
+    rng, grid = np.random.default_rng(_checks.seed(seed)), Grid.over(pixels.shape, (side, side))
+
+    if ratio > 1e12:  # the noise is below the rounding of the pixels
+        clean = pixels.copy()
+    else:
+        noisy = Noisy(pixels, level, sigma, dtype)
+        with SerialBlas():
+            if iterations:
+                corners = grid.drawn(training_count, rng)
+                coder = coder.adapted(noisy.patches(grid, corners), iterations, exact, verbose)
+            clean = noisy.image_from(noisy.sparse_estimate(coder, grid, weight), with_wiener)
+    clean = clean.reshape(np.shape(image))
+    return (clean, coder.atoms.astype(_checks.precision(pixels))) if with_dictionary else clean

@@ -1,0 +1,89 @@
+"""Pictures of a dictionary."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from spdict import _checks
+from spdict._types import Array
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def square_patch(rows: int) -> tuple[int, int]:
+    """The side and the channels of atoms that have so many rows."""
+    for channels in (1, 3):
+        if rows and (side := math.isqrt(rows // channels)) ** 2 * channels == rows:
+            return side, channels
+    raise ValueError(f"D has {rows} rows, which is not a square patch of one or three channels")
+
+
+def _finite_atoms(D: ArrayLike) -> Array:
+    atoms = _checks.matrix("D", D)
+    return _checks.finite_atoms("D", atoms, len(atoms)).astype(_checks.precision(atoms))
+
+
+def _tiled(atoms: Array) -> Array:
+    side, channels = square_patch(len(atoms))
+    across = math.isqrt(atoms.shape[1] - 1) + 1
+    tiles = np.zeros((across**2, side + 1, side + 1, channels), atoms.dtype)
+    tiles[: atoms.shape[1], 1:, 1:] = np.moveaxis(atoms.reshape((side, side, channels, -1), order="F"), 3, 0)
+    rows = tiles.reshape(across, across, side + 1, side + 1, channels).swapaxes(1, 2)
+    return np.pad(rows.reshape(across * (side + 1), -1, channels), [(0, 1), (0, 1), (0, 0)])
+
+
+def displayPatches(D: ArrayLike) -> Array:
+    """A mosaic of square atoms, row by row, as in SPAMS. Nothing is drawn: see `plot_atoms`.
+
+    All the atoms share one grey scale, which is clipped at 4.5 deviations from the mean.
+
+    Parameters
+    ----------
+    D : (e**2, K) or (3 * e**2, K) array
+
+    Returns
+    -------
+    mosaic : (s, s, 1) or (s, s, 3) array
+        From 0 to 1, with ``s = (e + 1) * ceil(sqrt(K)) + 1``.
+
+    Examples
+    --------
+    >>> import spdict
+    >>> spdict.displayPatches(spdict.overcomplete_dct(8, 256)).shape
+    (145, 145, 1)
+    """
+    atoms = _finite_atoms(D)
+    atoms = atoms.clip(atoms.mean() - 4.5 * atoms.std(), atoms.mean() + 4.5 * atoms.std())
+    return _tiled((atoms - atoms.min()) / (np.ptp(atoms) or 1))
+
+
+def plot_atoms(D: ArrayLike, ax: Axes | None = None) -> Axes:
+    """Draw square atoms with Matplotlib, each at its own full contrast, with zero as mid-grey.
+
+    Parameters
+    ----------
+    D : (e**2, K) or (3 * e**2, K) array
+    ax : matplotlib.axes.Axes
+        By default, the current axes.
+
+    Returns
+    -------
+    ax : matplotlib.axes.Axes
+    """
+    if ax is None:
+        try:
+            from matplotlib import pyplot
+        except ImportError as error:
+            raise ImportError("plot_atoms needs Matplotlib: pip install matplotlib") from error
+        ax = pyplot.gca()
+    atoms = _finite_atoms(D)
+    peaks = abs(atoms).max(axis=0)
+    mosaic = _tiled(0.5 + 0.5 * atoms / np.where(peaks > 0, peaks, 1))
+    ax.imshow(mosaic, cmap="gray", vmin=0, vmax=1, interpolation="nearest")
+    ax.set_axis_off()
+    return ax

@@ -1,0 +1,177 @@
+"""Images to columns and back.
+
+As in SPAMS and MATLAB, a patch runs down each column of pixels, one channel after another, and
+the patches of an image run down each column of positions.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import ArrayLike
+
+from spdict import _checks
+from spdict._kernels import kernels
+from spdict._types import Array, DType
+
+ENTRIES_A_STRIP = 2**21
+
+
+class Corners(NamedTuple):
+    tops: Array
+    lefts: Array
+
+    def where(self, chosen: Array | slice) -> Corners:
+        return Corners(self.tops[chosen], self.lefts[chosen])
+
+
+class Grid(NamedTuple):
+    """The places of the patches in an image. The last ones touch its edges, whatever the step."""
+
+    shape: tuple[int, int]  # of a patch
+    tops: Array
+    lefts: Array
+
+    @classmethod
+    def over(cls, image_shape: tuple[int, ...], shape: tuple[int, int], step: int = 1) -> Grid:
+        lasts = (length - side for length, side in zip(image_shape, shape, strict=False))
+        return cls(shape, *(np.append(np.arange(0, last, step), last) for last in lasts))
+
+    @property
+    def size(self) -> int:
+        return len(self.tops) * len(self.lefts)
+
+    def drawn(self, count: int, rng: np.random.Generator) -> Corners:
+        """At random, or all of them if there are no more."""
+        chosen = np.arange(self.size) if count >= self.size else rng.choice(self.size, count, False)
+        across, down = np.divmod(np.sort(chosen), len(self.tops))
+        return Corners(self.tops[down], self.lefts[across])
+
+    def strips(self, channels: int, entries: int | None = None) -> Iterator[tuple[slice, Corners]]:
+        """A few columns of the image at a time, and the corners of their patches within them."""
+        step = max((entries or ENTRIES_A_STRIP) // (math.prod(self.shape) * channels * len(self.tops)), 1)
+        for first in range(0, len(self.lefts), step):
+            lefts = self.lefts[first : first + step]
+            corners = Corners(np.tile(self.tops, len(lefts)), np.repeat(lefts - lefts[0], len(self.tops)))
+            yield slice(lefts[0], lefts[-1] + self.shape[1]), corners
+
+    def coverage(self, dtype: DType) -> tuple[Array, Array]:
+        """Two factors, by row and by column, of the number of patches on each pixel."""
+        down, across = (
+            np.convolve(np.bincount(starts), np.ones(side)).astype(dtype)
+            for starts, side in zip((self.tops, self.lefts), self.shape, strict=True)
+        )
+        return down[:, None, None], across[:, None]
+
+
+def patches_at(pixels: Array, shape: tuple[int, int], corners: Corners) -> Array:
+    windows = sliding_window_view(pixels.T, shape[::-1], (1, 2)).transpose(1, 2, 0, 3, 4)
+    chosen = np.ascontiguousarray(windows[corners.lefts, corners.tops])
+    return chosen.reshape(len(chosen), math.prod(chosen.shape[1:])).T
+
+
+def add_patches(sums: Array, patches: Array, shape: tuple[int, int], corners: Corners) -> None:
+    strip = np.zeros(sums.shape, patches.dtype, order="F")
+    kernels(patches.dtype).add_patches(strip, np.asfortranarray(patches), *corners, *shape)
+    sums += strip
+
+
+def extract_patches(image: ArrayLike, size: int | tuple[int, int], step: int = 1) -> Array:
+    """The patches of an image, one a column.
+
+    A column is ``patch.ravel(order="F")``. The patches go down the image, then across.
+
+    Parameters
+    ----------
+    image : (height, width) or (height, width, channels) array
+    size : int or (int, int)
+        The side of a patch, or its height and width.
+    step : int
+        The distance between patches. The last ones are moved back to end at the image's edge.
+
+    Returns
+    -------
+    patches : (pixels of a patch * channels, n) array of floats
+
+    Examples
+    --------
+    >>> import numpy as np, spdict
+    >>> spdict.extract_patches(np.ones((20, 30)), 8).shape
+    (64, 299)
+    """
+    pixels = _checks.image(image)
+    shape = _checks.patch_shape("size", size, pixels.shape)
+    grid = Grid.over(pixels.shape, shape, _checks.integer("step", step, 1))
+    dtype, done = _checks.precision(pixels), 0
+    patches = np.empty((math.prod(shape) * pixels.shape[2], grid.size), dtype, order="F")
+    for columns, corners in grid.strips(pixels.shape[2]):
+        strip = np.asfortranarray(pixels[:, columns], dtype)
+        patches[:, done : done + len(corners.tops)] = patches_at(strip, shape, corners)
+        done += len(corners.tops)
+    return patches
+
+
+def combine_patches(
+    patches: ArrayLike, shape: tuple[int, ...], size: int | tuple[int, int], step: int = 1
+) -> Array:
+    """The image in which each pixel is the mean of the patches on it: undoes `extract_patches`.
+
+    Parameters
+    ----------
+    patches : array
+    shape : tuple
+        Of the image.
+    size, step
+        As given to `extract_patches`. The step may not exceed the size.
+
+    Returns
+    -------
+    image : array of floats
+
+    Examples
+    --------
+    >>> import numpy as np, spdict
+    >>> image = np.arange(12.0).reshape(3, 4)
+    >>> spdict.combine_patches(spdict.extract_patches(image, 2), image.shape, 2)[0]
+    array([0., 1., 2., 3.])
+    """
+    sides = tuple(_checks.integer("shape", side, 1) for side in _checks.real_array("shape", shape).ravel())
+    _checks.require(len(sides) in (2, 3), f"shape must have two or three numbers, not {len(sides)}")
+    patch, channels = _checks.patch_shape("size", size, sides), math.prod(sides[2:])
+    grid = Grid.over(sides, patch, _checks.integer("step", step, 1, min(patch)))
+    columns_shape = math.prod(patch) * channels, grid.size
+    values = _checks.shaped("patches", patches, columns_shape, "for this shape, size and step")
+    dtype, done = _checks.precision(values), 0
+    sums = np.zeros((*sides[:2], channels), dtype, order="F")
+    for columns, corners in grid.strips(channels):
+        part = np.asfortranarray(values[:, done : done + len(corners.tops)], dtype)
+        add_patches(sums[:, columns], part, patch, corners)
+        done += len(corners.tops)
+    for factor in grid.coverage(dtype):
+        sums /= factor
+    return sums.reshape(sides, order="F")
+
+
+def im2col_sliding(A: ArrayLike, m: int, n: int, RGB: bool = False) -> Array:
+    """All the m x n patches of the matrix A, one a column, as in SPAMS.
+
+    With `RGB`, the columns of A are red, green and blue in turn. They are regrouped into three
+    planes side by side, and patches run across the joins. For colour patches, use
+    `extract_patches`.
+
+    Examples
+    --------
+    >>> import spdict
+    >>> spdict.im2col_sliding([[1, 2, 3], [4, 5, 6]], 2, 2).T
+    array([[1., 4., 2., 5.],
+           [2., 5., 3., 6.]])
+    """
+    pixels = _checks.matrix("A", A)
+    if _checks.flag("RGB", RGB):
+        _checks.require(pixels.shape[1] % 3 == 0, "with RGB, A must have three columns a pixel")
+        pixels = np.hstack([pixels[:, channel::3] for channel in range(3)])
+    return extract_patches(pixels, (_checks.integer("m", m, 1), _checks.integer("n", n, 1)))

@@ -1,0 +1,109 @@
+"""What denoising and inpainting share: coding the patches of an image, and learning from them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from spdict import _checks
+from spdict._coding import engine
+from spdict._coding.codes import product
+from spdict._coding.engine import Goal, Inputs
+from spdict._imaging.dictionaries import overcomplete_dct
+from spdict._learning import atoms as atom_tools
+from spdict._learning.loop import Loop
+from spdict._learning.rank_one import KsvdLearner, Options
+from spdict._types import Array, DType
+
+
+def bands(pixels: Array) -> list[slice]:
+    """Slices of rows that are light to copy."""
+    return _checks.column_blocks(pixels.shape[::-1])
+
+
+def level_and_contrast(pixels: Array, observed: Array | None = None) -> tuple[float, float]:
+    """The mean and the deviation of the observed values, or of a sample of them."""
+    stride = 1 + 12 * (pixels.size >> 22)  # prime to the usual numbers of channels
+    parts = (
+        pixels[rows].ravel() if observed is None else pixels[rows][observed[rows]]
+        for rows in bands(pixels)
+    )
+    values = np.concatenate([part[::stride].astype(float) for part in parts])
+    peak = abs(values).max() or 1.0
+    return peak * float((values / peak).mean()), peak * float((values / peak).std())
+
+
+def starting_atoms(
+    D: object, K: object, patch_size: object, usual_size: int, shape: tuple[int, ...], dtype: DType
+) -> tuple[Array, int]:
+    """The caller's atoms or else cosines, and the side of a patch."""
+    channels = shape[2]
+    side = None if patch_size is None else _checks.integer("patch_size", patch_size, 1)
+    count = _checks.optional_count("K", K)
+    if D is None:
+        side = _checks.patch_shape("patch_size", side or min(usual_size, *shape[:2]), shape)[0]
+        atoms = overcomplete_dct(side, count or (3 + channels) * min(side, 8) ** 2, channels)
+    else:
+        atoms = _checks.matrix("D", D)
+        side = _checks.patch_shape("D", side or max(math.isqrt(len(atoms) // channels), 1), shape)[0]
+        patch = f"a patch of {side} x {side} x {channels}"
+        atoms = _checks.finite_atoms("D", atoms, side**2 * channels, patch)
+        _checks.require(count in (None, atoms.shape[1]), f"K is {count} but D has {atoms.shape[1]} atoms")
+    return atom_tools.unit_columns(atoms, dtype), side
+
+
+def iteration_count(iter: object, D: object, usual: int) -> int:
+    """By default, a given dictionary is used as it is."""
+    return (usual if D is None else 0) if iter is None else _checks.integer("iter", iter)
+
+
+@dataclass(frozen=True)
+class PatchCoder:
+    """Patches are coded less the mean of each channel."""
+
+    atoms: Array
+    goal: Goal
+    channels: int
+    threads: int
+
+    def _centre(self, patches: Array, mask: Array | None) -> Array:
+        """In place. Returns the means, shaped to add back to `_planes`."""
+        planes = self._planes(patches)
+        if mask is None:
+            means = (planes.reshape(-1, planes.shape[2]) @ np.ones(planes.shape[2], planes.dtype)) / planes.shape[2]
+        else:
+            seen = self._planes(mask)
+            means = np.where(seen, planes, 0).sum(axis=2) / np.maximum(seen.sum(axis=2), 1).astype(planes.dtype)
+        means = means.reshape(len(planes), self.channels, 1)
+        planes -= means
+        return means
+
+    def _planes(self, patches: Array) -> Array:
+        return patches.T.reshape(patches.shape[1], self.channels, len(patches) // self.channels)
+
+    def adapted(self, patches: Array, iterations: int, exact: bool, verbose: bool) -> PatchCoder:
+        """After K-SVD on these patches, which are overwritten."""
+        self._centre(patches, None)
+        options = Options(self.goal, exact=exact, split=False)
+        learner = KsvdLearner(Inputs(patches, self.atoms), options, self.threads)
+        return replace(self, atoms=Loop(verbose).run(learner, iterations).arrays["D"])
+
+    def approximate(self, patches: Array, mask: Array | None = None) -> Array:
+        """Overwrites the patches with their sparse approximations, and returns them."""
+        means = self._centre(patches, mask)
+        goal = self.goal if mask is None else self.goal.under_mask(mask)
+        codes = engine.encode(Inputs(patches, self.atoms, mask=mask), goal, self.threads)
+        self._planes(patches)[...] = means
+        return product(self.atoms, codes, self.threads, base=patches, out=patches)
+
+
+def in_type_of(values: Array, pixels: Array) -> Array:
+    """Integers are rounded and clipped."""
+    if pixels.dtype.kind == "f":
+        return values
+    if pixels.dtype.kind == "b":
+        return values > 0.5
+    limits = np.iinfo(pixels.dtype)
+    return np.rint(values).clip(limits.min, min(limits.max, limits.max - (limits.max >> 53)))

@@ -1,0 +1,40 @@
+"""A second stage of denoising: Wiener filtering of patches, guided by a first estimate."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from spdict._imaging.dictionaries import cosine_basis
+from spdict._imaging.patches import Grid, add_patches, patches_at
+from spdict._types import Array
+
+SIDE = 8
+
+
+def _filter_plane(noisy: Array, guide: Array) -> Array:
+    shape = min(SIDE, noisy.shape[0]), min(SIDE, noisy.shape[1])
+    grid = Grid.over(noisy.shape, shape)
+    basis = np.kron(cosine_basis(shape[1]), cosine_basis(shape[0])).astype(noisy.dtype)
+    sums, weights = np.zeros_like(noisy), np.zeros_like(noisy)
+    for columns, corners in grid.strips(1, entries=2**17):  # small enough to stay in cache
+        spectra, gains = (patches_at(x[:, columns], shape, corners).T @ basis for x in (noisy, guide))
+        gains *= gains
+        gains /= gains + 1
+        gains[:, 0] = 1
+        trust = 1 / np.einsum("ij,ij->i", gains, gains)[:, None]  # the inverse of the noise let through
+        spectra *= gains
+        spectra *= trust
+        add_patches(sums[:, columns], (spectra @ basis.T).T, shape, corners)
+        add_patches(weights[:, columns], np.repeat(trust, len(basis), axis=1).T, shape, corners)
+    return sums / weights
+
+
+def wiener_filtered(noisy: Array, guide: Array) -> Array:
+    """Shrink each cosine coefficient of each patch by the guide's share of signal in it.
+
+    Both are (rows, columns, channels), in units of the noise.
+    """
+    colours = cosine_basis(noisy.shape[2]).astype(noisy.dtype)
+    noisy, guide = (np.asfortranarray(np.tensordot(x, colours, 1)) for x in (noisy, guide))
+    planes = [_filter_plane(noisy[..., c : c + 1], guide[..., c : c + 1]) for c in range(len(colours))]
+    return np.tensordot(np.dstack(planes), colours.T, 1)

@@ -1,0 +1,141 @@
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.fft import dct
+from skimage import data
+
+import spdict
+from spdict._imaging import patches as patch_module
+
+GREY, COLOUR = data.camera()[100:180, 200:290], data.astronaut()[90:150, 190:260]
+QUICK = {"iter": 2}
+
+
+def rmse(a, b):
+    return np.sqrt(np.mean(np.subtract(a, b, dtype=float) ** 2))
+
+
+@pytest.mark.parametrize("image", [GREY, COLOUR], ids=["grey", "colour"])
+@pytest.mark.parametrize(("size", "step"), [(8, 1), (8, 3), ((3, 7), 3), (5, 5)])
+def test_patches_combine_to_their_image(image, size, step, monkeypatch):
+    monkeypatch.setattr(patch_module, "ENTRIES_A_STRIP", 20_000)
+    patches = spdict.extract_patches(image, size, step)
+    height, width = np.broadcast_to(size, 2)
+    assert_array_equal(patches[:, 1], image[step : step + height, :width].ravel(order="F"))
+    assert_array_equal(patches[:, -1], image[-height:, -width:].ravel(order="F"))
+    assert_allclose(spdict.combine_patches(patches, image.shape, size, step), image)
+
+
+def test_overlaps_are_averaged():
+    assert_allclose(spdict.combine_patches([[1, 5], [3, 7]], (1, 3), (1, 2)), [[1, 4, 7]])
+
+
+@pytest.mark.parametrize("D", [spdict.overcomplete_dct(8, 256), spdict.overcomplete_dct(6, 150, 3), spdict.overcomplete_dct(5, 60), spdict.overcomplete_haar(8)])
+def test_standard_dictionaries(D):
+    assert_allclose(np.linalg.norm(D, axis=0), 1)
+    assert_allclose(D[:, 0], len(D) ** -0.5)
+    assert_allclose(D[:, 1:].sum(axis=0), 0, atol=1e-12)
+    assert abs(np.triu(D.T @ D, 1)).max() < 0.999
+
+
+def test_overcomplete_dictionaries_span_every_patch():
+    assert np.linalg.matrix_rank(spdict.overcomplete_dct(8, 384, 3)) == 192
+    assert np.linalg.matrix_rank(spdict.overcomplete_haar(8)) == 64
+    assert abs(dct(spdict.overcomplete_dct(8, 256)[:8, 4], norm="ortho")).argmax() == 2
+
+
+def test_mosaics():
+    mosaic = spdict.displayPatches(np.arange(12).reshape(3, 4).T)
+    assert mosaic.shape == (7, 7, 1)
+    assert_allclose(mosaic[1:3, 4:6, 0] * 11, [[4, 6], [5, 7]])
+    red = spdict.displayPatches(np.repeat([1, 0, 0], 4))
+    assert_array_equal(red[1:3, 1:3], np.broadcast_to([1, 0, 0], (2, 2, 3)))
+    ax = spdict.plot_atoms(spdict.overcomplete_haar(4), Figure().subplots())
+    assert ax.images[0].get_array().shape == (36, 36)
+
+
+def test_denoising_against_numpy(rng, monkeypatch):
+    monkeypatch.setattr(patch_module, "ENTRIES_A_STRIP", 20_000)
+    noisy, D = GREY + rng.normal(0, 20, GREY.shape), np.linalg.qr(rng.standard_normal((16, 16)))[0]
+    patches = spdict.extract_patches(noisy, 4)
+    means = patches.mean(axis=0)
+    estimates = D @ spdict.omp(patches - means, D, eps=16 * (1.2 * 20) ** 2) + means
+    sums, counts = 2 * noisy, np.full(noisy.shape, 2.0)
+    for estimate, (left, top) in zip(estimates.T, np.ndindex(87, 77), strict=True):
+        sums[top : top + 4, left : left + 4] += estimate.reshape(4, 4).T
+        counts[top : top + 4, left : left + 4] += 1
+    assert rmse(spdict.denoise(noisy, 20, D=D, gain=1.2, noisy_weight=2, second_stage=False), sums / counts) < 0.02
+
+
+@pytest.mark.parametrize("image", [data.camera()[60:260, 150:350], data.astronaut()[40:240, 130:330]], ids=["grey", "colour"])
+def test_learning_and_the_second_stage_each_help(image, rng):
+    noisy = image + rng.normal(0, 20, image.shape)
+    settings = [{"iter": 0, "second_stage": False}, {"iter": 3, "second_stage": False}, {"iter": 3}]
+    cosines, learned, filtered = (rmse(spdict.denoise(noisy, 20, **options), image) for options in settings)
+    assert filtered < learned < cosines < 10
+
+
+def test_bands_leave_no_seams(rng, monkeypatch):
+    noisy = COLOUR + rng.normal(0, 20, COLOUR.shape)
+    whole = spdict.denoise(noisy, 20, iter=0)
+    monkeypatch.setattr(spdict._checks, "_ENTRIES_AT_ONCE", 1000)
+    assert_allclose(spdict.denoise(noisy, 20, iter=0), whole, atol=1e-3)
+
+
+@pytest.mark.parametrize(("scale", "offset", "dtype"), [(1 / 255, 0, np.float32), (1e-30, 0, float), (1, 1e9, float), (200, -30_000, np.int16), (1, 0, np.uint8)])
+def test_images_of_any_range_and_type(scale, offset, dtype, rng):
+    noisy, seen = (GREY + rng.normal(0, 15, GREY.shape)).clip(0, 255).round(), rng.random(GREY.shape) < 0.6
+    given = (noisy * scale + offset).astype(dtype)
+    for restore in (lambda x, s: spdict.denoise(x, 15 * s, iter=0), lambda x, s: spdict.inpaint(x, seen, iter=0)):
+        result = restore(given, scale)
+        assert result.dtype == dtype
+        assert rmse(((result.astype(float) - offset) / scale).clip(0, 255), restore(noisy, 1).clip(0, 255)) < 0.35
+
+
+def test_plain_cases_of_denoising():
+    assert_array_equal(spdict.denoise(GREY, 0), GREY)
+    assert_allclose(spdict.denoise(np.full((20, 20), 3.0), 1), 3)
+    assert spdict.denoise(GREY[:3, :5], 5).shape == (3, 5)
+    assert rmse(spdict.denoise(GREY[:20, :20] * 1.0, 1e-4, **QUICK), GREY[:20, :20]) < 1e-3
+
+
+def test_a_returned_dictionary_gives_the_same_image():
+    clean, D = spdict.denoise(COLOUR * 1.0, 10, return_dictionary=True, **QUICK)
+    assert_allclose(spdict.denoise(COLOUR * 1.0, 10, D=D), clean)
+
+
+@pytest.mark.parametrize("image", [GREY, COLOUR], ids=["grey", "colour"])
+def test_inpainting_ignores_hidden_values_and_keeps_seen_ones(image, rng):
+    seen = rng.random(image.shape) < 0.5
+    whole = spdict.inpaint(np.where(seen, image, np.nan), seen, **QUICK)
+    assert_array_equal(whole, spdict.inpaint(np.where(seen, image, 1e6), 255 * np.uint8(seen), **QUICK))
+    assert_array_equal(whole[seen], image[seen])
+    assert rmse(whole, image) < 0.2 * image.std()
+
+
+def test_a_hole_wider_than_a_patch_is_filled():
+    ramp = np.dstack([np.add.outer(np.arange(50.0), np.arange(50.0))] * 3)
+    seen = np.pad(np.zeros((24, 24), bool), 13, constant_values=True)
+    assert rmse(spdict.inpaint(ramp, seen, **QUICK), ramp) < 3
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: spdict.denoise(GREY[0], 1), "image must have shape"),
+        (lambda: spdict.denoise(np.moveaxis(COLOUR, 2, 0), 1), "channels last"),
+        (lambda: spdict.denoise(GREY * np.nan, 1), "image has NaN"),
+        (lambda: spdict.denoise(GREY, -1), "sigma must be"),
+        (lambda: spdict.denoise(COLOUR, 1, D=np.eye(64)), "D has 64 rows"),
+        (lambda: spdict.denoise(GREY, 1, patch_size=100), "does not fit"),
+        (lambda: spdict.inpaint(GREY, GREY < 0), "True where pixels are observed"),
+        (lambda: spdict.inpaint(GREY, GREY.T > 0), "mask must have shape"),
+        (lambda: spdict.combine_patches(np.ones((4, 3)), (4, 4), 2), "patches must have shape"),
+        (lambda: spdict.displayPatches(np.ones((5, 2))), "not a square patch"),
+        (lambda: spdict.overcomplete_haar(6), "power of two"),
+    ],
+)
+def test_bad_arguments(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()

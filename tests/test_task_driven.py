@@ -1,0 +1,211 @@
+import itertools
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from oracles import dense, gaussian
+from sklearn.datasets import load_diabetes, load_iris
+
+import spdict
+
+_rng = np.random.default_rng(0)
+ALL = _rng.standard_normal((6, 1000))
+X, X_TEST = ALL[:, :600], ALL[:, 600:]
+VALUES = np.array([abs(ALL[0]) + ALL[1], ALL[2] * ALL[3]])
+QUADRANTS = (ALL[0] > 0) + 2 * (ALL[1] > 0)
+QUICK = {"K": 12, "lambda1": 0.3, "iter": 10, "rho": 0.3, "nu": 1e-4, "batchsize": 50}
+
+
+def train(Y, loss, signals=X, **options):
+    return spdict.train_task_driven(signals, Y[..., :600], loss=loss, **QUICK | options)
+
+
+def accuracy(model, labels):
+    return np.mean(model.predict(X_TEST) == labels[600:])
+
+
+def unexplained(model, Y, signals=X_TEST):
+    return np.sum((model.predict(signals) - Y[..., 600:]) ** 2) / np.var(Y, axis=-1).sum() / 400
+
+
+@pytest.mark.parametrize("loss", ["logistic", "hinge", "multi-logistic"])
+def test_bilinear_defaults_learn_a_product(loss):
+    labels = ALL[0] * ALL[1] > 0
+    assert accuracy(spdict.train_task_driven(X, labels[:600], loss=loss, bilinear=True), labels) > 0.85
+
+
+def test_supervision_lowers_the_regression_error():
+    start, model = (spdict.train_task_driven(X, VALUES[:, :600], K=24, loss="square", posAlpha=True, iter=n) for n in (0, None))
+    assert unexplained(model, VALUES) < 0.6 * unexplained(start, VALUES)
+    assert model.transform(X).min() == 0
+
+
+@pytest.mark.parametrize(("x_scale", "y_scale", "offset"), [(2.0**-30, 2.0**20, 0), (2.0**30, 2.0**-25, 0), (1, 1, 1e6)])
+def test_defaults_follow_the_scales(x_scale, y_scale, offset):
+    plain = spdict.train_task_driven(X, VALUES[0, :600], K=12, loss="square", Z=4, iter=30)
+    scaled = spdict.train_task_driven(X * x_scale, VALUES[0, :600] * y_scale + offset, K=12, loss="square", Z=4, iter=30)
+    assert_allclose((scaled.predict(X_TEST * x_scale) - offset) / y_scale, plain.predict(X_TEST), atol=1e-4)
+
+
+def test_defaults_do_not_overfit_a_small_noisy_table():
+    table, y = load_diabetes(return_X_y=True)
+    model = spdict.train_task_driven(table[:300].T, y[:300], loss="square")
+    assert np.mean((model.predict(table[300:].T) - y[300:]) ** 2) < 0.6 * y[300:].var()
+
+
+def test_defaults_on_a_small_table_far_from_the_origin():
+    table, y = load_iris(return_X_y=True)
+    model = spdict.train_task_driven(table[::2].T, y[::2], loss="multi-logistic")
+    assert np.mean(model.predict(table[1::2].T) == y[1::2]) > 0.9
+
+
+@pytest.mark.parametrize("names", [[0, 1, 2, 3], [10, -1, 3, 7], [0.5, 1.5, 2.0, 4.0], ["b", "=a", "ü", "c c"], np.array(list("wxyz"), object)])
+@pytest.mark.parametrize("loss", ["logistic", "multi-logistic"])
+def test_labels_come_back_as_given(names, loss, tmp_path):
+    labels = np.asarray(names)[QUADRANTS]
+    train(labels, loss).save(tmp_path / "model")
+    model = spdict.load(tmp_path / "model")
+    probabilities = model.predict_proba(X_TEST)
+    assert accuracy(model, labels) > 0.85
+    assert_allclose(probabilities.sum(axis=0), 1)
+    assert_array_equal(model.classes[probabilities.argmax(axis=0)], model.predict(X_TEST))
+    assert model.W.shape == (4, 12)
+    assert model.D.shape == ((4, 6, 12) if loss == "logistic" else (6, 12))
+
+
+def test_two_classes_share_one_output(dtype):
+    model = train(np.where(ALL[0] > 0.5, 1, -1)[None], "logistic", X.astype(dtype))
+    scores = model.decision_function(X_TEST)
+    assert model.D.dtype == model.W.dtype == scores.dtype == dtype
+    assert_allclose(scores, (model.W @ spdict.lasso(X_TEST, model.D, lambda1=0.3))[0] + model.intercept, atol=1e-3)
+    assert_allclose(model.predict_proba(X_TEST)[1], 1 / (1 + np.exp(-scores)), atol=1e-6)
+
+
+def test_the_start_is_the_optimal_head():
+    model = train(VALUES, "square", iter=0, nu=0.01)
+    A = dense(model.transform(X))
+    residual = model.W @ A + model.intercept[:, None] - VALUES[:, :600]
+    assert_allclose(residual @ A.T / 600 + 0.01 * model.W, 0, atol=1e-6)
+    assert_allclose(residual.mean(axis=1), 0, atol=1e-6)
+    assert not train(VALUES, "square", intercept=False).intercept.any()
+
+
+def test_steps_follow_the_schedule_against_numpy(rng):
+    D, W, Y = gaussian(6, 12), rng.standard_normal((2, 12)) / 5, VALUES[:, :600]
+    model = train(VALUES, "square", D=D, W=W, intercept=False, iter=4, rho=0.2, t0=2, batchsize=600)
+    for t in range(1, 5):
+        A, step = dense(spdict.lasso(X, D, lambda1=0.3)), min(0.2, 0.2 * 2 / t)
+        slopes = (W @ A - Y) / 600
+        D = D - step * spdict.lasso_grad(X, D, A, W.T @ slopes)[1]
+        D, W = D / np.maximum(np.linalg.norm(D, axis=0), 1), W - step * (slopes @ A.T + 1e-4 * W)
+    assert_allclose(model.D, D, atol=1e-10)
+    assert_allclose(model.W, W, atol=1e-10)
+
+
+@pytest.mark.parametrize("learn", ["D", "W", "Z", "DW", "WZ", "DZ", "DWZ"])
+def test_only_what_is_learned_moves(learn, rng):
+    start = {"D": gaussian(4, 12) * 0.9, "W": rng.standard_normal((2, 12)) / 9, "Z": gaussian(4, 6)}
+    model = train(VALUES, "square", learn=learn, rho="auto", nu2=1e-3, X_unlabelled=X_TEST, **start)
+    assert {name for name, value in start.items() if not np.array_equal(getattr(model, name), value)} == set(learn)
+
+
+def test_a_learned_map_finds_the_directions_that_matter():
+    options = {"Z": gaussian(6, 2).T, "rho": "auto", "iter": 300}
+    fixed, learned = (train(QUADRANTS, "multi-logistic", learn=learn, **options) for learn in ("DW", "DWZ"))
+    assert accuracy(learned, QUADRANTS) > 0.9 > 0.7 > accuracy(fixed, QUADRANTS)
+
+
+def test_all_the_options_at_once():
+    model = train(QUADRANTS, "hinge", abs(X), Z=np.eye(6)[:5], bilinear=True, posAlpha=True, posD=True, X_unlabelled=abs(X_TEST), mu=[0.9, 0.1], lambda2=0.01, rho=0.01)
+    assert (model.D.shape, model.W.shape, model.Z.shape) == ((4, 5, 12), (4, 6, 12), (4, 5, 6))
+    assert model.D.min() >= 0
+    assert model.transform(X).shape == (48, 600)
+    again = train(QUADRANTS, "hinge", abs(X), D=model.D, W=model.W, Z=model.Z, bilinear=True, iter=0)
+    assert_array_equal(again.W, model.W)
+
+
+def test_schedules_of_mu():
+    staged, called, constant = (train(VALUES, "square", X_unlabelled=X_TEST, mu=mu).D for mu in ([1, 0.2], lambda t: 1 if t < 5 else 0.2, 0.2))
+    assert_array_equal(staged, called)
+    assert not np.allclose(staged, constant)
+
+
+class Poisson:
+    def value(self, Y, P):
+        return (np.exp(P) - Y * P).sum(axis=0)
+
+    def gradient(self, Y, P):
+        return np.exp(P) - Y
+
+
+def test_a_loss_of_the_users(rng, tmp_path):
+    log_rates = 3 + ALL[0] / 2
+    counts = rng.poisson(np.exp(log_rates))
+    spdict.train_task_driven(X, counts[:600], K=12, loss=Poisson()).save(tmp_path / "model.npz")
+    model = spdict.load(tmp_path / "model.npz")
+    assert unexplained(model, log_rates) < 0.05
+    assert spdict.train_task_driven(X, counts[:600], loss=Poisson(), model=model, iter=1).iteration == 301
+
+
+def test_streams_and_memory_maps(tmp_path):
+    def batches():
+        for start in itertools.cycle(range(0, 600, 75)):
+            yield X[:, start : start + 75], QUADRANTS[start : start + 75]
+
+    assert accuracy(spdict.train_task_driven(batches(), loss="multi-logistic", **QUICK), QUADRANTS) > 0.85
+    short = spdict.train_task_driven(itertools.islice(batches(), 4), loss="multi-logistic", **QUICK)
+    assert short.iteration == 6
+    np.save(tmp_path / "X.npy", X)
+    mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
+    assert_array_equal(train(VALUES, "square", mapped).D, train(VALUES, "square").D)
+
+
+def test_early_stopping_returns_the_best(rng):
+    noisy = np.where(rng.random(1000) < 0.3, 0, QUADRANTS)
+    model = train(noisy, "multi-logistic", iter=5000, validation=(X_TEST, noisy[600:]), patience=3)
+    errors = model.history["validation_error"]
+    assert model.iteration == len(model.history["loss"]) == model.history["validation_iteration"][-1] < 5000
+    assert 1 - accuracy(model, noisy) == pytest.approx(min(errors)) == errors[-4]
+
+
+@pytest.mark.parametrize("extra", [{}, {"validation": (X_TEST, QUADRANTS[600:]), "patience": 9, "X_unlabelled": X_TEST}])
+def test_a_saved_model_resumes_exactly(extra, tmp_path):
+    options = {"X": X, "Y": QUADRANTS[:600], "loss": "multi-logistic", **extra}
+    spdict.train_task_driven(K=8, iter=30, seed=5, **options).save(tmp_path / "model.npz")
+    resumed = spdict.train_task_driven(model=spdict.load(tmp_path / "model.npz"), iter=30, **options)
+    whole = spdict.train_task_driven(K=8, iter=60, seed=5, **options)
+    assert_array_equal(resumed.D, whole.D)
+    assert_array_equal(resumed.W, whole.W)
+    assert resumed.history == whole.history
+
+
+@pytest.mark.parametrize(("loss", "Y", "rho"), [("square", VALUES, 30), ("square", VALUES, 1e200), ("multi-logistic", QUADRANTS, 1e3)])
+def test_divergence_says_what_to_change(loss, Y, rho):
+    with pytest.raises(ArithmeticError, match=r"diverged.*Lower rho"):
+        train(Y, loss, rho=rho)
+
+
+@pytest.mark.parametrize(
+    ("Y", "loss", "options", "message"),
+    [
+        (VALUES, "square", {"lambda1": 50}, "every code is zero.*lower lambda1"),
+        (VALUES[:, :599], "square", {}, "for each of the 600"),
+        (VALUES * np.nan, "square", {}, "Y has NaN"),
+        (VALUES[0], "logistic", {}, "loss='square'"),
+        (VALUES, "logistic", {}, "vector of labels"),
+        (QUADRANTS * 0, "logistic", {}, "only one class"),
+        (np.array(["a", 1] * 300, object), "logistic", {}, "all numbers or all text"),
+        (QUADRANTS, "logistic", {"classes": [0, 1]}, "not among the classes"),
+        (QUADRANTS, "cubic", {}, "loss .* must be one of"),
+        (VALUES, "square", {"mu": 0.5}, "mu needs X_unlabelled"),
+        (VALUES, "square", {"learn": "Z"}, "learn must name"),
+        (VALUES, "square", {"nu2": 1}, "nu2 needs Z"),
+        (VALUES, "square", {"patience": 2}, "patience needs validation"),
+        (VALUES, "square", {"D": np.ones((5, 12))}, "D must have shape"),
+        (VALUES, "square", {"W": np.ones((12, 2))}, "W must have shape"),
+        (VALUES, "square", {"rho": {"D": 1}}, "rho must have a step"),
+    ],
+)
+def test_bad_arguments(Y, loss, options, message):
+    with pytest.raises(ValueError, match=message):
+        train(Y, loss, **options)
