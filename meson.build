@@ -12,7 +12,14 @@ py = import('python').find_installation(pure: false)
 install_subdir(
   'spdict',
   install_dir: py.get_install_dir(),
-  exclude_directories: ['_kernels'],
+  exclude_directories: [
+    '_kernels',
+    '__pycache__',
+    '_coding/__pycache__',
+    '_imaging/__pycache__',
+    '_learning/__pycache__',
+    '_learning/task/__pycache__',
+  ],
   install_tag: 'python-runtime',
 )
 subdir('spdict/_kernels')

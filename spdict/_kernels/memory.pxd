@@ -4,8 +4,15 @@ from libc.stdint cimport uintptr_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memset
 
-cdef enum:
-    ALIGNMENT = 64
+cdef extern from *:
+    """
+    #ifdef __SANITIZE_ADDRESS__
+    #define ALIGNMENT 16 /* as malloc's, so that no slack hides an overrun */
+    #else
+    #define ALIGNMENT 64
+    #endif
+    """
+    const size_t ALIGNMENT
 
 
 cdef struct Arena:
@@ -16,13 +23,13 @@ cdef struct Arena:
 cdef inline void* take_raw(Arena* arena, Py_ssize_t count, size_t item_size) noexcept nogil:
     """Aligned memory, or NULL with `arena.refused` set."""
     cdef size_t size = count * item_size
-    cdef void** block = <void**>malloc(sizeof(void*) + ALIGNMENT + size)
+    cdef void** block = <void**>malloc(ALIGNMENT + size)
     if block == NULL:
         arena.refused = max(size, <size_t>1)
         return NULL
     block[0] = arena.newest
     arena.newest = block
-    return <void*>((<uintptr_t>(block + 1) + ALIGNMENT - 1) & ~<uintptr_t>(ALIGNMENT - 1))
+    return <void*>((<uintptr_t>block + ALIGNMENT) & ~<uintptr_t>(ALIGNMENT - 1))
 
 
 cdef inline void* take(Arena* arena, Py_ssize_t count, size_t item_size) noexcept nogil:

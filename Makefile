@@ -1,0 +1,53 @@
+# Each target sets up what it needs in .venv. `make test PYTHON=python3.13` picks the interpreter.
+PYTHON ?= python3
+VENV := $(CURDIR)/.venv
+export PATH := $(VENV)/bin:$(PATH)
+RUN := "$(VENV)/bin/python"
+PIP := $(RUN) -m pip install --quiet
+
+.PHONY: demo test lint bench sanitize clean
+.PRECIOUS: .venv/.has-%
+
+demo: .venv/.has-spdict .venv/.has-demo
+	$(RUN) docs/examples/demo.py
+
+test: .venv/.has-spdict .venv/.has-test
+	$(RUN) -m pytest
+
+lint: .venv/.has-spdict .venv/.has-lint
+	$(RUN) -m ruff check .
+	$(RUN) -m ruff format --check .
+	"$(VENV)/bin/cython-lint" $$(find spdict tests -name '*.pyx' -o -name '*.pxd')
+	$(RUN) -m mypy
+
+bench: .venv/.has-spdict .venv/.has-test
+	$(RUN) benchmarks/coders.py
+	$(RUN) benchmarks/learners.py
+
+# The tests, on a build with AddressSanitizer and UBSan, whose checks include array bounds. Needs GCC.
+sanitize: .venv/.has-spdict .venv/.has-test
+	$(PIP) --no-build-isolation --no-deps --upgrade --target build/sanitized . \
+	    -Cbuild-dir=build/sanitizers -Csetup-args=-Db_sanitize=address,undefined \
+	    -Csetup-args=-Db_lundef=false -Csetup-args=-Doptimization=1 -Csetup-args=-Ddebug=true
+	MESONPY_EDITABLE_SKIP="$$(echo $(CURDIR)/build/cp*)" PYTHONPATH="$(CURDIR)/build/sanitized" \
+	    LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
+	    ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=halt_on_error=1 \
+	    $(RUN) -P -m pytest --capture=sys -m "not peer"
+
+clean:
+	rm -rf .venv build
+
+.venv/.has-pip:
+	$(PYTHON) -m venv .venv
+	$(PIP) "pip>=25.1"
+	touch $@
+
+.venv/.has-%: pyproject.toml .venv/.has-pip
+	$(PIP) --group $*
+	touch $@
+
+# An editable install, which rebuilds on import after any change to the kernels.
+.venv/.has-spdict: .venv/.has-build
+	@echo "Compiling spdict; this takes a minute or two."
+	NINJA="$(VENV)/bin/ninja" $(PIP) --no-build-isolation --editable .
+	touch $@

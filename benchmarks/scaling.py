@@ -1,0 +1,92 @@
+"""Time and memory on large jobs, each in a process of its own, and the delay of Ctrl-C. Linux only."""
+
+import multiprocessing
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+import reporting
+from skimage import data
+from timing import patch_dictionary, patches
+
+import spdict
+
+
+def megabytes(field):
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
+
+
+def many_patches(count):
+    return np.tile(patches(8, 50_000).T, (count // 50_000, 1)).T
+
+
+def coding(function, count, **options):
+    X, D = many_patches(count), patch_dictionary(8, 256)
+    return X, lambda: getattr(spdict, function)(X, D, **options)
+
+
+def k_svd(count):
+    X = many_patches(count)
+    return X, lambda: spdict.ksvd(X, 256, 8, iter=2)
+
+
+def photograph(function):
+    image = np.tile(data.astronaut(), (8, 12, 1))[:4000, :6000]
+    rng = np.random.default_rng(0)
+    if function == "inpaint":
+        seen = rng.random(image.shape[:2], np.float32) > 2e-4
+        return image, lambda: spdict.inpaint(image, seen)
+    for row in image:
+        row[...] = rng.normal(row, 20).clip(0, 255)
+    return image, lambda: spdict.denoise(image, 20)
+
+
+def many_atoms(count):
+    D, X = (np.random.default_rng(0).standard_normal((n, 64)).T / 8 for n in (count, 100))
+    return D, lambda: spdict.lasso(X + 0.1, D, lambda1=0.2)
+
+
+JOBS = {
+    "lasso, 100,000 patches": lambda: coding("lasso", 100_000, lambda1=0.15),
+    "lasso, 1,000,000 patches": lambda: coding("lasso", 1_000_000, lambda1=0.15),
+    "omp, 100,000 patches": lambda: coding("omp", 100_000, L=10),
+    "omp, 1,000,000 patches": lambda: coding("omp", 1_000_000, L=10),
+    "lasso, 100 signals, 100,000 atoms": lambda: many_atoms(100_000),
+    "ksvd, 100,000 patches, 2 iterations": lambda: k_svd(100_000),
+    "ksvd, 1,000,000 patches, 2 iterations": lambda: k_svd(1_000_000),
+    "denoise, 24 megapixels, colour": lambda: photograph("denoise"),
+    "inpaint, 24 megapixels, colour": lambda: photograph("inpaint"),
+}
+
+
+def measure(name):
+    given, call = JOBS[name]()
+    # Python runs a signal's handler at the moments when it would raise KeyboardInterrupt.
+    chances = [time.perf_counter()]
+    signal.signal(signal.SIGALRM, lambda *_: chances.append(time.perf_counter()))
+    signal.setitimer(signal.ITIMER_REAL, 0.005, 0.005)
+    Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
+    before = megabytes("VmRSS")
+    call()
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    chances.append(time.perf_counter())
+    sizes = (round(size) for size in (given.nbytes / 2**20, megabytes("VmHWM") - before))
+    reporting.row(name, chances[-1] - chances[0], *sizes, float(np.diff(chances).max()))
+
+
+def main():
+    parser = reporting.parser(__doc__, needs_data=False)
+    parser.add_argument("words", nargs="*", default=[""], help="run the jobs whose names have one")
+    words = parser.parse_args().words
+    reporting.header("job", "seconds", "input (MiB)", "peak beyond it (MiB)", "longest wait for Ctrl-C (s)")
+    for name in JOBS:
+        if any(word in name for word in words):
+            process = multiprocessing.get_context("spawn").Process(target=measure, args=[name])
+            process.start()
+            process.join()
+
+
+if __name__ == "__main__":
+    main()
