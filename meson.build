@@ -19,6 +19,7 @@ install_subdir(
     '_imaging/__pycache__',
     '_learning/__pycache__',
     '_learning/task/__pycache__',
+    'matlab/__pycache__',
   ],
   install_tag: 'python-runtime',
 )

@@ -46,10 +46,18 @@ def compression_curve(X, D):
 
 def main():
     folder = reporting.parser(__doc__).parse_args().data
-    training = image_data.random_patches(image_data.read(folder, "train").values(), 8, 100_000) / 255
-    X = np.hstack([spdict.extract_patches(i / 255, 8, 8) for i in image_data.read(folder, "test").values()])
+    training = (
+        image_data.random_patches(image_data.read(folder, "train").values(), 8, 100_000) / 255
+    )
+    X = np.hstack(
+        [spdict.extract_patches(i / 255, 8, 8) for i in image_data.read(folder, "test").values()]
+    )
     learned, _ = spdict.ksvd(less_means(training).astype(np.float32), K=441, L=10, fixed=1, iter=40)
-    dictionaries = {"learned": learned, "DCT": spdict.overcomplete_dct(8, 441), "Haar": spdict.overcomplete_haar(8)}
+    dictionaries = {
+        "learned": learned,
+        "DCT": spdict.overcomplete_dct(8, 441),
+        "Haar": spdict.overcomplete_haar(8),
+    }
     picture, (left, right) = reporting.figure(9, 3.4, 1, 2)
     reporting.header("RMSE", *(f"{share:.0%} missing" for share in SHARES))
     for name, D in dictionaries.items():

@@ -69,7 +69,9 @@ def report(name, case, dtype, threads, with_scikit_learn):
     X, D = (np.asfortranarray(matrix, dtype) for matrix in data())
     arguments = X, D, *third_argument(function, X, D)
     contestants = {
-        library: functools.partial(getattr(library, function), *arguments, numThreads=threads, **options)
+        library: functools.partial(
+            getattr(library, function), *arguments, numThreads=threads, **options
+        )
         for library in (spdict, spams)
     }
     if with_scikit_learn:
@@ -83,7 +85,9 @@ def report(name, case, dtype, threads, with_scikit_learn):
         same_rule = getattr(spdict, function)(X[:, :SLOW_SIGNALS], D, dense=True, **options, **rule)
         agreeing = min(agreeing, share_agreeing(D, same_rule, codes["sklearn"]))
         others = [round(1e6 * seconds["sklearn"] / SLOW_SIGNALS)]
-    reporting.row(name, dtype, threads, ours, theirs, *others, f"{theirs / ours:.1f}x", f"{agreeing:.1%}")
+    reporting.row(
+        name, dtype, threads, ours, theirs, *others, f"{theirs / ours:.1f}x", f"{agreeing:.1%}"
+    )
     if agreeing < 0.95:
         raise SystemExit("the answers differ")
 
@@ -93,7 +97,9 @@ def main():
     parser.add_argument("--all", action="store_true", help="more shapes and modes, on one thread")
     arguments = parser.parse_args()
     spdict.show_config()
-    reporting.header("case", "type", "threads", "spdict", "SPAMS", "scikit-learn", "SPAMS / spdict", "agree")
+    reporting.header(
+        "case", "type", "threads", "spdict", "SPAMS", "scikit-learn", "SPAMS / spdict", "agree"
+    )
     for name, case in HEADLINE.items():
         for dtype in ("float64", "float32"):
             for threads in (1, 2):

@@ -10,7 +10,9 @@ SIZE, ATOMS, STEPS = 10, 144, 3000
 
 
 def patches(images, count):
-    return image_data.centred_units(image_data.random_patches(images, SIZE, count)).astype(np.float32)
+    return image_data.centred_units(image_data.random_patches(images, SIZE, count)).astype(
+        np.float32
+    )
 
 
 def error(model, X):
@@ -30,7 +32,10 @@ def main():
     folder = reporting.parser(__doc__).parse_args().data
     images = list(image_data.read(folder, "train").values())
     X = patches([image for i, image in enumerate(images) if i % 10], 80_000)
-    held, test = patches(images[::10], 10_000), patches(image_data.read(folder, "test").values(), 50_000)
+    held, test = (
+        patches(images[::10], 10_000),
+        patches(image_data.read(folder, "test").values(), 50_000),
+    )
     cosines = spdict.overcomplete_dct(SIZE, ATOMS + 1)[:, 1:]
     learned = spdict.trainDL(X, K=ATOMS, lambda1=0.15, verbose=False)
     principal = np.linalg.eigh(X @ X.T)[1][:, ::-1].T
@@ -44,10 +49,14 @@ def main():
         maps += [("PCA", principal, ""), ("learned from PCA", principal, "Z")]
         for place, (name, Z, also) in enumerate(maps):
             if not also:
-                trials = (fitted(X, Z[:r], learned, value, "W") for value in (0.003, 0.01, 0.03, 0.1))
+                trials = (
+                    fitted(X, Z[:r], learned, value, "W") for value in (0.003, 0.01, 0.03, 0.1)
+                )
                 lambda1 = min(trials, key=lambda model: error(model, held)).lambda1
             settings = [(cosines, "W"), (learned, "W"), (learned, "DW")]
-            errors = [error(fitted(X, Z[:r], D, lambda1, learn + also), test) for D, learn in settings]
+            errors = [
+                error(fitted(X, Z[:r], D, lambda1, learn + also), test) for D, learn in settings
+            ]
             reporting.row(r, name, f"{lambda1:g}", *errors, digits=1)
             ax.bar(np.arange(3) + 0.2 * place - 0.3, errors, 0.2, label=name)
         ax.set(title=f"r = {r}", xticks=range(3), xticklabels=kinds)

@@ -23,9 +23,21 @@ def global_dictionary(folder):
 
 
 def methods(sigma, trained):
-    paper = {"patch_size": 8, "K": 256, "gain": 1.15, "noisy_weight": 30 / sigma, "rule": "classical", "second_stage": False}
+    paper = {
+        "patch_size": 8,
+        "K": 256,
+        "gain": 1.15,
+        "noisy_weight": 30 / sigma,
+        "rule": "classical",
+        "second_stage": False,
+    }
     adaptive = {"iter": 10, "exact": True, "training_patches": 62_001}
-    return {"DCT": paper | {"iter": 0}, "global": paper | {"D": trained}, "adaptive": paper | adaptive, "defaults": {}}
+    return {
+        "DCT": paper | {"iter": 0},
+        "global": paper | {"D": trained},
+        "adaptive": paper | adaptive,
+        "defaults": {},
+    }
 
 
 def draw(image):
@@ -33,7 +45,9 @@ def draw(image):
     clean, D = spdict.denoise(noisy, 25, return_dictionary=True)
     picture, axes = reporting.figure(10, 3.6, 1, 3)
     for ax, shown, title in zip(axes, (noisy, clean), ("noisy", "denoised"), strict=False):
-        reporting.show_image(ax, shown[:256, 256:], f"{title}, {image_data.psnr(image, shown):.2f} dB")
+        reporting.show_image(
+            ax, shown[:256, 256:], f"{title}, {image_data.psnr(image, shown):.2f} dB"
+        )
     spdict.plot_atoms(D, axes[2]).set_title("learned atoms", fontsize=10)
     reporting.save(picture, "denoising.png")
 
@@ -50,7 +64,12 @@ def main():
             image = images[name]
             draws = [image_data.with_noise(image, sigma, seed) for seed in range(arguments.draws)]
             ours = [
-                np.mean([image_data.psnr(image, spdict.denoise(x, sigma, **options).clip(0, 255)) for x in draws])
+                np.mean(
+                    [
+                        image_data.psnr(image, spdict.denoise(x, sigma, **options).clip(0, 255))
+                        for x in draws
+                    ]
+                )
                 for options in methods(sigma, trained).values()
             ]
             table.append([*ours, *published])

@@ -44,7 +44,10 @@ def distort_at_random(images, rng):
     grid = np.indices((side, side), np.float32).reshape(2, -1)
     y, x = 2 * grid / (side - 1) - 1
     waves = [np.cos(i * (y + 1) * np.pi / 2) * np.cos(j * (x + 1) * np.pi / 2) for i, j in WAVES]
-    fields = np.array([0.6 + 0 * x, 0.04 * side * y, 0.04 * side * x, *(0.012 * side * w for w in waves)], np.float32)
+    fields = np.array(
+        [0.6 + 0 * x, 0.04 * side * y, 0.04 * side * x, *(0.012 * side * w for w in waves)],
+        np.float32,
+    )
     places = grid[:, None] + rng.standard_normal((2, count, len(fields)), np.float32) @ fields
     places = np.clip(places + 1, 0, side + 1)
     corners = places.astype(np.int32)

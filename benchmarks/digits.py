@@ -1,8 +1,8 @@
 """Digit recognition with unsupervised and supervised dictionaries, one class against all.
 
-    python benchmarks/digits.py DATA mnist choose    # validation errors, to pick lambda1
-    python benchmarks/digits.py DATA mnist test --lambda1 0.1 --atoms 50 300
-    python benchmarks/digits.py DATA usps defaults
+python benchmarks/digits.py DATA mnist choose    # validation errors, to pick lambda1
+python benchmarks/digits.py DATA mnist test --lambda1 0.1 --atoms 50 300
+python benchmarks/digits.py DATA usps defaults
 """
 
 import argparse
@@ -24,7 +24,9 @@ def train(images, labels, augmentation, atoms, lambda1, steps, threads):
     # A linear model on fixed codes does better with a lighter penalty.
     fixed = {"D": start.D[0], "lambda1": lambda1, "nu": NU / 100, "learn": "W", "rho": 1, "iter": 0}
     unsupervised = spdict.train_task_driven(stream, **fixed, **options)
-    return unsupervised, spdict.train_task_driven(stream, model=start, iter=steps, t0=steps / 10, **options)
+    return unsupervised, spdict.train_task_driven(
+        stream, model=start, iter=steps, t0=steps / 10, **options
+    )
 
 
 def report(arguments, training, held_out):
@@ -32,12 +34,14 @@ def report(arguments, training, held_out):
         for atoms in arguments.atoms:
             for lambda1 in arguments.lambda1:
                 began = time.perf_counter()
-                models = train(*training, augmentation, atoms, lambda1, arguments.steps, arguments.threads)
+                models = train(
+                    *training, augmentation, atoms, lambda1, arguments.steps, arguments.threads
+                )
                 seconds = time.perf_counter() - began
                 before, after = (digit_data.error_percent(model, *held_out) for model in models)
                 print(
                     f"{augmentation}, {atoms} atoms, lambda1 {lambda1}: unsupervised {before:.2f}%,"
-                    f" supervised {after:.2f}% ({seconds:.0f} s, step of D {models[1].rho['D']:.2g})",
+                    f" supervised {after:.2f}% ({seconds:.0f} s, rho {models[1].rho['D']:.2g})",
                     flush=True,
                 )
 
@@ -52,7 +56,9 @@ def with_defaults(training, test):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("data", help="the folder with mnist.npz and usps.npz")
     parser.add_argument("name", choices=["mnist", "usps"])
     parser.add_argument("job", choices=["choose", "test", "defaults"])

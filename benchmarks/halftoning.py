@@ -18,14 +18,19 @@ def halftone(image):
 
 def patch_pairs(images, count):
     """Halftone and grey patches from 0 to 1, both less the mean of the halftone one."""
-    X, Y = (image_data.random_patches(part, SIZE, count) for part in ([halftone(i) for i in images], images))
+    X, Y = (
+        image_data.random_patches(part, SIZE, count)
+        for part in ([halftone(i) for i in images], images)
+    )
     return [((part - X.mean(axis=0)) / 255).astype(np.float32) for part in (X, Y)]
 
 
 def restored(model, dots):
     patches = spdict.extract_patches(dots / 255, SIZE, STEP)
     means = patches.mean(axis=0)
-    return 255 * spdict.combine_patches(model.predict(patches - means) + means, dots.shape, SIZE, STEP)
+    return 255 * spdict.combine_patches(
+        model.predict(patches - means) + means, dots.shape, SIZE, STEP
+    )
 
 
 def main():
@@ -38,9 +43,12 @@ def main():
         return np.mean((model.predict(X_held) - Y_held) ** 2)
 
     starts = [
-        spdict.train_task_driven(X, Y, ATOMS, lambda1, loss="square", iter=0) for lambda1 in (0.1, 0.3, 1.0)
+        spdict.train_task_driven(X, Y, ATOMS, lambda1, loss="square", iter=0)
+        for lambda1 in (0.1, 0.3, 1.0)
     ]
-    trials = [spdict.train_task_driven(X, Y, loss="square", model=s, iter=1000, t0=100) for s in starts]
+    trials = [
+        spdict.train_task_driven(X, Y, loss="square", model=s, iter=1000, t0=100) for s in starts
+    ]
     unsupervised = min(starts, key=held_out_error)
     chosen = starts[trials.index(min(trials, key=held_out_error))]
     supervised = spdict.train_task_driven(X, Y, loss="square", model=chosen, iter=10_000, t0=1000)

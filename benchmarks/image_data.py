@@ -30,7 +30,9 @@ def random_patches(images, size, count, seed=0):
     parts = []
     for image in images:
         patches = spdict.extract_patches(image, size)
-        parts.append(patches[:, rng.choice(patches.shape[1], each, replace=each > patches.shape[1])])
+        parts.append(
+            patches[:, rng.choice(patches.shape[1], each, replace=each > patches.shape[1])]
+        )
     return np.asfortranarray(np.hstack(parts)[:, rng.permutation(each * len(images))[:count]])
 
 

@@ -20,7 +20,9 @@ def compare(name, ours, theirs, quality, threads, units=1, rounds=3):
     seconds, results = race({"ours": ours, "theirs": theirs}, threads, rounds)
     times = (f"{1e3 * seconds[who] / units:.3g}" for who in seconds)
     ratio = f"{seconds['theirs'] / seconds['ours']:.1f}x"
-    reporting.row(name, threads, *times, ratio, *(f"{quality(result):.4f}" for result in results.values()))
+    reporting.row(
+        name, threads, *times, ratio, *(f"{quality(result):.4f}" for result in results.values())
+    )
 
 
 def held_out_objective(D):
@@ -30,8 +32,18 @@ def held_out_objective(D):
 
 
 def online(threads):
-    options = {"K": 256, "lambda1": 0.15, "iter": 100, "batchsize": 512, "verbose": False, "numThreads": threads}
-    calls = (functools.partial(library.trainDL, patches(8, 100_000), **options) for library in (spdict, spams))
+    options = {
+        "K": 256,
+        "lambda1": 0.15,
+        "iter": 100,
+        "batchsize": 512,
+        "verbose": False,
+        "numThreads": threads,
+    }
+    calls = (
+        functools.partial(library.trainDL, patches(8, 100_000), **options)
+        for library in (spdict, spams)
+    )
     compare("trainDL, a minibatch; held-out objective", *calls, held_out_objective, threads, 100)
 
 
@@ -41,7 +53,9 @@ def k_svd(threads):
     for exact in (False, True):
         compare(
             f"ksvd, {'exact' if exact else 'approximate'}, an iteration; squared error",
-            functools.partial(spdict.ksvd, X, L=8, D=start, iter=5, exact=exact, numThreads=threads),
+            functools.partial(
+                spdict.ksvd, X, L=8, D=start, iter=5, exact=exact, numThreads=threads
+            ),
             functools.partial(rivals.ksvd, X, start, 5, exact, threads, L=8),
             lambda result: np.sum((X - result[0] @ result[1]) ** 2) / X.shape[1],
             threads,
@@ -61,7 +75,9 @@ def published_k_svd():
 
     compare(
         "ksvd against the package ksvd, one iteration; squared error",
-        lambda: spdict.ksvd(X, L=8, D=X[:, :256], iter=1, exact=False, rule="classical", numThreads=1)[0],
+        lambda: spdict.ksvd(
+            X, L=8, D=X[:, :256], iter=1, exact=False, rule="classical", numThreads=1
+        )[0],
         theirs,
         lambda D: np.sum((X - D @ spdict.omp(X, D, L=8)) ** 2) / X.shape[1],
         1,
@@ -85,25 +101,41 @@ def denoising(threads):
 
 def task_driven(threads):
     digits = load_digits()
-    X, labels = image_data.centred_units(zoom(digits.images, (1, 2, 2)).reshape(-1, 256).T), digits.target
-    options = {"lambda1": 0.1, "loss": "multi-logistic", "nu": 1e-5, "intercept": False, "rho": 1, "t0": 200}
+    X, labels = (
+        image_data.centred_units(zoom(digits.images, (1, 2, 2)).reshape(-1, 256).T),
+        digits.target,
+    )
+    options = {
+        "lambda1": 0.1,
+        "loss": "multi-logistic",
+        "nu": 1e-5,
+        "intercept": False,
+        "rho": 1,
+        "t0": 200,
+    }
     start = spdict.train_task_driven(X, labels, K=200, iter=0, **options)
 
     def ours():
-        model = spdict.train_task_driven(X, labels, D=start.D, W=start.W, iter=200, numThreads=threads, **options)
+        model = spdict.train_task_driven(
+            X, labels, D=start.D, W=start.W, iter=200, numThreads=threads, **options
+        )
         return model.D, model.W
 
     def loss(result):
         scores = result[1] @ spdict.lasso(X, result[0], lambda1=0.1)
         return -log_softmax(scores, axis=0)[labels, np.arange(len(labels))].mean()
 
-    theirs = functools.partial(rivals.task_driven, X, labels, start.D, start.W, 0.1, 1, 200, threads)
+    theirs = functools.partial(
+        rivals.task_driven, X, labels, start.D, start.W, 0.1, 1, 200, threads
+    )
     compare("train_task_driven, a step; training loss", ours, theirs, loss, threads, 200)
 
 
 def main():
     reporting.parser(__doc__, needs_data=False).parse_args()
-    reporting.header("case; quality", "threads", "spdict (ms)", "rival (ms)", "ratio", "our quality", "rival's")
+    reporting.header(
+        "case; quality", "threads", "spdict (ms)", "rival (ms)", "ratio", "our quality", "rival's"
+    )
     for case in (online, k_svd, denoising, task_driven):
         for threads in (1, 2):
             case(threads)

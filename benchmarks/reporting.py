@@ -9,7 +9,9 @@ PICTURES = Path(__file__).parent.parent / "docs" / "images"
 
 
 def parser(description, needs_data=True):
-    result = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    result = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawTextHelpFormatter
+    )
     if needs_data:
         result.add_argument("data", help="the data folder, as described in docs/experiments.md")
     return result

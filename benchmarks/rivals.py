@@ -7,7 +7,9 @@ from scipy import linalg, sparse
 
 
 def omp(X, D, threads, L=None, eps=0.0):
-    return spams.omp(X, np.asfortranarray(D), L=L or len(X), eps=eps, lambda1=0.0, numThreads=threads)
+    return spams.omp(
+        X, np.asfortranarray(D), L=L or len(X), eps=eps, lambda1=0.0, numThreads=threads
+    )
 
 
 def ksvd(X, D, iterations, exact, threads, **limits):
@@ -22,7 +24,9 @@ def ksvd(X, D, iterations, exact, threads, **limits):
                 continue
             E = residual[users] + np.outer(A.data[entries], D[:, j])
             if exact:
-                D[:, j] = linalg.eigh(E.T @ E, subset_by_index=[len(D) - 1] * 2, check_finite=False)[1][:, 0]
+                D[:, j] = linalg.eigh(
+                    E.T @ E, subset_by_index=[len(D) - 1] * 2, check_finite=False
+                )[1][:, 0]
             else:
                 atom = A.data[entries] @ E
                 D[:, j] = atom / np.linalg.norm(atom)
@@ -39,7 +43,9 @@ def denoise(image, sigma, D, threads):
     patches, eps = patches - means, 64 * (1.15 * sigma) ** 2
     training = patches[np.random.default_rng(0).choice(len(patches), 65_000, replace=False)]
     D, _ = ksvd(training.T, D.astype(np.float32), 10, False, threads, eps=eps)
-    estimates = (omp(patches.T, D, threads, eps=eps).T @ D.T + means).T.reshape(8, 8, *windows.shape[:2])
+    estimates = (omp(patches.T, D, threads, eps=eps).T @ D.T + means).T.reshape(
+        8, 8, *windows.shape[:2]
+    )
     sums, counts = 30 / sigma * image, np.full(image.shape, 30 / sigma)
     for i, j in np.ndindex(8, 8):
         place = np.s_[i : i + windows.shape[0], j : j + windows.shape[1]]
@@ -64,7 +70,9 @@ def task_driven(X, labels, D, W, lambda1, rho, steps, threads):
         atoms = np.zeros(filled.shape, int)
         atoms[filled] = A.indices
         grams = (D.T @ D)[atoms[:, :, None], atoms[:, None, :]]
-        grams = np.where(filled[:, :, None] & filled[:, None, :], grams, np.eye(sizes.max(), dtype=D.dtype))
+        grams = np.where(
+            filled[:, :, None] & filled[:, None, :], grams, np.eye(sizes.max(), dtype=D.dtype)
+        )
         right = np.take_along_axis(slopes.T @ W, atoms, axis=1) * filled
         values = np.linalg.solve(grams, right[..., None])[..., 0][filled]
         beta = sparse.csc_matrix((values, A.indices, A.indptr), A.shape).toarray()

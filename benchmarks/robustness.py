@@ -1,4 +1,4 @@
-"""Failures of the optimality conditions on the hard problems of the tests, and those of the peers."""
+"""Failures of the optimality conditions on the tests' hard problems, ours and the peers'."""
 
 import collections
 import sys
@@ -43,7 +43,12 @@ def count_failures(coder, dtype, cases):
 
 def by_scikit_learn(X, D, lambda1, pos):
     with warnings.catch_warnings(action="ignore"):
-        options = {"method": "lasso", "alpha_min": lambda1 / len(D), "positive": pos, "return_path": False}
+        options = {
+            "method": "lasso",
+            "alpha_min": lambda1 / len(D),
+            "positive": pos,
+            "return_path": False,
+        }
         return np.transpose([lars_path(D, x, max_iter=5000, **options)[2] for x in X.T])
 
 
@@ -57,7 +62,12 @@ def compare_with_peers(cases):
     for seed in range(cases):
         case = hard_problems.lasso_case(seed, np.float64)
         options = case.options
-        if case.B is None and options.get("lambda2") == 0 and options["mode"] == 2 and options["lambda1"]:
+        if (
+            case.B is None
+            and options.get("lambda2") == 0
+            and options["mode"] == 2
+            and options["lambda1"]
+        ):
             counts["signals"] += case.X.shape[1]
             counts["spdict"] += np.count_nonzero(~(hard_problems.lasso_result(case) <= 1))
             for name, solve in (("SPAMS", by_spams), ("scikit-learn", by_scikit_learn)):

@@ -1,4 +1,4 @@
-"""Time and memory on large jobs, each in a process of its own, and the delay of Ctrl-C. Linux only."""
+"""Time, memory and the delay of Ctrl-C on large jobs, each in its own process. Linux only."""
 
 import multiprocessing
 import signal
@@ -80,7 +80,9 @@ def main():
     parser = reporting.parser(__doc__, needs_data=False)
     parser.add_argument("words", nargs="*", default=[""], help="run the jobs whose names have one")
     words = parser.parse_args().words
-    reporting.header("job", "seconds", "input (MiB)", "peak beyond it (MiB)", "longest wait for Ctrl-C (s)")
+    reporting.header(
+        "job", "seconds", "input (MiB)", "peak beyond it (MiB)", "longest wait for Ctrl-C (s)"
+    )
     for name in JOBS:
         if any(word in name for word in words):
             process = multiprocessing.get_context("spawn").Process(target=measure, args=[name])

@@ -17,7 +17,9 @@ def main():
     picture, ax = reporting.figure(6, 3.6)
     reporting.header("labels", *(f"mu = {mu:g}" for mu in WEIGHTS), "mu chosen on validation")
     for count in (300, 1000, 5000):
-        chosen = np.concatenate([np.flatnonzero(labels == digit)[: count // 10] for digit in range(10)])
+        chosen = np.concatenate(
+            [np.flatnonzero(labels == digit)[: count // 10] for digit in range(10)]
+        )
         data = {"X": pool[:, chosen], "Y": labels[chosen], "X_unlabelled": pool}
         start = spdict.train_task_driven(**data, D=D, mu=0.5, iter=0, **OPTIONS)
         models = [

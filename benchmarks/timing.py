@@ -27,14 +27,21 @@ def race(contestants, threads, rounds=5):
 @functools.cache
 def patches(size, count, seed=0):
     """Centred and of unit norm, from photographs that scikit-image ships."""
-    images = [data.camera() / 255, *map(color.rgb2gray, (data.astronaut(), data.coffee(), data.chelsea()))]
-    drawn = image_data.centred_units(image_data.random_patches(images, size, int(1.2 * count) + 50, seed))
+    images = [
+        data.camera() / 255,
+        *map(color.rgb2gray, (data.astronaut(), data.coffee(), data.chelsea())),
+    ]
+    drawn = image_data.centred_units(
+        image_data.random_patches(images, size, int(1.2 * count) + 50, seed)
+    )
     return np.asfortranarray(drawn[:, :count])
 
 
 @functools.cache
 def patch_dictionary(size, atoms):
-    return spdict.trainDL(patches(size, 30_000, seed=1), K=atoms, lambda1=1.2 / size, iter=100, verbose=False)
+    return spdict.trainDL(
+        patches(size, 30_000, seed=1), K=atoms, lambda1=1.2 / size, iter=100, verbose=False
+    )
 
 
 def gaussian(rows, columns, seed):

@@ -1,18 +1,91 @@
 """Sparse coding and dictionary learning. Signals and atoms are columns, as in SPAMS."""
 
-from spdict._coding.lasso import lasso, lassoMask, lassoWeighted
-from spdict._coding.omp import omp, ompMask
-from spdict._config import show_config
-from spdict._learning.ksvd import ksvd
-from spdict._learning.train_dl import trainDL
 from spdict._coding.gradient import lasso_grad
-from spdict._learning.loading import load
-from spdict._learning.loop import State
-from spdict._learning.losses import Loss
-from spdict._learning.task.model import TaskDrivenModel
-from spdict._learning.task.train import train_task_driven
+from spdict._coding.groups import l1L2BCD, somp
+from spdict._coding.lasso import cd, lasso, lassoMask, lassoWeighted
+from spdict._coding.omp import omp, ompMask
+from spdict._coding.projection import sparseProject
+from spdict._coding.simplex import decompSimplex
+from spdict._config import show_config
 from spdict._imaging.denoise import denoise
 from spdict._imaging.dictionaries import overcomplete_dct, overcomplete_haar
 from spdict._imaging.inpaint import inpaint
 from spdict._imaging.mosaic import displayPatches, plot_atoms
 from spdict._imaging.patches import combine_patches, extract_patches, im2col_sliding
+from spdict._learning.archetypes import archetypalAnalysis
+from spdict._learning.ksvd import ksvd
+from spdict._learning.loading import load
+from spdict._learning.loop import State
+from spdict._learning.losses import Loss
+from spdict._learning.task.model import TaskDrivenModel
+from spdict._learning.task.train import train_task_driven
+from spdict._learning.train_dl import trainDL
+from spdict._learning.variants import nmf, nnsc, trainDL_Memory
+from spdict._linalg import (
+    bayer,
+    calcAAt,
+    calcXAt,
+    calcXtY,
+    calcXY,
+    calcXYt,
+    conjGrad,
+    invSym,
+    mult,
+    normalize,
+    sort,
+)
+
+# SPAMS's names for the values of `mode`
+L1COEFFS, L2ERROR, PENALTY, SPARSITY, L2ERROR2, PENALTY2 = range(6)
+
+__all__ = [
+    "L1COEFFS",
+    "L2ERROR",
+    "L2ERROR2",
+    "PENALTY",
+    "PENALTY2",
+    "SPARSITY",
+    "Loss",
+    "State",
+    "TaskDrivenModel",
+    "archetypalAnalysis",
+    "bayer",
+    "calcAAt",
+    "calcXAt",
+    "calcXY",
+    "calcXYt",
+    "calcXtY",
+    "cd",
+    "combine_patches",
+    "conjGrad",
+    "decompSimplex",
+    "denoise",
+    "displayPatches",
+    "extract_patches",
+    "im2col_sliding",
+    "inpaint",
+    "invSym",
+    "ksvd",
+    "l1L2BCD",
+    "lasso",
+    "lassoMask",
+    "lassoWeighted",
+    "lasso_grad",
+    "load",
+    "mult",
+    "nmf",
+    "nnsc",
+    "normalize",
+    "omp",
+    "ompMask",
+    "overcomplete_dct",
+    "overcomplete_haar",
+    "plot_atoms",
+    "show_config",
+    "somp",
+    "sort",
+    "sparseProject",
+    "trainDL",
+    "trainDL_Memory",
+    "train_task_driven",
+]

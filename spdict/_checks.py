@@ -25,7 +25,7 @@ def require(condition: object, message: str) -> None:
         raise ValueError(message)
 
 
-def real_array(name: str, value: object) -> Array:
+def real_array(name: str, value: Any) -> Array:
     """An array that the kernels can read. It is a view wherever that is possible."""
     if type(value) is not np.ndarray:
         if value is None:
@@ -33,10 +33,10 @@ def real_array(name: str, value: object) -> Array:
         if np.ma.is_masked(value):
             raise ValueError(f"{name} is a masked array with hidden entries: fill them")
         try:
-            value = value.toarray() if sparse.issparse(value) else np.asarray(value)  # type: ignore[attr-defined]
+            value = value.toarray() if hasattr(value, "toarray") else np.asarray(value)
         except ValueError as error:
             raise ValueError(f"{name} is not a rectangular array") from error
-    array: Array = value  # type: ignore[assignment]
+    array: Array = value
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
     if array.dtype.char in "eg":
@@ -259,7 +259,7 @@ def patch_shape(name: str, value: object, image_shape: tuple[int, ...]) -> tuple
     height, width = (integer(name, side, 1) for side in np.broadcast_to(sides, 2))
     require(
         height <= image_shape[0] and width <= image_shape[1],
-        f"a patch of {height} x {width} does not fit an image of {image_shape[0]} x {image_shape[1]}",
+        f"a patch of {height} x {width} does not fit an image of shape {image_shape[:2]}",
     )
     return height, width
 

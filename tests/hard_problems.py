@@ -100,7 +100,11 @@ def lasso_case(seed, dtype, n=8):
     kind, X, D, B = draw_matrices(rng, dtype, n)
     mode = int(rng.choice([0, 1, 2, 2]))
     fraction = rng.choice([0, 1e-4, 1e-3, 1e-2, 0.1, 0.25, 0.5, 1])
-    scale = [5 * abs(X).max(), float((X**2).sum(axis=0).mean()), np.median(abs(D.T @ X).max(axis=0))]
+    scale = [
+        5 * abs(X).max(),
+        float((X**2).sum(axis=0).mean()),
+        np.median(abs(D.T @ X).max(axis=0)),
+    ]
     options = {
         "mode": mode,
         "lambda1": float(fraction * scale[mode]),

@@ -21,7 +21,11 @@ def assert_is_gradient(gradient, function, point):
 @pytest.mark.usefixtures("each_variant")
 @pytest.mark.parametrize("options", [{}, {"lambda2": 0.3}, {"pos": True}])
 def test_lasso_grad(options, rng):
-    X, D, G = gaussian(9, 40), gaussian(9, 15, seed=1) * np.logspace(-1, 1, 15), rng.standard_normal((15, 40))
+    X, D, G = (
+        gaussian(9, 40),
+        gaussian(9, 15, seed=1) * np.logspace(-1, 1, 15),
+        rng.standard_normal((15, 40)),
+    )
 
     def total(X, D):
         return np.sum(G * dense(spdict.lasso(X, D, lambda1=0.05, **options)))
@@ -52,7 +56,9 @@ def test_losses(loss, rng):
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("bilinear", [False, True])
 @pytest.mark.parametrize("mu", [0, 0.4])
-@pytest.mark.parametrize(("has_map", "pos", "lambda2"), [(False, False, 0), (True, True, 0.1), (True, False, 0)])
+@pytest.mark.parametrize(
+    ("has_map", "pos", "lambda2"), [(False, False, 0), (True, True, 0.1), (True, False, 0)]
+)
 def test_a_step_follows_the_gradient(loss, bilinear, mu, has_map, pos, lambda2, rng):
     X, others, Y = gaussian(8, 30), gaussian(8, 20, seed=1), targets_for(loss, rng)
     rows, nu, nu2 = 5 if has_map else 8, 0.02, 0.03
@@ -67,7 +73,11 @@ def test_a_step_follows_the_gradient(loss, bilinear, mu, has_map, pos, lambda2, 
         def code(signals):
             return dense(spdict.lasso(signals, D, lambda1=0.05, lambda2=lambda2, pos=pos))
 
-        P = np.einsum("mn,cmp,pn->cn", X, W.reshape(-1, 8, 12), code(Z @ X)) if bilinear else W @ code(Z @ X)
+        P = (
+            np.einsum("mn,cmp,pn->cn", X, W.reshape(-1, 8, 12), code(Z @ X))
+            if bilinear
+            else W @ code(Z @ X)
+        )
         mapped = start.get("Z", Z) @ others  # the unlabelled cost does not move Z
         return (
             (1 - mu) * LOSSES[loss].value(Y, P + intercept[:, None]).mean()
@@ -81,4 +91,6 @@ def test_a_step_follows_the_gradient(loss, bilinear, mu, has_map, pos, lambda2, 
     moved, _ = descent.step(start, X, Y, others, mu, dict.fromkeys(start, 1e-5))
     for name, point in start.items():
         gradient = (point - moved[name]) / 1e-5
-        assert_is_gradient(gradient, lambda value, name=name: objective(**start | {name: value}), point)
+        assert_is_gradient(
+            gradient, lambda value, name=name: objective(**start | {name: value}), point
+        )

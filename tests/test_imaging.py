@@ -31,7 +31,15 @@ def test_overlaps_are_averaged():
     assert_allclose(spdict.combine_patches([[1, 5], [3, 7]], (1, 3), (1, 2)), [[1, 4, 7]])
 
 
-@pytest.mark.parametrize("D", [spdict.overcomplete_dct(8, 256), spdict.overcomplete_dct(6, 150, 3), spdict.overcomplete_dct(5, 60), spdict.overcomplete_haar(8)])
+@pytest.mark.parametrize(
+    "D",
+    [
+        spdict.overcomplete_dct(8, 256),
+        spdict.overcomplete_dct(6, 150, 3),
+        spdict.overcomplete_dct(5, 60),
+        spdict.overcomplete_haar(8),
+    ],
+)
 def test_standard_dictionaries(D):
     assert_allclose(np.linalg.norm(D, axis=0), 1)
     assert_allclose(D[:, 0], len(D) ** -0.5)
@@ -65,14 +73,26 @@ def test_denoising_against_numpy(rng, monkeypatch):
     for estimate, (left, top) in zip(estimates.T, np.ndindex(87, 77), strict=True):
         sums[top : top + 4, left : left + 4] += estimate.reshape(4, 4).T
         counts[top : top + 4, left : left + 4] += 1
-    assert rmse(spdict.denoise(noisy, 20, D=D, gain=1.2, noisy_weight=2, second_stage=False), sums / counts) < 0.02
+    assert (
+        rmse(
+            spdict.denoise(noisy, 20, D=D, gain=1.2, noisy_weight=2, second_stage=False),
+            sums / counts,
+        )
+        < 0.02
+    )
 
 
-@pytest.mark.parametrize("image", [data.camera()[60:260, 150:350], data.astronaut()[40:240, 130:330]], ids=["grey", "colour"])
+@pytest.mark.parametrize(
+    "image",
+    [data.camera()[60:260, 150:350], data.astronaut()[40:240, 130:330]],
+    ids=["grey", "colour"],
+)
 def test_learning_and_the_second_stage_each_help(image, rng):
     noisy = image + rng.normal(0, 20, image.shape)
     settings = [{"iter": 0, "second_stage": False}, {"iter": 3, "second_stage": False}, {"iter": 3}]
-    cosines, learned, filtered = (rmse(spdict.denoise(noisy, 20, **options), image) for options in settings)
+    cosines, learned, filtered = (
+        rmse(spdict.denoise(noisy, 20, **options), image) for options in settings
+    )
     assert filtered < learned < cosines < 10
 
 
@@ -83,14 +103,35 @@ def test_bands_leave_no_seams(rng, monkeypatch):
     assert_allclose(spdict.denoise(noisy, 20, iter=0), whole, atol=1e-3)
 
 
-@pytest.mark.parametrize(("scale", "offset", "dtype"), [(1 / 255, 0, np.float32), (1e-30, 0, float), (1, 1e9, float), (200, -30_000, np.int16), (1, 0, np.uint8)])
+@pytest.mark.parametrize(
+    ("scale", "offset", "dtype"),
+    [
+        (1 / 255, 0, np.float32),
+        (1e-30, 0, float),
+        (1, 1e9, float),
+        (200, -30_000, np.int16),
+        (1, 0, np.uint8),
+    ],
+)
 def test_images_of_any_range_and_type(scale, offset, dtype, rng):
-    noisy, seen = (GREY + rng.normal(0, 15, GREY.shape)).clip(0, 255).round(), rng.random(GREY.shape) < 0.6
+    noisy, seen = (
+        (GREY + rng.normal(0, 15, GREY.shape)).clip(0, 255).round(),
+        rng.random(GREY.shape) < 0.6,
+    )
     given = (noisy * scale + offset).astype(dtype)
-    for restore in (lambda x, s: spdict.denoise(x, 15 * s, iter=0), lambda x, s: spdict.inpaint(x, seen, iter=0)):
+    for restore in (
+        lambda x, s: spdict.denoise(x, 15 * s, iter=0),
+        lambda x, s: spdict.inpaint(x, seen, iter=0),
+    ):
         result = restore(given, scale)
         assert result.dtype == dtype
-        assert rmse(((result.astype(float) - offset) / scale).clip(0, 255), restore(noisy, 1).clip(0, 255)) < 0.35
+        assert (
+            rmse(
+                ((result.astype(float) - offset) / scale).clip(0, 255),
+                restore(noisy, 1).clip(0, 255),
+            )
+            < 0.35
+        )
 
 
 def test_plain_cases_of_denoising():
@@ -109,7 +150,9 @@ def test_a_returned_dictionary_gives_the_same_image():
 def test_inpainting_ignores_hidden_values_and_keeps_seen_ones(image, rng):
     seen = rng.random(image.shape) < 0.5
     whole = spdict.inpaint(np.where(seen, image, np.nan), seen, **QUICK)
-    assert_array_equal(whole, spdict.inpaint(np.where(seen, image, 1e6), 255 * np.uint8(seen), **QUICK))
+    assert_array_equal(
+        whole, spdict.inpaint(np.where(seen, image, 1e6), 255 * np.uint8(seen), **QUICK)
+    )
     assert_array_equal(whole[seen], image[seen])
     assert rmse(whole, image) < 0.2 * image.std()
 

@@ -16,8 +16,12 @@ CALLS = {
     "omp": lambda X: spdict.omp(X, D, L=3, dense=True),
     "ksvd": lambda X: spdict.ksvd(X, D=D, L=2, iter=2)[0],
     "trainDL": lambda X: spdict.trainDL(X, D=D, lambda1=0.1, iter=3, batchsize=30, verbose=False),
-    "task": lambda X: spdict.train_task_driven(X, LABELS, D=D, loss="logistic", iter=2, rho=1, nu=1e-3).decision_function(X),
-    "lasso_grad": lambda X: spdict.lasso_grad(X, D, spdict.lasso(X, D, lambda1=0.1), np.ones((14, 70)))[1],
+    "task": lambda X: spdict.train_task_driven(
+        X, LABELS, D=D, loss="logistic", iter=2, rho=1, nu=1e-3
+    ).decision_function(X),
+    "lasso_grad": lambda X: spdict.lasso_grad(
+        X, D, spdict.lasso(X, D, lambda1=0.1), np.ones((14, 70))
+    )[1],
 }
 
 
@@ -61,7 +65,16 @@ def test_signals_that_are_not_finite(call, value):
 
 
 @pytest.mark.parametrize(
-    ("signals", "atoms", "result"), [("f", "f", "f"), ("f", "d", "d"), ("d", "f", "d"), ("B", "f", "f"), ("i", "i", "d"), ("e", "f", "d"), (">f4", "f", "f")]
+    ("signals", "atoms", "result"),
+    [
+        ("f", "f", "f"),
+        ("f", "d", "d"),
+        ("d", "f", "d"),
+        ("B", "f", "f"),
+        ("i", "i", "d"),
+        ("e", "f", "d"),
+        (">f4", "f", "f"),
+    ],
 )
 def test_precision(signals, atoms, result):
     assert spdict.omp(X.astype(signals), (3 * D).astype(atoms), L=2).dtype == result
@@ -78,7 +91,11 @@ def test_shapes_at_the_edge():
 
 def test_scalars_as_matlab_and_numpy_give_them():
     expected = spdict.lasso(X, D, lambda1=0.25, L=3, pos=True, dense=True)
-    for L, pos in [(3.0, 1), (np.int64(3), np.True_), (np.array([[3.0]]), np.array([[1]], np.uint8))]:
+    for L, pos in [
+        (3.0, 1),
+        (np.int64(3), np.True_),
+        (np.array([[3.0]]), np.array([[1]], np.uint8)),
+    ]:
         A = spdict.lasso(X, D, lambda1=np.float32(0.25), L=L, pos=pos, mode=2.0, numThreads=1.0)
         assert_array_equal(A.toarray(), expected)
 

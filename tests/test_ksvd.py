@@ -37,7 +37,9 @@ def slow_sweep(X, D, A, exact):
 def test_one_iteration_against_numpy(m, p, n, exact, dtype):
     start, signals = gaussian(m, p), gaussian(m, n, seed=1)
     expected = slow_sweep(signals, start, dense(spdict.omp(signals, start, L=3)), exact)
-    D, A = spdict.ksvd(signals.astype(dtype), D=start.astype(dtype), L=3, iter=1, exact=exact, split=False)
+    D, A = spdict.ksvd(
+        signals.astype(dtype), D=start.astype(dtype), L=3, iter=1, exact=exact, split=False
+    )
     assert D.dtype == A.dtype == dtype
     tolerance = 1e-6 if dtype == np.float64 else 5e-3
     assert_allclose(D, expected[0], atol=tolerance)
@@ -60,14 +62,19 @@ def test_no_atom_update_raises_the_objective(exact, masked, penalty, rng):
         A = dense(codes.to_csc())
         objectives.append(np.sum(B * (X - D @ A) ** 2) / 2 + penalty * abs(A).sum())
         options = B if masked else None, np.full(300, penalty) if penalty else None
-        kernels(D.dtype).sweep_atoms(np.asfortranarray(X), *options, D, codes, codes.transposed(), np.array([j]), exact, 1)
+        kernels(D.dtype).sweep_atoms(
+            np.asfortranarray(X), *options, D, codes, codes.transposed(), np.array([j]), exact, 1
+        )
     assert np.all(np.diff(objectives) < 0)
     assert_allclose(np.linalg.norm(D, axis=0), 1)
 
 
 def test_splitting_escapes_the_local_minimum():
     problems = [planted(seed) for seed in range(4)]
-    with_split, without = (sum(found(D, spdict.ksvd(signals, 50, 3, split=split)[0]) for D, signals in problems) for split in (True, False))
+    with_split, without = (
+        sum(found(D, spdict.ksvd(signals, 50, 3, split=split)[0]) for D, signals in problems)
+        for split in (True, False)
+    )
     assert with_split >= 196 > without
 
 
@@ -96,7 +103,7 @@ def test_fixed_atoms_stay():
     assert_allclose(spdict.ksvd(X + 2, K=20, L=3, fixed=1, iter=3)[0][:, 0], 13**-0.5)
     D, _ = spdict.ksvd(X, K=25, D=START, L=3, fixed=4, iter=3)
     assert D.shape == (13, 25)
-    assert_array_equal((D == np.pad(START, [(0, 0), (0, 5)])).all(axis=0), np.arange(25) < 4)
+    assert_array_equal((np.pad(START, [(0, 0), (0, 5)]) == D).all(axis=0), np.arange(25) < 4)
 
 
 def test_unused_and_duplicate_atoms_are_replaced(rng):
@@ -107,7 +114,9 @@ def test_unused_and_duplicate_atoms_are_replaced(rng):
         assert abs(np.triu(D.T @ D, 1)).max() < 1 - 1e-5
 
 
-@pytest.mark.parametrize("signals", [np.zeros((3, 50)), np.ones((3, 50)), np.ones((3, 1)), np.ones((1, 5))])
+@pytest.mark.parametrize(
+    "signals", [np.zeros((3, 50)), np.ones((3, 50)), np.ones((3, 1)), np.ones((1, 5))]
+)
 def test_blank_data_gives_unit_atoms(signals):
     D, A = spdict.ksvd(signals, K=4, L=2, iter=3)
     assert_allclose(np.linalg.norm(D, axis=0), 1)
@@ -129,7 +138,10 @@ def test_units(scale, dtype):
 def test_hidden_entries_change_nothing(coding, rng):
     truth, signals = planted(0, noise=0)
     B = rng.random(signals.shape) < 0.8
-    first, second = (spdict.ksvd(np.where(B, signals, junk), 50, mask=B, iter=30, **coding)[0] for junk in (np.nan, 1e6))
+    first, second = (
+        spdict.ksvd(np.where(B, signals, junk), 50, mask=B, iter=30, **coding)[0]
+        for junk in (np.nan, 1e6)
+    )
     assert_array_equal(first, second)
     assert found(truth, first) >= 45
 
@@ -141,7 +153,9 @@ def test_going_on_from_the_dictionary_equals_one_run(dtype):
 
 
 def test_stops_on_convergence():
-    loose, usual = (len(spdict.ksvd(X, 20, 3, tol=tol, return_history=True)[2]["error"]) for tol in (0.1, None))
+    loose, usual = (
+        len(spdict.ksvd(X, 20, 3, tol=tol, return_history=True)[2]["error"]) for tol in (0.1, None)
+    )
     assert 5 < loose < usual < 200
 
 

@@ -65,7 +65,8 @@ def test_dependent_atoms_change_no_objective():
     base, signals = gaussian(12, 20), gaussian(12, 200, seed=1)
     wide = np.hstack([base, base[:, :5], -base[:, 5:8], np.zeros((12, 1))])
     plain, with_copies = (
-        lasso_objective(signals, atoms, spdict.lasso(signals, atoms, lambda1=0.05), 0.05) for atoms in (base, wide)
+        lasso_objective(signals, atoms, spdict.lasso(signals, atoms, lambda1=0.05), 0.05)
+        for atoms in (base, wide)
     )
     assert_allclose(with_copies, plain, rtol=1e-10)
 
@@ -88,7 +89,9 @@ def test_end_of_the_path():
     least_squares = np.linalg.lstsq(tall, x, rcond=None)[0]
     assert_allclose(code(x, tall, lambda1=1e-9, mode=1), least_squares)
     assert_allclose(code(x, tall, lambda1=1e3, mode=0), least_squares)
-    assert_allclose(code(x, D, lambda1=0, lambda2=0.5), np.linalg.solve(D.T @ D + np.eye(20) / 2, D.T @ x))
+    assert_allclose(
+        code(x, D, lambda1=0, lambda2=0.5), np.linalg.solve(D.T @ D + np.eye(20) / 2, D.T @ x)
+    )
 
 
 def test_ill_conditioned_system_is_solved(rng):
@@ -123,7 +126,9 @@ def test_units_of_the_signals(mode, scale, dtype):
 @pytest.mark.parametrize("scale", [1e-25, 1e-4, 1e25])
 def test_units_of_the_atoms(scale, dtype):
     A = spdict.lasso(X.astype(dtype), (D * scale).astype(dtype), lambda1=0.1 * scale)
-    assert_allclose(dense(A) * scale, dense(spdict.lasso(X, D, lambda1=0.1)), atol=1e3 * np.finfo(dtype).eps)
+    assert_allclose(
+        dense(A) * scale, dense(spdict.lasso(X, D, lambda1=0.1)), atol=1e3 * np.finfo(dtype).eps
+    )
 
 
 def test_a_code_beyond_the_range_of_its_type_is_refused():
@@ -153,7 +158,12 @@ def test_gram_form_equals_the_atom_form(mode, lambda2):
 def test_gram_form_on_hard_problems():
     for seed in range(600):
         case = hard_problems.lasso_case(seed, np.float64)
-        if case.B is None and case.W is None and case.options["lambda1"] and case.options["mode"] == 2:
+        if (
+            case.B is None
+            and case.W is None
+            and case.options["lambda1"]
+            and case.options["mode"] == 2
+        ):
             A = spdict.lasso(case.X, Q=case.D.T @ case.D, q=case.D.T @ case.X, **case.options)
             assert_optimal(case.X, case.D, A, **case.options)
 
@@ -218,7 +228,12 @@ def test_mask_is_the_lasso_on_the_observed_rows(mode, rng):
     B[:, 0] = False
     A = spdict.lassoMask(np.where(B, X, np.nan), D, B, lambda1=BOUNDS[mode], mode=mode, dense=True)
     assert not A[:, 0].any()
-    assert_array_equal(A, spdict.lassoMask(np.where(B, X, 1e6), D, B * 1.0, lambda1=BOUNDS[mode], mode=mode, dense=True))
+    assert_array_equal(
+        A,
+        spdict.lassoMask(
+            np.where(B, X, 1e6), D, B * 1.0, lambda1=BOUNDS[mode], mode=mode, dense=True
+        ),
+    )
     for x, seen, a in zip(X.T[1:], B.T[1:], A.T[1:], strict=True):
         bound = BOUNDS[mode] * (seen.mean() if mode else 1)
         assert_allclose(a, code(x[seen], D[seen], lambda1=bound, mode=mode), atol=1e-9)

@@ -9,7 +9,8 @@ from processes import run_python
 import spdict
 
 measures_memory = pytest.mark.skipif(
-    sys.platform != "linux" or "ASAN_OPTIONS" in os.environ, reason="reads /proc, without sanitizers"
+    sys.platform != "linux" or "ASAN_OPTIONS" in os.environ,
+    reason="reads /proc, without sanitizers",
 )
 PRELUDE = """
         import contextlib, resource, numpy as np, spdict
@@ -40,7 +41,9 @@ def test_indices_beyond_two_to_the_31():
 
 def test_codes_that_grow_denser_along_the_signals():
     L = np.repeat([0, 1, 4], 200_000)
-    A = spdict.omp(np.broadcast_to([[4.0], [3], [2], [1]], (4, len(L))), np.eye(4), L=L, numThreads=1)
+    A = spdict.omp(
+        np.broadcast_to([[4.0], [3], [2], [1]], (4, len(L))), np.eye(4), L=L, numThreads=1
+    )
     assert np.array_equal(A.getnnz(axis=0), L)
     assert np.array_equal(A.data, 4 - A.indices)
 
@@ -66,7 +69,9 @@ def test_memory_is_flat_over_many_calls_and_errors():
 
 
 @measures_memory
-@pytest.mark.parametrize("signals", ["rng.random((64, 300_000))", "rng.integers(0, 9, (64, 300_000), np.uint8)"])
+@pytest.mark.parametrize(
+    "signals", ["rng.random((64, 300_000))", "rng.integers(0, 9, (64, 300_000), np.uint8)"]
+)
 def test_signals_are_not_copied_nor_codes_made_dense(signals):
     script = f"""
         X, D = {signals}, rng.standard_normal((64, 256))
@@ -84,9 +89,9 @@ def test_under_a_memory_cap():
         tall = np.zeros((5000, 6000), order="F")
         resource.setrlimit(resource.RLIMIT_AS, (int((megabytes("VmSize") + 150) * 2**20),) * 2)
         print(spdict.omp(X[:, :500], D, L=2).nnz)  # its Gram matrix would take 763 MiB
-        for call in (lambda: spdict.omp(X, D, L=2, dense=True), lambda: spdict.omp(tall[:, 0], tall, L=1)):
+        for signals, atoms in ((X, D), (tall[:, 0], tall)):
             try:
-                call()
+                spdict.omp(signals, atoms, L=1, dense=True)
             except MemoryError as error:
                 print(error)
     """

@@ -23,14 +23,18 @@ def test_hard_problems_are_solved(dtype):
 
 @rules
 @pytest.mark.usefixtures("each_variant")
-@pytest.mark.parametrize("limits", [{"L": 4}, {"eps": 0.1}, {"lambda1": 0.02}, {"L": 3, "eps": 0.3}])
+@pytest.mark.parametrize(
+    "limits", [{"L": 4}, {"eps": 0.1}, {"lambda1": 0.02}, {"L": 3, "eps": 0.3}]
+)
 def test_against_brute_force(rule, limits, dtype):
     atoms = D * np.logspace(-3, 3, 21)
     A = spdict.omp(X.astype(dtype), atoms.astype(dtype), rule=rule, **limits)
     expected = np.transpose([slow_omp(x, D, rule=rule, **limits) for x in X.T])
     assert A.dtype == dtype
     assert A.has_canonical_format
-    assert_allclose(dense(A) * np.logspace(-3, 3, 21)[:, None], expected, atol=1e3 * np.finfo(dtype).eps)
+    assert_allclose(
+        dense(A) * np.logspace(-3, 3, 21)[:, None], expected, atol=1e3 * np.finfo(dtype).eps
+    )
 
 
 @rules
@@ -45,7 +49,9 @@ def test_long_codes_match_scikit_learn(dtype):
 
     atoms, signals = gaussian(150, 301), gaussian(150, 6, seed=1)
     A = spdict.omp(signals.astype(dtype), atoms.astype(dtype), L=70, rule="classical", dense=True)
-    assert_allclose(A, orthogonal_mp(atoms, signals, n_nonzero_coefs=70), atol=1e3 * np.finfo(dtype).eps)
+    assert_allclose(
+        A, orthogonal_mp(atoms, signals, n_nonzero_coefs=70), atol=1e3 * np.finfo(dtype).eps
+    )
 
 
 def test_the_two_rules_differ():
@@ -74,7 +80,10 @@ def test_the_first_limit_met_ends_the_search():
 @rules
 @pytest.mark.usefixtures("each_variant")
 def test_ties_go_to_the_lowest_index(rule, dtype):
-    assert_array_equal(np.flatnonzero(code(np.ones(70, dtype), np.eye(70, dtype=dtype), L=40, rule=rule)), range(40))
+    assert_array_equal(
+        np.flatnonzero(code(np.ones(70, dtype), np.eye(70, dtype=dtype), L=40, rule=rule)),
+        range(40),
+    )
 
 
 @rules
@@ -98,9 +107,18 @@ def test_error_bound_far_below_the_signal_in_float32(rng):
     assert np.median(errors) > 2
 
 
-@pytest.mark.parametrize(("name", "values"), [("L", np.arange(25) % 6), ("eps", np.linspace(0.01, 1, 25)), ("lambda1", np.linspace(0.001, 0.2, 25))])
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("L", np.arange(25) % 6),
+        ("eps", np.linspace(0.01, 1, 25)),
+        ("lambda1", np.linspace(0.001, 0.2, 25)),
+    ],
+)
 def test_one_limit_a_signal(name, values):
-    expected = np.transpose([code(x, D, **{name: value}) for x, value in zip(X.T, values, strict=True)])
+    expected = np.transpose(
+        [code(x, D, **{name: value}) for x, value in zip(X.T, values, strict=True)]
+    )
     for form in (list(values), values[None], values[:, None]):
         assert_allclose(dense(spdict.omp(X, D, **{name: form})), expected, atol=1e-12)
 
@@ -117,7 +135,9 @@ def test_path_holds_the_shorter_codes(rule):
 @pytest.mark.parametrize("scale", [1e-25, 1e-10, 1e8, 1e25])
 def test_units(scale, dtype):
     A = spdict.omp((X * scale).astype(dtype), D.astype(dtype), eps=0.1 * scale**2)
-    assert_allclose(dense(A) / scale, dense(spdict.omp(X, D, eps=0.1)), atol=1e3 * np.finfo(dtype).eps)
+    assert_allclose(
+        dense(A) / scale, dense(spdict.omp(X, D, eps=0.1)), atol=1e3 * np.finfo(dtype).eps
+    )
 
 
 @rules
@@ -125,5 +145,7 @@ def test_mask_is_omp_on_the_observed_rows(rule, rng):
     B = rng.random(X.shape) < 0.8
     A = spdict.ompMask(np.where(B, X, np.nan), D, B, L=3, eps=0.2, rule=rule, dense=True)
     for x, seen, a in zip(X.T, B.T, A.T, strict=True):
-        assert_allclose(a, slow_omp(x[seen], D[seen], L=3, eps=0.2 * seen.mean(), rule=rule), atol=1e-9)
+        assert_allclose(
+            a, slow_omp(x[seen], D[seen], L=3, eps=0.2 * seen.mean(), rule=rule), atol=1e-9
+        )
     assert_allclose(dense(spdict.ompMask([1, 1, 9, 9], np.full(4, 0.5), [1, 1, 0, 0], L=1)), [[2]])

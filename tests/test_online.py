@@ -3,7 +3,8 @@ import time
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import dense, gaussian, lasso_objective, unit_columns
+from oracles import assert_optimal, dense, gaussian, lasso_objective, unit_columns
+from scipy import sparse
 from scipy.io import loadmat, savemat
 
 import spdict
@@ -25,7 +26,9 @@ def objective(D):
 @pytest.mark.parametrize("posD", [False, True])
 def test_one_iteration_against_numpy(posD, dtype):
     signals, D = gaussian(70, 400), unit_columns(abs(gaussian(70, 45, seed=1)))
-    learned = train(signals.astype(dtype), D=D.astype(dtype), iter=1, batch=True, iter_updateD=2, posD=posD)
+    learned = train(
+        signals.astype(dtype), D=D.astype(dtype), iter=1, batch=True, iter_updateD=2, posD=posD
+    )
     A = dense(spdict.lasso(signals, D, lambda1=0.1, lambda2=1e-9))
     for j in [*range(45)] * 2:
         atom = D[:, j] + (signals - D @ A) @ A[j] / (A[j] @ A[j])
@@ -43,15 +46,53 @@ def test_runs_to_convergence_by_default():
     assert not np.array_equal(D, train(seed=1))
 
 
-@pytest.mark.parametrize(("mode", "lambda1"), [(0, 1), (1, 0.1), (2, 0.1), (3, 2), (4, 0.1), (5, 0.05)])
+@pytest.mark.parametrize(
+    ("mode", "lambda1"), [(0, 1), (1, 0.1), (2, 0.1), (3, 2), (4, 0.1), (5, 0.05)]
+)
 def test_each_mode_lowers_its_objective(mode, lambda1):
     costs = train(D=START, mode=mode, lambda1=lambda1, iter=60, return_model=True)[1]["objective"]
     assert costs[-5:].mean() < 0.9 * costs[0]
 
 
-@pytest.mark.parametrize("rule", [{"modeParam": 1}, {"modeParam": 1, "rho": 5}, {"modeParam": 2, "rho": 0.9}])
+@pytest.mark.parametrize(
+    "rule", [{"modeParam": 1}, {"modeParam": 1, "rho": 5}, {"modeParam": 2, "rho": 0.9}]
+)
 def test_each_forgetting_rule_learns(rule):
     assert objective(train(D=START, iter=60, **rule)) < 0.9 * objective(START)
+
+
+@pytest.mark.parametrize("posD", [False, True])
+@pytest.mark.parametrize("modeD", [1, 2, 3])
+def test_atoms_meet_their_constraint(modeD, posD):
+    D = train(iter=20, modeD=modeD, gamma1=0.3, gamma2=0.2, posD=posD)
+    energy, l1, tv = np.sum(D**2, axis=0), abs(D).sum(axis=0), abs(np.diff(D, axis=0)).sum(axis=0)
+    values = {1: energy + 0.3 * l1, 2: energy + 0.3 * l1 + 0.2 * tv, 3: 0.7 * energy + 0.3 * l1}[
+        modeD
+    ]
+    assert_allclose(values.max(), 1)
+    assert D.min() >= 0 or not posD
+
+
+@pytest.mark.parametrize("whiten", [False, True])
+def test_hidden_entries_change_nothing(whiten, rng):
+    seen = rng.random(X.shape) < 0.8
+    first, second = (
+        train(np.where(seen, X, junk), mask=seen, iter=400, whiten=whiten) for junk in (np.nan, 1e6)
+    )
+    assert_array_equal(first, second)
+    assert whiten or objective(first) < 1.02 * objective(TRUTH)
+
+
+def test_non_negative_factorisations(rng):
+    parts = rng.random((12, 4)) ** 4 @ (rng.random((4, 500)) * (rng.random((4, 500)) < 0.5))
+    U, V = spdict.nmf(sparse.csc_matrix(parts), return_lasso=True, K=4)
+    assert min(U.min(), V.min()) >= 0
+    assert np.linalg.norm(parts - U @ V) < 0.02 * np.linalg.norm(parts)
+    U, V = spdict.nnsc(parts, return_lasso=True, K=4, lambda1=0.05, iter=20)
+    assert_optimal(parts, U, V, 0.05, pos=True)
+    assert_array_equal(
+        spdict.trainDL_Memory(X, K=16, lambda1=0.1, iter=3), train(iter=3, lambda2=0)
+    )
 
 
 def test_whiten_subtracts_each_mean():
@@ -72,7 +113,9 @@ def test_negative_iter_is_seconds():
 
 
 @pytest.mark.filterwarnings("ignore:every code is zero")
-@pytest.mark.parametrize("signals", [np.zeros((3, 50)), np.ones((3, 50)), -np.ones((3, 50)), np.ones((3, 1))])
+@pytest.mark.parametrize(
+    "signals", [np.zeros((3, 50)), np.ones((3, 50)), -np.ones((3, 50)), np.ones((3, 1))]
+)
 def test_blank_data_gives_valid_atoms(signals):
     D = train(signals, K=4, posD=True, iter=10)
     assert D.min() >= 0
@@ -93,7 +136,10 @@ def test_clean_replaces_duplicates():
 
 @pytest.mark.parametrize("seed", range(10))
 def test_two_stains_are_recovered(seed):
-    rng, stains = np.random.default_rng(seed), unit_columns(np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11]]).T)
+    rng, stains = (
+        np.random.default_rng(seed),
+        unit_columns(np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11]]).T),
+    )
     pixels = stains @ (rng.exponential(size=(2, 5000)) * (rng.random((2, 5000)) < 0.5))
     D = train(pixels, K=2, posAlpha=True, posD=True, seed=seed)
     assert (stains.T @ D).max(axis=1).min() > 0.99

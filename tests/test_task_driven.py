@@ -31,20 +31,31 @@ def unexplained(model, Y, signals=X_TEST):
 @pytest.mark.parametrize("loss", ["logistic", "hinge", "multi-logistic"])
 def test_bilinear_defaults_learn_a_product(loss):
     labels = ALL[0] * ALL[1] > 0
-    assert accuracy(spdict.train_task_driven(X, labels[:600], loss=loss, bilinear=True), labels) > 0.85
+    assert (
+        accuracy(spdict.train_task_driven(X, labels[:600], loss=loss, bilinear=True), labels) > 0.85
+    )
 
 
 def test_supervision_lowers_the_regression_error():
-    start, model = (spdict.train_task_driven(X, VALUES[:, :600], K=24, loss="square", posAlpha=True, iter=n) for n in (0, None))
+    start, model = (
+        spdict.train_task_driven(X, VALUES[:, :600], K=24, loss="square", posAlpha=True, iter=n)
+        for n in (0, None)
+    )
     assert unexplained(model, VALUES) < 0.6 * unexplained(start, VALUES)
     assert model.transform(X).min() == 0
 
 
-@pytest.mark.parametrize(("x_scale", "y_scale", "offset"), [(2.0**-30, 2.0**20, 0), (2.0**30, 2.0**-25, 0), (1, 1, 1e6)])
+@pytest.mark.parametrize(
+    ("x_scale", "y_scale", "offset"), [(2.0**-30, 2.0**20, 0), (2.0**30, 2.0**-25, 0), (1, 1, 1e6)]
+)
 def test_defaults_follow_the_scales(x_scale, y_scale, offset):
     plain = spdict.train_task_driven(X, VALUES[0, :600], K=12, loss="square", Z=4, iter=30)
-    scaled = spdict.train_task_driven(X * x_scale, VALUES[0, :600] * y_scale + offset, K=12, loss="square", Z=4, iter=30)
-    assert_allclose((scaled.predict(X_TEST * x_scale) - offset) / y_scale, plain.predict(X_TEST), atol=1e-4)
+    scaled = spdict.train_task_driven(
+        X * x_scale, VALUES[0, :600] * y_scale + offset, K=12, loss="square", Z=4, iter=30
+    )
+    assert_allclose(
+        (scaled.predict(X_TEST * x_scale) - offset) / y_scale, plain.predict(X_TEST), atol=1e-4
+    )
 
 
 def test_defaults_do_not_overfit_a_small_noisy_table():
@@ -59,7 +70,16 @@ def test_defaults_on_a_small_table_far_from_the_origin():
     assert np.mean(model.predict(table[1::2].T) == y[1::2]) > 0.9
 
 
-@pytest.mark.parametrize("names", [[0, 1, 2, 3], [10, -1, 3, 7], [0.5, 1.5, 2.0, 4.0], ["b", "=a", "ü", "c c"], np.array(list("wxyz"), object)])
+@pytest.mark.parametrize(
+    "names",
+    [
+        [0, 1, 2, 3],
+        [10, -1, 3, 7],
+        [0.5, 1.5, 2.0, 4.0],
+        ["b", "=a", "ü", "c c"],
+        np.array(list("wxyz"), object),
+    ],
+)
 @pytest.mark.parametrize("loss", ["logistic", "multi-logistic"])
 def test_labels_come_back_as_given(names, loss, tmp_path):
     labels = np.asarray(names)[QUADRANTS]
@@ -77,7 +97,11 @@ def test_two_classes_share_one_output(dtype):
     model = train(np.where(ALL[0] > 0.5, 1, -1)[None], "logistic", X.astype(dtype))
     scores = model.decision_function(X_TEST)
     assert model.D.dtype == model.W.dtype == scores.dtype == dtype
-    assert_allclose(scores, (model.W @ spdict.lasso(X_TEST, model.D, lambda1=0.3))[0] + model.intercept, atol=1e-3)
+    assert_allclose(
+        scores,
+        (model.W @ spdict.lasso(X_TEST, model.D, lambda1=0.3))[0] + model.intercept,
+        atol=1e-3,
+    )
     assert_allclose(model.predict_proba(X_TEST)[1], 1 / (1 + np.exp(-scores)), atol=1e-6)
 
 
@@ -106,26 +130,47 @@ def test_steps_follow_the_schedule_against_numpy(rng):
 def test_only_what_is_learned_moves(learn, rng):
     start = {"D": gaussian(4, 12) * 0.9, "W": rng.standard_normal((2, 12)) / 9, "Z": gaussian(4, 6)}
     model = train(VALUES, "square", learn=learn, rho="auto", nu2=1e-3, X_unlabelled=X_TEST, **start)
-    assert {name for name, value in start.items() if not np.array_equal(getattr(model, name), value)} == set(learn)
+    assert {
+        name for name, value in start.items() if not np.array_equal(getattr(model, name), value)
+    } == set(learn)
 
 
 def test_a_learned_map_finds_the_directions_that_matter():
     options = {"Z": gaussian(6, 2).T, "rho": "auto", "iter": 300}
-    fixed, learned = (train(QUADRANTS, "multi-logistic", learn=learn, **options) for learn in ("DW", "DWZ"))
+    fixed, learned = (
+        train(QUADRANTS, "multi-logistic", learn=learn, **options) for learn in ("DW", "DWZ")
+    )
     assert accuracy(learned, QUADRANTS) > 0.9 > 0.7 > accuracy(fixed, QUADRANTS)
 
 
 def test_all_the_options_at_once():
-    model = train(QUADRANTS, "hinge", abs(X), Z=np.eye(6)[:5], bilinear=True, posAlpha=True, posD=True, X_unlabelled=abs(X_TEST), mu=[0.9, 0.1], lambda2=0.01, rho=0.01)
+    model = train(
+        QUADRANTS,
+        "hinge",
+        abs(X),
+        Z=np.eye(6)[:5],
+        bilinear=True,
+        posAlpha=True,
+        posD=True,
+        X_unlabelled=abs(X_TEST),
+        mu=[0.9, 0.1],
+        lambda2=0.01,
+        rho=0.01,
+    )
     assert (model.D.shape, model.W.shape, model.Z.shape) == ((4, 5, 12), (4, 6, 12), (4, 5, 6))
     assert model.D.min() >= 0
     assert model.transform(X).shape == (48, 600)
-    again = train(QUADRANTS, "hinge", abs(X), D=model.D, W=model.W, Z=model.Z, bilinear=True, iter=0)
+    again = train(
+        QUADRANTS, "hinge", abs(X), D=model.D, W=model.W, Z=model.Z, bilinear=True, iter=0
+    )
     assert_array_equal(again.W, model.W)
 
 
 def test_schedules_of_mu():
-    staged, called, constant = (train(VALUES, "square", X_unlabelled=X_TEST, mu=mu).D for mu in ([1, 0.2], lambda t: 1 if t < 5 else 0.2, 0.2))
+    staged, called, constant = (
+        train(VALUES, "square", X_unlabelled=X_TEST, mu=mu).D
+        for mu in ([1, 0.2], lambda t: 1 if t < 5 else 0.2, 0.2)
+    )
     assert_array_equal(staged, called)
     assert not np.allclose(staged, constant)
 
@@ -144,7 +189,10 @@ def test_a_loss_of_the_users(rng, tmp_path):
     spdict.train_task_driven(X, counts[:600], K=12, loss=Poisson()).save(tmp_path / "model.npz")
     model = spdict.load(tmp_path / "model.npz")
     assert unexplained(model, log_rates) < 0.05
-    assert spdict.train_task_driven(X, counts[:600], loss=Poisson(), model=model, iter=1).iteration == 301
+    assert (
+        spdict.train_task_driven(X, counts[:600], loss=Poisson(), model=model, iter=1).iteration
+        == 301
+    )
 
 
 def test_streams_and_memory_maps(tmp_path):
@@ -152,7 +200,10 @@ def test_streams_and_memory_maps(tmp_path):
         for start in itertools.cycle(range(0, 600, 75)):
             yield X[:, start : start + 75], QUADRANTS[start : start + 75]
 
-    assert accuracy(spdict.train_task_driven(batches(), loss="multi-logistic", **QUICK), QUADRANTS) > 0.85
+    assert (
+        accuracy(spdict.train_task_driven(batches(), loss="multi-logistic", **QUICK), QUADRANTS)
+        > 0.85
+    )
     short = spdict.train_task_driven(itertools.islice(batches(), 4), loss="multi-logistic", **QUICK)
     assert short.iteration == 6
     np.save(tmp_path / "X.npy", X)
@@ -164,22 +215,34 @@ def test_early_stopping_returns_the_best(rng):
     noisy = np.where(rng.random(1000) < 0.3, 0, QUADRANTS)
     model = train(noisy, "multi-logistic", iter=5000, validation=(X_TEST, noisy[600:]), patience=3)
     errors = model.history["validation_error"]
-    assert model.iteration == len(model.history["loss"]) == model.history["validation_iteration"][-1] < 5000
+    assert (
+        model.iteration
+        == len(model.history["loss"])
+        == model.history["validation_iteration"][-1]
+        < 5000
+    )
     assert 1 - accuracy(model, noisy) == pytest.approx(min(errors)) == errors[-4]
 
 
-@pytest.mark.parametrize("extra", [{}, {"validation": (X_TEST, QUADRANTS[600:]), "patience": 9, "X_unlabelled": X_TEST}])
+@pytest.mark.parametrize(
+    "extra", [{}, {"validation": (X_TEST, QUADRANTS[600:]), "patience": 9, "X_unlabelled": X_TEST}]
+)
 def test_a_saved_model_resumes_exactly(extra, tmp_path):
     options = {"X": X, "Y": QUADRANTS[:600], "loss": "multi-logistic", **extra}
     spdict.train_task_driven(K=8, iter=30, seed=5, **options).save(tmp_path / "model.npz")
-    resumed = spdict.train_task_driven(model=spdict.load(tmp_path / "model.npz"), iter=30, **options)
+    resumed = spdict.train_task_driven(
+        model=spdict.load(tmp_path / "model.npz"), iter=30, **options
+    )
     whole = spdict.train_task_driven(K=8, iter=60, seed=5, **options)
     assert_array_equal(resumed.D, whole.D)
     assert_array_equal(resumed.W, whole.W)
     assert resumed.history == whole.history
 
 
-@pytest.mark.parametrize(("loss", "Y", "rho"), [("square", VALUES, 30), ("square", VALUES, 1e200), ("multi-logistic", QUADRANTS, 1e3)])
+@pytest.mark.parametrize(
+    ("loss", "Y", "rho"),
+    [("square", VALUES, 30), ("square", VALUES, 1e200), ("multi-logistic", QUADRANTS, 1e3)],
+)
 def test_divergence_says_what_to_change(loss, Y, rho):
     with pytest.raises(ArithmeticError, match=r"diverged.*Lower rho"):
         train(Y, loss, rho=rho)

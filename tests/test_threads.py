@@ -21,10 +21,18 @@ IMAGE = np.random.default_rng(0).normal(0, 5, (60, 70)).cumsum(axis=0)
 CALLS = {
     "lasso": lambda X, **threads: spdict.lasso(X, np.float32(D), lambda1=0.1, **threads).toarray(),
     "omp": lambda X, **threads: spdict.omp(X, np.float32(D), L=6, **threads).toarray(),
-    "lassoMask": lambda X, **threads: spdict.lassoMask(X, np.float32(D), X > -0.1, lambda1=0.1, dense=True, **threads),
+    "lassoMask": lambda X, **threads: spdict.lassoMask(
+        X, np.float32(D), X > -0.1, lambda1=0.1, dense=True, **threads
+    ),
     "ksvd": lambda X, **threads: spdict.ksvd(X, 20, 8, iter=2, **threads)[0],
-    "trainDL": lambda X, **threads: spdict.trainDL(X, K=130, lambda1=0.1, iter=5, verbose=False, **threads),
-    "task": lambda X, **threads: spdict.train_task_driven(X, X[:2], 30, loss="square", Z=20, nu=1e-4, rho=1, iter=5, **threads).D,
+    "trainDL": lambda X, **threads: spdict.trainDL(
+        X, K=130, lambda1=0.1, iter=5, verbose=False, **threads
+    ),
+    "task": lambda X, **threads: (
+        spdict.train_task_driven(
+            X, X[:2], 30, loss="square", Z=20, nu=1e-4, rho=1, iter=5, **threads
+        ).D
+    ),
     "denoise": lambda X, **threads: spdict.denoise(IMAGE.astype(X.dtype), 3, iter=2, **threads),
 }
 
@@ -78,14 +86,16 @@ def test_worker_processes_after_the_parent_has_used_its_threads(method):
 
 
 def test_joblib_workers_with_read_only_memory_maps():
-    results = joblib.Parallel(n_jobs=2, max_nbytes=100)(joblib.delayed(code)(X, D) for _ in range(2))
+    results = joblib.Parallel(n_jobs=2, max_nbytes=100)(
+        joblib.delayed(code)(X, D) for _ in range(2)
+    )
     assert_array_equal(results, [code(X, D)] * 2)
 
 
 ENDLESS = {
     "many signals": "spdict.lasso(np.broadcast_to(X[:, :1], (300, 10**7)), D, lambda1=0.01)",
     "one signal": "spdict.lasso(X[:, 0], np.tile(D, 10), lambda1=1e-9, lambda2=1)",
-    "another thread's signal": "spdict.lasso(X[:, :96], np.tile(D, 10), lambda1=[1e9] * 95 + [1e-9], lambda2=1)",
+    "another thread's signal": "spdict.lasso(X, np.tile(D, 5), lambda1=last_is_hard, lambda2=1)",
     "ksvd": "spdict.ksvd(X, 50, 20, iter=10**9)",
 }
 
@@ -95,6 +105,7 @@ def test_ctrl_c_stops_calls_that_would_take_hours():
     script = f"""
         import signal, numpy as np, spdict
         X, D = np.random.default_rng(0).standard_normal((2, 300, 1000))
+        last_is_hard = [1e9] * 999 + [1e-9]
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         for call in [{", ".join(f"lambda: {call}" for call in ENDLESS.values())}]:
             signal.setitimer(signal.ITIMER_REAL, 0.3)

@@ -16,10 +16,18 @@ PARTS = np.split(X, 8, axis=1)
 TASK = {"K": 10, "loss": "logistic", "rho": 0.1, "nu": 1e-4, "batchsize": 30}
 LEARNERS = {
     "ksvd": lambda **options: spdict.ksvd(X, 10, 2, **options)[0],
-    "trainDL": lambda **options: spdict.trainDL(X, K=10, lambda1=0.3, batchsize=60, **{"verbose": False} | options),
-    "trainDL on a stream": lambda **options: spdict.trainDL(PARTS, K=10, lambda1=0.3, batchsize=60, **{"verbose": False} | options),
-    "train_task_driven": lambda **options: spdict.train_task_driven(X, X[0] > 0, **TASK, **options).D,
-    "train_task_driven on a stream": lambda **options: spdict.train_task_driven(((part, part[0] > 0) for part in PARTS * 9), **TASK, **options).D,
+    "trainDL": lambda **options: spdict.trainDL(
+        X, K=10, lambda1=0.3, batchsize=60, **{"verbose": False} | options
+    ),
+    "trainDL on a stream": lambda **options: spdict.trainDL(
+        PARTS, K=10, lambda1=0.3, batchsize=60, **{"verbose": False} | options
+    ),
+    "train_task_driven": lambda **options: (
+        spdict.train_task_driven(X, X[0] > 0, **TASK, **options).D
+    ),
+    "train_task_driven on a stream": lambda **options: (
+        spdict.train_task_driven(((part, part[0] > 0) for part in PARTS * 9), **TASK, **options).D
+    ),
 }
 
 
@@ -70,7 +78,8 @@ def test_a_killed_run_leaves_a_checkpoint(tmp_path):
         def kill(state):
             if state.iteration == 7:
                 os.kill(os.getpid(), signal.SIGKILL)
-        spdict.train_task_driven(X, X[0] > 0, iter=20, checkpoint={str(path)!r}, callback=kill, **{TASK})
+        options = {TASK | {"iter": 20, "checkpoint": str(path)}}
+        spdict.train_task_driven(X, X[0] > 0, callback=kill, **options)
     """
     run_python(script, expected_status=-9)
     assert spdict.load(path).iteration == 6
@@ -155,6 +164,11 @@ def test_format_1_still_opens():
     signals = [[2, -2, 0], [0, 0, 2], [0, 0, 0]]
     assert model.predict(signals).tolist() == ["east", "west", "north"]
     assert (model.iteration, len(model.history["loss"]), model.lambda1) == (5, 5, 0.25)
-    assert_allclose(model.decision_function(signals), model.W @ spdict.lasso(signals, model.D, lambda1=0.25) + model.intercept[:, None])
-    more = spdict.train_task_driven(signals, model.predict(signals), loss="multi-logistic", model=model, iter=1)
+    assert_allclose(
+        model.decision_function(signals),
+        model.W @ spdict.lasso(signals, model.D, lambda1=0.25) + model.intercept[:, None],
+    )
+    more = spdict.train_task_driven(
+        signals, model.predict(signals), loss="multi-logistic", model=model, iter=1
+    )
     assert more.iteration == 6

@@ -23,17 +23,25 @@ task = {"X": X[:, ~is_test], "Y": labels[~is_test], "loss": "multi-logistic"}
 unsupervised = spdict.train_task_driven(**task, K=25, lambda1=0.15, iter=0)
 supervised = spdict.train_task_driven(**task, model=unsupervised, iter=1000)
 errors = [np.mean(m.predict(X[:, is_test]) != labels[is_test]) for m in (unsupervised, supervised)]
-print(f"Digit test error: {errors[0]:.1%} with an unsupervised dictionary, {errors[1]:.1%} task-driven")
+print(f"Digit test error: {errors[0]:.1%} unsupervised, {errors[1]:.1%} task-driven")
 
 figure = Figure(figsize=(12, 8.4), layout="constrained")
 top, bottom = figure.subplots(2, 3)
-images = {"original": photograph, f"noisy, {before:.1f} dB": noisy, f"denoised, {after:.1f} dB": denoised}
+images = {
+    "original": photograph,
+    f"noisy, {before:.1f} dB": noisy,
+    f"denoised, {after:.1f} dB": denoised,
+}
 for ax, (title, image) in zip(top, images.items(), strict=True):
     ax.imshow(image, cmap="gray", vmin=0, vmax=255)
     ax.set_title(title)
     ax.set_axis_off()
 spdict.plot_atoms(patch_atoms, bottom[0]).set_title("K-SVD atoms, from the noisy image")
-spdict.plot_atoms(unsupervised.D, bottom[1]).set_title(f"unsupervised digit atoms, {errors[0]:.1%} error")
-spdict.plot_atoms(supervised.D, bottom[2]).set_title(f"task-driven digit atoms, {errors[1]:.1%} error")
+spdict.plot_atoms(unsupervised.D, bottom[1]).set_title(
+    f"unsupervised digit atoms, {errors[0]:.1%} error"
+)
+spdict.plot_atoms(supervised.D, bottom[2]).set_title(
+    f"task-driven digit atoms, {errors[1]:.1%} error"
+)
 figure.savefig("demo.png", dpi=100)
 print("Saved demo.png")

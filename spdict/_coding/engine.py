@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import math
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,9 @@ class Method(enum.IntEnum):
     PENALTY = 2
     FORWARD_SELECTION = 3
     CLASSICAL_OMP = 4
+    JOINT_SELECTION = 5
+    ROW_ERROR_BOUND = 6
+    ROW_PENALTY = 7
 
 
 class Goal(NamedTuple):
@@ -36,6 +40,8 @@ class Goal(NamedTuple):
     max_segments: int = NO_LIMIT
     positive: bool = False
     refit: bool = False
+    max_iterations: int = 0  # of block descent, as is the tolerance
+    tolerance: float = 0.0
 
     def of_columns(self, columns: slice | Array) -> Goal:
         return Goal(*(v[columns] if isinstance(v, np.ndarray) else v for v in self))  # type: ignore[arg-type]
@@ -57,6 +63,7 @@ class Inputs(NamedTuple):
     correlations: Array | None = None
     mask: Array | None = None
     weights: Array | None = None
+    start: Array | None = None
 
     @property
     def basis(self) -> Array:
@@ -74,7 +81,7 @@ class Inputs(NamedTuple):
 def dense_columns(signals: Signals, columns: slice | Array) -> Array:
     if isinstance(signals, np.ndarray):
         return signals[:, columns]
-    return signals[:, columns].toarray(order="F")
+    return signals[:, columns].toarray(order="F")  # type: ignore[index,no-any-return]
 
 
 def _run(
@@ -84,9 +91,10 @@ def _run(
     dense: Array | None = None,
     factors: Array | None = None,
     tracing: bool = False,
+    groups: Array | None = None,
 ) -> tuple[Codes, int]:
     basis = inputs.basis
-    values, rows, starts, points = kernels(basis.dtype).encode(
+    values, rows, starts, points, unconverged = kernels(basis.dtype).encode(
         inputs.signals,  # type: ignore[arg-type]
         inputs.atoms,
         goal,
@@ -95,15 +103,27 @@ def _run(
         weights=inputs.weights,
         gram=inputs.gram,
         correlations=inputs.correlations,
+        groups=groups,
+        start=inputs.start,
         dense=dense,
         factors=factors,
         tracing=tracing,
     )
+    if unconverged:
+        warnings.warn(
+            f"{unconverged} groups did not reach tol within itermax: raise it",
+            RuntimeWarning,
+            stacklevel=4,
+        )
     return Codes(values, rows, starts, basis.shape[1]), points
 
 
 def encode(
-    inputs: Inputs, goal: Goal, threads: int, dense: Array | None = None, factors: Array | None = None
+    inputs: Inputs,
+    goal: Goal,
+    threads: int,
+    dense: Array | None = None,
+    factors: Array | None = None,
 ) -> Codes:
     """The caller holds SerialBlas. `dense` and `factors` are outputs, as in Kernels.encode."""
     if isinstance(inputs.signals, np.ndarray):
@@ -152,6 +172,15 @@ def solve(inputs: Inputs, goal: Goal, threads: int, dense: bool) -> CscMatrix | 
         codes = np.zeros(shape, inputs.basis.dtype, order="F")
         encode(inputs, goal, threads, codes)
         return codes
+
+
+def solve_groups(
+    inputs: Inputs, goal: Goal, groups: Array, threads: int, dense: Array | None = None
+) -> Codes:
+    """`groups` has the first column of each, then n. The goal's arrays have an entry a group."""
+    whole = inputs.of_columns(slice(None))
+    with SerialBlas():
+        return _run(whole, goal, threads, dense, groups=groups)[0]
 
 
 def path_of_first_signal(inputs: Inputs, goal: Goal, least_width: int) -> Array:

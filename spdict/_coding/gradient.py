@@ -50,7 +50,12 @@ class Backward(NamedTuple):
     def add_atom_gradient(self, base: Array, weight: float, out: Array) -> None:
         product(self.residuals, self.beta_by_atom, self.threads, weight=weight, base=base, out=out)
         product(
-            self.signal_gradient, self.codes_by_atom, self.threads, weight=-weight, base=out, out=out
+            self.signal_gradient,
+            self.codes_by_atom,
+            self.threads,
+            weight=-weight,
+            base=out,
+            out=out,
         )
 
 
@@ -100,7 +105,9 @@ def lasso_grad(
     shape = problem.basis.shape[1], problem.signals.shape[1]
     given = {"A": _checks.signals("A", A), "grad_A": _checks.signals("grad_A", grad_A)}
     for name, matrix in given.items():
-        _checks.require(matrix.shape == shape, f"{name} must have shape {shape}, not {matrix.shape}")
+        _checks.require(
+            matrix.shape == shape, f"{name} must have shape {shape}, not {matrix.shape}"
+        )
         _checks.finite(name, matrix)
     _checks.finite("X", problem.signals)
     dtype = _checks.precision(problem.basis, *given.values())
@@ -117,7 +124,9 @@ def lasso_grad(
             codes = Codes.of(support)
             slopes = engine.dense_columns(given["grad_A"], block)[codes.rows, codes.columns]
             signals = np.asfortranarray(engine.dense_columns(problem.signals, block), dtype)
-            backward = Backward.of(signals, atoms, codes, slopes.astype(dtype), ridge, None, threads)
+            backward = Backward.of(
+                signals, atoms, codes, slopes.astype(dtype), ridge, None, threads
+            )
             backward.add_atom_gradient(atom_gradient, 1, atom_gradient)
             signal_gradient[:, block] = backward.signal_gradient
     return signal_gradient, atom_gradient

@@ -130,7 +130,9 @@ def lasso(
     codes = _solve(problem, goal, numThreads, verbose, dense)
     if not _checks.flag("return_reg_path", return_reg_path):
         return codes
-    usual_width = 4 * (problem.basis.shape[1] if goal.max_atoms == math.inf else int(goal.max_atoms))
+    usual_width = 4 * (
+        problem.basis.shape[1] if goal.max_atoms == math.inf else int(goal.max_atoms)
+    )
     return codes, engine.path_of_first_signal(problem, goal, points or usual_width)[:, :points]
 
 
@@ -213,4 +215,37 @@ def lassoWeighted(
     shape = (problem.basis.shape[1], problem.signals.shape[1])
     weights = _checks.non_negative("W", _checks.shaped("W", W, shape, "like the codes"))
     problem = problem.astype(_checks.precision(problem.basis, weights))._replace(weights=weights)
-    return _solve(problem, lasso_goal(shape[1], lambda1, 0.0, mode, pos, L), numThreads, verbose, dense)
+    return _solve(
+        problem, lasso_goal(shape[1], lambda1, 0.0, mode, pos, L), numThreads, verbose, dense
+    )
+
+
+def cd(
+    X: MatrixLike,
+    D: MatrixLike,
+    A0: MatrixLike,
+    lambda1: ArrayLike | None = None,
+    mode: int = 2,
+    itermax: int = 100,
+    tol: float = 0.001,
+    numThreads: int = -1,
+) -> Any:
+    """Solve the problem of `lasso`, under the name of SPAMS's coordinate descent.
+
+    The result is the exact one of `lasso`, so the start `A0`, `itermax` and `tol`, which only
+    steer an approximation in SPAMS, have no effect.
+
+    Examples
+    --------
+    >>> import numpy as np, spdict
+    >>> spdict.cd([3.0, 0.2], np.eye(2), np.zeros((2, 1)), lambda1=0.5).toarray().ravel()
+    array([2.5, 0. ])
+    """
+    problem = inputs.with_atoms(X, D)
+    shape = problem.basis.shape[1], problem.signals.shape[1]
+    _checks.require(_checks.signals("A0", A0).shape == shape, f"A0 must have shape {shape}")
+    _checks.integer("itermax", itermax)
+    _checks.number("tol", tol)
+    return _solve(
+        problem, lasso_goal(shape[1], lambda1, 0.0, mode, False), numThreads, False, False
+    )

@@ -27,7 +27,9 @@ def omp_goal(count: int, L: object, eps: object, lambda1: object, rule: object) 
     )
 
 
-def _solve(problem: Inputs, goal: Goal, with_path: object, numThreads: object, dense: object) -> Any:
+def _solve(
+    problem: Inputs, goal: Goal, with_path: object, numThreads: object, dense: object
+) -> Any:
     codes = engine.solve(problem, goal, thread_count(numThreads), _checks.flag("dense", dense))
     if not _checks.flag("return_reg_path", with_path):
         return codes

@@ -18,7 +18,6 @@ from spdict._threads import SerialBlas, thread_count
 from spdict._types import Array, DType, Seed
 
 
-
 @dataclass(frozen=True)
 class Noisy:
     """An image, read a part at a time, about its mean and in units of the noise."""
@@ -29,13 +28,17 @@ class Noisy:
     dtype: DType
 
     def normalised(self, values: Array) -> Array:
-        return np.asfortranarray(np.subtract(values, self.level, dtype=float) / self.sigma, self.dtype)
+        return np.asfortranarray(
+            np.subtract(values, self.level, dtype=float) / self.sigma, self.dtype
+        )
 
     def patches(self, grid: Grid, corners: Corners) -> Array:
         shape = math.prod(grid.shape) * self.pixels.shape[2], len(corners.tops)
         patches = np.empty(shape, self.dtype, order="F")
         for block in _checks.column_blocks(shape):
-            patches[:, block] = self.normalised(patches_at(self.pixels, grid.shape, corners.where(block)))
+            patches[:, block] = self.normalised(
+                patches_at(self.pixels, grid.shape, corners.where(block))
+            )
         return patches
 
     def sparse_estimate(self, coder: PatchCoder, grid: Grid, noisy_weight: float) -> Array:
@@ -56,9 +59,13 @@ class Noisy:
             if with_wiener:
                 margin = min(rows.start, wiener.SIDE - 1)
                 wider = slice(rows.start - margin, rows.stop + wiener.SIDE - 1)
-                filtered = wiener.wiener_filtered(self.normalised(self.pixels[wider]), estimate[wider])
+                filtered = wiener.wiener_filtered(
+                    self.normalised(self.pixels[wider]), estimate[wider]
+                )
                 band = filtered[margin : margin + len(band)]
-            clean[rows] = restoration.in_type_of(self.level + self.sigma * band.astype(float), self.pixels)
+            clean[rows] = restoration.in_type_of(
+                self.level + self.sigma * band.astype(float), self.pixels
+            )
         return clean
 
 
@@ -81,7 +88,7 @@ def denoise(
     verbose: bool = False,
     return_dictionary: bool = False,
 ) -> Any:
-    """Remove white Gaussian noise: code each patch to the error that the noise explains, and average.
+    """Remove white Gaussian noise: code each patch to the level of the noise, and average.
 
     By default the dictionary is learned from the noisy image by K-SVD, starting from cosines.
     The image is worked through in strips, so memory does not grow with the number of patches.
@@ -145,7 +152,9 @@ def denoise(
     # Patches are coded in units of sigma, for which float32 is ample unless the noise is faint.
     dtype = _checks.FLOAT32 if contrast < 300 * sigma else _checks.FLOAT64
     ratio = contrast / sigma if sigma else math.inf
-    atoms, side = restoration.starting_atoms(D, K, patch_size, 8 if ratio > 1.4 else 10, pixels.shape, dtype)
+    atoms, side = restoration.starting_atoms(
+        D, K, patch_size, 8 if ratio > 1.4 else 10, pixels.shape, dtype
+    )
     gain = 1 + 0.9 / math.sqrt(len(atoms)) if gain is None else _checks.positive("gain", gain)
     weight = 0.6 * ratio if noisy_weight is None else _checks.number("noisy_weight", noisy_weight)
     goal = omp_goal(1, None, len(atoms) * gain**2, None, rule)

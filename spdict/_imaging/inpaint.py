@@ -97,7 +97,7 @@ def inpaint(
     iter : int
         K-SVD iterations: by default 5, or 0 if D is given.
     lambda1 : float
-        As in `lassoMask`, for an atom of typical roughness. By default, 3% of the image's deviation.
+        As in `lassoMask`, for an atom of typical roughness. By default 3% of the image's deviation.
 
     Returns
     -------
@@ -122,7 +122,9 @@ def inpaint(
     atoms, side = restoration.starting_atoms(D, K, patch_size, PATCH_SIZE, pixels.shape, dtype)
     _checks.require(side > 1, "inpainting needs patches, and an image, at least 2 pixels on a side")
     penalty = FILLING_LAMBDA1 if lambda1 is None else _checks.number("lambda1", lambda1) / contrast
-    coder = PatchCoder(atoms, Goal(Method.PENALTY, penalty), pixels.shape[2], thread_count(numThreads))
+    coder = PatchCoder(
+        atoms, Goal(Method.PENALTY, penalty), pixels.shape[2], thread_count(numThreads)
+    )
     iterations, verbose = restoration.iteration_count(iter, D, 5), _checks.flag("verbose", verbose)
     with_dictionary = _checks.flag("return_dictionary", return_dictionary)
     rng, grid = np.random.default_rng(_checks.seed(seed)), Grid.over(pixels.shape, (side, side))
@@ -130,7 +132,9 @@ def inpaint(
     bands = restoration.bands(pixels)
     values = np.empty(pixels.shape, dtype, order="F")
     for rows in bands:
-        values[rows] = (np.where(observed[rows], pixels[rows], np.float64(level)) - level) / contrast
+        values[rows] = (
+            np.where(observed[rows], pixels[rows], np.float64(level)) - level
+        ) / contrast
     with SerialBlas():
         if iterations:
             _fill(values, observed, Grid.over(pixels.shape, grid.shape, max(side // 3, 1)), coder)

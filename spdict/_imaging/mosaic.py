@@ -32,19 +32,23 @@ def _tiled(atoms: Array) -> Array:
     side, channels = square_patch(len(atoms))
     across = math.isqrt(atoms.shape[1] - 1) + 1
     tiles = np.zeros((across**2, side + 1, side + 1, channels), atoms.dtype)
-    tiles[: atoms.shape[1], 1:, 1:] = np.moveaxis(atoms.reshape((side, side, channels, -1), order="F"), 3, 0)
+    tiles[: atoms.shape[1], 1:, 1:] = np.moveaxis(
+        atoms.reshape((side, side, channels, -1), order="F"), 3, 0
+    )
     rows = tiles.reshape(across, across, side + 1, side + 1, channels).swapaxes(1, 2)
     return np.pad(rows.reshape(across * (side + 1), -1, channels), [(0, 1), (0, 1), (0, 0)])
 
 
-def displayPatches(D: ArrayLike) -> Array:
+def displayPatches(D: ArrayLike, *, deviations: float = 4.5) -> Array:
     """A mosaic of square atoms, row by row, as in SPAMS. Nothing is drawn: see `plot_atoms`.
 
-    All the atoms share one grey scale, which is clipped at 4.5 deviations from the mean.
+    All the atoms share one grey scale.
 
     Parameters
     ----------
     D : (e**2, K) or (3 * e**2, K) array
+    deviations : float
+        Values are clipped at so many deviations from their mean.
 
     Returns
     -------
@@ -58,7 +62,8 @@ def displayPatches(D: ArrayLike) -> Array:
     (145, 145, 1)
     """
     atoms = _finite_atoms(D)
-    atoms = atoms.clip(atoms.mean() - 4.5 * atoms.std(), atoms.mean() + 4.5 * atoms.std())
+    reach = _checks.positive("deviations", deviations) * atoms.std()
+    atoms = atoms.clip(atoms.mean() - reach, atoms.mean() + reach)
     return _tiled((atoms - atoms.min()) / (np.ptp(atoms) or 1))
 
 

@@ -53,10 +53,14 @@ class Grid(NamedTuple):
 
     def strips(self, channels: int, entries: int | None = None) -> Iterator[tuple[slice, Corners]]:
         """A few columns of the image at a time, and the corners of their patches within them."""
-        step = max((entries or ENTRIES_A_STRIP) // (math.prod(self.shape) * channels * len(self.tops)), 1)
+        step = max(
+            (entries or ENTRIES_A_STRIP) // (math.prod(self.shape) * channels * len(self.tops)), 1
+        )
         for first in range(0, len(self.lefts), step):
             lefts = self.lefts[first : first + step]
-            corners = Corners(np.tile(self.tops, len(lefts)), np.repeat(lefts - lefts[0], len(self.tops)))
+            corners = Corners(
+                np.tile(self.tops, len(lefts)), np.repeat(lefts - lefts[0], len(self.tops))
+            )
             yield slice(lefts[0], lefts[-1] + self.shape[1]), corners
 
     def coverage(self, dtype: DType) -> tuple[Array, Array]:
@@ -139,7 +143,9 @@ def combine_patches(
     >>> spdict.combine_patches(spdict.extract_patches(image, 2), image.shape, 2)[0]
     array([0., 1., 2., 3.])
     """
-    sides = tuple(_checks.integer("shape", side, 1) for side in _checks.real_array("shape", shape).ravel())
+    sides = tuple(
+        _checks.integer("shape", side, 1) for side in _checks.real_array("shape", shape).ravel()
+    )
     _checks.require(len(sides) in (2, 3), f"shape must have two or three numbers, not {len(sides)}")
     patch, channels = _checks.patch_shape("size", size, sides), math.prod(sides[2:])
     grid = Grid.over(sides, patch, _checks.integer("step", step, 1, min(patch)))

@@ -47,10 +47,14 @@ def starting_atoms(
         atoms = overcomplete_dct(side, count or (3 + channels) * min(side, 8) ** 2, channels)
     else:
         atoms = _checks.matrix("D", D)
-        side = _checks.patch_shape("D", side or max(math.isqrt(len(atoms) // channels), 1), shape)[0]
+        side = _checks.patch_shape("D", side or max(math.isqrt(len(atoms) // channels), 1), shape)[
+            0
+        ]
         patch = f"a patch of {side} x {side} x {channels}"
         atoms = _checks.finite_atoms("D", atoms, side**2 * channels, patch)
-        _checks.require(count in (None, atoms.shape[1]), f"K is {count} but D has {atoms.shape[1]} atoms")
+        _checks.require(
+            count in (None, atoms.shape[1]), f"K is {count} but D has {atoms.shape[1]} atoms"
+        )
     return atom_tools.unit_columns(atoms, dtype), side
 
 
@@ -72,10 +76,14 @@ class PatchCoder:
         """In place. Returns the means, shaped to add back to `_planes`."""
         planes = self._planes(patches)
         if mask is None:
-            means = (planes.reshape(-1, planes.shape[2]) @ np.ones(planes.shape[2], planes.dtype)) / planes.shape[2]
+            means = (
+                planes.reshape(-1, planes.shape[2]) @ np.ones(planes.shape[2], planes.dtype)
+            ) / planes.shape[2]
         else:
             seen = self._planes(mask)
-            means = np.where(seen, planes, 0).sum(axis=2) / np.maximum(seen.sum(axis=2), 1).astype(planes.dtype)
+            means = np.where(seen, planes, 0).sum(axis=2) / np.maximum(seen.sum(axis=2), 1).astype(
+                planes.dtype
+            )
         means = means.reshape(len(planes), self.channels, 1)
         planes -= means
         return means
@@ -106,4 +114,5 @@ def in_type_of(values: Array, pixels: Array) -> Array:
     if pixels.dtype.kind == "b":
         return values > 0.5
     limits = np.iinfo(pixels.dtype)
-    return np.rint(values).clip(limits.min, min(limits.max, limits.max - (limits.max >> 53)))
+    top = limits.max - (limits.max >> 53)  # the largest that a float64 holds
+    return np.asarray(np.rint(values).clip(limits.min, top))

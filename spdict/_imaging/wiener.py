@@ -17,11 +17,15 @@ def _filter_plane(noisy: Array, guide: Array) -> Array:
     basis = np.kron(cosine_basis(shape[1]), cosine_basis(shape[0])).astype(noisy.dtype)
     sums, weights = np.zeros_like(noisy), np.zeros_like(noisy)
     for columns, corners in grid.strips(1, entries=2**17):  # small enough to stay in cache
-        spectra, gains = (patches_at(x[:, columns], shape, corners).T @ basis for x in (noisy, guide))
+        spectra, gains = (
+            patches_at(x[:, columns], shape, corners).T @ basis for x in (noisy, guide)
+        )
         gains *= gains
         gains /= gains + 1
         gains[:, 0] = 1
-        trust = 1 / np.einsum("ij,ij->i", gains, gains)[:, None]  # the inverse of the noise let through
+        trust = (
+            1 / np.einsum("ij,ij->i", gains, gains)[:, None]
+        )  # the inverse of the noise let through
         spectra *= gains
         spectra *= trust
         add_patches(sums[:, columns], (spectra @ basis.T).T, shape, corners)
@@ -36,5 +40,7 @@ def wiener_filtered(noisy: Array, guide: Array) -> Array:
     """
     colours = cosine_basis(noisy.shape[2]).astype(noisy.dtype)
     noisy, guide = (np.asfortranarray(np.tensordot(x, colours, 1)) for x in (noisy, guide))
-    planes = [_filter_plane(noisy[..., c : c + 1], guide[..., c : c + 1]) for c in range(len(colours))]
+    planes = [
+        _filter_plane(noisy[..., c : c + 1], guide[..., c : c + 1]) for c in range(len(colours))
+    ]
     return np.tensordot(np.dstack(planes), colours.T, 1)

@@ -27,7 +27,7 @@ def _choose_instruction_set() -> str:
 instruction_set = _choose_instruction_set()
 
 
-_MODULES = ("coder", "products", "sensitivity", "online", "rank_one", "overlap")
+_MODULES = ("coder", "products", "sensitivity", "online", "rank_one", "overlap", "proximal")
 
 
 @functools.cache

@@ -18,6 +18,7 @@ cdef struct Signals:
     Matrix mask  # optional, as are the rest
     Matrix correlations  # given in place of the atoms
     Matrix weights
+    Matrix start  # codes for block descent to start from
 
 
 cdef struct Chunk:

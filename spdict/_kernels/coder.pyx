@@ -6,12 +6,18 @@ from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy, memset
 
 from .arrays cimport data_of, matrix_of, new_vector, real_type, reals
+from .block_descent cimport solve_rows
 from .chunk cimport Chunk, Signals, open_chunk, pose, read_chunk
 from .dictionary cimport Dictionary, add_gram, add_squares, measure
+from .group cimport Group, gather_group
+from .joint_pursuit cimport solve_jointly
 from .lasso cimport solve_lasso
 from .memory cimport take
 from .output cimport Entries, sorted_position
-from .problem cimport ERROR_BOUND, L1_BOUND, PENALTY, Method, Problem
+from .problem cimport (
+    CLASSICAL_OMP, FORWARD_SELECTION, JOINT_SELECTION, L1_BOUND, PENALTY, ROW_PENALTY, Method,
+    Problem,
+)
 from .pursuit cimport solve_pursuit
 from .simd cimport real
 from .threads cimport (
@@ -34,6 +40,7 @@ cdef struct PerSignal:
 cdef struct Scratch:
     Workspace space
     Chunk chunk
+    Group group
     bint is_open
     char[128] padding
 
@@ -46,7 +53,10 @@ cdef struct Job:
     PerSignal max_error
     PerSignal max_atoms
     bint tracing
-    Py_ssize_t chunk_size
+    const int64_t* groups  # their first columns, then the end; NULL if signals are coded alone
+    int64_t* chunks  # their first signals or groups, then the end
+    Py_ssize_t chunk_count
+    Py_ssize_t widest_chunk
     Py_ssize_t first_chunk  # of this round
     Scratch* scratch  # for each worker
     Entries* waiting  # for each chunk of the round
@@ -65,20 +75,21 @@ cdef PerSignal per_signal(value, double* scalar) except *:
     return PerSignal(scalar, 0)
 
 
-cdef void set_limits(const Job* job, Scratch* scratch, Py_ssize_t column) noexcept nogil:
-    """Put this signal's limits in the solver's units."""
+cdef void set_limits(
+    const Job* job, Scratch* scratch, Py_ssize_t index, double scale
+) noexcept nogil:
+    """Put the limits of a signal, or of a group, in the solver's units."""
     cdef Problem* problem = &scratch.space.problem
-    cdef double scale = scratch.chunk.scales[column - scratch.chunk.first]
-    cdef double lambda1 = job.lambda1.values[column * job.lambda1.step] * scale
-    if problem.method == PENALTY:
+    cdef double lambda1 = job.lambda1.values[index * job.lambda1.step] * scale
+    if problem.method in (PENALTY, ROW_PENALTY):
         problem.lambda1 = min(lambda1 * scratch.chunk.weight_unit, 1e18)
     elif problem.method == L1_BOUND:
         problem.lambda1 = lambda1 / scratch.chunk.weight_unit
     else:
         problem.lambda1 = lambda1 * scale
-    problem.max_error = job.max_error.values[column * job.max_error.step] * scale * scale
+    problem.max_error = job.max_error.values[index * job.max_error.step] * scale * scale
     problem.max_atoms = <Py_ssize_t>min(
-        job.max_atoms.values[column * job.max_atoms.step], job.dictionary.p
+        job.max_atoms.values[index * job.max_atoms.step], job.dictionary.p
     )
     scratch.space.output.signal_scale = scale
 
@@ -97,53 +108,74 @@ cdef void keep_factor(const Workspace* space, real* factor, Py_ssize_t room) noe
             factor[position * k + j] = scale * space.active.columns[j][space.active.slots + i]
 
 
+cdef Status code_signal(const Job* job, Scratch* scratch, Py_ssize_t column) noexcept nogil:
+    cdef Workspace* space = &scratch.space
+    cdef Status status
+    set_limits(job, scratch, column, scratch.chunk.scales[column - scratch.chunk.first])
+    if space.problem.method in (FORWARD_SELECTION, CLASSICAL_OMP):
+        return solve_pursuit(space)
+    status = solve_lasso(space)
+    if status == OK and job.factors != NULL:
+        keep_factor(space, job.factors + column * job.factor_size, job.factor_size)
+    return status
+
+
+cdef Status code_group(const Job* job, Scratch* scratch, Py_ssize_t index) noexcept nogil:
+    cdef Py_ssize_t first = job.groups[index]
+    gather_group(
+        &scratch.group, &scratch.chunk, first - scratch.chunk.first, job.groups[index + 1] - first
+    )
+    set_limits(job, scratch, index, scratch.group.scale)
+    if scratch.space.problem.method == JOINT_SELECTION:
+        return solve_jointly(&scratch.space, &scratch.group)
+    return solve_rows(&scratch.space, &scratch.group)
+
+
+cdef Py_ssize_t first_column(const Job* job, Py_ssize_t index) noexcept nogil:
+    """Of a signal, or of a group."""
+    return index if job.groups == NULL else job.groups[index]
+
+
 cdef Status code_chunk(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
     cdef Job* job = <Job*>context
     cdef Scratch* scratch = job.scratch + worker.number
     cdef Workspace* space = &scratch.space
-    cdef Py_ssize_t i, column, before, first = (job.first_chunk + task) * job.chunk_size
-    cdef Py_ssize_t last = min(first + job.chunk_size, job.signals.values.columns)
+    cdef const int64_t* bounds = job.chunks + job.first_chunk + task
+    cdef Py_ssize_t index, first = first_column(job, bounds[0]), last = first_column(job, bounds[1])
     cdef Entries entries = job.waiting[task]
     if not scratch.is_open:
         space.problem = job.settings
         space.output.tracing = job.tracing
         scratch.is_open = open_workspace(space, worker) and open_chunk(
-            &scratch.chunk, &job.dictionary, &job.signals, job.chunk_size, &worker.arena
+            &scratch.chunk, &job.dictionary, &job.signals, job.widest_chunk, &worker.arena
         )
         if not scratch.is_open:
             return NO_MEMORY
     entries.size = 0
     space.output.entries = &entries
+    if job.dense == NULL:
+        space.output.sizes = job.starts + first + 1
+        space.output.sizes[0] = 0  # a path may have no points
+    else:
+        space.output.dense = job.dense + first * job.dictionary.p
     cdef Status status = read_chunk(&scratch.chunk, first, last - first, worker)
-    if status != OK:
-        return status
-    for column in range(first, last):
-        worker.column = column
-        before = entries.size
-        pose(&scratch.chunk, column - first, &space.problem)
-        set_limits(job, scratch, column)
-        if space.problem.method in (L1_BOUND, ERROR_BOUND, PENALTY):
-            status = solve_lasso(space)
-        else:
-            status = solve_pursuit(space)
+    for index in range(bounds[0], bounds[1]):
         if status != OK:
-            return status
-        if job.factors != NULL:
-            keep_factor(space, job.factors + column * job.factor_size, job.factor_size)
-        if job.dense == NULL:
-            job.starts[column + 1] = entries.size - before
+            break
+        worker.column = first_column(job, index)
+        pose(&scratch.chunk, worker.column - first, &space.problem)
+        if job.groups == NULL:
+            status = code_signal(job, scratch, index)
         else:
-            for i in range(entries.size):
-                job.dense[column * job.dictionary.p + entries.rows[i]] = entries.values[i]
-            entries.size = 0
+            status = code_group(job, scratch, index)
     job.waiting[task] = entries
-    return OK
+    return status
 
 
 cdef Status pack_chunk(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
     cdef Job* job = <Job*>context
     cdef const Entries* entries = job.waiting + task
-    cdef int64_t start = job.starts[(job.first_chunk + task) * job.chunk_size]
+    cdef int64_t start = job.starts[first_column(job, job.chunks[job.first_chunk + task])]
     if entries.size:
         memcpy(job.rows + start, entries.rows, entries.size * sizeof(int32_t))
         memcpy(job.values + start, entries.values, entries.size * sizeof(real))
@@ -162,12 +194,28 @@ cdef Py_ssize_t choose_chunk_size(Py_ssize_t m, Py_ssize_t p, Py_ssize_t n) noex
     return max(min(fits_cache, prompt, (n + shares - 1) // shares, 1024), 1)
 
 
+cdef int cut_chunks(Job* job, Team* team, Py_ssize_t count) except -1:
+    """Of `count` signals, or of as many groups, which are kept whole."""
+    cdef Py_ssize_t n = job.signals.values.columns, start = 0, end
+    cdef Py_ssize_t size = choose_chunk_size(job.signals.values.rows, job.dictionary.p, n)
+    job.chunks = <int64_t*>take(&team.arena, n // size + 2, sizeof(int64_t))
+    raise_failure(team)
+    while start < count:
+        end = min(start + size, count) if job.groups == NULL else start + 1
+        while end < count and first_column(job, end) - first_column(job, start) < size:
+            end += 1
+        job.widest_chunk = max(job.widest_chunk, first_column(job, end) - first_column(job, start))
+        job.chunk_count += 1
+        job.chunks[job.chunk_count] = start = end
+    return 0
+
+
 cdef bint gram_pays(const Job* job) noexcept:
     """A Gram matrix costs about as much as computing p / 8 of its columns one at a time."""
     cdef const Dictionary* d = &job.dictionary
     return d.atoms == NULL or (
         job.signals.mask.data == NULL
-        and 80 * job.signals.values.columns >= d.p
+        and (80 * job.signals.values.columns >= d.p or job.signals.start.data != NULL)
         and d.p * d.p * sizeof(real) <= LARGEST_GRAM
     )
 
@@ -178,8 +226,8 @@ cdef void resize(cnp.ndarray array, Py_ssize_t length) except *:
 
 cdef code_in_rounds(Job* job, Team* team):
     cdef Py_ssize_t m = job.signals.values.rows, n = job.signals.values.columns
-    cdef Py_ssize_t chunks = (n + job.chunk_size - 1) // job.chunk_size
-    cdef Py_ssize_t round_size = min(CHUNKS_A_ROUND * team.size, chunks)
+    cdef Py_ssize_t round_size = min(CHUNKS_A_ROUND * team.size, job.chunk_count)
+    cdef double work_a_signal = (m + 20.0) * job.dictionary.p + 2000
     cdef Py_ssize_t count, column, done = 0, last, total = 0, expected
     cdef cnp.ndarray starts = new_vector(n + 1 if job.dense == NULL else 1, cnp.NPY_INT64)
     cdef cnp.ndarray rows = new_vector(0, cnp.NPY_INT32), values = new_vector(0, real_type())
@@ -189,11 +237,9 @@ cdef code_in_rounds(Job* job, Team* team):
     job.waiting = <Entries*>take(&team.arena, round_size, sizeof(Entries))
     raise_failure(team)
     while done < n:
-        count = min(round_size, chunks - job.first_chunk)
-        last = min(done + count * job.chunk_size, n)
-        run_or_raise(
-            team, code_chunk, job, count, job.chunk_size * ((m + 20.0) * job.dictionary.p + 2000)
-        )
+        count = min(round_size, job.chunk_count - job.first_chunk)
+        last = first_column(job, job.chunks[job.first_chunk + count])
+        run_or_raise(team, code_chunk, job, count, work_a_signal * (last - done) / count)
         if job.dense == NULL:
             for column in range(done, last):
                 total += job.starts[column + 1]
@@ -201,7 +247,8 @@ cdef code_in_rounds(Job* job, Team* team):
             # Pages that are never written cost nothing, so a generous first guess is free.
             expected = total if last == n else <Py_ssize_t>(1.25 * total * n / last)
             if done == 0:
-                rows, values = new_vector(expected, cnp.NPY_INT32), new_vector(expected, real_type())
+                rows = new_vector(expected, cnp.NPY_INT32)
+                values = new_vector(expected, real_type())
             elif total > rows.shape[0]:
                 resize(rows, min(expected, total + total // 4))
                 resize(values, rows.shape[0])
@@ -218,17 +265,23 @@ cdef code_in_rounds(Job* job, Team* team):
 def encode(
     cnp.ndarray signals, cnp.ndarray atoms, goal, int threads, *, cnp.ndarray mask=None,
     cnp.ndarray weights=None, cnp.ndarray gram=None, cnp.ndarray correlations=None,
-    cnp.ndarray dense=None, cnp.ndarray factors=None, bint tracing=False,
+    cnp.ndarray groups=None, cnp.ndarray start=None, cnp.ndarray dense=None,
+    cnp.ndarray factors=None, bint tracing=False,
 ):
     cdef Job job
     cdef Team team
     cdef double[3] scalars
     cdef list errors = []
+    cdef Py_ssize_t i, unconverged = 0
     memset(&job, 0, sizeof(Job))
     job.signals.values = matrix_of(signals)
     job.signals.mask = matrix_of(mask)
     job.signals.correlations = matrix_of(correlations)
     job.signals.weights = matrix_of(weights)
+    job.signals.start = matrix_of(start)
+    job.groups = <int64_t*>data_of(groups, cnp.NPY_INT64)
+    job.settings.max_iterations = goal.max_iterations
+    job.settings.tolerance = goal.tolerance
     job.settings.dictionary = &job.dictionary
     job.settings.method = <Method><int>goal.method
     job.settings.max_segments = goal.max_segments
@@ -248,8 +301,10 @@ def encode(
             add_gram(&job.dictionary, &team)
         if mask is not None:
             add_squares(&job.dictionary, &team)
-        job.chunk_size = choose_chunk_size(signals.shape[0], job.dictionary.p, signals.shape[1])
+        cut_chunks(&job, &team, signals.shape[1] if groups is None else len(groups) - 1)
         values, rows, starts = code_in_rounds(&job, &team)
-        return values, rows, starts, job.scratch.space.output.points
+        for i in range(threads):
+            unconverged += job.scratch[i].space.unconverged
+        return values, rows, starts, job.scratch.space.output.points, unconverged
     finally:
         disband(&team)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Protocol
 if TYPE_CHECKING:
     from spdict._coding.codes import Codes
     from spdict._coding.engine import Goal
+    from spdict._coding.projection import Terms
     from spdict._types import Array
 
 
@@ -25,20 +26,30 @@ class Kernels(Protocol):
         weights: Array | None = None,
         gram: Array | None = None,
         correlations: Array | None = None,
+        groups: Array | None = None,
+        start: Array | None = None,
         dense: Array | None = None,
         factors: Array | None = None,
         tracing: bool = False,
-    ) -> tuple[Array, Array, Array, int]:
-        """Return the codes' values, rows and column starts, and the number of points traced.
+    ) -> tuple[Array, Array, Array, int, int]:
+        """Return the codes' values, rows and column starts, the number of points traced, and that
+        of the groups that did not converge.
 
         Whatever has a column for each signal is read in any layout and type. `gram` and
         `correlations` stand in for `atoms`. If `dense` (zeros, p x n) is given, the codes go there
         instead. Each column of `factors` receives that signal's inverse Cholesky factor. With
         `tracing` there is one signal, and the points of its path are stacked in one column.
+        `groups` has the first column of each, then n; the goal's arrays then have an entry a group.
         """
 
     def add_product(
-        self, out: Array, base: Array | None, weight: float, matrix: Array, codes: Codes, threads: int
+        self,
+        out: Array,
+        base: Array | None,
+        weight: float,
+        matrix: Array,
+        codes: Codes,
+        threads: int,
     ) -> None:
         """out = base + weight * matrix @ codes. `base` may be `out`."""
 
@@ -57,14 +68,19 @@ class Kernels(Protocol):
     ) -> Array:
         """Solve (D[:, S].T @ D[:, S] + lambda2 * I) @ beta = b for each column b of support S."""
 
-    def project_atoms(self, matrix: Array, positive: bool, threads: int) -> None:
-        """Project each column on the unit ball, in place."""
+    def project_atoms(self, matrix: Array, constraint: Terms, threads: int) -> None:
+        """Project each column, in place, on the set where the terms add up to at most 1."""
+
+    def shrink_columns(
+        self, matrix: Array, terms: Terms, radius: float | None, threads: int
+    ) -> Array:
+        """The prox of the terms, or the projection on their ball. `matrix` may have any layout."""
 
     def add_outer(self, sums: Array, weight: float, codes: Codes) -> None:
         """sums += weight * codes @ codes.T"""
 
     def update_atoms(
-        self, matrix: Array, code_sums: Array, data_sums: Array, positive: bool, threads: int
+        self, matrix: Array, code_sums: Array, data_sums: Array, constraint: Terms, threads: int
     ) -> None:
         """One sweep of projected block coordinate descent, in place."""
 
@@ -83,7 +99,14 @@ class Kernels(Protocol):
         """Update the chosen atoms and `codes` in place. `by_atom`, their transpose, is used up."""
 
     def residual_directions(
-        self, signals: Array, mask: Array | None, atoms: Array, codes: Codes, by_atom: Codes, chosen: Array, threads: int
+        self,
+        signals: Array,
+        mask: Array | None,
+        atoms: Array,
+        codes: Codes,
+        by_atom: Codes,
+        chosen: Array,
+        threads: int,
     ) -> tuple[Array, Array]:
         """For each chosen atom, the main direction of its users' residuals, and its energy."""
 

@@ -12,7 +12,7 @@ c_args = [
 ]
 cython = [
   py, '-m', 'cython', '-3', '--depfile', '-I', meson.project_source_root(),
-  '-X', 'cdivision=True,auto_pickle=False,autotestdict=False,binding=False,embedsignature=False',
+  '-X', 'cdivision=True,cpow=True,auto_pickle=False,autotestdict=False,binding=False,embedsignature=False',
   '@INPUT@', '-o', '@OUTPUT@',
 ]
 
@@ -33,7 +33,7 @@ foreach instructions, instruction_flags : instruction_sets
   endforeach
 endforeach
 
-foreach name : ['runtime', 'coder', 'products', 'sensitivity', 'online', 'rank_one', 'overlap']
+foreach name : ['runtime', 'coder', 'products', 'sensitivity', 'online', 'rank_one', 'overlap', 'proximal']
   source = custom_target(
     input: name + '.pyx', output: name + '.c', depfile: name + '.c.dep', command: cython,
   )

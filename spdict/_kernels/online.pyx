@@ -7,8 +7,11 @@ from libc.string cimport memcpy
 from .arrays cimport Sparse, reals, sparse_of
 from .blas cimport gemm
 from .memory cimport take_raw
+from .shrinkage cimport Line, Penalty, open_line, penalty_of, project, read_line, write_line
 from .simd cimport by_precision, real
-from .threads cimport OK, Status, Team, Worker, assemble, disband, raise_failure, run, run_once
+from .threads cimport (
+    OK, Status, Team, Worker, assemble, disband, raise_failure, run, run_once, run_or_raise,
+)
 from .vectors cimport Combination, energy_of, multiply, subtract
 
 cnp.import_array()
@@ -23,12 +26,31 @@ cdef struct Atoms:
     real* values
     Py_ssize_t m
     Py_ssize_t p
-    bint positive
+    Penalty constraint
+    bint is_ball
+    Line* lines  # for each worker
 
 
-cdef void project(const Atoms* atoms, real* atom) noexcept nogil:
+cdef int open_atoms(Atoms* atoms, Team* team, cnp.ndarray matrix, constraint) except -1:
+    cdef int i
+    atoms.values, atoms.m, atoms.p = reals(matrix), matrix.shape[0], matrix.shape[1]
+    atoms.constraint = penalty_of(constraint)
+    atoms.is_ball = constraint.l1 == 0 and constraint.tv == 0 and constraint.l2 == 2
+    atoms.lines = <Line*>take_raw(&team.arena, team.size, sizeof(Line))
+    raise_failure(team)
+    for i in range(0 if atoms.is_ball else team.size):
+        open_line(atoms.lines + i, atoms.m, constraint.tv > 0, &team.arena)
+    return raise_failure(team)
+
+
+cdef void constrain(const Atoms* atoms, real* atom, Line* line) noexcept nogil:
     cdef Py_ssize_t i
-    if atoms.positive:
+    if not atoms.is_ball:
+        read_line(line, atom, atoms.m)
+        project(line, atoms.m, &atoms.constraint, 1)
+        write_line(line, atom, atoms.m)
+        return
+    if atoms.constraint.positive:
         for i in range(atoms.m):
             atom[i] = 0 if atom[i] < 0 else atom[i]
     cdef double energy = energy_of(atom, atoms.m)
@@ -40,14 +62,21 @@ cdef Status project_block(void* context, Py_ssize_t task, Worker* worker) noexce
     cdef const Atoms* atoms = <Atoms*>context
     cdef Py_ssize_t j
     for j in range(task * ATOMS_A_BLOCK, min((task + 1) * ATOMS_A_BLOCK, atoms.p)):
-        project(atoms, atoms.values + j * atoms.m)
+        constrain(atoms, atoms.values + j * atoms.m, atoms.lines + worker.number)
     return OK
 
 
-def project_atoms(cnp.ndarray matrix, bint positive, int threads):
-    cdef Atoms atoms = Atoms(reals(matrix), matrix.shape[0], matrix.shape[1], positive)
-    run_once(threads, project_block, &atoms, (atoms.p + ATOMS_A_BLOCK - 1) // ATOMS_A_BLOCK,
-             3.0 * ATOMS_A_BLOCK * atoms.m)
+def project_atoms(cnp.ndarray matrix, constraint, int threads):
+    cdef Atoms atoms
+    cdef Team team
+    cdef list errors = []
+    try:
+        assemble(&team, threads, errors)
+        open_atoms(&atoms, &team, matrix, constraint)
+        run_or_raise(&team, project_block, &atoms, (atoms.p + ATOMS_A_BLOCK - 1) // ATOMS_A_BLOCK,
+                     (3.0 if atoms.is_ball else 100.0) * ATOMS_A_BLOCK * atoms.m)
+    finally:
+        disband(&team)
 
 
 cdef struct Outer:
@@ -118,28 +147,29 @@ cdef void update_block(const Sweep* sweep) noexcept nogil:
         subtract(step, step, &earlier, 0, m, 1 / couplings[i] if is_used else 0)
         for r in range(m):
             step[r] += atom[r]
-        project(&sweep.atoms, step)
+        constrain(&sweep.atoms, step, sweep.atoms.lines)
         for r in range(m):
             old, atom[r] = atom[r], step[r]
             step[r] -= old
 
 
-def update_atoms(cnp.ndarray matrix, cnp.ndarray code_sums, cnp.ndarray data_sums, bint positive,
+def update_atoms(cnp.ndarray matrix, cnp.ndarray code_sums, cnp.ndarray data_sums, constraint,
                  int threads):
     cdef Sweep sweep
     cdef Team team
     cdef list errors = []
     cdef Py_ssize_t m = matrix.shape[0], p = matrix.shape[1]
-    sweep.atoms = Atoms(reals(matrix), m, p, positive)
     sweep.code_sums, sweep.data_sums, sweep.first = reals(code_sums), reals(data_sums), 0
     try:
         assemble(&team, threads, errors)
+        open_atoms(&sweep.atoms, &team, matrix, constraint)
         sweep.steps = <real*>take_raw(&team.arena, m * ATOMS_A_BLOCK, sizeof(real))
         raise_failure(&team)
         with nogil:
             while sweep.first < p:
                 sweep.count = min(p - sweep.first, ATOMS_A_BLOCK)
-                memcpy(sweep.steps, sweep.data_sums + sweep.first * m, m * sweep.count * sizeof(real))
+                memcpy(sweep.steps, sweep.data_sums + sweep.first * m,
+                       m * sweep.count * sizeof(real))
                 if not run(&team, block_gradient, &sweep, (m + ROWS_A_TASK - 1) // ROWS_A_TASK,
                            <double>ROWS_A_TASK * sweep.count * p):
                     break

@@ -1,7 +1,7 @@
 # Codes on their way out: back in the caller's units, sorted by atom, and packed column by column.
 
 from libc.math cimport isfinite
-from libc.stdint cimport INT32_MAX, int32_t
+from libc.stdint cimport INT32_MAX, int32_t, int64_t
 from libc.string cimport memcpy
 
 from .memory cimport Arena, take_raw
@@ -23,6 +23,8 @@ cdef struct Output:
     Py_ssize_t p
     const double* atom_scales
     double signal_scale
+    real* dense  # the next column of the dense codes, or NULL
+    int64_t* sizes  # else, where to put the size of the next column
     bint tracing  # every point of the path is wanted, stacked in one long column
     Py_ssize_t points  # written so far, when tracing
 
@@ -60,6 +62,13 @@ cdef inline Status emit(Output* output, const Code* code) noexcept nogil:
         position = old.size + sorted_position(code, i)
         entries.rows[position] = <int32_t>(first_row + code.atoms[i])
         entries.values[position] = value
+    if output.dense != NULL:
+        for i in range(code.size):
+            output.dense[entries.rows[i]] = entries.values[i]
+        output.dense += output.p
+        return OK
     entries.size += code.size
+    output.sizes[0] = entries.size if output.tracing else code.size
+    output.sizes += not output.tracing
     output.points += output.tracing
     return OK

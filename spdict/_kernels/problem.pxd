@@ -11,6 +11,9 @@ cdef enum Method:  # the values of _coding.engine.Method
     PENALTY = 2
     FORWARD_SELECTION = 3
     CLASSICAL_OMP = 4
+    JOINT_SELECTION = 5  # these code groups of signals
+    ROW_ERROR_BOUND = 6
+    ROW_PENALTY = 7
 
 
 cdef struct Problem:
@@ -27,6 +30,8 @@ cdef struct Problem:
     double lambda1  # lasso: the bound or the penalty; pursuit: the price of an atom
     double max_error  # pursuit only
     Py_ssize_t max_atoms
+    Py_ssize_t max_iterations  # block descent only, as is the tolerance
+    double tolerance
     Py_ssize_t max_segments  # lasso only, as are the rest
     bint positive
     bint refit

@@ -84,11 +84,11 @@ def add_product(cnp.ndarray out, cnp.ndarray base, double weight, cnp.ndarray ma
 cdef Status sample_columns(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
     cdef const Product* product = <Product*>context
     cdef Py_ssize_t column, entry, rows = product.rows
+    cdef const real* left
     for column in range(task * COLUMNS_A_TASK, end_of(product, task)):
         for entry in range(product.codes.starts[column], product.codes.starts[column + 1]):
-            product.out[entry] = dot(
-                product.matrix + product.codes.rows[entry] * rows, product.base + column * rows, rows
-            )
+            left = product.matrix + product.codes.rows[entry] * rows
+            product.out[entry] = dot(left, product.base + column * rows, rows)
     return OK
 
 
@@ -163,7 +163,8 @@ def transpose(codes, Py_ssize_t row_count):
     cdef Transposition both
     both.source = sparse_of(codes)
     cdef Py_ssize_t entry, row, total = both.source.starts[both.source.columns]
-    cdef cnp.ndarray values = new_vector(total, real_type()), rows = new_vector(total, cnp.NPY_INT32)
+    cdef cnp.ndarray values = new_vector(total, real_type())
+    cdef cnp.ndarray rows = new_vector(total, cnp.NPY_INT32)
     cdef cnp.ndarray starts = new_vector(row_count + 2, cnp.NPY_INT64)
     cdef int64_t* counts = <int64_t*>cnp.PyArray_DATA(starts)
     memset(counts, 0, (row_count + 2) * sizeof(int64_t))

@@ -34,12 +34,12 @@ cdef struct Selection:
 
 cdef inline Ratios scores(const Selection* s, Py_ssize_t row) noexcept nogil:
     cdef vec column = load(s.column + row), energy = load(s.energies + row)
-    cdef vec correlation = load(s.correlations + row) - s.z * column
+    cdef vec overlap = load(s.correlations + row) - s.z * column
     cdef vec outside = load(s.outside + row) - column * column
-    store(s.correlations + row, correlation)
+    store(s.correlations + row, overlap)
     store(s.outside + row, outside)
     return ratios(
-        correlation * correlation - s.noise * energy,
+        overlap * overlap - s.noise * energy,
         larger(outside, s.floor * energy + splat(1e-30)),
         row,
     )

@@ -42,7 +42,7 @@ cdef double lanczos(Sweep* sweep, real* vector, double tolerance) noexcept nogil
     cdef blas_int[6 * LONGEST_BASIS] integer_work
     cdef Py_ssize_t i, _restart, size = 0, m = sweep.users.m
     cdef real* image = sweep.users.image
-    cdef double value = 0
+    cdef double residual, value = 0
     cdef bint converged = False, is_last
     for _restart in range(MOST_RESTARTS):
         memcpy(sweep.basis, vector, m * sizeof(real))
@@ -59,7 +59,8 @@ cdef double lanczos(Sweep* sweep, real* vector, double tolerance) noexcept nogil
             if is_last or (size > 3 and size % 2 == 1):
                 if not top_eigenvector(size, diagonal, beside, weights, work, integer_work):
                     return 0
-                converged = size == m or fabs(beside[size - 1] * weights[size - 1]) <= tolerance * value
+                residual = fabs(beside[size - 1] * weights[size - 1])
+                converged = size == m or residual <= tolerance * value
                 if converged or is_last:
                     break
             multiply(sweep.basis + size * m, image, 1 / beside[size - 1], m)
@@ -114,7 +115,8 @@ cdef void fit_by_alternation(Sweep* sweep, real* atom, int rounds) noexcept nogi
 
 
 cdef int open_sweep(
-    Sweep* sweep, Team* team, cnp.ndarray signals, cnp.ndarray mask, cnp.ndarray atoms, codes, by_atom
+    Sweep* sweep, Team* team, cnp.ndarray signals, cnp.ndarray mask, cnp.ndarray atoms, codes,
+    by_atom,
 ) except -1:
     cdef Py_ssize_t r, m = atoms.shape[0]
     sweep.users.m = m

@@ -1,4 +1,4 @@
-"""How lasso codes respond to a change: for each signal, a solve with the Gram matrix of its atoms."""
+"""How lasso codes respond to a change: for each signal, a solve with its atoms' Gram matrix."""
 
 cimport numpy as cnp
 from libc.math cimport isnan

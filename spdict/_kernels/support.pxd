@@ -183,7 +183,8 @@ cdef inline bint append(
     Support* support, Py_ssize_t atom, double pivot, double value
 ) noexcept nogil:
     """Follows `project`. False if there is no memory."""
-    cdef Py_ssize_t i, k = support.size, capacity = min(max(2 * k, 32), support.problem.dictionary.p)
+    cdef Py_ssize_t i, k = support.size
+    cdef Py_ssize_t capacity = min(max(2 * k, 32), support.problem.dictionary.p)
     cdef double* factor
     if k == support.capacity:
         factor = <double*>take_raw(support.arena, capacity * capacity, sizeof(double))

@@ -150,13 +150,15 @@ cdef inline Status pass_over_tile(void* context, Py_ssize_t tile, Worker* worker
 
 cdef inline bint pass_over_users(Users* users, int action, const real* direction) noexcept nogil:
     """False if interrupted."""
-    cdef Py_ssize_t tile, m = users.m, tiles = (users.count + users.tile_size - 1) // users.tile_size
+    cdef Py_ssize_t tile, m = users.m
+    cdef Py_ssize_t tiles = (users.count + users.tile_size - 1) // users.tile_size
     cdef double terms = users.codes.starts[users.codes.columns] / <double>users.codes.columns
     if users.is_cached and users.count <= users.cache_capacity:
         terms = 0
     users.action = action
     users.direction = direction
-    if not run(users.team, pass_over_tile, users, tiles, users.tile_size * (m + 32) * (2 + 2 * terms)):
+    cdef double work_each = users.tile_size * (m + 32) * (2 + 2 * terms)
+    if not run(users.team, pass_over_tile, users, tiles, work_each):
         return False
     users.is_cached = True
     for tile in range(1, tiles):

@@ -24,6 +24,8 @@ cdef struct Workspace:
     Descent descent
     real* gradient  # padded
     double* outside  # p entries: the energies of the atoms outside the support's span
+    const real** row_pointers  # p entries, for block descent
+    Py_ssize_t unconverged  # groups on which that ran out of iterations
     bint code_is_active_set  # so that the active set's factor is the code's
 
 
@@ -35,6 +37,7 @@ cdef inline bint open_workspace(Workspace* space, Worker* worker) noexcept nogil
     space.code.values = <double*>take_raw(&worker.arena, padded, sizeof(double))
     space.gradient = <real*>take_raw(&worker.arena, padded, sizeof(real))
     space.outside = <double*>take_raw(&worker.arena, padded, sizeof(double))
+    space.row_pointers = <const real**>take_raw(&worker.arena, padded, sizeof(real*))
     space.output.arena = &worker.arena
     space.output.p = space.problem.dictionary.p
     space.output.atom_scales = space.problem.dictionary.scales

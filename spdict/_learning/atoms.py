@@ -9,7 +9,8 @@ from spdict._types import Array, DType
 
 
 def norms(matrix: Array) -> Array:
-    return np.sqrt(np.einsum("ij,ij->j", matrix, matrix, dtype=float))
+    energies: Array = np.einsum("ij,ij->j", matrix, matrix, dtype=float)
+    return np.sqrt(energies)
 
 
 def unit_columns(matrix: Array, dtype: DType) -> Array:
@@ -44,9 +45,13 @@ def fill_blanks(
     blank = np.flatnonzero(~atoms.any(axis=0))
     if not len(blank):
         return
-    drawn = signals[:, rng.choice(signals.shape[1], min(signals.shape[1], 4 * len(blank) + 64), replace=False)]
+    drawn = signals[
+        :, rng.choice(signals.shape[1], min(signals.shape[1], 4 * len(blank) + 64), replace=False)
+    ]
     drawn = unit_columns(np.maximum(drawn, 0) if positive else drawn, atoms.dtype)
-    _, first_copies = np.unique(np.round(rng.standard_normal(len(drawn)) @ drawn, 6), return_index=True)
+    _, first_copies = np.unique(
+        np.round(rng.standard_normal(len(drawn)) @ drawn, 6), return_index=True
+    )
     drawn = drawn[:, np.sort(first_copies)]
     noise = rng.standard_normal((len(atoms), len(blank)))
     noise = unit_columns(abs(noise) if positive else noise, atoms.dtype)
@@ -64,7 +69,9 @@ def starting_atoms(
     """The given atoms at unit norm, then as many signals as make `count`."""
     atoms = np.zeros((len(signals), count), dtype, order="F")
     if given is not None:
-        atoms[:, : given.shape[1]] = unit_columns(np.maximum(given, 0) if positive else given, dtype)
+        atoms[:, : given.shape[1]] = unit_columns(
+            np.maximum(given, 0) if positive else given, dtype
+        )
     fill_blanks(atoms, signals, rng, positive)
     return atoms
 

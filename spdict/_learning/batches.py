@@ -59,7 +59,9 @@ class Shuffled:
     def sample(self, seed: int, count: int) -> Batch:
         if count >= self.count:
             return tuple(dense_columns(part, slice(None)) for part in self.parts)
-        return self._columns(generator(seed, Purpose.SAMPLE).choice(self.count, count, replace=False))
+        return self._columns(
+            generator(seed, Purpose.SAMPLE).choice(self.count, count, replace=False)
+        )
 
     def skip(self, batches: int) -> None:
         """Nothing to do: `at` finds any batch from its number."""
@@ -69,7 +71,10 @@ class Shuffled:
             return self.sample(seed, self.count)
         epoch, place = divmod(number, self.count // self.size)
         if self._order[0] != (seed, epoch):
-            self._order = (seed, epoch), generator(seed, Purpose.ORDER, epoch).permutation(self.count)
+            self._order = (
+                (seed, epoch),
+                generator(seed, Purpose.ORDER, epoch).permutation(self.count),
+            )
         return self._columns(self._order[1][place * self.size : (place + 1) * self.size])
 
 

@@ -24,7 +24,9 @@ MOST_ITERATIONS = 200
 TOLERANCE = 2e-3
 
 
-def _goal(count: int, coder: str, L: object, eps: object, lambda1: object, rule: str | None) -> Goal:
+def _goal(
+    count: int, coder: str, L: object, eps: object, lambda1: object, rule: str | None
+) -> Goal:
     if _checks.choice("coder", coder, ("omp", "lasso")) == "omp":
         goal = omp_goal(count, L, eps, lambda1, "forward" if rule is None else rule)
     else:
@@ -146,7 +148,9 @@ def ksvd(
         exact=_checks.flag("exact", exact),
         fixed=fixed,
         split=_checks.flag("split", split),
-        tolerance=(TOLERANCE if iter is None else None) if tol is None else _checks.number("tol", tol),
+        tolerance=(TOLERANCE if iter is None else None)
+        if tol is None
+        else _checks.number("tol", tol),
     )
     loop = Loop.checked(verbose, callback, checkpoint, seed)
     with_history = _checks.flag("return_history", return_history)
@@ -166,7 +170,8 @@ def ksvd(
         progress = loop.run(learner, MOST_ITERATIONS if iterations is None else iterations)
         codes = learner.final_codes(progress).to_csc()
     _checks.require(
-        codes.nnz or not visible.any(), "every code is zero, so nothing was learned: lower eps or lambda1"
+        codes.nnz or not visible.any(),
+        "every code is zero, so nothing was learned: lower eps or lambda1",
     )
     result = progress.arrays["D"], codes
     return (*result, progress.history) if with_history else result

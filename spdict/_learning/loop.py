@@ -9,7 +9,7 @@ import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -67,12 +67,12 @@ class Learner(Protocol):
     def dictionary(self, progress: Progress) -> Array: ...
 
 
-def fingerprint(value: object) -> str:
+def fingerprint(value: Any) -> str:
     """Large matrices are known by their shape and a thousand of their columns."""
     if isinstance(value, tuple | list):
         text = " ".join(map(fingerprint, value)).encode()
     elif getattr(value, "shape", ()):
-        matrix: Signals = value if value.ndim == 2 else value.reshape(-1, value.shape[-1])  # type: ignore[attr-defined]
+        matrix: Signals = value if value.ndim == 2 else value.reshape(-1, value.shape[-1])
         columns = np.arange(0, matrix.shape[1], matrix.shape[1] // 1000 + 1)
         text = repr(matrix.shape).encode() + dense_columns(matrix, columns).tobytes()
     else:
@@ -88,12 +88,16 @@ class Loop:
     seed: int | None = None  # if the caller named one, a checkpoint must have the same
 
     @classmethod
-    def checked(cls, verbose: object, callback: Callback | None, checkpoint: FilePath | None, seed: Seed) -> Loop:
+    def checked(
+        cls, verbose: object, callback: Callback | None, checkpoint: FilePath | None, seed: Seed
+    ) -> Loop:
         if not (callback is None or callable(callback)):
             raise TypeError(f"callback must be callable, not {type(callback).__name__}")
         if not (checkpoint is None or isinstance(checkpoint, str | os.PathLike)):
             raise TypeError(f"checkpoint must be a path, not {type(checkpoint).__name__}")
-        named = None if seed is None or isinstance(seed, np.random.Generator) else _checks.seed(seed)
+        named = (
+            None if seed is None or isinstance(seed, np.random.Generator) else _checks.seed(seed)
+        )
         return cls(_checks.flag("verbose", verbose), callback, checkpoint, named)
 
     def run(self, learner: Learner, end: int | None, seconds: float = math.inf) -> Progress:

@@ -26,12 +26,12 @@ def sigmoid(scores: Array) -> Array:
 
 def log_softmax(scores: Array) -> Array:
     shifted: Array = scores - scores.max(axis=0)
-    return shifted - np.log(np.exp(shifted).sum(axis=0))
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=0)))
 
 
 class Square:
     def value(self, Y: Array, P: Array) -> Array:
-        return np.square(P - Y).sum(axis=0) / 2
+        return np.asarray(np.square(P - Y).sum(axis=0) / 2)
 
     def gradient(self, Y: Array, P: Array) -> Array:
         return P - Y
@@ -41,7 +41,7 @@ class Logistic:
     """Targets are -1 or 1."""
 
     def value(self, Y: Array, P: Array) -> Array:
-        return np.logaddexp(0, -Y * P).sum(axis=0)
+        return np.asarray(np.logaddexp(0, -Y * P).sum(axis=0))
 
     def gradient(self, Y: Array, P: Array) -> Array:
         return -Y * sigmoid(-Y * P)
@@ -53,17 +53,17 @@ class SmoothHinge:
     def value(self, Y: Array, P: Array) -> Array:
         shortfall = 1 - Y * P
         slope = np.clip(shortfall, 0, 1)
-        return (slope * (shortfall - slope / 2)).sum(axis=0)
+        return np.asarray((slope * (shortfall - slope / 2)).sum(axis=0))
 
     def gradient(self, Y: Array, P: Array) -> Array:
-        return -Y * np.clip(1 - Y * P, 0, 1)
+        return np.asarray(-Y * np.clip(1 - Y * P, 0, 1))
 
 
 class Softmax:
     """Targets are one-hot."""
 
     def value(self, Y: Array, P: Array) -> Array:
-        return -(Y * log_softmax(P)).sum(axis=0)
+        return np.asarray(-(Y * log_softmax(P)).sum(axis=0))
 
     def gradient(self, Y: Array, P: Array) -> Array:
         return np.exp(log_softmax(P)) - Y

@@ -10,6 +10,7 @@ import numpy as np
 from spdict._coding import engine
 from spdict._coding.codes import Codes, product
 from spdict._coding.engine import Goal, Inputs
+from spdict._coding.projection import Terms
 from spdict._kernels import kernels
 from spdict._learning import atoms as atom_tools
 from spdict._learning.batches import Batch, Batches, Purpose, generator
@@ -37,7 +38,7 @@ class Options:
     goal: Goal
     atom_count: int
     dtype: DType
-    positive: bool = False
+    constraint: Terms
     centre: bool = False
     clean: bool = True
     full_batch: bool = False
@@ -70,7 +71,7 @@ class OnlineLearner:
         self.given_atoms = given_atoms
         self.given_progress = given_progress
         self.kernels = kernels(options.dtype)
-        self._probe: Array | None = None
+        self._probe: Batch | None = None
 
     def job(self) -> object:
         return astuple(self.options)[:-1], self.batches.job(), self.batches.size, self.given_atoms
@@ -78,29 +79,38 @@ class OnlineLearner:
     def dictionary(self, progress: Progress) -> Array:
         return progress.arrays["D"]
 
-    def _signals(self, batch: Batch) -> Array:
-        signals = np.asfortranarray(batch[0], self.options.dtype)
-        return signals - signals.mean(axis=0) if self.options.centre else signals
+    def _prepared(self, batch: Batch) -> Batch:
+        """Column-major, centred on request, and zero where hidden."""
+        signals, *masks = batch
+        seen = masks[0] if masks else True
+        signals = np.asfortranarray(
+            np.where(seen, signals, 0) if masks else signals, self.options.dtype
+        )
+        if self.options.centre:
+            counts = np.maximum(np.count_nonzero(seen, axis=0), 1) if masks else len(signals)
+            means = (signals.sum(axis=0) / counts).astype(signals.dtype)
+            signals = np.asfortranarray(signals - means * seen)
+        return signals, *masks
 
-    def probe(self, seed: int) -> Array:
+    def probe(self, seed: int) -> Batch:
         if self._probe is None:
             count = max(PROBE_SIGNALS, 2 * self.options.atom_count)
-            self._probe = self._signals(self.batches.sample(seed, count))
+            self._probe = self._prepared(self.batches.sample(seed, count))
         return self._probe
 
     def start(self) -> Progress:
         options, given = self.options, self.given_progress or Progress({})
         seed = int(np.asarray(given.arrays.get("seed", self.seed)).item())
-        probe = self.probe(seed)
+        probe = self.probe(seed)[0]
         m, p = len(probe), options.atom_count
         if "D" in given.arrays and np.all(atom_tools.norms(given.arrays["D"]) < 1.001):
             atoms = np.array(given.arrays["D"], options.dtype, order="F")  # to the last digit
         else:
             rng = generator(seed, Purpose.START)
             atoms = atom_tools.starting_atoms(
-                self.given_atoms, p, probe, options.dtype, rng, options.positive
+                self.given_atoms, p, probe, options.dtype, rng, options.constraint.positive
             )
-            self.kernels.project_atoms(atoms, options.positive, self.threads)
+            self.kernels.project_atoms(atoms, options.constraint, self.threads)
         arrays = {
             "seed": np.array(seed, np.uint64),
             "energy": np.array(atom_tools.typical_norm(probe, options.dtype) ** 2),
@@ -129,8 +139,10 @@ class OnlineLearner:
         theta = theta if epoch is None else min(theta, 2 * epoch * size)
         return max((theta + 1 - size) / (theta + 1), 0.0)
 
-    def _coded(self, signals: Array, atoms: Array) -> tuple[Codes, float]:
-        inputs, goal = Inputs(signals, atoms), self.options.goal
+    def _coded(self, batch: Batch, atoms: Array) -> tuple[Codes, float]:
+        inputs, goal = Inputs(batch[0], atoms), self.options.goal
+        if len(batch) > 1:
+            inputs, goal = inputs._replace(mask=batch[1]), goal.under_mask(batch[1])
         codes = engine.encode(inputs, goal, self.threads)
         cost = engine.costs(goal, codes, engine.squared_errors(inputs, codes, self.threads)).mean()
         if goal.method == engine.Method.PENALTY:
@@ -158,14 +170,16 @@ class OnlineLearner:
         weight = 1.0 if self.options.full_batch else 1 / self.batches.size
         code_sums, data_sums = arrays["recent_A"] * kept, arrays["recent_B"] * kept
         self.kernels.add_outer(code_sums, weight, codes)
-        product(signals, codes.transposed(), self.threads, weight=weight, base=data_sums, out=data_sums)
+        product(
+            signals, codes.transposed(), self.threads, weight=weight, base=data_sums, out=data_sums
+        )
         arrays["recent_A"], arrays["recent_B"] = code_sums, data_sums
 
     def _replace_useless(
         self, arrays: dict[str, Array], t: int, usage: Array, signals: Array
     ) -> None:
         atoms = arrays["D"]
-        useless = ~atoms.any(axis=0)
+        useless: Array = atom_tools.norms(atoms) == 0
         if self.options.clean and (self.options.full_batch or t % CLEANING_PERIOD == 0):
             useless |= atom_tools.nearest_cosines(atoms) > 0.999999
             epoch = self.batches.batches_an_epoch or np.inf
@@ -174,8 +188,8 @@ class OnlineLearner:
         if useless.any():
             atoms[:, useless] = 0
             rng = generator(int(arrays["seed"]), Purpose.REPLACEMENT, t)
-            atom_tools.fill_blanks(atoms, signals, rng, self.options.positive)
-            self.kernels.project_atoms(atoms, self.options.positive, self.threads)
+            atom_tools.fill_blanks(atoms, signals, rng, self.options.constraint.positive)
+            self.kernels.project_atoms(atoms, self.options.constraint, self.threads)
             for part in ("recent", "earlier"):
                 arrays[f"{part}_A"] = np.asfortranarray(
                     arrays[f"{part}_A"] * ~(useless | useless[:, None])
@@ -189,8 +203,12 @@ class OnlineLearner:
         batch = self.batches.at(int(arrays["seed"]), t)
         if batch is None:
             return None
-        signals = self._signals(batch)
-        codes, cost = self._coded(signals, arrays["D"])
+        batch = self._prepared(batch)
+        signals, (codes, cost) = batch[0], self._coded(batch, arrays["D"])
+        if len(batch) > 1:  # filling in with the fit makes a bound that the usual sums can lower
+            fit = product(arrays["D"], codes, self.threads)
+            np.copyto(fit, signals, where=batch[1])
+            signals = fit
         self._add_to_sums(arrays, t, signals, codes)
         code_sums, data_sums = sums(arrays)
         usage = code_sums.diagonal().copy()
@@ -200,7 +218,7 @@ class OnlineLearner:
             np.fill_diagonal(code_sums, usage + damping)
             data_sums += damping * atoms
         for _ in range(options.sweeps):
-            self.kernels.update_atoms(atoms, code_sums, data_sums, options.positive, self.threads)
+            self.kernels.update_atoms(atoms, code_sums, data_sums, options.constraint, self.threads)
         self._replace_useless(arrays, t, usage, signals)
         figures = {"objective": cost}
         if options.until_converged and t + 1 in CHECKS:

@@ -45,7 +45,9 @@ class Fit(NamedTuple):
 class KsvdLearner:
     name = "ksvd"
 
-    def __init__(self, inputs: Inputs, options: Options, threads: int, given_atoms: Array | None = None) -> None:
+    def __init__(
+        self, inputs: Inputs, options: Options, threads: int, given_atoms: Array | None = None
+    ) -> None:
         """`inputs` holds the starting atoms, and signals and a mask that are column-major."""
         self.inputs = inputs
         self.options = options
@@ -55,7 +57,13 @@ class KsvdLearner:
         self.fit: Fit | None = None
 
     def job(self) -> object:
-        return astuple(self.options)[:-1], self.inputs.signals, self.inputs.mask, self.inputs.basis.shape, self.given_atoms
+        return (
+            astuple(self.options)[:-1],
+            self.inputs.signals,
+            self.inputs.mask,
+            self.inputs.basis.shape,
+            self.given_atoms,
+        )
 
     def dictionary(self, progress: Progress) -> Array:
         return progress.arrays["D"]
@@ -67,7 +75,7 @@ class KsvdLearner:
         """A step needs only the dictionary."""
 
     def _improved(self, inputs: Inputs, goal: Goal, chosen: Array) -> Fit:
-        """Code the signals, then update a copy of the chosen atoms along with their coefficients."""
+        """Code the signals, then update a copy of the chosen atoms, with their coefficients."""
         codes = engine.encode(inputs, goal, self.threads)
         inputs = inputs._replace(atoms=inputs.basis.copy(order="F"))
         penalties = np.full(codes.width, goal.lambda1) if goal.method == Method.PENALTY else None
@@ -90,8 +98,8 @@ class KsvdLearner:
         worst = np.argpartition(-fit.errors, count - 1)[:count]
         worst = worst[np.argsort(-fit.errors[worst], kind="stable")]
         atoms, part = fit.inputs.basis, fit.inputs.of_columns(worst)
-        signals = part.signals if part.mask is None else np.where(part.mask, part.signals, 0)
-        candidates = atom_tools.unit_columns(np.asarray(signals), atoms.dtype)
+        signals = np.where(True if part.mask is None else part.mask, np.asarray(part.signals), 0)
+        candidates = atom_tools.unit_columns(signals, atoms.dtype)
         atoms_and_candidates = np.hstack([atoms, candidates])
         is_new = atom_tools.nearest_cosines(atoms_and_candidates, atoms.shape[1]) < 1 - 1e-5
         candidates = candidates[:, is_new & (fit.errors[worst] > 0)][:, : len(unused)]
@@ -113,7 +121,13 @@ class KsvdLearner:
         burdens = by_atom.column_sums(fit.errors[by_atom.rows])
         candidates = others[np.argsort(-burdens[others], kind="stable")[:SPLIT_CANDIDATES]]
         directions, gains = self.kernels.residual_directions(
-            np.asarray(fit.inputs.signals), fit.inputs.mask, atoms, fit.codes, by_atom, candidates, self.threads
+            np.asarray(fit.inputs.signals),
+            fit.inputs.mask,
+            atoms,
+            fit.codes,
+            by_atom,
+            candidates,
+            self.threads,
         )
         best = np.argmax(gains)
         crowded = candidates[best]
@@ -122,7 +136,9 @@ class KsvdLearner:
         offset = np.sqrt(gains[best] / energies[crowded]) * directions[:, best]
         halves = atoms[:, [crowded]] + np.outer(offset, [1, -1])
         pair = np.array([crowded, spare], np.intp)
-        affected = np.union1d(*(by_atom.rows[by_atom.starts[j] : by_atom.starts[j + 1]] for j in pair))
+        affected = np.union1d(
+            *(by_atom.rows[by_atom.starts[j] : by_atom.starts[j + 1]] for j in pair)
+        )
         part = fit.inputs.of_columns(affected)._replace(atoms=atoms.copy(order="F"))
         part.basis[:, pair] = atom_tools.unit_columns(halves, atoms.dtype)
         trial = self._improved(part, fit.goal.of_columns(affected), pair)
@@ -142,7 +158,9 @@ class KsvdLearner:
 
     def final_codes(self, progress: Progress) -> Codes:
         goal = self.options.goal
-        if self.fit is not None and not (np.any(goal.max_error) or np.any(goal.lambda1) or goal.method == Method.PENALTY):
+        if self.fit is not None and not (
+            np.any(goal.max_error) or np.any(goal.lambda1) or goal.method == Method.PENALTY
+        ):
             return self.fit.codes
         self.fit = None
         return engine.encode(self.inputs._replace(atoms=progress.arrays["D"]), goal, self.threads)

@@ -13,6 +13,7 @@ from spdict import _checks
 from spdict._coding.engine import Goal
 from spdict._coding.lasso import lasso_goal
 from spdict._coding.omp import omp_goal
+from spdict._coding.projection import Terms
 from spdict._learning import batches, online
 from spdict._learning.loop import Callback, Loop
 from spdict._learning.online import Forgetting, OnlineLearner, Options
@@ -34,7 +35,18 @@ def _goal(mode: object, lambda1: object, lambda2: object, posAlpha: object) -> G
     return omp_goal(1, L, eps, price, "forward")
 
 
-def _progress_of(model: Mapping[str, Any], given: Array | None, rows: int) -> tuple[Progress, Array]:
+def _constraint(modeD: object, gamma1: object, gamma2: object, posD: object) -> Terms:
+    kind, positive = _checks.integer("modeD", modeD, 0, 3), _checks.flag("posD", posD)
+    l1, tv = (
+        _checks.number("gamma1", gamma1, 0, 1 if kind == 3 else math.inf),
+        _checks.number("gamma2", gamma2),
+    )
+    return Terms(l1 * (kind > 0), tv * (kind == 2), 2 - 2 * l1 * (kind == 3), positive)
+
+
+def _progress_of(
+    model: Mapping[str, Any], given: Array | None, rows: int
+) -> tuple[Progress, Array]:
     """A model from SPAMS has only A, B and iter, and so needs the atoms beside it."""
     if not isinstance(model, Mapping):
         raise TypeError(f"model must be the dict that trainDL returned, not {type(model).__name__}")
@@ -89,14 +101,15 @@ def trainDL(
     log_deprecated: bool = False,
     logName: str = "",
     *,
+    mask: MatrixLike | None = None,
     seed: Seed = 0,
     callback: Callback | None = None,
     checkpoint: FilePath | None = None,
 ) -> Any:
     """Minimise the mean of ``0.5*|x - Da|^2 + lambda1*|a|_1 + 0.5*lambda2*|a|^2`` over D and a.
 
-    The atoms lie in the unit ball. Each iteration codes a minibatch, adds it to running sums, and
-    updates the atoms one after another.
+    By default the atoms lie in the unit ball. Each iteration codes a minibatch, adds it to running
+    sums, and updates the atoms one after another.
 
     Parameters
     ----------
@@ -127,7 +140,8 @@ def trainDL(
     expand : bool
         Has no effect, as in SPAMS.
     modeD, gamma1, gamma2
-        The constraint on each atom. Only 0, the unit ball, is available.
+        What is at most 1 for each atom d. 0: ``|d|^2``; 1: ``|d|^2 + gamma1*|d|_1``;
+        2: that plus ``gamma2*TV(d)``; 3: ``(1 - gamma1)*|d|^2 + gamma1*|d|_1``.
     whiten : bool
         Subtract from each signal its own mean.
     clean : bool
@@ -143,6 +157,8 @@ def trainDL(
         Use all the signals in each iteration, and keep nothing of earlier ones.
     stochastic_deprecated, log_deprecated, logName
         Not available: they raise if set. Use `callback` or `checkpoint` to keep snapshots.
+    mask : (m, n) array of bool
+        True where X is observed. `lambda1` is scaled as in `lassoMask` and `ompMask`.
     seed : int, Generator or None
     callback : callable
         Given a `State` after each iteration. Training stops if it returns True.
@@ -175,21 +191,19 @@ def trainDL(
         and not logName,
         "stochastic_deprecated, log_deprecated and logName are not available",
     )
-    _checks.require(
-        _checks.integer("modeD", modeD, 0, 3) == _checks.number("gamma1", gamma1) == _checks.number("gamma2", gamma2) == 0,
-        "only modeD=0 is available, without gamma1 and gamma2",
-    )
     full_batch = _checks.flag("batch", batch)
     _checks.require(not (full_batch and batches.is_stream(X)), "batch=True needs X as an array")
     size = _checks.optional_count("batchsize", batchsize) or BATCH_SIZE
-    source = batches.of_signals("X", X, _checks.MOST_ROWS if full_batch else size)
+    source = batches.of_signals("X", X, _checks.MOST_ROWS if full_batch else size, mask)
     rows = source.parts[0].shape[0]
     given = None if D is None else _checks.finite_atoms("D", D, rows)
     earlier = None
     if model is not None:
         earlier, given = _progress_of(model, given, rows)
     if given is None:
-        atom_count = _checks.integer("K (or D)", _checks.optional_count("K", K), 1, _checks.MOST_ATOMS)
+        atom_count = _checks.integer(
+            "K (or D)", _checks.optional_count("K", K), 1, _checks.MOST_ATOMS
+        )
     else:
         atom_count = given.shape[1]
     forgetting = Forgetting(_checks.integer("modeParam", modeParam, 0, 2))
@@ -198,7 +212,7 @@ def trainDL(
         _goal(mode, lambda1, lambda2, posAlpha),
         atom_count,
         _checks.precision(source.parts[0], given),
-        positive=_checks.flag("posD", posD),
+        _constraint(modeD, gamma1, gamma2, posD),
         centre=_checks.flag("whiten", whiten),
         clean=_checks.flag("clean", clean),
         full_batch=full_batch,
@@ -214,7 +228,9 @@ def trainDL(
     elif iter is not None:
         end = _checks.integer("iter", iter) + (earlier.iteration if earlier else 0)
     with_model = _checks.flag("return_model", return_model)
-    learner = OnlineLearner(source, options, _checks.seed(seed), thread_count(numThreads), given, earlier)
+    learner = OnlineLearner(
+        source, options, _checks.seed(seed), thread_count(numThreads), given, earlier
+    )
     progress = Loop.checked(verbose, callback, checkpoint, seed).run(learner, end, seconds)
     if progress.iteration and not online.sums(progress.arrays)[0].any():
         warnings.warn(

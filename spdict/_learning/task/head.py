@@ -24,7 +24,9 @@ class Units(NamedTuple):
     loss: float
 
     @classmethod
-    def of(cls, loss: Loss, targets: Array, outputs: int, has_classes: bool, centred: bool) -> Units:
+    def of(
+        cls, loss: Loss, targets: Array, outputs: int, has_classes: bool, centred: bool
+    ) -> Units:
         constants = [np.zeros((outputs, 1))]
         spread = 1.0
         if not has_classes:
@@ -70,7 +72,9 @@ class HeadFit:
         self.codes = codes.with_values(codes.values.astype(float))
         self.by_atom = self.codes.transposed()
         self.signals = np.asfortranarray(signals if predictor.bilinear else signals[:0], float)
-        self.gain = _root_mean_square(self.signals) / len(signals) ** 0.5 if predictor.bilinear else 1
+        self.gain = (
+            _root_mean_square(self.signals) / len(signals) ** 0.5 if predictor.bilinear else 1
+        )
         self.with_intercept = with_intercept
         p, count = codes.height, codes.width
         second_moments = np.zeros((p, p), order="F")
@@ -81,15 +85,15 @@ class HeadFit:
             means = self.by_atom.column_sums(self.by_atom.values) / count
             self.moments[p, :p] = self.moments[:p, p] = means
 
-    def solve(
-        self, loss: Loss, targets: Array, units: Units, nu: float
-    ) -> Parameters:
+    def solve(self, loss: Loss, targets: Array, units: Units, nu: float) -> Parameters:
         from scipy.optimize import minimize  # slow to import
 
         p, count, outputs = self.codes.height, self.codes.width, len(units.constant)
         rows = outputs * len(self.signals) if self.predictor.bilinear else outputs
         stride = rows // outputs  # the intercepts sit in one more column, on the first row of each
-        ridge = np.append(np.full(p, nu / units.curvature + 1e-9 * self.moments[:p, :p].trace() / p + 1e-300), 0)
+        ridge = np.append(
+            np.full(p, nu / units.curvature + 1e-9 * self.moments[:p, :p].trace() / p + 1e-300), 0
+        )
         root = linalg.cholesky(self.moments + np.diag(ridge)) / units.prediction
 
         def parameters_at(x: Array) -> Parameters:
@@ -104,12 +108,16 @@ class HeadFit:
             slopes = loss.gradient(targets, predictions) / count
             spread = self.predictor.spread(slopes, self.signals)
             gradient = np.zeros((p + 1, rows))
-            gradient[:p] = product(spread, self.by_atom, self.predictor.threads, base=nu * weights).T
+            gradient[:p] = product(
+                spread, self.by_atom, self.predictor.threads, base=nu * weights
+            ).T
             gradient[p, ::stride] = slopes.sum(axis=1) * self.with_intercept
             gradient = linalg.solve_triangular(root, gradient, trans="T", check_finite=False)
             value = loss.value(targets, predictions).mean() + nu / 2 * np.square(weights).sum()
             return (value - units.constant_loss) / units.loss, gradient.ravel() / units.loss
 
         options = {"maxiter": 300, "gtol": 1e-6, "ftol": 1e-11}
-        best = minimize(objective, np.zeros((p + 1) * rows), jac=True, method="L-BFGS-B", options=options)  # type: ignore[call-overload]
+        best = minimize(
+            objective, np.zeros((p + 1) * rows), jac=True, method="L-BFGS-B", options=options
+        )  # type: ignore[call-overload]
         return parameters_at(best.x)

@@ -39,13 +39,23 @@ class TaskLearner:
         self.earlier = earlier
         self.first_iteration = earlier.iteration if earlier else 0
         # Validation then takes about a tenth of the time.
-        self.validation_period = max(20, 4 * validation[0].shape[1] // batches.size) if validation else 0
+        self.validation_period = (
+            max(20, 4 * validation[0].shape[1] // batches.size) if validation else 0
+        )
 
     def job(self) -> object:
         others = self.unlabelled and self.unlabelled.job()
         stages = self.iterations if isinstance(self.options.mu, tuple) else None
         earlier = self.earlier and list(self.earlier.arrays.values())
-        return self.options.job(), self.batches.job(), self.batches.size, others, self.validation, stages, earlier
+        return (
+            self.options.job(),
+            self.batches.job(),
+            self.batches.size,
+            others,
+            self.validation,
+            stages,
+            earlier,
+        )
 
     def dictionary(self, progress: Progress) -> Array:
         return model.TaskDrivenModel(progress).D
@@ -60,7 +70,9 @@ class TaskLearner:
         self.probe = self.batches.sample(settings["seed"], start.PROBE_SIGNALS)
 
     def start(self) -> Progress:
-        progress = self.earlier or start.first_progress(self.options, self.batches, self.unlabelled, self.seed)
+        progress = self.earlier or start.first_progress(
+            self.options, self.batches, self.unlabelled, self.seed
+        )
         self._adopt(progress)
         parameters = model.parameters_of(progress)
         settings = {"start_loss": self._scores(parameters, *self.probe)["loss"]} | progress.settings
@@ -83,13 +95,18 @@ class TaskLearner:
             if source is not None:
                 source.skip(progress.iteration - self.first_iteration)
 
-    def _scores(self, parameters: list[Parameters], signals: Signals, labels: Array) -> dict[str, float]:
+    def _scores(
+        self, parameters: list[Parameters], signals: Signals, labels: Array
+    ) -> dict[str, float]:
         scores = model.scores_of(self.predictor, parameters, signals)
         pairs = zip(self.task.encode(labels), scores, strict=True)
         loss = float(np.mean([self.options.loss.value(y, p).mean() for y, p in pairs]))
         if self.task.classes is None:
             return {"loss": loss}
-        return {"error": float(np.mean(self.task.labels(np.vstack(scores)) != labels[0])), "loss": loss}
+        return {
+            "error": float(np.mean(self.task.labels(np.vstack(scores)) != labels[0])),
+            "loss": loss,
+        }
 
     def _validate(
         self, parameters: list[Parameters], arrays: dict[str, Array], iteration: int
@@ -115,7 +132,9 @@ class TaskLearner:
         return float(progress.settings["mu"])
 
     def _divergence(self, progress: Progress, loss: float) -> ArithmeticError:
-        steps = ", ".join(f"{rate:.3g} for {name}" for name, rate in progress.settings["rho"].items())
+        steps = ", ".join(
+            f"{rate:.3g} for {name}" for name, rate in progress.settings["rho"].items()
+        )
         return ArithmeticError(
             f"training diverged: by iteration {progress.iteration} the loss went from"
             f" {progress.settings['start_loss']:.3g} to {loss:.3g}. Lower rho (it is {steps})"
@@ -132,7 +151,9 @@ class TaskLearner:
         decay, mu = min(1, settings["t0"] / (t + 1)), self._mu(progress)
         rates = {name: rate * decay for name, rate in settings["rho"].items()}
         moved, losses = [], []
-        for part, targets in zip(model.parameters_of(progress), self.task.encode(batch[1]), strict=True):
+        for part, targets in zip(
+            model.parameters_of(progress), self.task.encode(batch[1]), strict=True
+        ):
             new, loss = self.descent.step(part, batch[0], targets, others[0], mu, rates)
             ceiling = max(settings["constant_loss"], settings["start_loss"])
             if has_diverged(loss, ceiling, settings["loss_unit"] * self.batches.size):

@@ -27,7 +27,9 @@ def task_of(progress: Progress) -> Task:
 
 def predictor_of(progress: Progress, threads: int) -> Predictor:
     settings = progress.settings
-    goal = Goal(Method.PENALTY, settings["lambda1"], settings["lambda2"], positive=settings["posAlpha"])
+    goal = Goal(
+        Method.PENALTY, settings["lambda1"], settings["lambda2"], positive=settings["posAlpha"]
+    )
     return Predictor(goal, settings["bilinear"], threads)
 
 
@@ -42,7 +44,9 @@ def parameters_of(progress: Progress, prefix: str = "") -> list[Parameters]:
 
 def arrays_of(parameters: list[Parameters], prefix: str = "") -> dict[str, Array]:
     return {
-        f"{prefix}{name}.{i}": array for i, part in enumerate(parameters) for name, array in part.items()
+        f"{prefix}{name}.{i}": array
+        for i, part in enumerate(parameters)
+        for name, array in part.items()
     }
 
 
@@ -126,7 +130,7 @@ class TaskDrivenModel:
         rows = first["Z"].shape[1] if "Z" in first else len(first["D"])
         _checks.require(
             signals.shape[0] == rows,
-            f"X has {signals.shape[0]} rows but the model's signals have {rows}: signals are columns",
+            f"X has {signals.shape[0]} rows but the model takes {rows}: signals are columns",
         )
         _checks.finite("X", signals)
         return signals
@@ -139,7 +143,10 @@ class TaskDrivenModel:
 
     def transform(self, X: MatrixLike, *, numThreads: int = -1) -> CscMatrix:
         """The (K, n) codes. With one class against all, those of each class, one under another."""
-        signals, predictor = self._signals(X), predictor_of(self._progress, thread_count(numThreads))
+        signals, predictor = (
+            self._signals(X),
+            predictor_of(self._progress, thread_count(numThreads)),
+        )
         with SerialBlas():
             codes = [predictor.codes(part, signals).to_csc() for part in self._parameters]
         return codes[0] if len(codes) == 1 else sparse.vstack(codes, format="csc")

@@ -41,5 +41,9 @@ class Options:
 
     def job(self) -> list[object]:
         """Those that decide the result and can be compared between runs."""
-        values = (getattr(self, f.name) for f in fields(self) if f.name not in ("loss", "threads", "verbose"))
+        values = (
+            getattr(self, f.name)
+            for f in fields(self)
+            if f.name not in ("loss", "threads", "verbose")
+        )
         return [None if callable(value) else value for value in values]

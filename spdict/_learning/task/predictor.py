@@ -13,6 +13,7 @@ from spdict._coding import engine
 from spdict._coding.codes import Codes, product
 from spdict._coding.engine import Goal, Inputs
 from spdict._coding.gradient import Backward
+from spdict._coding.projection import unit_ball
 from spdict._kernels import kernels
 from spdict._learning.losses import Loss
 from spdict._types import Array, Signals
@@ -37,7 +38,9 @@ class Predictor:
         atoms = parameters["D"]
         if "Z" not in parameters:
             return engine.encode(Inputs(signals, atoms), self.goal, self.threads)
-        blocks = (engine.dense_columns(signals, block) for block in _checks.column_blocks(signals.shape))
+        blocks = (
+            engine.dense_columns(signals, block) for block in _checks.column_blocks(signals.shape)
+        )
         mapped = (self.mapped(parameters, np.asfortranarray(part, atoms.dtype)) for part in blocks)
         return Codes.side_by_side(
             [engine.encode(Inputs(part, atoms), self.goal, self.threads) for part in mapped]
@@ -107,14 +110,16 @@ class Descent:
             backward.add_atom_gradient(atoms, -rates["D"] * share, new["D"])
             if unlabelled is not None and mu > 0:
                 self._add_coding_step(parameters, unlabelled, rates["D"] * mu, new["D"])
-            kernels(atoms.dtype).project_atoms(new["D"], self.positive, threads)
+            kernels(atoms.dtype).project_atoms(new["D"], unit_ball(self.positive), threads)
         if "Z" in rates:
             new["Z"] = parameters["Z"] * (1 - rates["Z"] * self.nu2)
             new["Z"] -= (rates["Z"] * share) * (signals @ backward.signal_gradient.T).T
         if "W" in rates:
             new["W"] = parameters["W"] * (1 - rates["W"] * self.nu)
             by_atom = backward.codes_by_atom if goes_through_codes else codes.transposed()
-            product(spread, by_atom, threads, weight=-rates["W"] * share, base=new["W"], out=new["W"])
+            product(
+                spread, by_atom, threads, weight=-rates["W"] * share, base=new["W"], out=new["W"]
+            )
         if "intercept" in rates:
             new["intercept"] = parameters["intercept"] - rates["intercept"] * share * slopes.sum(1)
         is_finite = all(np.isfinite(new[name].sum()) for name in rates)
@@ -128,4 +133,6 @@ class Descent:
         mapped = self.predictor.mapped(parameters, np.asfortranarray(unlabelled, atoms.dtype))
         codes = engine.encode(Inputs(mapped, atoms), self.predictor.goal, threads)
         residuals = product(atoms, codes, threads, weight=-1, base=mapped)
-        product(residuals, codes.transposed(), threads, weight=rate / codes.width, base=out, out=out)
+        product(
+            residuals, codes.transposed(), threads, weight=rate / codes.width, base=out, out=out
+        )

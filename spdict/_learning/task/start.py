@@ -8,6 +8,7 @@ import numpy as np
 
 from spdict import _checks
 from spdict._coding.engine import Goal, Method
+from spdict._coding.projection import unit_ball
 from spdict._kernels import kernels
 from spdict._learning import atoms as atom_tools
 from spdict._learning import online
@@ -38,7 +39,9 @@ def sample_of(batches: Batches, options: Options, seed: int) -> tuple[Array, ...
 
 def _task(options: Options, targets: Array) -> Task:
     if options.loss_name in CLASSIFICATION:
-        return Task.of_classes(options.loss_name, targets if options.classes is None else options.classes)
+        return Task.of_classes(
+            options.loss_name, targets if options.classes is None else options.classes
+        )
     outputs = getattr(options.loss, "outputs", len(targets))
     return Task(options.loss_name, _checks.integer("loss.outputs", outputs, 1))
 
@@ -52,7 +55,11 @@ def _principal_directions(signals: Array, count: int) -> Array:
 def _unsupervised_atoms(signals: Array, goal: Goal, options: Options, seed: int) -> Array:
     source = Shuffled((signals,), 512)
     settings = online.Options(
-        goal, options.atom_count, options.dtype, options.positive_atoms, until_converged=True
+        goal,
+        options.atom_count,
+        options.dtype,
+        unit_ball(options.positive_atoms),
+        until_converged=True,
     )
     learner = online.OnlineLearner(source, settings, seed, options.threads)
     return Loop(options.verbose).run(learner, None).arrays["D"]
@@ -76,13 +83,19 @@ def _starting_map(options: Options, signals: Array, count: int) -> list[Paramete
     return [{"Z": Z} for Z in _one_for_each("Z", given.astype(options.dtype), shape, count)]
 
 
-def _starting_atoms(options: Options, mapped: Array, goal: Goal, seed: int, count: int) -> list[Array]:
+def _starting_atoms(
+    options: Options, mapped: Array, goal: Goal, seed: int, count: int
+) -> list[Array]:
     """Given atoms are projected on their constraint only if they are to be learned."""
     given = _unsupervised_atoms(mapped, goal, options, seed) if options.D is None else options.D
-    atoms = _one_for_each("D", given.astype(options.dtype), (len(mapped), options.atom_count), count)
+    atoms = _one_for_each(
+        "D", given.astype(options.dtype), (len(mapped), options.atom_count), count
+    )
     if options.D is not None and "D" in options.learn:
         for part in atoms:
-            kernels(options.dtype).project_atoms(part, options.positive_atoms, options.threads)
+            kernels(options.dtype).project_atoms(
+                part, unit_ball(options.positive_atoms), options.threads
+            )
     return atoms
 
 
@@ -122,14 +135,20 @@ def first_progress(
     lambda1 = LAMBDA1 * _spread(mapped, code_norm) if options.lambda1 is None else options.lambda1
     goal = Goal(Method.PENALTY, lambda1, options.lambda2 or 0.0, positive=options.positive_codes)
     predictor = Predictor(goal, options.bilinear, options.threads)
-    for part, atoms in zip(parameters, _starting_atoms(options, mapped, goal, seed, task.predictors), strict=True):
+    for part, atoms in zip(
+        parameters, _starting_atoms(options, mapped, goal, seed, task.predictors), strict=True
+    ):
         part["D"] = atoms
     del pool, mapped
     require_codes(predictor, parameters, Shuffled((signals,), 1).sample(seed, PROBE_SIGNALS)[0])
 
-    units = Units.of(options.loss, targets[0], task.outputs, task.classes is not None, options.intercept)
+    units = Units.of(
+        options.loss, targets[0], task.outputs, task.classes is not None, options.intercept
+    )
     signal_norm = atom_tools.typical_norm(signals, options.dtype)
-    sample = Sample(options, predictor, signals, targets, others, units, signal_norm, code_norm, seed)
+    sample = Sample(
+        options, predictor, signals, targets, others, units, signal_norm, code_norm, seed
+    )
     if options.W is not None:
         heads = _given_head(options, sample, task.predictors)
         parameters = [part | head for part, head in zip(parameters, heads, strict=True)]

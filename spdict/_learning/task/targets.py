@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -33,13 +34,14 @@ def checked_labels(name: str, value: object) -> Array:
             f"the labels in {name} must be all numbers or all text, with none missing",
         )
     _checks.require(
-        labels.squeeze().ndim <= 1, f"{name} must be a vector of labels, not of shape {labels.shape}"
+        labels.squeeze().ndim <= 1,
+        f"{name} must be a vector of labels, not of shape {labels.shape}",
     )
     _checks.finite(name, labels.ravel())
     return labels.ravel()
 
 
-def checked_targets(name: str, value: object, count: int, loss_name: str) -> Array:
+def checked_targets(name: str, value: Any, count: int, loss_name: str) -> Array:
     """A column for each of `count` signals: one row of labels, or a row for each output."""
     if loss_name in CLASSIFICATION:
         targets = checked_labels(name, value)[None]
@@ -52,7 +54,7 @@ def checked_targets(name: str, value: object, count: int, loss_name: str) -> Arr
     _checks.require(
         targets.shape[1] == count,
         f"{name} must have a column or a label for each of the {count} signals,"
-        f" not shape {np.shape(value)}",  # type: ignore[arg-type]
+        f" not shape {np.shape(value)}",
     )
     return targets
 
@@ -95,4 +97,5 @@ class Task:
 
     def labels(self, scores: Array) -> Array:
         assert self.classes is not None
-        return self.classes[(scores[0] > 0).astype(int) if len(scores) == 1 else scores.argmax(axis=0)]
+        chosen: Array = (scores[0] > 0).astype(int) if len(scores) == 1 else scores.argmax(axis=0)
+        return self.classes[chosen]

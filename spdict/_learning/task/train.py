@@ -60,7 +60,10 @@ def _parameter(name: str, value: object) -> Array | None:
     if value is None:
         return None
     array = _checks.real_array(name, value)
-    _checks.require(array.size and array.ndim in ((1, 2, 3) if name == "W" else (2, 3)), f"{name} must be a matrix, not of shape {array.shape}")
+    _checks.require(
+        array.size and array.ndim in ((1, 2, 3) if name == "W" else (2, 3)),
+        f"{name} must be a matrix, not of shape {array.shape}",
+    )
     _checks.finite(name, array)
     return array
 
@@ -69,7 +72,8 @@ def _learned(learn: Iterable[str] | None, has_map: bool, intercept: bool) -> tup
     available = ("D", "W", "Z") if has_map else ("D", "W")
     names = set(available if learn is None else learn)
     _checks.require(
-        names and names <= set(available), f"learn must name some of {', '.join(available)}, not {learn!r}"
+        names and names <= set(available),
+        f"learn must name some of {', '.join(available)}, not {learn!r}",
     )
     return (*sorted(names), *["intercept"] * (intercept and "W" in names))
 
@@ -97,26 +101,40 @@ def _weight(mu: object, has_unlabelled: bool) -> float | tuple[float, ...] | Sch
     return result  # type: ignore[return-value]
 
 
-def _continued(model: TaskDrivenModel, options: Options, source: Batches, has_unlabelled: bool) -> Progress:
+def _continued(
+    model: TaskDrivenModel, options: Options, source: Batches, has_unlabelled: bool
+) -> Progress:
     """The model's progress, under those options that were given anew."""
     progress = model._progress
     settings = progress.settings
     model._signals(source.parts[0][:, :1])
-    _checks.require(options.loss_name == settings["loss"], f"the model's loss is {settings['loss']!r}")
-    for name, flag in (("bilinear", options.bilinear), ("posAlpha", options.positive_codes), ("posD", options.positive_atoms)):
+    _checks.require(
+        options.loss_name == settings["loss"], f"the model's loss is {settings['loss']!r}"
+    )
+    for name, flag in (
+        ("bilinear", options.bilinear),
+        ("posAlpha", options.positive_codes),
+        ("posD", options.positive_atoms),
+    ):
         _checks.require(settings[name] or not flag, f"the model was trained without {name}")
     _checks.require(
         options.loss_name != "square" or source.parts[1].shape[0] == settings["outputs"],
         f"the model predicts {settings['outputs']} rows of Y",
     )
-    given = {name: getattr(options, name) for name in ("lambda1", "lambda2", "nu", "nu2", "rho", "t0")}
+    given = {
+        name: getattr(options, name) for name in ("lambda1", "lambda2", "nu", "nu2", "rho", "t0")
+    }
     given["mu"] = options.mu if isinstance(options.mu, float) else None if has_unlabelled else 0.0
     settings = settings | {name: value for name, value in given.items() if value is not None}
     _checks.require(
-        options.mu is not None or (settings["mu"] is not None and has_unlabelled == (settings["mu"] > 0)),
+        options.mu is not None
+        or (settings["mu"] is not None and has_unlabelled == (settings["mu"] > 0)),
         "give mu: the model has none for X_unlabelled",
     )
-    _checks.require(set(options.learn) <= settings["rho"].keys(), "give rho: the model has no step for some of learn")
+    _checks.require(
+        set(options.learn) <= settings["rho"].keys(),
+        "give rho: the model has no step for some of learn",
+    )
     settings["rho"] = {name: settings["rho"][name] for name in options.learn}
     arrays = progress.arrays
     if options.patience is None:  # go on from the parameters that the model shows
@@ -252,10 +270,14 @@ def train_task_driven(
     size = _checks.integer("batchsize", batchsize, 1)
     source, is_flat = _labelled(X, Y, loss_name, size)
     rows = source.parts[0].shape[0]
-    unlabelled = None if X_unlabelled is None else batching.of_signals("X_unlabelled", X_unlabelled, size)
+    unlabelled = (
+        None if X_unlabelled is None else batching.of_signals("X_unlabelled", X_unlabelled, size)
+    )
     held_out = None if validation is None else _pair(("validation", "its Y"), validation, loss_name)
     if unlabelled is not None:
-        _checks.require(unlabelled.parts[0].shape[0] == rows, f"X_unlabelled must have {rows} rows, like X")
+        _checks.require(
+            unlabelled.parts[0].shape[0] == rows, f"X_unlabelled must have {rows} rows, like X"
+        )
     if held_out is not None:
         heights = [part.shape[0] for part in source.parts]
         _checks.require(
@@ -271,16 +293,26 @@ def train_task_driven(
     mapping = None if is_size else _parameter("Z", Z)
     atom_count = _checks.optional_count("K", K)
     with_intercept, has_map = _checks.flag("intercept", intercept), Z is not None
-    dtype = _checks.precision(source.parts[0], atoms, weights, mapping, None if is_classification else source.parts[1])
+    dtype = _checks.precision(
+        source.parts[0], atoms, weights, mapping, None if is_classification else source.parts[1]
+    )
     if model is not None:
         if not isinstance(model, TaskDrivenModel):
             raise TypeError(f"model must be a TaskDrivenModel, not {type(model).__name__}")
         _checks.require(
-            all(given is None for given in (D, W, Z, classes)) and atom_count in (None, model.D.shape[-1]),
+            all(given is None for given in (D, W, Z, classes))
+            and atom_count in (None, model.D.shape[-1]),
             "a model brings its own K, D, W, Z and classes",
         )
-        _checks.require(with_intercept or not model._progress.settings["intercept"], "the model has an intercept")
-        with_intercept, has_map, dtype = model._progress.settings["intercept"], model.Z is not None, model.D.dtype
+        _checks.require(
+            with_intercept or not model._progress.settings["intercept"],
+            "the model has an intercept",
+        )
+        with_intercept, has_map, dtype = (
+            model._progress.settings["intercept"],
+            model.Z is not None,
+            model.D.dtype,
+        )
         learn = [name for name in model.rho if name != "intercept"] if learn is None else learn
     _checks.require(has_map or not nu2, "nu2 needs Z")
     learned = _learned(learn, has_map, with_intercept)
@@ -288,7 +320,12 @@ def train_task_driven(
         loss_name=loss_name,
         loss=loss_function,
         dtype=dtype,
-        atom_count=_checks.integer("K", atom_count or (_usual_atoms(source) if atoms is None else atoms.shape[-1]), 1, _checks.MOST_ATOMS),
+        atom_count=_checks.integer(
+            "K",
+            atom_count or (_usual_atoms(source) if atoms is None else atoms.shape[-1]),
+            1,
+            _checks.MOST_ATOMS,
+        ),
         lambda1=None if lambda1 is None else _checks.number("lambda1", lambda1),
         lambda2=None if lambda2 is None else _checks.number("lambda2", lambda2),
         nu=None if nu is None else _checks.number("nu", nu),
@@ -313,7 +350,9 @@ def train_task_driven(
     earlier = None if model is None else _continued(model, options, source, unlabelled is not None)
     iterations = usual_iterations(source) if iter is None else _checks.integer("iter", iter)
     loop = Loop.checked(verbose, callback, checkpoint, seed)
-    learner = TaskLearner(options, source, unlabelled, held_out, _checks.seed(seed), iterations, earlier)
+    learner = TaskLearner(
+        options, source, unlabelled, held_out, _checks.seed(seed), iterations, earlier
+    )
     with SerialBlas():
         progress = loop.run(learner, learner.first_iteration + iterations)
         learner.require_useful(progress)

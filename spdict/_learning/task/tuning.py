@@ -69,7 +69,8 @@ class Sample:
         self, parameters: list[Parameters], columns: slice | Array, nu: float
     ) -> list[Parameters]:
         """With the W and intercept that are optimal on these columns."""
-        options, signals, results = self.options, self.signals[:, columns], []
+        options, signals = self.options, self.signals[:, columns]
+        results: list[Parameters] = []
         share_codes = all(np.ndim(given) <= 2 for given in (options.D, options.Z))  # type: ignore[arg-type]
         for part, targets in zip(parameters, self.targets, strict=False):
             if not (results and share_codes):
@@ -137,7 +138,9 @@ class Sample:
 
         def rates_at(rung: int, extra_for_W: int) -> dict[str, float]:
             natural = self._natural_rates(mu).items()
-            return {name: rate * RUNG ** (rung + extra_for_W * (name == "W")) for name, rate in natural}
+            return {
+                name: rate * RUNG ** (rung + extra_for_W * (name == "W")) for name, rate in natural
+            }
 
         @functools.cache
         def trial(rung: int, extra_for_W: int) -> Array:
@@ -157,7 +160,8 @@ class Sample:
         start, constant = before.mean(), self.units.constant_loss
         ceiling = start + max((constant - start) / 2, self.units.loss / 50)
         while rung > LOWEST_RUNG and not all(
-            losses_after(rates_at(rung, extra), [STRAIN] * steps).mean() <= ceiling for steps in (4, 30)
+            losses_after(rates_at(rung, extra), [STRAIN] * steps).mean() <= ceiling
+            for steps in (4, 30)
         ):
             rung -= 1
         return rates_at(rung, extra)

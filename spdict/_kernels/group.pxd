@@ -1,0 +1,46 @@
+# Consecutive signals of a chunk that are coded together, brought to one scale.
+
+from .chunk cimport Chunk
+from .memory cimport Arena, take_raw
+from .simd cimport real
+from .vectors cimport multiply
+
+
+cdef struct Group:
+    Chunk* chunk
+    Py_ssize_t first  # within the chunk
+    Py_ssize_t size
+    real* correlations  # padded x size; the solvers may overwrite them
+    double energy
+    double scale
+    real* scratch
+    Py_ssize_t scratch_size
+
+
+cdef inline void gather_group(
+    Group* group, Chunk* chunk, Py_ssize_t first, Py_ssize_t size
+) noexcept nogil:
+    cdef Py_ssize_t i, padded = chunk.dictionary.padded
+    cdef double ratio
+    cdef real* column
+    group.chunk, group.first, group.size = chunk, first, size
+    group.correlations = chunk.correlations + first * padded
+    group.scale, group.energy = 0, 0
+    for i in range(first, first + size):
+        if chunk.energies[i] > 0 and (group.scale == 0 or chunk.scales[i] < group.scale):
+            group.scale = chunk.scales[i]
+    if group.scale == 0:
+        group.scale = 1
+    for i in range(first, first + size):
+        ratio = group.scale / chunk.scales[i] if chunk.energies[i] > 0 else 1
+        group.energy += chunk.energies[i] * ratio * ratio
+        if ratio != 1:
+            column = chunk.correlations + i * padded
+            multiply(column, column, ratio, padded)
+
+
+cdef inline bint reserve(Group* group, Py_ssize_t size, Arena* arena) noexcept nogil:
+    if size > group.scratch_size:
+        group.scratch_size = max(size, 2 * group.scratch_size)
+        group.scratch = <real*>take_raw(arena, group.scratch_size, sizeof(real))
+    return group.scratch != NULL

@@ -1,0 +1,189 @@
+"""Archetypal analysis (Chen, Mairal and Harchaoui, 2014)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from spdict import _checks
+from spdict._coding import engine
+from spdict._coding.codes import Codes, product
+from spdict._coding.engine import Inputs
+from spdict._coding.simplex import simplex_codes
+from spdict._learning import atoms as atom_tools
+from spdict._learning.loop import Callback, Loop, Step
+from spdict._learning.storage import Progress
+from spdict._threads import SerialBlas, thread_count
+from spdict._types import Array, MatrixLike, Seed
+
+NEWCOMERS = 32  # signals that may join an archetype's mix in one round
+
+
+@dataclass
+class ArchetypeLearner:
+    """Codes the signals, then moves each archetype to the best mix of a working set of signals."""
+
+    signals: Array
+    first_mixes: Codes
+    huber_widths: Array | None  # for each round
+    threads: int
+    name: str = "archetypalAnalysis"
+
+    def job(self) -> object:
+        return self.signals, self.first_mixes, self.huber_widths
+
+    def resume(self, progress: Progress) -> None:
+        """A step needs only the mixes."""
+
+    def dictionary(self, progress: Progress) -> Array:
+        return progress.arrays["D"]
+
+    def _arrays(self, mixes: Codes) -> dict[str, Array]:
+        archetypes = product(self.signals, mixes, self.threads)
+        return {"D": archetypes, "values": mixes.values, "rows": mixes.rows, "starts": mixes.starts}
+
+    def mixes(self, progress: Progress) -> Codes:
+        arrays = progress.arrays
+        return Codes(arrays["values"], arrays["rows"], arrays["starts"], self.signals.shape[1])
+
+    def start(self) -> Progress:
+        return Progress(self._arrays(self.first_mixes))
+
+    def _newcomers(self, pulls: Array) -> Array:
+        """For each archetype, the signals furthest along the way that it is being pulled."""
+        count = min(NEWCOMERS, self.signals.shape[1])
+        blocks = _checks.column_blocks((self.signals.shape[1], pulls.shape[1]))
+        reaches = (pulls[:, block].T @ self.signals for block in blocks)
+        return np.vstack([np.argpartition(reach, -count)[:, -count:] for reach in reaches])
+
+    def step(self, progress: Progress) -> Step:
+        archetypes, mixes = progress.arrays["D"].copy(order="F"), self.mixes(progress)
+        codes = simplex_codes(self.signals, archetypes, self.threads)
+        errors = engine.squared_errors(Inputs(self.signals, archetypes), codes, self.threads)
+        costs, weights = errors / 2, np.ones(codes.width)
+        if self.huber_widths is not None:  # reweighted least squares
+            weights = 1 / np.maximum(np.sqrt(errors), self.huber_widths[progress.iteration])
+            costs = (errors * weights + 1 / weights) / 2
+        weighted = codes.with_values(codes.values * weights[codes.columns])
+        code_sums = (weighted.to_csc() @ codes.to_csc().T).toarray()
+        data_sums = product(self.signals, weighted.transposed(), self.threads)
+        new_mixes = []
+        for j, newcomers in enumerate(self._newcomers(data_sums - archetypes @ code_sums)):
+            target = archetypes[:, j].copy()
+            if code_sums[j, j] > 0:
+                target += (data_sums[:, j] - archetypes @ code_sums[:, j]) / code_sums[j, j]
+            else:  # unused: it goes to the worst-represented signal
+                newcomers = np.array([errors.argmax()])
+                target, errors[newcomers] = self.signals[:, newcomers[0]], 0
+            members = np.union1d(mixes.rows[mixes.starts[j] : mixes.starts[j + 1]], newcomers)
+            mix = simplex_codes(target[:, None], self.signals[:, members], 1)
+            new_mixes.append(
+                mix._replace(rows=members[mix.rows].astype(np.int32), height=codes.width)
+            )
+            archetypes[:, j] = self.signals[:, new_mixes[-1].rows] @ mix.values
+        return Step(self._arrays(Codes.side_by_side(new_mixes)), {"objective": float(costs.mean())})
+
+
+def _huber_widths(signals: Array, final: float | None, rounds: int) -> Array | None:
+    """Under a narrow loss the archetypes hardly move, so it narrows over half of the rounds."""
+    if final is None:
+        return None
+    spread = np.median(atom_tools.norms(signals - signals.mean(axis=1, keepdims=True)))
+    narrowing = np.geomspace(max(spread, final), final, rounds // 2)
+    return np.append(narrowing, np.full(rounds - len(narrowing), final))
+
+
+def archetypalAnalysis(
+    X: MatrixLike,
+    p: int = 10,
+    Z0: MatrixLike | None = None,
+    returnAB: bool = False,
+    robust: bool = False,
+    epsilon: float = 0.001,
+    computeXtX: bool = False,
+    stepsFISTA: int = 3,
+    stepsAS: int = 50,
+    randominit: bool = False,
+    numThreads: int = -1,
+    *,
+    seed: Seed = 0,
+    verbose: bool = False,
+    callback: Callback | None = None,
+) -> Any:
+    """Minimise ``|X - XBA|^2``, with each column of A and of B on the unit simplex.
+
+    Parameters
+    ----------
+    X : (m, n) array
+    p : int
+        The number of archetypes, if there is no `Z0`.
+    Z0 : (m, p) array
+        Archetypes to start from. By default, the first p signals.
+    returnAB : bool
+    robust : bool
+        Put a Huber loss of width `epsilon` on the norm of each residual.
+    epsilon : float
+    computeXtX : bool
+        Chooses a solver in SPAMS, and has no effect here.
+    stepsFISTA, stepsAS : int
+        Their sum is the number of rounds, all by an active-set method.
+    randominit : bool
+        Start from signals drawn at random.
+    numThreads, seed, verbose, callback
+        As in `ksvd`.
+
+    Returns
+    -------
+    Z : (m, p) array
+        The archetypes, ``X @ B``.
+    A, B : (p, n) and (n, p) scipy.sparse.csc_matrix
+        With `returnAB`. A is optimal for Z.
+
+    References
+    ----------
+    Chen, Mairal and Harchaoui, "Fast and robust archetypal analysis for representation
+    learning", 2014.
+
+    Examples
+    --------
+    >>> import spdict
+    >>> spdict.archetypalAnalysis([[2.0, 3.0, 0.0, 5.0]], p=2)
+    array([[0., 5.]])
+    """
+    given = engine.dense_columns(_checks.training_signals("X", X), slice(None))
+    _checks.finite("X", given)
+    start = None if Z0 is None else _checks.finite_atoms("Z0", Z0, len(given))
+    dtype, signals = _checks.precision(given, start), _checks.column_major(given, _checks.FLOAT64)
+    atom_tools.typical_norm(signals, _checks.FLOAT64)
+    rounds = _checks.integer("stepsFISTA", stepsFISTA) + _checks.integer("stepsAS", stepsAS)
+    width = _checks.positive("epsilon", epsilon) if _checks.flag("robust", robust) else None
+    _checks.flag("computeXtX", computeXtX)
+    at_random, with_codes = (
+        _checks.flag("randominit", randominit),
+        _checks.flag("returnAB", returnAB),
+    )
+    loop, threads, n = (
+        Loop.checked(verbose, callback, None, seed),
+        thread_count(numThreads),
+        signals.shape[1],
+    )
+    with SerialBlas():
+        if start is None:
+            count = _checks.integer("p", p, 1, n)
+            rng = np.random.default_rng(_checks.seed(seed))
+            chosen = rng.choice(n, count, replace=False) if at_random else np.arange(count)
+            mixes = Codes.of(
+                sparse.csc_matrix((np.ones(count), (chosen, np.arange(count))), (n, count))
+            )
+        else:
+            mixes = simplex_codes(start, signals, threads)
+        learner = ArchetypeLearner(signals, mixes, _huber_widths(signals, width, rounds), threads)
+        progress = loop.run(learner, rounds)
+        archetypes = progress.arrays["D"]
+        if not with_codes:
+            return archetypes.astype(dtype)
+        results = simplex_codes(signals, archetypes, threads), learner.mixes(progress)
+    return archetypes.astype(dtype), *(codes.to_csc().astype(dtype) for codes in results)

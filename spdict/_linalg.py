@@ -1,0 +1,138 @@
+"""SPAMS's small helpers, in NumPy and SciPy."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import linalg, sparse
+
+from spdict import _checks
+from spdict._learning.atoms import unit_columns
+from spdict._types import Array, MatrixLike
+
+
+def _floats(**given: object) -> list[Any]:
+    """Finite matrices of one precision. Sparse ones stay sparse."""
+    matrices = [_checks.signals(name, value) for name, value in given.items()]
+    for name, matrix in zip(given, matrices, strict=True):
+        _checks.finite(name, matrix)
+    return [matrix.astype(_checks.precision(*matrices), copy=False) for matrix in matrices]
+
+
+def _symmetric(matrix: Any) -> Array:
+    dense = _checks.matrix("A", matrix)
+    _checks.require(
+        dense.shape == dense.T.shape and linalg.issymmetric(dense, atol=1e-5 * abs(dense).max()),
+        "A must be square and symmetric",
+    )
+    return dense
+
+
+def mult(X: MatrixLike, Y: MatrixLike, transX: bool = False, transY: bool = False) -> Array:
+    """``X @ Y`` as a dense array, with either transposed on request."""
+    left, right = _floats(X=X, Y=Y)
+    left = left.T if _checks.flag("transX", transX) else left
+    right = right.T if _checks.flag("transY", transY) else right
+    _checks.require(
+        left.shape[1] == right.shape[0], f"cannot multiply shapes {left.shape} and {right.shape}"
+    )
+    result: Array = (right.T @ left.T).T
+    return _checks.matrix("the product", result) if sparse.issparse(result) else result
+
+
+def calcXY(X: MatrixLike, Y: MatrixLike) -> Array:
+    """``X @ Y``"""
+    return mult(X, Y)
+
+
+def calcXYt(X: MatrixLike, Y: MatrixLike) -> Array:
+    """``X @ Y.T``"""
+    return mult(X, Y, transY=True)
+
+
+def calcXtY(X: MatrixLike, Y: MatrixLike) -> Array:
+    """``X.T @ Y``"""
+    return mult(X, Y, transX=True)
+
+
+def calcXAt(X: MatrixLike, A: MatrixLike) -> Array:
+    """``X @ A.T`` for a sparse A, as a dense array."""
+    return mult(X, A, transY=True)
+
+
+def calcAAt(A: MatrixLike) -> Array:
+    """``A @ A.T`` for a sparse A, as a dense array."""
+    return mult(A, A, transY=True)
+
+
+def sort(X: ArrayLike, mode: bool = True) -> Array:
+    """The vector X in rising order, or in falling order if `mode` is false."""
+    values = _checks.real_array("X", X)
+    _checks.require(values.squeeze().ndim <= 1, f"X must be a vector, not of shape {values.shape}")
+    _checks.finite("X", values.ravel())
+    rising = np.sort(values.astype(_checks.precision(values)), axis=None)
+    return (rising if _checks.flag("mode", mode) else rising[::-1].copy()).reshape(values.shape)
+
+
+def normalize(A: MatrixLike) -> Array:
+    """A with columns of unit norm. Columns of zeros stay zero."""
+    given = _checks.real_array("A", A)
+    (columns,) = _floats(A=given)
+    return unit_columns(columns, columns.dtype).reshape(given.shape, order="F")
+
+
+def invSym(A: MatrixLike) -> Array:
+    """The inverse of a symmetric matrix."""
+    return np.asfortranarray(linalg.inv(_symmetric(*_floats(A=A))))
+
+
+def conjGrad(
+    A: MatrixLike,
+    b: ArrayLike,
+    x0: ArrayLike | None = None,
+    tol: float = 1e-10,
+    itermax: int | None = None,
+) -> Array:
+    """Solve ``Ax = b`` for a positive definite A, by conjugate gradients from `x0` or from zero.
+
+    It stops when the squared residual is `tol` times that of zero, or after `itermax` steps.
+    If `itermax` is left out and `tol` cannot be met, that is an error.
+    """
+    from scipy.sparse.linalg import cg  # slow to import
+
+    matrix, right = _floats(A=A, b=np.ravel(b))
+    size = len(_symmetric(matrix))
+    _checks.require(len(right) == size, f"b must have {size} entries, not {len(right)}")
+    start = (
+        None
+        if x0 is None
+        else _floats(x0=_checks.shaped("x0", np.ravel(x0), (size, 1), "like b"))[0]
+    )
+    steps = 100 * size if itermax is None else _checks.integer("itermax", itermax, 1)
+    solution, failed = cg(
+        matrix, right, start, rtol=math.sqrt(_checks.number("tol", tol)), maxiter=steps
+    )
+    _checks.require(
+        np.isfinite(solution).all() and not (failed and itermax is None),
+        "no solution met tol: is A positive definite?",
+    )
+    return solution
+
+
+def bayer(X: ArrayLike, offset: int) -> Array:
+    """A square RGB patch, its planes stacked in a vector, with zeros off the Bayer mosaic.
+
+    In a flattened 2 x 2 cell, offsets 0 to 3 keep red at 0, 2, 1 or 3, and blue opposite it.
+    """
+    (patch,) = _floats(X=np.ravel(X))
+    side = math.isqrt(len(patch) // 3)
+    _checks.require(
+        3 * side**2 == len(patch), f"X has {len(patch)} entries: not a square RGB patch"
+    )
+    red = (0, 2, 1, 3)[_checks.integer("offset", offset, 0, 3)]
+    cell = (np.arange(side)[:, None] % 2 * 2 + np.arange(side) % 2).ravel()
+    kept = np.concatenate([cell == red, (cell != red) & (cell != 3 - red), cell == 3 - red])
+    return np.where(kept, patch[:, 0], 0).reshape(np.shape(X))
