@@ -11,18 +11,9 @@ from scipy.ndimage import zoom
 from scipy.special import log_softmax
 from skimage import data
 from sklearn.datasets import load_digits
-from timing import patches, race
+from timing import COLUMNS, compare, patches
 
 import spdict
-
-
-def compare(name, ours, theirs, quality, threads, units=1, rounds=3):
-    seconds, results = race({"ours": ours, "theirs": theirs}, threads, rounds)
-    times = (f"{1e3 * seconds[who] / units:.3g}" for who in seconds)
-    ratio = f"{seconds['theirs'] / seconds['ours']:.1f}x"
-    reporting.row(
-        name, threads, *times, ratio, *(f"{quality(result):.4f}" for result in results.values())
-    )
 
 
 def held_out_objective(D):
@@ -133,9 +124,7 @@ def task_driven(threads):
 
 def main():
     reporting.parser(__doc__, needs_data=False).parse_args()
-    reporting.header(
-        "case; quality", "threads", "spdict (ms)", "rival (ms)", "ratio", "our quality", "rival's"
-    )
+    reporting.header(*COLUMNS)
     for case in (online, k_svd, denoising, task_driven):
         for threads in (1, 2):
             case(threads)

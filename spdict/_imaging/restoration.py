@@ -75,6 +75,7 @@ class PatchCoder:
     def _centre(self, patches: Array, mask: Array | None) -> Array:
         """In place. Returns the means, shaped to add back to `_planes`."""
         planes = self._planes(patches)
+        means: Array
         if mask is None:
             means = (
                 planes.reshape(-1, planes.shape[2]) @ np.ones(planes.shape[2], planes.dtype)

@@ -1,7 +1,7 @@
 # A chunk of signals made ready for the solvers: read from any layout, masked, checked, brought
 # into a safe range, and correlated with the atoms by one matrix product.
 
-from libc.math cimport fabs, sqrt
+from libc.math cimport INFINITY, fabs, sqrt
 
 from .arrays cimport Matrix, gather, in_place
 from .blas cimport gemm
@@ -42,19 +42,24 @@ cdef struct Chunk:
 cdef inline void set_weights(Chunk* chunk, bint given) noexcept nogil:
     """Scale the weights so that the least positive one is 1. Given ones are in vector_weights."""
     cdef const Dictionary* d = chunk.dictionary
-    cdef double least = 0, weight
-    cdef Py_ssize_t j
-    chunk.has_free_atoms = False
+    cdef const double* scales = d.scales
+    cdef const real* energies = d.energies
+    cdef double* weights = chunk.weights
+    cdef real* vector_weights = chunk.vector_weights
+    cdef double least = INFINITY, inverse
+    cdef Py_ssize_t j, free = 0
     for j in range(d.p):
-        weight = d.scales[j] * chunk.vector_weights[j] if given else d.scales[j]
-        chunk.weights[j] = weight
-        chunk.has_free_atoms |= weight == 0
-        if weight > 0 and d.energies[j] > 0 and (weight < least or least == 0):
-            least = weight
-    chunk.weight_unit = least if least > 0 else 1
+        weights[j] = scales[j] * vector_weights[j] if given else scales[j]
+        free += weights[j] == 0
     for j in range(d.p):
-        chunk.weights[j] = chunk.weights[j] / chunk.weight_unit if d.energies[j] > 0 else 1
-        chunk.vector_weights[j] = min(chunk.weights[j], 1e18)
+        if weights[j] < least and weights[j] > 0 and energies[j] > 0:
+            least = weights[j]
+    chunk.has_free_atoms = free > 0
+    chunk.weight_unit = least if least < INFINITY else 1
+    inverse = 1 / chunk.weight_unit
+    for j in range(d.p):
+        weights[j] = weights[j] * inverse if energies[j] > 0 else 1
+        vector_weights[j] = min(weights[j], 1e18)
     for j in range(d.p, d.padded):
         chunk.vector_weights[j] = 1
 

@@ -29,6 +29,16 @@ cdef inline double largest_excess(
     return largest_lane(worst)
 
 
+cdef inline bint is_only_fit(
+    const Problem* problem, const Code* code, const real* gradient, double margin
+) noexcept nogil:
+    """Is every other atom clearly of no use? If not, another fit might have a lower l1 norm."""
+    cdef Py_ssize_t j, possible = 0
+    for j in range(problem.dictionary.p):
+        possible += not problem.positive or gradient[j] >= -margin
+    return possible == code.size
+
+
 cdef inline bint is_optimal(Workspace* space, const Problem* goal, double level) noexcept nogil:
     """Does the code solve `goal`, with multiplier `level`, whatever the rounding of this check?"""
     cdef const Code* code = &space.code
@@ -44,7 +54,7 @@ cdef inline bint is_optimal(Workspace* space, const Problem* goal, double level)
         return False
     if level == 0 or goal.has_free_atoms:  # no penalty for the tolerance to be relative to
         margin = 4 * EPSILON * size
-        if size > 100 * goal.norm or (level == 0 and goal.method == ERROR_BOUND):
+        if size > 100 * goal.norm:
             return False
     residual_correlations(&space.active, gradient, code.atoms, code.values, code.size)
     for i in range(code.size):
@@ -60,6 +70,8 @@ cdef inline bint is_optimal(Workspace* space, const Problem* goal, double level)
         return False
     if goal.method == PENALTY:
         return True
+    if level == 0 and goal.method == ERROR_BOUND:  # the bound is out of reach
+        return error > goal.lambda1 + margin * size and is_only_fit(goal, code, gradient, margin)
     cdef double surplus = (l1 if goal.method == L1_BOUND else error) - goal.lambda1
     cdef double rounding = 0 if goal.method == L1_BOUND else EPSILON * size * size
     if surplus + rounding <= 0 and (level == 0 if goal.method == L1_BOUND else l1 == 0):

@@ -108,30 +108,45 @@ cdef inline double step_to_radius(Slope at, double step, double l2, double radiu
     )
 
 
+cdef inline Slope sparse_slope(const double* magnitudes, Py_ssize_t n, double l1) noexcept nogil:
+    cdef double[8] totals, energies
+    cdef Slope at = Slope(0, 0, n * l1 * l1)
+    cdef Py_ssize_t block, i
+    for i in range(8):
+        totals[i] = energies[i] = 0
+    for block in range(n // 8):
+        for i in range(8):
+            totals[i] += magnitudes[8 * block + i]
+            energies[i] += magnitudes[8 * block + i] * magnitudes[8 * block + i]
+    for i in range(n // 8 * 8, n):
+        totals[0] += magnitudes[i]
+        energies[0] += magnitudes[i] * magnitudes[i]
+    for i in range(8):
+        at.value += l1 * totals[i]
+        at.energy += energies[i]
+    return at
+
+
 cdef inline double sparse_multiplier(
     const double* v, Py_ssize_t n, const Penalty* penalty, double radius, double* kept
 ) noexcept nogil:
     """Each round drops the magnitudes that the step so far would zero (Michelot, 1986)."""
     cdef Py_ssize_t i, count = n, before
-    cdef double step = 0, growth = 0, magnitude, total, energy
-    cdef Slope at
+    cdef double step = 0, growth, cut, magnitude
     for i in range(n):
-        kept[i] = v[i] if penalty.positive else fabs(v[i])
+        kept[i] = max(v[i], 0.0) if penalty.positive else fabs(v[i])
     while True:
-        before, count, total, energy = count, 0, 0, 0
+        growth = step_to_radius(sparse_slope(kept, count, penalty.l1), step, penalty.l2, radius)
+        step += growth
+        before, count, cut = count, 0, growth * penalty.l1
+        if cut == 0:
+            return step
         for i in range(before):
-            magnitude = max(kept[i] - growth * penalty.l1, 0.0)
+            magnitude = kept[i] - cut
             kept[count] = magnitude
             count += magnitude > 0
-            total += magnitude
-            energy += magnitude * magnitude
-        if count == before and step > 0:
+        if count == before:
             return step
-        at = Slope(penalty.l1 * total, energy, count * penalty.l1 * penalty.l1)
-        growth = step_to_radius(at, step, penalty.l2, radius)
-        if growth == 0:
-            return step
-        step += growth
 
 
 cdef inline Slope fused_slope(const double* w, Py_ssize_t n, const Penalty* penalty) noexcept nogil:

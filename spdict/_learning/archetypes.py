@@ -19,7 +19,8 @@ from spdict._learning.storage import Progress
 from spdict._threads import SerialBlas, thread_count
 from spdict._types import Array, MatrixLike, Seed
 
-NEWCOMERS = 32  # signals that may join an archetype's mix in one round
+NEWCOMERS = 32  # signals that may join an archetype's mix in one pass
+PASSES = 3
 
 
 @dataclass
@@ -52,12 +53,16 @@ class ArchetypeLearner:
     def start(self) -> Progress:
         return Progress(self._arrays(self.first_mixes))
 
-    def _newcomers(self, pulls: Array) -> Array:
-        """For each archetype, the signals furthest along the way that it is being pulled."""
+    def _nearest_mix(self, target: Array, members: Array, point: Array) -> tuple[Codes, Array]:
+        """From `point`, a mix of `members`, bring in the signals furthest towards the target."""
         count = min(NEWCOMERS, self.signals.shape[1])
-        blocks = _checks.column_blocks((self.signals.shape[1], pulls.shape[1]))
-        reaches = (pulls[:, block].T @ self.signals for block in blocks)
-        return np.vstack([np.argpartition(reach, -count)[:, -count:] for reach in reaches])
+        for _ in range(PASSES):
+            newcomers = np.argpartition((target - point) @ self.signals, -count)[-count:]
+            members = np.union1d(members, newcomers)
+            mix = simplex_codes(target[:, None], self.signals[:, members], 1)
+            members = members[mix.rows]
+            point = self.signals[:, members] @ mix.values
+        return mix._replace(rows=members.astype(np.int32), height=self.signals.shape[1]), point
 
     def step(self, progress: Progress) -> Step:
         archetypes, mixes = progress.arrays["D"].copy(order="F"), self.mixes(progress)
@@ -71,19 +76,16 @@ class ArchetypeLearner:
         code_sums = (weighted.to_csc() @ codes.to_csc().T).toarray()
         data_sums = product(self.signals, weighted.transposed(), self.threads)
         new_mixes = []
-        for j, newcomers in enumerate(self._newcomers(data_sums - archetypes @ code_sums)):
-            target = archetypes[:, j].copy()
+        for j in range(archetypes.shape[1]):
+            members = mixes.rows[mixes.starts[j] : mixes.starts[j + 1]]
             if code_sums[j, j] > 0:
-                target += (data_sums[:, j] - archetypes @ code_sums[:, j]) / code_sums[j, j]
+                pull = data_sums[:, j] - archetypes @ code_sums[:, j]
+                target = archetypes[:, j] + pull / code_sums[j, j]
             else:  # unused: it goes to the worst-represented signal
-                newcomers = np.array([errors.argmax()])
-                target, errors[newcomers] = self.signals[:, newcomers[0]], 0
-            members = np.union1d(mixes.rows[mixes.starts[j] : mixes.starts[j + 1]], newcomers)
-            mix = simplex_codes(target[:, None], self.signals[:, members], 1)
-            new_mixes.append(
-                mix._replace(rows=members[mix.rows].astype(np.int32), height=codes.width)
-            )
-            archetypes[:, j] = self.signals[:, new_mixes[-1].rows] @ mix.values
+                members = np.array([errors.argmax()])
+                target, errors[members] = self.signals[:, members[0]], 0
+            mix, archetypes[:, j] = self._nearest_mix(target, members, archetypes[:, j])
+            new_mixes.append(mix)
         return Step(self._arrays(Codes.side_by_side(new_mixes)), {"objective": float(costs.mean())})
 
 

@@ -21,7 +21,7 @@ from spdict._types import Array, DType
 SETTLING_SIGNALS = 10_000  # until so many are seen, atoms are damped and may stay unused
 PROBE_SIGNALS = 2048
 CLEANING_PERIOD = 8
-CHECKS = frozenset(round(10 * 1.3**i) for i in range(27))  # iterations; the last ends any run
+CHECKS = frozenset(round(10 * 1.3**i) for i in range(7, 27))  # iterations; the last ends any run
 TOLERANCE = 1e-3
 STATE = ("seed", "energy", "recent_A", "recent_B", "earlier_A", "earlier_B", "earlier_weight")
 FIGURES = ("objective", "probe_objective")

@@ -22,6 +22,7 @@ from spdict._threads import thread_count
 from spdict._types import Array, MatrixLike, Seed
 
 BATCH_SIZE = 512
+CONVERGING_RHO = 5.0
 
 
 def _goal(mode: object, lambda1: object, lambda2: object, posAlpha: object) -> Goal:
@@ -151,6 +152,7 @@ def trainDL(
     rho, modeParam
         The share of the sums that iteration t keeps. `modeParam` 0: the rule of Mairal et al.
         (2009); 1: ``(1 - 1/t)**rho``; 2: `rho`. Codes from before the last epoch are dropped.
+        With `iter` left out, 0 stands for 1 with a `rho` of 5, which converges sooner.
     iter_updateD : int
         Sweeps over the atoms in an iteration: by default 1, or 5 with `batch`.
     batch : bool
@@ -207,6 +209,9 @@ def trainDL(
     else:
         atom_count = given.shape[1]
     forgetting = Forgetting(_checks.integer("modeParam", modeParam, 0, 2))
+    power = _checks.number("rho", rho, 0, 1 if forgetting == Forgetting.CONSTANT else math.inf)
+    if iter is None and forgetting == Forgetting.MAIRAL_2009:
+        forgetting, power = Forgetting.POWER, CONVERGING_RHO
     sweeps = _checks.optional_count("iter_updateD", iter_updateD) or (5 if full_batch else 1)
     options = Options(
         _goal(mode, lambda1, lambda2, posAlpha),
@@ -219,7 +224,7 @@ def trainDL(
         sweeps=sweeps,
         damping=_checks.number("t0", t0),
         forgetting=forgetting,
-        rho=_checks.number("rho", rho, 0, 1 if forgetting == Forgetting.CONSTANT else math.inf),
+        rho=power,
         until_converged=iter is None,
     )
     end, seconds = None, math.inf
