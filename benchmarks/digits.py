@@ -16,17 +16,16 @@ import spdict
 NU = 1e-5
 
 
-def train(images, labels, augmentation, atoms, lambda1, steps, threads):
+def train(images, labels, augmentation, atoms, lambda1, arguments):
     """A model on the unsupervised dictionary, and the supervised one that starts from it."""
     stream = digit_data.augmented_stream(images, labels, augmentation)
-    options = {"loss": "logistic", "numThreads": threads}
+    options = {"loss": "logistic", "numThreads": arguments.threads}
     start = spdict.train_task_driven(stream, K=atoms, lambda1=lambda1, nu=NU, iter=0, **options)
     # A linear model on fixed codes does better with a lighter penalty.
     fixed = {"D": start.D[0], "lambda1": lambda1, "nu": NU / 100, "learn": "W", "rho": 1, "iter": 0}
     unsupervised = spdict.train_task_driven(stream, **fixed, **options)
-    return unsupervised, spdict.train_task_driven(
-        stream, model=start, iter=steps, t0=steps / 10, **options
-    )
+    steps = {"iter": arguments.steps, "t0": arguments.t0 or arguments.steps / 10}
+    return unsupervised, spdict.train_task_driven(stream, model=start, **steps, **options)
 
 
 def report(arguments, training, held_out):
@@ -35,7 +34,7 @@ def report(arguments, training, held_out):
             for lambda1 in arguments.lambda1:
                 began = time.perf_counter()
                 models = train(
-                    *training, augmentation, atoms, lambda1, arguments.steps, arguments.threads
+                    *training, augmentation, atoms, lambda1, arguments
                 )
                 seconds = time.perf_counter() - began
                 before, after = (digit_data.error_percent(model, *held_out) for model in models)
@@ -66,6 +65,7 @@ def main():
     parser.add_argument("--lambda1", type=float, nargs="+", default=[0.05, 0.1, 0.15])
     parser.add_argument("--augmentations", nargs="+", default=list(digit_data.AUGMENTATIONS))
     parser.add_argument("--steps", type=int, default=2000)
+    parser.add_argument("--t0", type=int, help="by default, a tenth of the steps")
     parser.add_argument("--threads", type=int, default=-1)
     arguments = parser.parse_args()
     images, labels, *test = digit_data.load(arguments.data, arguments.name)

@@ -6,8 +6,8 @@ import reporting
 
 import spdict
 
-WEIGHTS = [0.0, 0.2, 0.5, 0.8, 0.95, 1.0]
-OPTIONS = {"loss": "multi-logistic", "lambda1": 0.075, "nu": 1e-5}
+WEIGHTS = [0.0, 0.2, 0.5, 0.9, 1.0]
+OPTIONS = {"loss": "multi-logistic", "lambda1": 0.075, "nu": 1e-5, "rho": 5, "batchsize": 100}
 
 
 def main():
@@ -23,7 +23,7 @@ def main():
         data = {"X": pool[:, chosen], "Y": labels[chosen], "X_unlabelled": pool}
         start = spdict.train_task_driven(**data, D=D, mu=0.5, iter=0, **OPTIONS)
         models = [
-            spdict.train_task_driven(**data, model=start, mu=mu, iter=1500, t0=150, **OPTIONS)
+            spdict.train_task_driven(**data, model=start, mu=mu, iter=2500, t0=500, **OPTIONS)
             for mu in WEIGHTS
         ]
         best = np.argmin([digit_data.error_percent(model, *validation) for model in models])

@@ -29,14 +29,13 @@ def test_a_hundred_thousand_atoms_need_no_gram_matrix():
     assert spdict.omp(np.tile(X, 500), D, L=1).nnz == 1500
 
 
-def test_indices_beyond_two_to_the_31():
-    n, p = 2**21 + 9, 1024
-    x = np.zeros((1, n), np.float32)
-    x[0, -1] = 3
-    D = np.zeros((1, p), np.float32)
-    D[0, -1] = 1
-    A = spdict.omp(x, D, L=1)
-    assert (A.nnz, A[p - 1, n - 1]) == (1, 3)
+@measures_memory
+def test_offsets_beyond_two_to_the_31():
+    """The pages of these arrays are never written, and so take no memory."""
+    X, D = np.zeros((2**10, 2**21 + 9), np.uint8, order="F"), np.ones((2**10, 1), np.float32)
+    X[:, -1] = 2
+    assert spdict.omp(X, D, L=1)[0, -1] == 2
+    assert spdict.omp(X[:1], np.eye(1, 2**10, 2**10 - 1, np.float32), L=1, dense=True)[-1, -1] == 2
 
 
 def test_codes_that_grow_denser_along_the_signals():

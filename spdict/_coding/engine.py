@@ -11,6 +11,7 @@ import numpy as np
 
 from spdict import _checks
 from spdict._coding.codes import Codes
+from spdict._coding.ridge import ridge_codes
 from spdict._kernels import kernels
 from spdict._threads import SerialBlas
 from spdict._types import Array, CscMatrix, DType, Signals
@@ -118,6 +119,16 @@ def _run(
     return Codes(values, rows, starts, basis.shape[1]), points
 
 
+def _is_ridge_regression(inputs: Inputs, goal: Goal) -> bool:
+    """Then every atom is active, and the homotopy would be a long way round."""
+    return (
+        goal.lambda2 > 0
+        and goal.method == Method.PENALTY
+        and not (np.any(goal.lambda1) or goal.positive or inputs.atoms is None or inputs.mask is not None)
+        and (goal.max_atoms, goal.max_segments) == (math.inf, NO_LIMIT)
+    )
+
+
 def encode(
     inputs: Inputs,
     goal: Goal,
@@ -127,6 +138,8 @@ def encode(
 ) -> Codes:
     """The caller holds SerialBlas. `dense` and `factors` are outputs, as in Kernels.encode."""
     if isinstance(inputs.signals, np.ndarray):
+        if factors is None and _is_ridge_regression(inputs, goal):
+            return ridge_codes(inputs.signals, inputs.basis, goal.lambda2, dense)
         return _run(inputs, goal, threads, dense, factors)[0]
     return Codes.side_by_side(
         [

@@ -94,18 +94,22 @@ cdef void set_limits(
     scratch.space.output.signal_scale = scale
 
 
-cdef void keep_factor(const Workspace* space, real* factor, Py_ssize_t room) noexcept nogil:
-    """Write F, row by row, with F @ F.T = inv(G[S, S] + ridge); NaN if it is not at hand."""
-    cdef Py_ssize_t i, j, position, k = space.code.size
-    cdef real scale
+cdef void keep_factor(Workspace* space, real* factor, Py_ssize_t room) noexcept nogil:
+    """Write F, with F @ F.T = inv(G[S, S] + ridge) for the sorted S; NaN if it is not at hand."""
+    cdef Py_ssize_t i, j, k = space.code.size
+    cdef int32_t* positions = space.support.atoms  # both are free until the next signal
+    cdef real* scales = space.gradient
+    cdef const real* column
     if not space.code_is_active_set or k * k > room:
         factor[0] = NAN
         return
     for i in range(k):
-        position = sorted_position(&space.code, i)
-        scale = space.active.signs[i] * space.problem.dictionary.scales[space.code.atoms[i]]
-        for j in range(k):
-            factor[position * k + j] = scale * space.active.columns[j][space.active.slots + i]
+        positions[i] = <int32_t>sorted_position(&space.code, i)
+        scales[i] = space.active.signs[i] * space.problem.dictionary.scales[space.code.atoms[i]]
+    for j in range(k):
+        column = space.active.columns[j] + space.active.slots
+        for i in range(k):
+            factor[j * k + positions[i]] = scales[i] * column[i]
 
 
 cdef Status code_signal(const Job* job, Scratch* scratch, Py_ssize_t column) noexcept nogil:

@@ -33,14 +33,12 @@ cdef struct Solves:
 
 
 cdef void solve_with_factor(
-    const real* factor, const real* right, real* out, Py_ssize_t k, real* scratch
+    const real* factor, const real* right, real* out, Py_ssize_t k
 ) noexcept nogil:
-    cdef Py_ssize_t i
-    memset(scratch, 0, k * sizeof(real))
-    for i in range(k):
-        axpy(scratch, right[i], factor + i * k, k)
-    for i in range(k):
-        out[i] = dot(factor + i * k, scratch, k)
+    cdef Py_ssize_t j
+    memset(out, 0, k * sizeof(real))
+    for j in range(k):
+        axpy(out, dot(factor + j * k, right, k), factor + j * k, k)
 
 
 cdef Status solve_afresh(const Solves* job, Py_ssize_t column, Worker* worker) noexcept nogil:
@@ -82,7 +80,7 @@ cdef Status solve_signals(void* context, Py_ssize_t task, Worker* worker) noexce
         else:
             solve_with_factor(
                 job.factors + column * job.factor_size, right.values + start, job.out + start,
-                right.starts[column + 1] - start, <real*>job.supports[worker.number].scratch,
+                right.starts[column + 1] - start,
             )
     return OK
 
