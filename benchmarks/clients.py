@@ -30,13 +30,17 @@ class Switch(types.ModuleType):
             result = function(*arguments, **options)
             self.seconds += time.perf_counter() - began
             if name == "trainDL":
-                self.learned = (arguments[0] if arguments else options["X"]).copy(), result.copy(), options["lambda1"]
+                self.learned = (
+                    (arguments[0] if arguments else options["X"]).copy(),
+                    result.copy(),
+                    options["lambda1"],
+                )
             return result
 
         return timed if name in ("trainDL", "lasso", "lassoWeighted") else function
 
     def run(self, library, job):
-        """The result, the seconds in all and in the library, and the last dictionary's objective."""
+        """The result, the seconds in all and in the library, and the last objective."""
         self.library, self.seconds, began = library, 0.0, time.perf_counter()
         result = job()
         elapsed, (X, D, lambda1) = time.perf_counter() - began, self.learned
@@ -65,9 +69,15 @@ def diffusion_job():
     directions = spdict.normalize(rng.standard_normal((3, 6))).T
     fibres = gaussian_filter(rng.standard_normal((*shape, 3)), (3, 3, 3, 0))
     fibres /= np.linalg.norm(fibres, axis=-1, keepdims=True)
-    clean = 1000 * np.exp(-np.pad(0.3 + 1.4 * (fibres @ directions.T) ** 2, [(0, 0)] * 3 + [(1, 0)]))
+    clean = 1000 * np.exp(
+        -np.pad(0.3 + 1.4 * (fibres @ directions.T) ** 2, [(0, 0)] * 3 + [(1, 0)])
+    )
     noisy = abs(clean + rng.normal(0, 50, clean.shape))
-    arguments = np.full(shape, 50.0), np.array([0] + [1000] * 6), np.vstack([np.zeros(3), directions])
+    arguments = (
+        np.full(shape, 50.0),
+        np.array([0] + [1000] * 6),
+        np.vstack([np.zeros(3), directions]),
+    )
     return lambda: nlsam_denoise(noisy.copy(), *arguments, block_size=(3, 3, 3, 5), n_cores=1)
 
 
@@ -75,7 +85,9 @@ def main():
     reporting.parser(__doc__, needs_data=False).parse_args()
     switch = sys.modules["spams"] = Switch("spams")
     warnings.simplefilter("ignore")
-    reporting.header("client", "library", "seconds", "in the library", "objective", "RMS distance from SPAMS")
+    reporting.header(
+        "client", "library", "seconds", "in the library", "objective", "RMS distance from SPAMS"
+    )
     for name, job in (("staintools", stain_job()), ("nlsam", diffusion_job())):
         runs = [(library.__name__, *switch.run(library, job)) for library in (spams, spdict) * 2]
         for library, result, *figures in runs:

@@ -33,9 +33,7 @@ def report(arguments, training, held_out):
         for atoms in arguments.atoms:
             for lambda1 in arguments.lambda1:
                 began = time.perf_counter()
-                models = train(
-                    *training, augmentation, atoms, lambda1, arguments
-                )
+                models = train(*training, augmentation, atoms, lambda1, arguments)
                 seconds = time.perf_counter() - began
                 before, after = (digit_data.error_percent(model, *held_out) for model in models)
                 print(

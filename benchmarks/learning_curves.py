@@ -12,11 +12,15 @@ import spdict
 
 
 def by_toolbox(library, X, batches):
-    return library.trainDL(X, K=256, lambda1=0.15, iter=batches, batchsize=512, numThreads=1, verbose=False)
+    return library.trainDL(
+        X, K=256, lambda1=0.15, iter=batches, batchsize=512, numThreads=1, verbose=False
+    )
 
 
 def by_scikit_learn(X, batches):
-    model = MiniBatchDictionaryLearning(256, alpha=0.15, fit_algorithm="cd", dict_init=X[:, -256:].T, random_state=0)
+    model = MiniBatchDictionaryLearning(
+        256, alpha=0.15, fit_algorithm="cd", dict_init=X[:, -256:].T, random_state=0
+    )
     for start in range(0, 512 * batches, 512):
         model.partial_fit(X[:, start : start + 512].T)
     return model.components_.T
@@ -35,7 +39,9 @@ def main():
     picture, ax = reporting.figure(6, 3.6)
     reporting.header("library", "minibatches", "seconds", "objective")
     for name, (learn, counts) in LEARNERS.items():
-        seconds, results = race({count: functools.partial(learn, X, count) for count in counts}, 1, rounds=1)
+        seconds, results = race(
+            {count: functools.partial(learn, X, count) for count in counts}, 1, rounds=1
+        )
         objectives = [held_out_objective(D) for D in results.values()]
         for row in zip(counts, seconds.values(), objectives, strict=True):
             reporting.row(name, *row, digits=4)

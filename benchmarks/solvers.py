@@ -34,13 +34,26 @@ def coding_cases():
         "l1L2BCD, groups of 10; objective",
         (few, D, np.zeros((256, 2000), order="F"), groups[:200]),
         {"lambda1": 0.15},
-        lambda A: mean_error(few, D, A) / 2 + 0.075 * 10**0.5 * np.linalg.norm(A.reshape(256, 200, 10), axis=2).sum() / 2000,
+        lambda A: (
+            mean_error(few, D, A) / 2
+            + 0.075 * 10**0.5 * np.linalg.norm(A.reshape(256, 200, 10), axis=2).sum() / 2000
+        ),
     )
-    yield "decompSimplex; error", (few, D), {"computeXtX": True}, functools.partial(mean_error, few, D)
+    yield (
+        "decompSimplex; error",
+        (few, D),
+        {"computeXtX": True},
+        functools.partial(mean_error, few, D),
+    )
     U = gaussian(300, 1000, 0)
     for mode in (1, 2, 5):
         options = {"mode": mode, "thrs": 0.5, "lambda1": 0.01, "lambda2": 0.01, "pos": False}
-        yield f"sparseProject, mode {mode}; distance", (U,), options, lambda V: np.sum((U - V) ** 2) / 1000
+        yield (
+            f"sparseProject, mode {mode}; distance",
+            (U,),
+            options,
+            lambda V: np.sum((U - V) ** 2) / 1000,
+        )
 
 
 def learning_cases():
@@ -50,13 +63,38 @@ def learning_cases():
     online = {"K": 256, "verbose": False, **steps}
 
     def penalised(signals, lambda1, pos=False):
-        return lambda D: lasso_cost(signals[:, :3000], D, spdict.lasso(signals[:, :3000], D, lambda1=lambda1, pos=pos), lambda1)
+        return lambda D: lasso_cost(
+            signals[:, :3000],
+            D,
+            spdict.lasso(signals[:, :3000], D, lambda1=lambda1, pos=pos),
+            lambda1,
+        )
 
-    yield "trainDL, mode 3, 8 atoms; error", (X,), {"mode": 3, "lambda1": 8.0, **online}, lambda D: mean_error(few, D, spdict.omp(few, D, L=8))
-    yield "trainDL, modeD 1; objective", (X,), {"lambda1": 0.1, "modeD": 1, "gamma1": 0.1, **online}, penalised(X, 0.1)
-    yield "trainDL_Memory; objective", (X,), {"K": 256, "lambda1": 0.15, **steps}, penalised(X, 0.15)
+    yield (
+        "trainDL, mode 3, 8 atoms; error",
+        (X,),
+        {"mode": 3, "lambda1": 8.0, **online},
+        lambda D: mean_error(few, D, spdict.omp(few, D, L=8)),
+    )
+    yield (
+        "trainDL, modeD 1; objective",
+        (X,),
+        {"lambda1": 0.1, "modeD": 1, "gamma1": 0.1, **online},
+        penalised(X, 0.1),
+    )
+    yield (
+        "trainDL_Memory; objective",
+        (X,),
+        {"K": 256, "lambda1": 0.15, **steps},
+        penalised(X, 0.15),
+    )
     yield "nmf, K = 49; objective", (positive,), {"K": 49, **steps}, penalised(positive, 0, True)
-    yield "nnsc, K = 128; objective", (positive,), {"K": 128, "lambda1": 0.05, **steps}, penalised(positive, 0.05, True)
+    yield (
+        "nnsc, K = 128; objective",
+        (positive,),
+        {"K": 128, "lambda1": 0.05, **steps},
+        penalised(positive, 0.05, True),
+    )
     yield (
         "archetypalAnalysis, p = 32; error",
         (few,),
@@ -72,7 +110,10 @@ def main():
     reporting.header(*COLUMNS)
     for name, arguments, options, quality in (*coding_cases(), *learning_cases()):
         if any(word in name for word in words):
-            functions = (getattr(library, name.replace(";", ",").split(",")[0]) for library in (spdict, spams))
+            functions = (
+                getattr(library, name.replace(";", ",").split(",")[0])
+                for library in (spdict, spams)
+            )
             calls = (functools.partial(f, *arguments, numThreads=1, **options) for f in functions)
             compare(name, *calls, quality, threads=1, rounds=2)
 

@@ -192,6 +192,12 @@ def optional_count(name: str, value: object, least: int = 1) -> int | None:
     return integer(name, value, least)
 
 
+def unless_infinite(value: Any) -> object:
+    """None for an infinite limit, which is MATLAB's way to set none."""
+    is_plain = value is None or type(value) is int
+    return None if not is_plain and np.size(value) == 1 and np.all(value == math.inf) else value
+
+
 def flag(name: str, value: object) -> bool:
     if value is True or value is False:
         return value

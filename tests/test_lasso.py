@@ -131,6 +131,10 @@ def test_units_of_the_atoms(scale, dtype):
     )
 
 
+def test_subnormal_signals():
+    assert_allclose(code([3e-310, 1e-310], np.eye(2), lambda1=2e-310), [1e-310, 0])
+
+
 def test_a_code_beyond_the_range_of_its_type_is_refused():
     with pytest.raises(ValueError, match="too large"):
         spdict.lasso(np.float32([1e30]), np.float32([[1e-30]]), lambda1=0)

@@ -73,6 +73,7 @@ def test_the_first_limit_met_ends_the_search():
     assert_allclose(code(x, np.eye(4), lambda1=0.5), [3, 2, 0, 0])
     assert_allclose(code(x, np.eye(4), L=2.9), [3, 2, 0, 0])
     assert_allclose(code(x, np.eye(4), L=99), x)
+    assert_allclose(code(x, np.eye(4), L=np.inf), x)
     assert not code(x, np.eye(4), L=2, eps=100).any()
     assert not code(x, np.eye(4), L=0).any()
 

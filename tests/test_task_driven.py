@@ -166,10 +166,26 @@ def test_all_the_options_at_once():
     assert_array_equal(again.W, model.W)
 
 
+def test_the_default_mu_follows_the_scales():
+    plain, scaled = (
+        spdict.train_task_driven(
+            X, VALUES[0, :600] * s, loss="square", X_unlabelled=X_TEST, iter=20
+        )
+        for s in (1, 1000)
+    )
+    assert_allclose(scaled.predict(X_TEST) / 1000, plain.predict(X_TEST), atol=1e-4)
+    assert (
+        spdict.train_task_driven(
+            X, VALUES[0, :600], loss="square", X_unlabelled=X_TEST, mu=1, iter=5
+        ).iteration
+        == 5
+    )
+
+
 def test_schedules_of_mu():
     staged, called, constant = (
         train(VALUES, "square", X_unlabelled=X_TEST, mu=mu).D
-        for mu in ([1, 0.2], lambda t: 1 if t < 5 else 0.2, 0.2)
+        for mu in ([0.75, 0.25], lambda t: 0.75 if t < 5 else 0.25, 0.5)
     )
     assert_array_equal(staged, called)
     assert not np.allclose(staged, constant)

@@ -124,7 +124,9 @@ def _is_ridge_regression(inputs: Inputs, goal: Goal) -> bool:
     return (
         goal.lambda2 > 0
         and goal.method == Method.PENALTY
-        and not (np.any(goal.lambda1) or goal.positive or inputs.atoms is None or inputs.mask is not None)
+        and not (
+            np.any(goal.lambda1) or goal.positive or inputs.atoms is None or inputs.mask is not None
+        )
         and (goal.max_atoms, goal.max_segments) == (math.inf, NO_LIMIT)
     )
 

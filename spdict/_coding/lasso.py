@@ -18,7 +18,7 @@ from spdict._types import MatrixLike
 def lasso_goal(
     count: int, lambda1: object, lambda2: object, mode: object, pos: object, L: object = -1
 ) -> Goal:
-    most_atoms = _checks.optional_count("L", L, least=0)
+    most_atoms = _checks.optional_count("L", _checks.unless_infinite(L), least=0)
     return Goal(
         Method(_checks.integer("mode", mode, 0, 2)),
         lambda1=_checks.per_signal("lambda1", lambda1, count),

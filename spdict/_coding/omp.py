@@ -19,6 +19,7 @@ RULES = {"forward": Method.FORWARD_SELECTION, "classical": Method.CLASSICAL_OMP}
 def omp_goal(count: int, L: object, eps: object, lambda1: object, rule: object) -> Goal:
     if L is None and eps is None and lambda1 is None:
         raise ValueError("give at least one of L, eps and lambda1")
+    L = _checks.unless_infinite(L)
     return Goal(
         RULES[_checks.choice("rule", rule, RULES)],
         lambda1=0.0 if lambda1 is None else _checks.per_signal("lambda1", lambda1, count),

@@ -72,7 +72,10 @@ def sparseProject(
     """
     given = _checks.real_array("U", U)
     columns = _checks.signals("U", given)
-    _checks.finite("U", columns)
+    peak = max(float(given.max(initial=0)), -float(given.min(initial=0)))
+    if not peak < 1e150:
+        _checks.finite("U", columns)
+        raise ValueError("U must have entries under 1e150, so that their squares can be added")
     kind, radius = _checks.integer("mode", mode, 1, 7), _checks.number("thrs", thrs)
     weight = _checks.number("lambda1", lambda1, 0, 1 if kind == 7 else math.inf)
     fused = Terms(weight, _checks.number("lambda2", lambda2), _checks.number("lambda3", lambda3))

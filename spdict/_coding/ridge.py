@@ -22,11 +22,15 @@ def ridge_codes(signals: Array, atoms: Array, lambda2: float, dense: Array | Non
     for block in _checks.column_blocks((max(m, p), signals.shape[1])):
         with np.errstate(over="ignore"):
             codes = (signals[:, block].T @ (inverse if wide else inverse.T)).T.astype(atoms.dtype)
-        _checks.require(np.isfinite(codes).all(), "a code is too large for its type: rescale X or D")
+        _checks.require(
+            np.isfinite(codes).all(), "a code is too large for its type: rescale X or D"
+        )
         if dense is not None:
             dense[:, block], codes = codes, codes[:, :0]
         rows = np.tile(np.arange(p, dtype=np.int32), codes.shape[1])
-        part = sparse.csc_matrix((codes.ravel("F"), rows, p * np.arange(codes.shape[1] + 1)), codes.shape)
+        part = sparse.csc_matrix(
+            (codes.ravel("F"), rows, p * np.arange(codes.shape[1] + 1)), codes.shape
+        )
         part.eliminate_zeros()
         parts.append(Codes.of(part))
     return Codes.side_by_side(parts)

@@ -75,7 +75,6 @@ class PatchCoder:
     def _centre(self, patches: Array, mask: Array | None) -> Array:
         """In place. Returns the means, shaped to add back to `_planes`."""
         planes = self._planes(patches)
-        means: Array
         if mask is None:
             means = (
                 planes.reshape(-1, planes.shape[2]) @ np.ones(planes.shape[2], planes.dtype)
@@ -87,7 +86,7 @@ class PatchCoder:
             )
         means = means.reshape(len(planes), self.channels, 1)
         planes -= means
-        return means
+        return np.asarray(means)
 
     def _planes(self, patches: Array) -> Array:
         return patches.T.reshape(patches.shape[1], self.channels, len(patches) // self.channels)

@@ -10,7 +10,8 @@ from .group cimport Group, reserve
 from .output cimport emit
 from .problem cimport Problem
 from .simd cimport (
-    EPSILON, LANES, by_precision, larger, load, real, splat, store, vec, whole_vectors,
+    EPSILON, LANES, by_precision, lane_numbers, larger, load, real, splat, store, vec,
+    whole_vectors,
 )
 from .threads cimport NO_MEMORY, OK, STOPPED, Status, should_stop
 from .vectors cimport (
@@ -26,7 +27,7 @@ cdef inline Py_ssize_t update_and_select(
     cdef Py_ssize_t i, block, row, padded = space.active.slots
     cdef real* outside = space.lars.slopes
     cdef Ratios best = no_ratios()
-    cdef vec entries, correlation, total, energy
+    cdef vec entries, correlation, total, energy, rows = lane_numbers()
     cdef double score
     for block in range(padded // LANES):
         row = block * LANES
@@ -39,7 +40,7 @@ cdef inline Py_ssize_t update_and_select(
         entries = load(outside + row) - entries * entries
         store(outside + row, entries)
         energy = splat(8 * EPSILON) * energy + splat(1e-30)
-        best = larger_ratios(best, ratios(total, larger(entries, energy), row))
+        best = larger_ratios(best, ratios(total, larger(entries, energy), &rows))
     return largest_ratio(best, &score)
 
 

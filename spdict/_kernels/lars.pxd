@@ -13,7 +13,9 @@ from .active_set cimport (
 )
 from .memory cimport take_raw
 from .problem cimport ERROR_BOUND, L1_BOUND, Code, Problem
-from .simd cimport EPSILON, LANES, bits_and, bits_xor, larger, load, real, splat, store, vec
+from .simd cimport (
+    EPSILON, LANES, bits_and, bits_xor, lane_numbers, larger, load, real, splat, store, vec,
+)
 from .vectors cimport Ratios, larger_ratios, largest_ratio, no_ratios, ratios
 
 
@@ -45,6 +47,7 @@ cdef struct Update:
     vec y
     vec noise
     vec sign_bit  # 0 where only positive values count
+    vec rows  # the next ones to be scanned
 
 
 cdef inline void open_lars(Lars* lars, ActiveSet* active) noexcept nogil:
@@ -54,7 +57,7 @@ cdef inline void open_lars(Lars* lars, ActiveSet* active) noexcept nogil:
     lars.limits = <real*>take_raw(active.arena, 2 * active.slots, sizeof(real))
 
 
-cdef inline Ratios event_levels(const Update* u, Py_ssize_t row) noexcept nogil:
+cdef inline Ratios event_levels(Update* u, Py_ssize_t row) noexcept nogil:
     cdef vec column = load(u.column + row)
     cdef vec offset = load(u.offsets + row) - u.z * column
     cdef vec slope = load(u.slopes + row) + u.y * column
@@ -64,22 +67,21 @@ cdef inline Ratios event_levels(const Update* u, Py_ssize_t row) noexcept nogil:
     return ratios(
         bits_xor(offset, sign) - u.noise,
         larger(load(u.limits + row) - bits_xor(slope, sign), splat(1e-20)),
-        row,
+        &u.rows,
     )
 
 
 cdef inline void update_and_scan(Lars* lars, const real* column, real z, real y) noexcept nogil:
     """Move to the next segment and find the event that ends it, in one pass."""
     cdef Py_ssize_t row = 0, slots = lars.active.slots, rows = rows_in_use(lars.active)
-    cdef Ratios best = no_ratios()
+    cdef Ratios early, best = no_ratios()
     cdef Update u = Update(
         lars.offsets, lars.slopes, lars.limits, column, splat(z), splat(y), splat(lars.noise),
-        splat(0.0 if lars.active.problem.positive else -0.0),
+        splat(0.0 if lars.active.problem.positive else -0.0), lane_numbers(),
     )
     while slots - row >= 2 * LANES:
-        best = larger_ratios(
-            best, larger_ratios(event_levels(&u, row), event_levels(&u, row + LANES))
-        )
+        early = event_levels(&u, row)
+        best = larger_ratios(best, larger_ratios(early, event_levels(&u, row + LANES)))
         row += 2 * LANES
     if row < slots:
         best = larger_ratios(best, event_levels(&u, row))

@@ -10,7 +10,8 @@ from .active_set cimport ActiveSet, add_atom, make_room, pivot_of, work_of_a_ste
 from .output cimport emit
 from .problem cimport CLASSICAL_OMP, Problem
 from .simd cimport (
-    EPSILON, LANES, by_precision, lane_sum, larger, load, real, splat, store, vec, whole_vectors,
+    EPSILON, LANES, by_precision, lane_numbers, lane_sum, larger, load, real, splat, store, vec,
+    whole_vectors,
 )
 from .support cimport (
     SIGNAL, Support, append, copy_code, correlate_support, correlation, form_residual,
@@ -30,9 +31,10 @@ cdef struct Selection:
     vec z
     vec floor
     vec noise  # a squared correlation below noise * energy is rounding
+    vec rows  # the next ones to be scanned
 
 
-cdef inline Ratios scores(const Selection* s, Py_ssize_t row) noexcept nogil:
+cdef inline Ratios scores(Selection* s, Py_ssize_t row) noexcept nogil:
     cdef vec column = load(s.column + row), energy = load(s.energies + row)
     cdef vec overlap = load(s.correlations + row) - s.z * column
     cdef vec outside = load(s.outside + row) - column * column
@@ -41,16 +43,17 @@ cdef inline Ratios scores(const Selection* s, Py_ssize_t row) noexcept nogil:
     return ratios(
         overlap * overlap - s.noise * energy,
         larger(outside, s.floor * energy + splat(1e-30)),
-        row,
+        &s.rows,
     )
 
 
 cdef inline Py_ssize_t update_and_select(Selection s, Py_ssize_t rows) noexcept nogil:
-    cdef Ratios best = no_ratios()
+    cdef Ratios early, best = no_ratios()
     cdef Py_ssize_t row = 0
     cdef double score
     while rows - row >= 2 * LANES:
-        best = larger_ratios(best, larger_ratios(scores(&s, row), scores(&s, row + LANES)))
+        early = scores(&s, row)
+        best = larger_ratios(best, larger_ratios(early, scores(&s, row + LANES)))
         row += 2 * LANES
     if row < rows:
         best = larger_ratios(best, scores(&s, row))
@@ -84,7 +87,7 @@ cdef inline Status pursue(Workspace* space) noexcept nogil:
     cdef vec entries, inverse_trace = splat(0)  # of G[S, S]: it bounds the loss of digits
     cdef Selection s = Selection(
         space.lars.offsets, space.lars.slopes, problem.energies, active.zeros, splat(0),
-        splat(1 if problem.method == CLASSICAL_OMP else 8 * EPSILON), splat(0),
+        splat(1 if problem.method == CLASSICAL_OMP else 8 * EPSILON), splat(0), lane_numbers(),
     )
     active.size = 0
     if error > problem.max_error:

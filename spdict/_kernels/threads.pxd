@@ -167,7 +167,7 @@ cdef inline int raise_failure(Team* team) except -1:
         if worker.status == NOT_SOLVED:
             raise ArithmeticError(
                 f"column {worker.column} of X has no code that meets the optimality conditions"
-                " in double precision: raise lambda1 or lambda2"
+                " in double precision: raise lambda1 or lambda2, or check Q, q and L"
             )
     if refused:
         raise MemoryError(f"spdict could not allocate {refused / 1048576.0:,.1f} MiB")

@@ -3,7 +3,7 @@
 from libc.math cimport INFINITY, fabs, frexp, isfinite, ldexp
 
 from .simd cimport (
-    LANES, lane_numbers, lane_sum, larger, largest_lane, load, real, splat, store, vec,
+    LANES, lane_sum, larger, largest_lane, load, real, splat, store, vec,
     where_greater,
 )
 
@@ -133,7 +133,7 @@ cdef inline double unit_scale(const real* x, Py_ssize_t length, double least) no
     for i in range(length):
         energy += (scale * x[i]) * (scale * x[i])
     frexp(max(energy, (scale * least) * (scale * least)), &exponent)
-    return ldexp(scale, -exponent // 2)
+    return min(ldexp(scale, -exponent // 2), ldexp(1, 1020))
 
 
 # The search for a largest ratio compares cross products, which is faster than dividing.
@@ -144,16 +144,15 @@ cdef struct Ratios:
     vec index
 
 
-cdef inline Ratios ratios(vec numerator, vec denominator, Py_ssize_t first) noexcept nogil:
-    cdef Ratios result
-    result.numerator = numerator
-    result.denominator = denominator
-    result.index = lane_numbers() + splat(<real>first)
+cdef inline Ratios ratios(vec numerator, vec denominator, vec* rows) noexcept nogil:
+    """`rows` starts at lane_numbers(), and is moved on to the next vector."""
+    cdef Ratios result = Ratios(numerator, denominator, rows[0])
+    rows[0] = rows[0] + splat(LANES)
     return result
 
 
 cdef inline Ratios no_ratios() noexcept nogil:
-    return ratios(splat(0), splat(1), 0)
+    return Ratios(splat(0), splat(1), splat(0))
 
 
 cdef inline Ratios larger_ratios(Ratios early, Ratios late) noexcept nogil:

@@ -95,6 +95,8 @@ class Loop:
             raise TypeError(f"callback must be callable, not {type(callback).__name__}")
         if not (checkpoint is None or isinstance(checkpoint, str | os.PathLike)):
             raise TypeError(f"checkpoint must be a path, not {type(checkpoint).__name__}")
+        if checkpoint is not None and not os.path.isdir(os.path.dirname(checkpoint) or "."):
+            raise FileNotFoundError(f"the folder of the checkpoint {checkpoint} does not exist")
         named = (
             None if seed is None or isinstance(seed, np.random.Generator) else _checks.seed(seed)
         )

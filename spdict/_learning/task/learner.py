@@ -75,7 +75,10 @@ class TaskLearner:
         )
         self._adopt(progress)
         parameters = model.parameters_of(progress)
-        settings = {"start_loss": self._scores(parameters, *self.probe)["loss"]} | progress.settings
+        loss = self._scores(parameters, *self.probe)["loss"]
+        settings = progress.settings | {
+            "start_loss": max(loss, progress.settings.get("start_loss", loss))
+        }
         progress = replace(progress, settings=settings)
         if self.validation is None:
             return progress

@@ -20,7 +20,7 @@ from spdict._learning.task.model import arrays_of
 from spdict._learning.task.options import Options, Schedule
 from spdict._learning.task.predictor import Descent, Parameters, Predictor
 from spdict._learning.task.targets import CLASSIFICATION, Task
-from spdict._learning.task.tuning import Sample
+from spdict._learning.task.tuning import Sample, labelled_share
 from spdict._types import Array
 
 SAMPLE_SIGNALS = 100_000
@@ -152,12 +152,13 @@ def first_progress(
     if options.W is not None:
         heads = _given_head(options, sample, task.predictors)
         parameters = [part | head for part, head in zip(parameters, heads, strict=True)]
-    nu = sample.tuned_nu(parameters) if options.nu is None else options.nu
-    descent = Descent(predictor, options.loss, nu, options.nu2 or 0.0, options.positive_atoms)
     mu = sample.balanced_mu() if options.mu is None else options.mu
+    share = labelled_share(_typical(mu))
+    nu = share * sample.tuned_nu(parameters) if options.nu is None else options.nu
+    descent = Descent(predictor, options.loss, nu, options.nu2 or 0.0, options.positive_atoms)
     rho = options.rho or sample.tuned_rates(parameters, descent, _typical(mu), batches.size)
     if options.W is None:
-        parameters = sample.fitted(parameters, slice(None), nu)
+        parameters = sample.fitted(parameters, slice(None), nu / share)
 
     settings = {
         "loss": task.loss_name,

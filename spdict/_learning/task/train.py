@@ -70,7 +70,7 @@ def _parameter(name: str, value: object) -> Array | None:
 
 def _learned(learn: Iterable[str] | None, has_map: bool, intercept: bool) -> tuple[str, ...]:
     available = ("D", "W", "Z") if has_map else ("D", "W")
-    names = set(available if learn is None else learn)
+    names = set(available if learn is None else learn if isinstance(learn, Iterable) else ())
     _checks.require(
         names and names <= set(available),
         f"learn must name some of {', '.join(available)}, not {learn!r}",

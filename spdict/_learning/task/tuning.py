@@ -26,6 +26,11 @@ RUNG = math.sqrt(10)
 NU = 1e-5  # in natural units
 
 
+def labelled_share(mu: float) -> float:
+    """The weight of the loss, to size its settings by. If it has none, any size will do."""
+    return 1 - mu or 1.0
+
+
 def climb(score: Callable[[int], float], lowest: int, highest: int) -> int:
     """The rung of least score, found by walking from 0 while it falls. Failure scores inf."""
     score, best = functools.cache(score), 0
@@ -108,9 +113,9 @@ class Sample:
     def _natural_rates(self, mu: float) -> dict[str, float]:
         rates = {
             "D": 1 / ((1 - mu) * self.units.loss + mu * self.code_norm**2),
-            "W": 1 / (self._stiffness * max(1 - mu, 1e-30)),
-            "intercept": 0.1 / (self.units.curvature * max(1 - mu, 1e-30)),
-            "Z": (self.code_norm / self.signal_norm) ** 2 / (self.units.loss * max(1 - mu, 1e-30)),
+            "W": 1 / (self._stiffness * labelled_share(mu)),
+            "intercept": 0.1 / (self.units.curvature * labelled_share(mu)),
+            "Z": (self.code_norm / self.signal_norm) ** 2 / (self.units.loss * labelled_share(mu)),
         }
         return {name: rates[name] for name in self.options.learn}
 
@@ -120,7 +125,7 @@ class Sample:
         """Those that leave the least held-out loss after a short run."""
         trained = self._split[0]
         if self.options.W is None:
-            parameters = self.fitted(parameters, trained, descent.nu)
+            parameters = self.fitted(parameters, trained, descent.nu / labelled_share(mu))
         labelled = Shuffled(tuple(part[:, trained] for part in (self.signals, *self.targets)), size)
         unlabelled = None if self.unlabelled is None else Shuffled((self.unlabelled,), size)
 
