@@ -13,18 +13,17 @@ import numpy as np
 
 import spdict
 
-NU = 1e-5
-
 
 def train(images, labels, augmentation, atoms, lambda1, arguments):
     """A model on the unsupervised dictionary, and the supervised one that starts from it."""
     stream = digit_data.augmented_stream(images, labels, augmentation)
-    options = {"loss": "logistic", "numThreads": arguments.threads}
-    start = spdict.train_task_driven(stream, K=atoms, lambda1=lambda1, nu=NU, iter=0, **options)
+    options = {"loss": "logistic", "lambda1": lambda1, "numThreads": arguments.threads}
+    rho = dict(zip(("D", "W", "intercept"), arguments.rho, strict=True)) if arguments.rho else "auto"
+    start = spdict.train_task_driven(stream, K=atoms, nu=arguments.nu, rho=rho, iter=0, **options)
     # A linear model on fixed codes does better with a lighter penalty.
-    fixed = {"D": start.D[0], "lambda1": lambda1, "nu": NU / 100, "learn": "W", "rho": 1, "iter": 0}
+    fixed = {"D": start.D[0], "nu": 1e-7, "learn": "W", "rho": 1, "iter": 0}
     unsupervised = spdict.train_task_driven(stream, **fixed, **options)
-    steps = {"iter": arguments.steps, "t0": arguments.t0 or arguments.steps / 10}
+    steps = {"iter": arguments.steps, "t0": arguments.steps / 10}
     return unsupervised, spdict.train_task_driven(stream, model=start, **steps, **options)
 
 
@@ -63,7 +62,8 @@ def main():
     parser.add_argument("--lambda1", type=float, nargs="+", default=[0.05, 0.1, 0.15])
     parser.add_argument("--augmentations", nargs="+", default=list(digit_data.AUGMENTATIONS))
     parser.add_argument("--steps", type=int, default=2000)
-    parser.add_argument("--t0", type=int, help="by default, a tenth of the steps")
+    parser.add_argument("--nu", type=float, default=1e-5)
+    parser.add_argument("--rho", type=float, nargs=3, help="of D, W and the intercept, or by trial")
     parser.add_argument("--threads", type=int, default=-1)
     arguments = parser.parse_args()
     images, labels, *test = digit_data.load(arguments.data, arguments.name)

@@ -1,6 +1,7 @@
 """The learners beside SPAMS, or beside scripts of SPAMS and NumPy."""
 
 import functools
+import warnings
 
 import image_data
 import numpy as np
@@ -62,7 +63,8 @@ def published_k_svd():
     def theirs():
         model = ApproximateKSVD(256, max_iter=1, transform_n_nonzero_coefs=8)
         model._initialize = lambda signals: X[:, :256].T.copy()  # the same start as ours
-        return model.fit(X.T).components_.T
+        with warnings.catch_warnings(action="ignore"):
+            return model.fit(X.T).components_.T
 
     compare(
         "ksvd against the package ksvd, one iteration; squared error",

@@ -21,7 +21,7 @@ def main():
             [np.flatnonzero(labels == digit)[: count // 10] for digit in range(10)]
         )
         data = {"X": pool[:, chosen], "Y": labels[chosen], "X_unlabelled": pool}
-        start = spdict.train_task_driven(**data, D=D, mu=0.5, iter=0, **OPTIONS)
+        start = spdict.train_task_driven(**data, D=D, mu=0, iter=0, **OPTIONS)
         models = [
             spdict.train_task_driven(**data, model=start, mu=mu, iter=2500, t0=500, **OPTIONS)
             for mu in WEIGHTS

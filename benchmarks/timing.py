@@ -39,7 +39,7 @@ def race(contestants, threads, rounds=5):
     with threadpool_limits(threads), silenced():
         for _ in range(rounds):
             for name, call in contestants.items():
-                time.sleep(0.02 * (threads > 1))  # the last contestant's threads are still spinning
+                time.sleep(0.15 * (threads > 1))  # the last contestant's threads are still spinning
                 began = time.perf_counter()
                 results[name] = call()
                 seconds[name] = min(seconds[name], time.perf_counter() - began)

@@ -79,7 +79,7 @@ cdef void fit_by_svd(Sweep* sweep, real* atom) noexcept nogil:
     memcpy(sweep.candidate, atom, m * sizeof(real))
     axpy(sweep.candidate, 1e-2, sweep.jitter, m)
     normalise(sweep.candidate, m)
-    if lanczos(sweep, sweep.candidate, by_precision(1e-6, 1e-10)) > 0:
+    if lanczos(sweep, sweep.candidate, by_precision(1e-6, 1e-9)) > 0:
         memcpy(atom, sweep.candidate, m * sizeof(real))
 
 

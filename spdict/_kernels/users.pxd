@@ -10,14 +10,14 @@ from .memory cimport take_raw
 from .simd cimport real
 from .synthesis cimport subtract_synthesis
 from .threads cimport OK, Status, Team, Worker, run
-from .vectors cimport axpy, dot, multiply, unit_scale
+from .vectors cimport Combination, axpy, dot, multiply, subtract, unit_scale
 
 cdef extern from * nogil:
     void prefetch "__builtin_prefetch" (const void* address)
 
 cdef enum:
     MOST_TILES = 256
-    SMALLEST_TILE = 32
+    SMALLEST_TILE = 64
     CACHE_BYTES = 33554432
 
 cdef enum Action:  # flags: what a pass over the users does
@@ -46,7 +46,7 @@ cdef struct Users:
     real* cache  # the first columns of E
     Py_ssize_t cache_capacity
     bint is_cached
-    real* spare  # a column for each worker
+    real* spare  # a batch of columns for each worker
 
     int action
     const real* direction
@@ -62,7 +62,7 @@ cdef inline void open_users(Users* users, Team* team) noexcept nogil:
     users.team = team
     users.cache_capacity = min(most, CACHE_BYTES // (m * <Py_ssize_t>sizeof(real)))
     users.cache = <real*>take_raw(&team.arena, users.cache_capacity * m, sizeof(real))
-    users.spare = <real*>take_raw(&team.arena, team.size * (2 * m + 32), sizeof(real))
+    users.spare = <real*>take_raw(&team.arena, team.size * (SMALLEST_TILE + 2) * m, sizeof(real))
     users.partial_sums = <real*>take_raw(
         &team.arena, min(most // SMALLEST_TILE + 1, MOST_TILES) * 2 * m, sizeof(real)
     )
@@ -77,8 +77,10 @@ cdef inline void choose_atom(Users* users, Py_ssize_t atom, bint put_back) noexc
     users.count = users.by_atom.starts[atom + 1] - start
     users.columns = users.by_atom.rows + start
     users.coefficients = users.by_atom.values + start
-    users.scale = min(unit_scale(users.coefficients, users.count, 0), 1e37)
-    multiply(users.coefficients, users.coefficients, users.scale, users.count)
+    users.scale = 1
+    if not 1e-4 < dot(users.coefficients, users.coefficients, users.count) < 1e12:
+        users.scale = min(unit_scale(users.coefficients, users.count, 0), 1e37)
+        multiply(users.coefficients, users.coefficients, users.scale, users.count)
     users.tile_size = max((users.count + MOST_TILES - 1) // MOST_TILES, SMALLEST_TILE)
     users.is_cached = False
 
@@ -99,7 +101,8 @@ cdef inline const real* residual_of(const Users* users, Py_ssize_t user, real* o
     subtract_synthesis(
         out, users.signals + column * m, users.atoms, m, &users.codes, column, 1, users.put_back
     )
-    multiply(out, out, users.scale, m)
+    if users.scale != 1:
+        multiply(out, out, users.scale, m)
     if users.mask != NULL:
         for r in range(m):
             out[r] = out[r] if users.mask[column * m + r] else 0
@@ -121,30 +124,38 @@ cdef inline real best_coefficient(
     return value / energy if energy > 1e-12 else 0
 
 
+cdef inline void commit(const Users* users, Py_ssize_t column, real value) noexcept nogil:
+    cdef Py_ssize_t entry, place = users.codes.starts[column]
+    for entry in range(place, users.codes.starts[column + 1]):
+        place += users.codes.rows[entry] < users.atom
+    users.codes.values[place] = value if users.scale == 1 else value / users.scale
+
+
 cdef inline Status pass_over_tile(void* context, Py_ssize_t tile, Worker* worker) noexcept nogil:
     cdef const Users* users = <Users*>context
-    cdef Py_ssize_t user, column, entry, r, m = users.m, first = tile * users.tile_size
+    cdef Py_ssize_t i, column, r, m = users.m, first = tile * users.tile_size
+    cdef Py_ssize_t last = min(first + users.tile_size, users.count)
     cdef real* image = users.partial_sums + 2 * tile * m
-    cdef real* spare = users.spare + worker.number * (2 * m + 32)
-    cdef const real* residual
-    cdef real value
+    cdef real* spare = users.spare + worker.number * (SMALLEST_TILE + 2) * m
+    cdef const real* residuals[SMALLEST_TILE]
+    cdef Combination batch = Combination(&residuals[0], NULL, 0)
     memset(image, 0, 2 * m * sizeof(real))
-    for user in range(first, min(first + users.tile_size, users.count)):
-        column = users.columns[user]
-        residual = residual_of(users, user, spare)
-        if users.action & REFIT:
-            users.coefficients[user] = best_coefficient(users, column, residual, spare + m)
-        value = users.coefficients[user]
-        if users.action & ACCUMULATE:
-            axpy(image, value, residual, m)
-            if users.mask != NULL:
+    while first < last:
+        batch.weights, batch.count = users.coefficients + first, min(last - first, SMALLEST_TILE)
+        for i in range(batch.count):
+            residuals[i] = residual_of(users, first + i, spare + (i + 1) * m)
+        for i in range(batch.count):
+            column = users.columns[first + i]
+            if users.action & REFIT:
+                batch.weights[i] = best_coefficient(users, column, residuals[i], spare)
+            if users.action & COMMIT:
+                commit(users, column, batch.weights[i])
+            if users.action & ACCUMULATE and users.mask != NULL:
                 for r in range(m):
-                    image[m + r] += value * value * users.mask[column * m + r]
-        if users.action & COMMIT:
-            entry = users.codes.starts[column]
-            while users.codes.rows[entry] != users.atom:
-                entry += 1
-            users.codes.values[entry] = value / users.scale
+                    image[m + r] += batch.weights[i] * batch.weights[i] * users.mask[column * m + r]
+        first += batch.count
+        if users.action & ACCUMULATE:  # the sum is kept negated until the last batch
+            subtract(image, image, &batch, 0, m, 1 if first < last else -1)
     return OK
 
 
