@@ -18,7 +18,9 @@ def train(images, labels, augmentation, atoms, lambda1, arguments):
     """A model on the unsupervised dictionary, and the supervised one that starts from it."""
     stream = digit_data.augmented_stream(images, labels, augmentation)
     options = {"loss": "logistic", "lambda1": lambda1, "numThreads": arguments.threads}
-    rho = dict(zip(("D", "W", "intercept"), arguments.rho, strict=True)) if arguments.rho else "auto"
+    rho = (
+        dict(zip(("D", "W", "intercept"), arguments.rho, strict=True)) if arguments.rho else "auto"
+    )
     start = spdict.train_task_driven(stream, K=atoms, nu=arguments.nu, rho=rho, iter=0, **options)
     # A linear model on fixed codes does better with a lighter penalty.
     fixed = {"D": start.D[0], "nu": 1e-7, "learn": "W", "rho": 1, "iter": 0}

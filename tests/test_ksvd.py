@@ -46,6 +46,26 @@ def test_one_iteration_against_numpy(m, p, n, exact, dtype):
     assert_allclose(dense(A), expected[1], atol=tolerance)
 
 
+@pytest.mark.parametrize("masked", [False, True])
+def test_many_signals_give_what_a_few_copies_give(masked, rng):
+    """Beyond 32 MiB, residuals are rebuilt in place of being kept."""
+    start, signals = gaussian(100, 3), gaussian(100, 40, seed=1) + 0.2
+    seen = rng.random(signals.shape) < 0.8
+    few, many = (
+        spdict.ksvd(
+            np.tile(signals, copies),
+            D=start,
+            L=3,
+            iter=1,
+            exact=not masked,
+            split=False,
+            mask=np.tile(seen, copies) if masked else None,
+        )[0]
+        for copies in (1, 1100)
+    )
+    assert_allclose(many, few, atol=1e-7)
+
+
 def test_exact_update_leaves_a_lesser_singular_vector():
     D, _ = spdict.ksvd([[1, 1], [3, -3]], D=[[1], [0]], L=1, iter=1)
     assert_allclose(abs(D), [[0], [1]], atol=1e-9)

@@ -91,9 +91,16 @@ class PatchCoder:
     def _planes(self, patches: Array) -> Array:
         return patches.T.reshape(patches.shape[1], self.channels, len(patches) // self.channels)
 
+    def _needing_atoms(self, patches: Array) -> Array:
+        """Smooth patches often meet the error bound as they are, and skipping them saves much."""
+        return np.flatnonzero(np.einsum("ij,ij->j", patches, patches) > self.goal.max_error)
+
     def adapted(self, patches: Array, iterations: int, exact: bool, verbose: bool) -> PatchCoder:
         """After K-SVD on these patches, which are overwritten."""
         self._centre(patches, None)
+        patches = patches.T[self._needing_atoms(patches)].T
+        if not patches.size:
+            return self
         options = Options(self.goal, exact=exact, split=False)
         learner = KsvdLearner(Inputs(patches, self.atoms), options, self.threads)
         return replace(self, atoms=Loop(verbose).run(learner, iterations).arrays["D"])
@@ -101,8 +108,15 @@ class PatchCoder:
     def approximate(self, patches: Array, mask: Array | None = None) -> Array:
         """Overwrites the patches with their sparse approximations, and returns them."""
         means = self._centre(patches, mask)
-        goal = self.goal if mask is None else self.goal.under_mask(mask)
-        codes = engine.encode(Inputs(patches, self.atoms, mask=mask), goal, self.threads)
+        if mask is None:
+            busy = self._needing_atoms(patches)
+            codes = engine.encode(Inputs(patches.T[busy].T, self.atoms), self.goal, self.threads)
+            codes = codes._replace(
+                starts=codes.starts[np.searchsorted(busy, np.arange(len(means) + 1))]
+            )
+        else:
+            inputs = Inputs(patches, self.atoms, mask=mask)
+            codes = engine.encode(inputs, self.goal.under_mask(mask), self.threads)
         self._planes(patches)[...] = means
         return product(self.atoms, codes, self.threads, base=patches, out=patches)
 

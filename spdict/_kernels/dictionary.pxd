@@ -14,7 +14,7 @@ from .vectors cimport dot, unit_scale
 
 cdef enum:
     ATOMS_A_TASK = 16
-    GRAM_COLUMNS_A_TASK = 64
+    GRAM_COLUMNS_A_TASK = 48
 
 
 cdef struct Dictionary:

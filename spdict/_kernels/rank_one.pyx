@@ -9,7 +9,10 @@ from .blas cimport blas_int, top_eigenvector
 from .memory cimport take_raw
 from .simd cimport by_precision, real
 from .threads cimport Team, assemble, disband, raise_failure
-from .users cimport ACCUMULATE, COMMIT, REFIT, Users, choose_atom, open_users, pass_over_users
+from .users cimport (
+    ACCUMULATE, COMMIT, REFIT, Users, choose_atom, keep_residuals_if_small, open_users,
+    pass_over_users,
+)
 from .vectors cimport axpy, dot, energy_of, multiply
 
 cnp.import_array()
@@ -151,6 +154,7 @@ def sweep_atoms(
         assemble(&team, threads, errors)
         open_sweep(&sweep, &team, signals, mask, atoms, codes, by_atom)
         sweep.users.penalties = <double*>data_of(penalties, cnp.NPY_DOUBLE)
+        keep_residuals_if_small(&sweep.users)
         with nogil:
             for j in numbers[:count]:
                 choose_atom(&sweep.users, j, True)

@@ -1,5 +1,6 @@
 # E, the residual of the signals that use one atom with that atom's part put back, as an operator.
-# Its columns are rebuilt from the signals and the codes, so no residual as large as X is kept.
+# If X is small its whole residual is kept. Otherwise the columns of E are rebuilt from the
+# signals and the codes, which is slower but needs no second X.
 
 from libc.math cimport copysign, fabs
 from libc.stdint cimport int32_t
@@ -9,7 +10,7 @@ from .arrays cimport Sparse
 from .memory cimport take_raw
 from .simd cimport real
 from .synthesis cimport subtract_synthesis
-from .threads cimport OK, Status, Team, Worker, run
+from .threads cimport OK, Status, Team, Worker, run, run_or_raise
 from .vectors cimport Combination, axpy, dot, multiply, subtract, unit_scale
 
 cdef extern from * nogil:
@@ -46,6 +47,7 @@ cdef struct Users:
     real* cache  # the first columns of E
     Py_ssize_t cache_capacity
     bint is_cached
+    real* residuals  # of every signal, or NULL
     real* spare  # a batch of columns for each worker
 
     int action
@@ -60,6 +62,7 @@ cdef inline void open_users(Users* users, Team* team) noexcept nogil:
     for j in range(users.by_atom.columns):
         most = max(most, users.by_atom.starts[j + 1] - users.by_atom.starts[j])
     users.team = team
+    users.residuals = NULL
     users.cache_capacity = min(most, CACHE_BYTES // (m * <Py_ssize_t>sizeof(real)))
     users.cache = <real*>take_raw(&team.arena, users.cache_capacity * m, sizeof(real))
     users.spare = <real*>take_raw(&team.arena, team.size * (SMALLEST_TILE + 2) * m, sizeof(real))
@@ -68,6 +71,28 @@ cdef inline void open_users(Users* users, Team* team) noexcept nogil:
     )
     users.image = users.partial_sums
     users.row_energies = users.partial_sums + m
+
+
+cdef inline Status form_residuals(void* context, Py_ssize_t tile, Worker* worker) noexcept nogil:
+    cdef const Users* users = <Users*>context
+    cdef Py_ssize_t column, m = users.m, first = tile * SMALLEST_TILE
+    for column in range(first, min(first + SMALLEST_TILE, users.codes.columns)):
+        subtract_synthesis(
+            users.residuals + column * m, users.signals + column * m, users.atoms, m, &users.codes,
+            column, 1, -1,
+        )
+    return OK
+
+
+cdef inline int keep_residuals_if_small(Users* users) except -1:
+    cdef Py_ssize_t n = users.codes.columns
+    if n * users.m * sizeof(real) > CACHE_BYTES:
+        return 0
+    users.residuals = <real*>take_raw(&users.team.arena, n * users.m, sizeof(real))
+    return run_or_raise(
+        users.team, form_residuals, users, n // SMALLEST_TILE + 1,
+        2.0 * SMALLEST_TILE * users.m * (1 + users.codes.starts[n] // n),
+    )
 
 
 cdef inline void choose_atom(Users* users, Py_ssize_t atom, bint put_back) noexcept nogil:
@@ -85,24 +110,43 @@ cdef inline void choose_atom(Users* users, Py_ssize_t atom, bint put_back) noexc
     users.is_cached = False
 
 
-cdef inline const real* residual_of(const Users* users, Py_ssize_t user, real* out) noexcept nogil:
-    cdef Py_ssize_t r, ahead, m = users.m, column = users.columns[user]
-    if user < users.cache_capacity:
-        out = users.cache + user * m
-        if users.is_cached:
-            return out
-    if user + 4 < users.count:  # the users lie all over memory
+cdef inline void prefetch_column(const real* column, Py_ssize_t m) noexcept nogil:
+    """The users of an atom lie all over memory."""
+    cdef Py_ssize_t line
+    for line in range(min(m * <Py_ssize_t>sizeof(real), 1024) // 64 + 1):
+        prefetch(<const char*>column + 64 * line)
+
+
+cdef inline void rebuild(const Users* users, Py_ssize_t user, real* out) noexcept nogil:
+    cdef Py_ssize_t ahead, m = users.m, column = users.columns[user]
+    if user + 4 < users.count:
         prefetch(users.codes.starts + users.columns[user + 4])
         ahead = users.columns[user + 2]
         prefetch(users.codes.rows + users.codes.starts[ahead])
         prefetch(users.codes.values + users.codes.starts[ahead])
-        for r in range(min(m * <Py_ssize_t>sizeof(real), 1024) // 64 + 1):
-            prefetch(<const char*>(users.signals + ahead * m) + 64 * r)
+        prefetch_column(users.signals + ahead * m, m)
     subtract_synthesis(
         out, users.signals + column * m, users.atoms, m, &users.codes, column, 1, users.put_back
     )
     if users.scale != 1:
         multiply(out, out, users.scale, m)
+
+
+cdef inline const real* residual_of(const Users* users, Py_ssize_t user, real* out) noexcept nogil:
+    cdef Py_ssize_t r, m = users.m, column = users.columns[user]
+    cdef const real* atom = users.atoms + users.atom * m
+    cdef real weight = 0
+    cdef Combination own_part = Combination(&atom, &weight, 1)
+    if user < users.cache_capacity:
+        out = users.cache + user * m
+        if users.is_cached:
+            return out
+    if users.residuals != NULL:
+        prefetch_column(users.residuals + users.columns[min(user + 4, users.count - 1)] * m, m)
+        weight = -users.coefficients[user] / users.scale
+        subtract(out, users.residuals + column * m, &own_part, 0, m, users.scale)
+    else:
+        rebuild(users, user, out)
     if users.mask != NULL:
         for r in range(m):
             out[r] = out[r] if users.mask[column * m + r] else 0
@@ -124,8 +168,14 @@ cdef inline real best_coefficient(
     return value / energy if energy > 1e-12 else 0
 
 
-cdef inline void commit(const Users* users, Py_ssize_t column, real value) noexcept nogil:
-    cdef Py_ssize_t entry, place = users.codes.starts[column]
+cdef inline void commit(
+    const Users* users, Py_ssize_t column, real value, const real* residual
+) noexcept nogil:
+    cdef Py_ssize_t entry, m = users.m, place = users.codes.starts[column]
+    cdef const real* atom = users.direction
+    cdef Combination own_part = Combination(&atom, &value, 1)
+    if users.residuals != NULL:
+        subtract(users.residuals + column * m, residual, &own_part, 0, m, 1 / users.scale)
     for entry in range(place, users.codes.starts[column + 1]):
         place += users.codes.rows[entry] < users.atom
     users.codes.values[place] = value if users.scale == 1 else value / users.scale
@@ -149,7 +199,7 @@ cdef inline Status pass_over_tile(void* context, Py_ssize_t tile, Worker* worker
             if users.action & REFIT:
                 batch.weights[i] = best_coefficient(users, column, residuals[i], spare)
             if users.action & COMMIT:
-                commit(users, column, batch.weights[i])
+                commit(users, column, batch.weights[i], residuals[i])
             if users.action & ACCUMULATE and users.mask != NULL:
                 for r in range(m):
                     image[m + r] += batch.weights[i] * batch.weights[i] * users.mask[column * m + r]
@@ -166,6 +216,8 @@ cdef inline bint pass_over_users(Users* users, int action, const real* direction
     cdef double terms = users.codes.starts[users.codes.columns] / <double>users.codes.columns
     if users.is_cached and users.count <= users.cache_capacity:
         terms = 0
+    elif users.residuals != NULL:
+        terms = 1
     users.action = action
     users.direction = direction
     cdef double work_each = users.tile_size * (m + 32) * (2 + 2 * terms)

@@ -19,6 +19,7 @@ from spdict._learning.loop import Step
 from spdict._learning.storage import Progress
 from spdict._types import Array
 
+SETTLED = 5e-4  # one less the cosine by which a typical atom turns in a sweep
 SPLIT_CANDIDATES = 8
 CONVERGENCE_WINDOW = 5
 
@@ -172,7 +173,8 @@ class KsvdLearner:
         atoms = progress.arrays["D"]
         free = np.arange(self.options.fixed, atoms.shape[1], dtype=np.intp)
         fit = self._improved(self.inputs._replace(atoms=atoms), self.options.goal, free)
-        if self.options.split:
+        turns = 1 - abs(np.einsum("ij,ij->j", atoms, fit.inputs.basis))
+        if self.options.split and np.median(turns) < SETTLED:
             fit = self._split(fit, free)
         is_used = np.zeros(atoms.shape[1], bool)
         is_used[fit.codes.rows] = True
