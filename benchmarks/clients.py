@@ -16,32 +16,40 @@ from skimage.data import immunohistochemistry
 
 import spdict
 
+RUNS = {
+    "SPAMS": (spams, False),
+    "SPAMS again": (spams, False),
+    "SPAMS, signals shuffled": (spams, True),
+    "spdict": (spdict, False),
+}
+
 
 class Switch(types.ModuleType):
     """Stands in for the module spams: passes calls to one library or the other, and times them."""
 
-    library, seconds, learned = spams, 0.0, None
+    def _timed(self, function, *arguments, **options):
+        began = time.perf_counter()
+        result = function(*arguments, **options)
+        self.seconds += time.perf_counter() - began
+        return result
 
-    def __getattr__(self, name):
-        function = getattr(self.library, name)
+    def lasso(self, **options):
+        return self._timed(self.library.lasso, **options)
 
-        def timed(*arguments, **options):
-            began = time.perf_counter()
-            result = function(*arguments, **options)
-            self.seconds += time.perf_counter() - began
-            if name == "trainDL":
-                self.learned = (
-                    (arguments[0] if arguments else options["X"]).copy(),
-                    result.copy(),
-                    options["lambda1"],
-                )
-            return result
+    def lassoWeighted(self, **options):
+        return self._timed(self.library.lassoWeighted, **options)
 
-        return timed if name in ("trainDL", "lasso", "lassoWeighted") else function
+    def trainDL(self, X, **options):
+        if self.shuffles:  # SPAMS has no seed, and this is the way to give it other draws
+            X = np.asfortranarray(np.random.default_rng(0).permutation(X, axis=1))
+        D = self._timed(self.library.trainDL, X, **options)
+        self.learned = X, D.copy(), options["lambda1"]
+        return D
 
-    def run(self, library, job):
+    def run(self, library, shuffles, job):
         """The result, the seconds in all and in the library, and the last objective."""
-        self.library, self.seconds, began = library, 0.0, time.perf_counter()
+        self.library, self.shuffles, self.seconds = library, shuffles, 0.0
+        began = time.perf_counter()
         result = job()
         elapsed, (X, D, lambda1) = time.perf_counter() - began, self.learned
         A = spdict.lasso(X, D, lambda1=lambda1, pos=True)
@@ -89,10 +97,10 @@ def main():
         "client", "library", "seconds", "in the library", "objective", "RMS distance from SPAMS"
     )
     for name, job in (("staintools", stain_job()), ("nlsam", diffusion_job())):
-        runs = [(library.__name__, *switch.run(library, job)) for library in (spams, spdict) * 2]
+        runs = [(library, *switch.run(*setting, job)) for library, setting in RUNS.items()]
         for library, result, *figures in runs:
             distance = np.sqrt(np.mean((result - runs[0][1]) ** 2))
-            reporting.row(name, library, *figures[:2], f"{figures[2]:.6f}", distance, digits=3)
+            reporting.row(name, library, *figures[:2], f"{figures[2]:.7f}", distance, digits=3)
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ from spdict._types import Array, MatrixLike, Seed
 
 NEWCOMERS = 32  # signals that may join an archetype's mix in one pass
 PASSES = 3
+OVERSHOOT = 1.8  # speeds up the alternation; below 2, the objective still cannot rise
 
 
 @dataclass
@@ -80,7 +81,7 @@ class ArchetypeLearner:
             members = mixes.rows[mixes.starts[j] : mixes.starts[j + 1]]
             if code_sums[j, j] > 0:
                 pull = data_sums[:, j] - archetypes @ code_sums[:, j]
-                target = archetypes[:, j] + pull / code_sums[j, j]
+                target = archetypes[:, j] + OVERSHOOT * pull / code_sums[j, j]
             else:  # unused: it goes to the worst-represented signal
                 members = np.array([errors.argmax()])
                 target, errors[members] = self.signals[:, members[0]], 0

@@ -70,12 +70,29 @@ class Shuffled:
         if self.size == self.count:
             return self.sample(seed, self.count)
         epoch, place = divmod(number, self.count // self.size)
+        return self._columns(
+            self._order_of(seed, epoch)[place * self.size : (place + 1) * self.size]
+        )
+
+    def _order_of(self, seed: int, epoch: int) -> Array:
         if self._order[0] != (seed, epoch):
-            self._order = (
-                (seed, epoch),
-                generator(seed, Purpose.ORDER, epoch).permutation(self.count),
-            )
-        return self._columns(self._order[1][place * self.size : (place + 1) * self.size])
+            rng = generator(seed, Purpose.ORDER, epoch)
+            self._order = (seed, epoch), rng.permutation(self.count)
+        return self._order[1]
+
+
+class Cycled(Shuffled):
+    """One order, gone through again and again, so that any epoch's worth has each column once."""
+
+    def __init__(self, parts: tuple[Signals, ...], size: int) -> None:
+        super().__init__(parts, size)
+        self.batches_an_epoch = -(-self.count // self.size)
+
+    def at(self, seed: int, number: int) -> Batch:
+        if self.size == self.count:
+            return self.sample(seed, self.count)
+        places = (number * self.size + np.arange(self.size)) % self.count
+        return self._columns(self._order_of(seed, 0)[places])
 
 
 class Stream:
@@ -151,7 +168,9 @@ class Stream:
 Batches: TypeAlias = Shuffled | Stream
 
 
-def of_signals(name: str, X: Any, size: int, mask: object = None) -> Batches:
+def of_signals(
+    name: str, X: Any, size: int, mask: object = None, kind: type[Shuffled] = Shuffled
+) -> Batches:
     """Batches of signals, with their masks if there are any."""
 
     def check(signals: Signals, mask: object) -> tuple[Signals, ...]:
@@ -160,6 +179,6 @@ def of_signals(name: str, X: Any, size: int, mask: object = None) -> Batches:
         return (signals,) if observed is None else (signals, observed)
 
     if not is_stream(X):
-        return Shuffled(check(_checks.training_signals(name, X), mask), size)
+        return kind(check(_checks.training_signals(name, X), mask), size)
     _checks.require(mask is None, "mask needs X as an array, not as a stream")
     return Stream(X, lambda item: check(_checks.matrix(name, item), None), size)  # type: ignore[arg-type,return-value]

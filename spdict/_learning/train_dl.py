@@ -196,7 +196,9 @@ def trainDL(
     full_batch = _checks.flag("batch", batch)
     _checks.require(not (full_batch and batches.is_stream(X)), "batch=True needs X as an array")
     size = _checks.optional_count("batchsize", batchsize) or BATCH_SIZE
-    source = batches.of_signals("X", X, _checks.MOST_ROWS if full_batch else size, mask)
+    source = batches.of_signals(
+        "X", X, _checks.MOST_ROWS if full_batch else size, mask, batches.Cycled
+    )
     rows = source.parts[0].shape[0]
     given = None if D is None else _checks.finite_atoms("D", D, rows)
     earlier = None
