@@ -59,7 +59,7 @@ def main():
             ]
             reporting.row(r, name, f"{lambda1:g}", *errors, digits=1)
             ax.bar(np.arange(3) + 0.2 * place - 0.3, errors, 0.2, label=name)
-        ax.set(title=f"r = {r}", xticks=range(3), xticklabels=kinds)
+        ax.set(title=f"r = {r}", xticks=range(3), xticklabels=["DCT", "unsup.", "sup."])
     axes[0].set_ylabel("squared error x 100")
     picture.legend(*axes[0].get_legend_handles_labels(), loc="outside right center", title="Z")
     reporting.save(picture, "compressed_sensing.png")

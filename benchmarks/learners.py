@@ -3,6 +3,7 @@
 import functools
 import warnings
 
+import digit_data
 import image_data
 import numpy as np
 import reporting
@@ -92,12 +93,18 @@ def denoising(threads):
         )
 
 
-def task_driven(threads):
+def enlarged_digits():
     digits = load_digits()
-    X, labels = (
-        image_data.centred_units(zoom(digits.images, (1, 2, 2)).reshape(-1, 256).T),
-        digits.target,
-    )
+    pixels = zoom(digits.images, (1, 2, 2)).reshape(-1, 256).T
+    return image_data.centred_units(pixels), digits.target
+
+
+def usps(folder):
+    images, labels, *_ = digit_data.load(folder, "usps")
+    return digit_data.columns(images.astype(float)), labels
+
+
+def task_driven(name, X, labels, threads):
     options = {
         "lambda1": 0.1,
         "loss": "multi-logistic",
@@ -121,16 +128,21 @@ def task_driven(threads):
     theirs = functools.partial(
         rivals.task_driven, X, labels, start.D, start.W, 0.1, 1, 200, threads
     )
-    compare("train_task_driven, a step; training loss", ours, theirs, loss, threads, 200)
+    compare(f"train_task_driven, {name}, a step; loss", ours, theirs, loss, threads, 200)
 
 
 def main():
-    reporting.parser(__doc__, needs_data=False).parse_args()
+    parser = reporting.parser(__doc__, needs_data=False)
+    parser.add_argument("data", nargs="?", help="the data folder, to time a step on USPS as well")
+    folder = parser.parse_args().data
     reporting.header(*COLUMNS)
-    for case in (online, k_svd, denoising, task_driven):
+    for case in (online, k_svd, denoising):
         for threads in (1, 2):
             case(threads)
     published_k_svd()
+    task_driven("enlarged 8x8 digits", *enlarged_digits(), 1)
+    if folder:
+        task_driven("USPS", *usps(folder), 1)
 
 
 if __name__ == "__main__":

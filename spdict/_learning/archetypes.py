@@ -90,6 +90,14 @@ class ArchetypeLearner:
         return Step(self._arrays(Codes.side_by_side(new_mixes)), {"objective": float(costs.mean())})
 
 
+def _averages_around(signals: Array, chosen: Array, threads: int) -> Codes:
+    """The mean of the signals that each chosen one helps to code: a better start than itself."""
+    themselves = np.ones(len(chosen)), (np.arange(len(chosen)), chosen)
+    codes = simplex_codes(signals, signals[:, chosen], threads).to_csc()
+    mixes = Codes.of(sparse.csc_matrix((codes + sparse.csc_matrix(themselves, codes.shape)).T))
+    return mixes.with_values(mixes.values / mixes.l1_norms()[mixes.columns])
+
+
 def _huber_widths(signals: Array, final: float | None, rounds: int) -> Array | None:
     """Under a narrow loss the archetypes hardly move, so it narrows over half of the rounds."""
     if final is None:
@@ -124,7 +132,7 @@ def archetypalAnalysis(
     p : int
         The number of archetypes, if there is no `Z0`.
     Z0 : (m, p) array
-        Archetypes to start from. By default, the first p signals.
+        Archetypes to start from. By default, averages around the first p signals.
     returnAB : bool
     robust : bool
         Put a Huber loss of width `epsilon` on the norm of each residual.
@@ -178,9 +186,7 @@ def archetypalAnalysis(
             count = _checks.integer("p", p, 1, n)
             rng = np.random.default_rng(_checks.seed(seed))
             chosen = rng.choice(n, count, replace=False) if at_random else np.arange(count)
-            mixes = Codes.of(
-                sparse.csc_matrix((np.ones(count), (chosen, np.arange(count))), (n, count))
-            )
+            mixes = _averages_around(signals, chosen, threads)
         else:
             mixes = simplex_codes(start, signals, threads)
         learner = ArchetypeLearner(signals, mixes, _huber_widths(signals, width, rounds), threads)
