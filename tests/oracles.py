@@ -94,13 +94,13 @@ def slow_omp(x, D, L=np.inf, eps=0.0, lambda1=0.0, rule="forward"):
 def omp_violation(X, D, A, L, eps=0.0, B=None):
     """As lasso_violation: a least-squares fit on its atoms, which stopped for a good reason."""
     rounding = 1e-5 if A.dtype == np.float32 else 1e-10
+    counts = np.diff(A.indptr)  # a chosen atom may end with a coefficient of exactly zero
     X, D, A = dense(X), dense(D), dense(A)
     residual = X - D @ A
     if B is not None:
         X, residual, eps = np.where(B, X, 0), np.where(B, residual, 0), eps * B.mean(axis=0)
     norms = np.linalg.norm(D, axis=0)[:, None]
     size = np.linalg.norm(X, axis=0) + (norms * abs(A)).sum(axis=0)
-    counts = (A != 0).sum(axis=0)
     met_a_limit = (counts >= L) | (np.linalg.norm(residual, axis=0) <= eps**0.5 + rounding * size)
     must_vanish = (A != 0) | ~met_a_limit
     breach = abs(D.T @ residual) * must_vanish / (rounding * norms * size + 1e-300)
