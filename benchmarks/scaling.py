@@ -1,5 +1,6 @@
 """Time, memory and the delay of Ctrl-C on large jobs, each in its own process. Linux only."""
 
+import ctypes
 import multiprocessing
 import signal
 import time
@@ -67,6 +68,7 @@ def measure(name):
     chances = [time.perf_counter()]
     signal.signal(signal.SIGALRM, lambda *_: chances.append(time.perf_counter()))
     signal.setitimer(signal.ITIMER_REAL, 0.005, 0.005)
+    ctypes.CDLL(None).malloc_trim(0)  # or the job would reuse, uncounted, what the set-up freed
     Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
     before = megabytes("VmRSS")
     call()

@@ -34,7 +34,9 @@ def _favouring_smooth(atoms: Array, side: int, channels: int) -> Array:
 
 def _fill(values: Array, observed: Array, grid: Grid, coder: PatchCoder) -> None:
     coder = replace(coder, atoms=_favouring_smooth(coder.atoms, grid.shape[0], coder.channels))
-    known = np.array(observed, order="F")
+    known = np.empty(observed.shape, bool, order="F")
+    for rows in restoration.bands(known):
+        known[rows] = observed[rows]
     while not known.all():
         _fill_once(values, known, grid, coder)
 
@@ -58,9 +60,10 @@ def _fill_once(values: Array, known: Array, grid: Grid, coder: PatchCoder) -> No
         trust = np.repeat(trust, len(mask) // channels, axis=1).T
         add_patches(sums[:, columns], patches * trust, grid.shape, corners)
         add_patches(weights[:, columns], trust, grid.shape, corners)
-    reached = (weights > 0) & ~known
-    np.divide(sums, weights, out=values, where=reached)
-    known |= reached
+    for columns in restoration.bands(values.swapaxes(0, 1)):
+        reached = (weights[:, columns] > 0) & ~known[:, columns]
+        np.divide(sums[:, columns], weights[:, columns], out=values[:, columns], where=reached)
+        known[:, columns] |= reached
 
 
 def inpaint(
@@ -142,9 +145,10 @@ def inpaint(
             learner = replace(coder, goal=Goal(Method.PENALTY, LEARNING_LAMBDA1))
             coder = replace(coder, atoms=learner.adapted(patches, iterations, False, verbose).atoms)
         _fill(values, observed, grid, coder)
-    whole = np.array(pixels, order="C")
+    whole = np.empty(pixels.shape, pixels.dtype)
     for rows in bands:
         estimate = restoration.in_type_of(level + contrast * values[rows].astype(float), pixels)
+        whole[rows] = pixels[rows]
         np.copyto(whole[rows], estimate, casting="unsafe", where=~observed[rows])
     whole = whole.reshape(np.shape(image))
     return (whole, coder.atoms.astype(_checks.precision(pixels))) if with_dictionary else whole
