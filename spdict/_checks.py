@@ -251,12 +251,12 @@ def image_mask(value: object, shape: tuple[int, ...]) -> Array:
     )
     if array.dtype == np.uint8:
         array = np.where(array == 255, np.uint8(1), array)
-    observed = np.broadcast_to(booleans("mask", array).reshape(*shape[:2], -1), shape)
+    observed = booleans("mask", array).reshape(*shape[:2], -1)
     require(
-        observed.any(axis=(0, 1)).all(),
+        all(plane.any() for plane in np.moveaxis(observed, 2, 0)),
         "mask hides a whole channel of the image: it must be True where pixels are observed",
     )
-    return observed
+    return np.broadcast_to(observed, shape)
 
 
 def patch_shape(name: str, value: object, image_shape: tuple[int, ...]) -> tuple[int, int]:
