@@ -132,12 +132,10 @@ def inpaint(
     with_dictionary = _checks.flag("return_dictionary", return_dictionary)
     rng, grid = np.random.default_rng(_checks.seed(seed)), Grid.over(pixels.shape, (side, side))
 
-    bands = restoration.bands(pixels)
     values = np.empty(pixels.shape, dtype, order="F")
-    for rows in bands:
-        values[rows] = (
-            np.where(observed[rows], pixels[rows], np.float64(level)) - level
-        ) / contrast
+    for columns in restoration.bands(pixels.swapaxes(0, 1)):
+        part = np.where(observed[:, columns], pixels[:, columns], np.float64(level))
+        values[:, columns] = (part - level) / contrast
     with SerialBlas():
         if iterations:
             _fill(values, observed, Grid.over(pixels.shape, grid.shape, max(side // 3, 1)), coder)
@@ -146,7 +144,7 @@ def inpaint(
             coder = replace(coder, atoms=learner.adapted(patches, iterations, False, verbose).atoms)
         _fill(values, observed, grid, coder)
     whole = np.empty(pixels.shape, pixels.dtype)
-    for rows in bands:
+    for rows in restoration.bands(pixels):
         estimate = restoration.in_type_of(level + contrast * values[rows].astype(float), pixels)
         whole[rows] = pixels[rows]
         np.copyto(whole[rows], estimate, casting="unsafe", where=~observed[rows])
