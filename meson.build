@@ -16,11 +16,25 @@ install_subdir(
     '_kernels',
     '__pycache__',
     '_coding/__pycache__',
+    '_gpu/__pycache__',
     '_imaging/__pycache__',
     '_learning/__pycache__',
     '_learning/task/__pycache__',
+    '_proximal/__pycache__',
+    'distributed/__pycache__',
+    'estimators/__pycache__',
     'matlab/__pycache__',
   ],
+  exclude_files: ['cython_api.pyx'],
   install_tag: 'python-runtime',
 )
 subdir('spdict/_kernels')
+
+py.extension_module(
+  'cython_api',
+  custom_target(
+    input: 'spdict/cython_api.pyx', output: 'cython_api.c', depfile: 'cython_api.c.dep', command: cython,
+  ),
+  subdir: 'spdict',
+  install: true,
+)

@@ -4,9 +4,8 @@ from spdict._coding.gradient import lasso_grad
 from spdict._coding.groups import l1L2BCD, somp
 from spdict._coding.lasso import cd, lasso, lassoMask, lassoWeighted
 from spdict._coding.omp import omp, ompMask
-from spdict._coding.projection import sparseProject
 from spdict._coding.simplex import decompSimplex
-from spdict._config import show_config
+from spdict._config import get_include, show_config
 from spdict._imaging.denoise import denoise
 from spdict._imaging.dictionaries import overcomplete_dct, overcomplete_haar
 from spdict._imaging.inpaint import inpaint
@@ -16,7 +15,6 @@ from spdict._learning.archetypes import archetypalAnalysis
 from spdict._learning.ksvd import ksvd
 from spdict._learning.loading import load
 from spdict._learning.loop import State
-from spdict._learning.losses import Loss
 from spdict._learning.task.model import TaskDrivenModel
 from spdict._learning.task.train import train_task_driven
 from spdict._learning.train_dl import trainDL
@@ -34,6 +32,10 @@ from spdict._linalg import (
     normalize,
     sort,
 )
+from spdict._losses import Loss
+from spdict._proximal.fista import fistaFlat
+from spdict._proximal.operators import proximalFlat
+from spdict._proximal.projection import sparseProject
 
 # SPAMS's names for the values of `mode`
 L1COEFFS, L2ERROR, PENALTY, SPARSITY, L2ERROR2, PENALTY2 = range(6)
@@ -62,6 +64,8 @@ __all__ = [
     "denoise",
     "displayPatches",
     "extract_patches",
+    "fistaFlat",
+    "get_include",
     "im2col_sliding",
     "inpaint",
     "invSym",
@@ -81,6 +85,7 @@ __all__ = [
     "overcomplete_dct",
     "overcomplete_haar",
     "plot_atoms",
+    "proximalFlat",
     "show_config",
     "somp",
     "sort",

@@ -1,14 +1,35 @@
 """What this installation runs on."""
 
-from importlib.metadata import version
+from pathlib import Path
 
 from spdict import _kernels
 from spdict._kernels import runtime
 from spdict._threads import blas_libraries, thread_count
 
 
+def get_include() -> str:
+    """The folder in which Cython finds ``spdict/cython_api.pxd``.
+
+    Examples
+    --------
+    >>> import os, spdict
+    >>> os.path.exists(os.path.join(spdict.get_include(), "spdict", "cython_api.pxd"))
+    True
+    """
+    return str(Path(__file__).parent.parent)
+
+
 def show_config() -> None:
-    """Print the versions, the instruction set, the threads and the BLAS in use."""
+    """Print the versions, the instruction set, the threads and the BLAS in use.
+
+    Examples
+    --------
+    >>> import spdict
+    >>> spdict.show_config()  # doctest: +ELLIPSIS
+    spdict: ...
+    """
+    from importlib.metadata import version  # slow to import
+
     for package in ("spdict", "numpy", "scipy"):
         print(f"{package}: {version(package)}")
     available = ", ".join(runtime.instruction_sets())

@@ -7,8 +7,8 @@ from oracles import dense, gaussian, lasso_objective
 
 import spdict
 from spdict._coding.engine import Goal, Method
-from spdict._learning.losses import LOSSES
 from spdict._learning.task.predictor import Descent, Predictor
+from spdict._losses import LOSSES
 
 
 def assert_is_gradient(gradient, function, point):

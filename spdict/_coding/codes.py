@@ -66,6 +66,12 @@ class Codes(NamedTuple):
         starts = self.starts.astype(np.int32) if len(self.values) < 2**31 else self.starts
         return sparse.csc_matrix((self.values, self.rows, starts), (self.height, self.width))
 
+    def outer(self, weight: float = 1.0) -> Array:
+        """weight * codes @ codes.T"""
+        sums = np.zeros((self.height, self.height), self.values.dtype, order="F")
+        kernels(sums.dtype).add_outer(sums, weight, self)
+        return sums
+
     def transposed(self) -> Codes:
         return Codes(*kernels(self.values.dtype).transpose(self, self.height), self.width)
 

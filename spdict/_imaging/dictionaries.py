@@ -17,11 +17,17 @@ def cosine_basis(size: int) -> Array:
     return unit_columns(waves, _checks.FLOAT64)
 
 
-def _lowest_cosines(size: int, count: int) -> Array:
-    across = math.isqrt(count - 1) + 1
-    waves = np.cos(np.outer(np.arange(size), np.arange(across)) * np.pi / across)
+def cosines(size: int, count: int) -> Array:
+    """A constant, then ever faster waves of mean zero."""
+    waves = np.cos(np.outer(np.arange(size), np.arange(count)) * np.pi / count)
     if size > 1:
         waves[:, 1:] -= waves[:, 1:].mean(axis=0)
+    return waves
+
+
+def _lowest_cosines(size: int, count: int) -> Array:
+    across = math.isqrt(count - 1) + 1
+    waves = cosines(size, across)
     frequencies = np.hypot(*np.indices((across, across))).ravel()
     return np.kron(waves, waves)[:, np.sort(np.argsort(frequencies, kind="stable")[:count])]
 

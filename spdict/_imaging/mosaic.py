@@ -79,6 +79,13 @@ def plot_atoms(D: ArrayLike, ax: Axes | None = None) -> Axes:
     Returns
     -------
     ax : matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import spdict
+    >>> from matplotlib.figure import Figure
+    >>> len(spdict.plot_atoms(spdict.overcomplete_dct(8, 64), Figure().subplots()).images)
+    1
     """
     if ax is None:
         try:

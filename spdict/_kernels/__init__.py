@@ -6,11 +6,10 @@ Each module is built from one source for each instruction set and precision.
 import functools
 import importlib
 import os
-from types import SimpleNamespace
 from typing import cast
 
 from spdict._kernels import runtime
-from spdict._kernels.interface import Kernels
+from spdict._kernels.interface import Kernels, ProximalKernels
 from spdict._types import DType
 
 
@@ -27,16 +26,36 @@ def _choose_instruction_set() -> str:
 instruction_set = _choose_instruction_set()
 
 
-_MODULES = ("coder", "products", "sensitivity", "online", "rank_one", "overlap", "proximal")
+class _Variant:
+    """Loads a module when one of its functions is first asked for."""
+
+    def __init__(self, modules: tuple[str, ...], suffix: str) -> None:
+        self._modules = [f"{__name__}.{name}_{suffix}" for name in modules]
+
+    def __getattr__(self, name: str) -> object:
+        for module in map(importlib.import_module, self._modules):
+            if hasattr(module, name):
+                setattr(self, name, getattr(module, name))
+                return getattr(module, name)
+        raise AttributeError(name)
 
 
 @functools.cache
 def _variant(instructions: str, dtype: DType) -> Kernels:
-    functions: dict[str, object] = {}
-    for name in _MODULES:
-        functions |= vars(importlib.import_module(f"{__name__}.{name}_{instructions}_{dtype.name}"))
-    return cast(Kernels, SimpleNamespace(**functions))
+    modules = "coder", "products", "online", "sensitivity", "rank_one", "overlap"
+    return cast(Kernels, _Variant(modules, f"{instructions}_{dtype.name}"))
+
+
+@functools.cache
+def _proximal_variant(instructions: str) -> ProximalKernels:
+    return cast(
+        ProximalKernels, _Variant(("losses", "proximal", "fista"), f"{instructions}_float64")
+    )
 
 
 def kernels(dtype: DType) -> Kernels:
     return _variant(instruction_set, dtype)
+
+
+def proximal_kernels() -> ProximalKernels:
+    return _proximal_variant(instruction_set)

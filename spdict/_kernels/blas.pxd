@@ -1,25 +1,27 @@
 # The one file that knows BLAS and LAPACK, called through SciPy's bindings. All column-major.
 
+from libc.string cimport memcpy
 from scipy.linalg.cython_blas cimport dgemm, drot, dtrsv, sgemm
-from scipy.linalg.cython_lapack cimport dlartg, dstevx
+from scipy.linalg.cython_lapack cimport dgesdd, dlartg, dstevx
 
+from .memory cimport Arena, take_raw
 from .simd cimport real
 
 ctypedef int blas_int
 
 
 cdef inline void gemm(
-    bint transpose_b, blas_int rows, blas_int columns, blas_int depth, double alpha,
+    const char* forms, blas_int rows, blas_int columns, blas_int depth, double alpha,
     const real* a, blas_int lda, const real* b, blas_int ldb, double beta, real* c, blas_int ldc,
 ) noexcept nogil:
-    """c = alpha * a @ b + beta * c, with b.T in place of b on request."""
-    cdef char plain = c'N', form = c'T' if transpose_b else c'N'
+    """c = alpha * a @ b + beta * c. `forms` has a letter for each of a and b: T transposes it."""
+    cdef char a_form = forms[0], b_form = forms[1]
     cdef float alpha32 = <float>alpha, beta32 = <float>beta
     if sizeof(real) == 4:
-        sgemm(&plain, &form, &rows, &columns, &depth, &alpha32, <float*>a, &lda, <float*>b, &ldb,
+        sgemm(&a_form, &b_form, &rows, &columns, &depth, &alpha32, <float*>a, &lda, <float*>b, &ldb,
               &beta32, <float*>c, &ldc)
     else:
-        dgemm(&plain, &form, &rows, &columns, &depth, &alpha, <double*>a, &lda, <double*>b, &ldb,
+        dgemm(&a_form, &b_form, &rows, &columns, &depth, &alpha, <double*>a, &lda, <double*>b, &ldb,
               &beta, <double*>c, &ldc)
 
 
@@ -55,3 +57,45 @@ cdef inline bint top_eigenvector(
            &found, work + 2 * size, vector, &size, work + 3 * size, integer_work,
            integer_work + 5 * size, &info)
     return info == 0
+
+
+cdef struct Svd:
+    blas_int rows
+    blas_int columns
+    blas_int count  # of singular values
+    double* values
+    double* left  # rows x count
+    double* right  # count x columns
+    double* copy
+    double* work
+    blas_int work_size
+    blas_int* integer_work
+
+
+cdef inline blas_int run_svd(Svd* svd, bint with_vectors) noexcept nogil:
+    cdef char job = c'S' if with_vectors else c'N'
+    cdef blas_int info
+    dgesdd(&job, &svd.rows, &svd.columns, svd.copy, &svd.rows, svd.values, svd.left, &svd.rows,
+           svd.right, &svd.count, svd.work, &svd.work_size, svd.integer_work, &info)
+    return info
+
+
+cdef inline void open_svd(Svd* svd, blas_int rows, blas_int columns, Arena* arena) noexcept nogil:
+    cdef double[2] wanted
+    cdef int with_vectors
+    svd.rows, svd.columns, svd.count = rows, columns, min(rows, columns)
+    svd.values = <double*>take_raw(arena, svd.count, sizeof(double))
+    svd.left = <double*>take_raw(arena, <Py_ssize_t>rows * svd.count, sizeof(double))
+    svd.right = <double*>take_raw(arena, <Py_ssize_t>columns * svd.count, sizeof(double))
+    svd.copy = <double*>take_raw(arena, <Py_ssize_t>rows * columns, sizeof(double))
+    svd.integer_work = <blas_int*>take_raw(arena, 8 * svd.count, sizeof(blas_int))
+    for with_vectors in range(2):
+        svd.work, svd.work_size = wanted + with_vectors, -1
+        run_svd(svd, with_vectors)
+    svd.work_size = <blas_int>max(wanted[0], wanted[1])
+    svd.work = <double*>take_raw(arena, svd.work_size, sizeof(double))
+
+
+cdef inline bint decompose(Svd* svd, const double* matrix, bint with_vectors) noexcept nogil:
+    memcpy(svd.copy, matrix, <Py_ssize_t>svd.rows * svd.columns * sizeof(double))
+    return run_svd(svd, with_vectors) == 0

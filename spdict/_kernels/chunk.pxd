@@ -7,7 +7,7 @@ from .arrays cimport Matrix, gather, in_place
 from .blas cimport gemm
 from .dictionary cimport Dictionary
 from .memory cimport Arena, take, take_raw
-from .problem cimport Problem
+from .problem cimport L1_BOUND, PENALTY, ROW_PENALTY, Problem
 from .simd cimport real
 from .threads cimport NO_MEMORY, OK, SIGNAL_NOT_FINITE, Status, Worker
 from .vectors cimport dot, unit_scale
@@ -155,10 +155,10 @@ cdef inline Status read_chunk(
             for j in range(d.p):
                 chunk.correlations[i * d.padded + j] *= chunk.scales[i] * d.scales[j]
         return OK
-    gemm(False, d.padded, count, d.m, 1, d.rows, d.padded, chunk.signals, d.m, 0,
+    gemm(b"NN", d.padded, count, d.m, 1, d.rows, d.padded, chunk.signals, d.m, 0,
          chunk.correlations, d.padded)
     if chunk.observed != NULL:
-        gemm(False, d.padded, count, d.m, 1, d.squared_rows, d.padded, chunk.observed, d.m, 0,
+        gemm(b"NN", d.padded, count, d.m, 1, d.squared_rows, d.padded, chunk.observed, d.m, 0,
              chunk.atom_energies, d.padded)
     return OK
 
@@ -187,3 +187,18 @@ cdef inline void pose(Chunk* chunk, Py_ssize_t i, Problem* problem) noexcept nog
     problem.weights = chunk.weights
     problem.vector_weights = chunk.vector_weights
     problem.has_free_atoms = chunk.has_free_atoms
+
+
+cdef inline void set_limits(
+    const Chunk* chunk, Problem* problem, double scale, double lambda1, double max_error,
+    double max_atoms,
+) noexcept nogil:
+    """Follows `pose`. Puts the caller's limits in the units of a signal with this scale."""
+    if problem.method in (PENALTY, ROW_PENALTY):
+        problem.lambda1 = min(lambda1 * scale * chunk.weight_unit, 1e18)
+    elif problem.method == L1_BOUND:
+        problem.lambda1 = lambda1 * scale / chunk.weight_unit
+    else:
+        problem.lambda1 = lambda1 * scale * scale
+    problem.max_error = max_error * scale * scale
+    problem.max_atoms = <Py_ssize_t>min(max_atoms, chunk.dictionary.p)

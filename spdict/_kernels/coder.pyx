@@ -1,31 +1,34 @@
 """The chunk driver: every coder and learner gets its codes here."""
 
 cimport numpy as cnp
+from cpython.pycapsule cimport PyCapsule_New
 from libc.math cimport NAN
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy, memset
 
 from .arrays cimport data_of, matrix_of, new_vector, real_type, reals
 from .block_descent cimport solve_rows
-from .chunk cimport Chunk, Signals, open_chunk, pose, read_chunk
+from .chunk cimport Chunk, Signals, open_chunk, pose, read_chunk, set_limits
 from .dictionary cimport Dictionary, add_gram, add_squares, measure
 from .group cimport Group, gather_group
 from .joint_pursuit cimport solve_jointly
 from .lasso cimport solve_lasso
 from .memory cimport take
 from .output cimport Entries, sorted_position
-from .problem cimport (
-    CLASSICAL_OMP, FORWARD_SELECTION, JOINT_SELECTION, L1_BOUND, PENALTY, ROW_PENALTY, Method,
-    Problem,
-)
+from .problem cimport CLASSICAL_OMP, FORWARD_SELECTION, JOINT_SELECTION, Method, Problem
 from .pursuit cimport solve_pursuit
 from .simd cimport real
+from .single cimport list_single_calls
+from .single_calls cimport SingleCalls
 from .threads cimport (
     NO_MEMORY, OK, Status, Team, Worker, assemble, disband, raise_failure, run_or_raise,
 )
 from .workspace cimport Workspace, open_workspace
 
 cnp.import_array()
+
+cdef SingleCalls calls = list_single_calls()
+single_calls = PyCapsule_New(&calls, NULL, NULL)
 
 cdef enum:
     CHUNKS_A_ROUND = 64  # for each thread: bounds the codes that wait to be packed
@@ -75,23 +78,16 @@ cdef PerSignal per_signal(value, double* scalar) except *:
     return PerSignal(scalar, 0)
 
 
-cdef void set_limits(
+cdef void take_limits(
     const Job* job, Scratch* scratch, Py_ssize_t index, double scale
 ) noexcept nogil:
-    """Put the limits of a signal, or of a group, in the solver's units."""
-    cdef Problem* problem = &scratch.space.problem
-    cdef double lambda1 = job.lambda1.values[index * job.lambda1.step] * scale
-    if problem.method in (PENALTY, ROW_PENALTY):
-        problem.lambda1 = min(lambda1 * scratch.chunk.weight_unit, 1e18)
-    elif problem.method == L1_BOUND:
-        problem.lambda1 = lambda1 / scratch.chunk.weight_unit
-    else:
-        problem.lambda1 = lambda1 * scale
-    problem.max_error = job.max_error.values[index * job.max_error.step] * scale * scale
-    problem.max_atoms = <Py_ssize_t>min(
-        job.max_atoms.values[index * job.max_atoms.step], job.dictionary.p
-    )
+    """Of a signal, or of a group."""
     scratch.space.output.signal_scale = scale
+    set_limits(
+        &scratch.chunk, &scratch.space.problem, scale, job.lambda1.values[index * job.lambda1.step],
+        job.max_error.values[index * job.max_error.step],
+        job.max_atoms.values[index * job.max_atoms.step],
+    )
 
 
 cdef void keep_factor(Workspace* space, real* factor, Py_ssize_t room) noexcept nogil:
@@ -115,7 +111,7 @@ cdef void keep_factor(Workspace* space, real* factor, Py_ssize_t room) noexcept 
 cdef Status code_signal(const Job* job, Scratch* scratch, Py_ssize_t column) noexcept nogil:
     cdef Workspace* space = &scratch.space
     cdef Status status
-    set_limits(job, scratch, column, scratch.chunk.scales[column - scratch.chunk.first])
+    take_limits(job, scratch, column, scratch.chunk.scales[column - scratch.chunk.first])
     if space.problem.method in (FORWARD_SELECTION, CLASSICAL_OMP):
         return solve_pursuit(space)
     status = solve_lasso(space)
@@ -129,7 +125,7 @@ cdef Status code_group(const Job* job, Scratch* scratch, Py_ssize_t index) noexc
     gather_group(
         &scratch.group, &scratch.chunk, first - scratch.chunk.first, job.groups[index + 1] - first
     )
-    set_limits(job, scratch, index, scratch.group.scale)
+    take_limits(job, scratch, index, scratch.group.scale)
     if scratch.space.problem.method == JOINT_SELECTION:
         return solve_jointly(&scratch.space, &scratch.group)
     return solve_rows(&scratch.space, &scratch.group)

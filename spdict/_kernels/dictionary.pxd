@@ -7,7 +7,7 @@ from libc.string cimport memset
 
 from .arrays cimport reals
 from .blas cimport gemm
-from .memory cimport take, take_raw
+from .memory cimport Arena, take, take_raw
 from .simd cimport real, whole_vectors
 from .threads cimport ATOM_NOT_FINITE, OK, Status, Team, Worker, run_or_raise
 from .vectors cimport dot, unit_scale
@@ -79,7 +79,7 @@ cdef inline Status fill_gram(void* context, Py_ssize_t task, Worker* worker) noe
                 d.gram[j * d.padded + i] = d.given_gram[j * d.p + i] * d.scales[i] * d.scales[j]
             memset(d.gram + j * d.padded + d.p, 0, (d.padded - d.p) * sizeof(real))
         return OK
-    gemm(True, d.padded - first, last - first, d.m, 1, d.rows + first, d.padded, d.rows + first,
+    gemm(b"NT", d.padded - first, last - first, d.m, 1, d.rows + first, d.padded, d.rows + first,
          d.padded, 0, d.gram + first * d.padded + first, d.padded)
     for i in range(last, d.p):
         for j in range(first, last):
@@ -87,25 +87,36 @@ cdef inline Status fill_gram(void* context, Py_ssize_t task, Worker* worker) noe
     return OK
 
 
+cdef inline Py_ssize_t scale_tasks(const Dictionary* d) noexcept nogil:
+    return (d.p + ATOMS_A_TASK - 1) // ATOMS_A_TASK
+
+
+cdef inline Py_ssize_t gram_tasks(const Dictionary* d) noexcept nogil:
+    return (d.p + GRAM_COLUMNS_A_TASK - 1) // GRAM_COLUMNS_A_TASK
+
+
+cdef inline void open_dictionary(
+    Dictionary* d, Py_ssize_t m, Py_ssize_t p, bint transpose, Arena* arena
+) noexcept nogil:
+    memset(d, 0, sizeof(Dictionary))
+    d.m, d.p, d.padded = m, p, whole_vectors(p)
+    d.scales = <double*>take(arena, p, sizeof(double))
+    d.ridges = <double*>take(arena, p, sizeof(double))
+    d.energies = <real*>take(arena, d.padded, sizeof(real))
+    if transpose:
+        d.rows = <real*>take_raw(arena, d.padded * m, sizeof(real))
+
+
 cdef inline int measure(
     Dictionary* d, Team* team, cnp.ndarray atoms, cnp.ndarray gram, double lambda2, bint transpose
 ) except -1:
     """Start from the atoms or else from their Gram matrix, and find the scales."""
-    memset(d, 0, sizeof(Dictionary))
-    d.m = 0 if atoms is None else atoms.shape[0]
-    d.p = gram.shape[1] if atoms is None else atoms.shape[1]
-    d.padded = whole_vectors(d.p)
-    d.lambda2 = lambda2
-    d.atoms = reals(atoms)
-    d.given_gram = reals(gram)
-    d.scales = <double*>take(&team.arena, d.p, sizeof(double))
-    d.ridges = <double*>take(&team.arena, d.p, sizeof(double))
-    d.energies = <real*>take(&team.arena, d.padded, sizeof(real))
-    if transpose and atoms is not None:
-        d.rows = <real*>take_raw(&team.arena, d.padded * d.m, sizeof(real))
-    return run_or_raise(
-        team, scale_atoms, d, (d.p + ATOMS_A_TASK - 1) // ATOMS_A_TASK, 8.0 * ATOMS_A_TASK * d.m
-    )
+    if atoms is None:
+        open_dictionary(d, 0, gram.shape[1], False, &team.arena)
+    else:
+        open_dictionary(d, atoms.shape[0], atoms.shape[1], transpose, &team.arena)
+    d.lambda2, d.atoms, d.given_gram = lambda2, reals(atoms), reals(gram)
+    return run_or_raise(team, scale_atoms, d, scale_tasks(d), 8.0 * ATOMS_A_TASK * d.m)
 
 
 cdef inline int add_gram(Dictionary* d, Team* team) except -1:
@@ -114,8 +125,7 @@ cdef inline int add_gram(Dictionary* d, Team* team) except -1:
         team.arena.refused = 0  # columns on demand do the same job
         return 0
     return run_or_raise(
-        team, fill_gram, d, (d.p + GRAM_COLUMNS_A_TASK - 1) // GRAM_COLUMNS_A_TASK,
-        GRAM_COLUMNS_A_TASK * d.p * (d.m / 2.0 + 4),
+        team, fill_gram, d, gram_tasks(d), GRAM_COLUMNS_A_TASK * d.p * (d.m / 2.0 + 4)
     )
 
 

@@ -10,11 +10,14 @@ from typing import TYPE_CHECKING, Protocol
 if TYPE_CHECKING:
     from spdict._coding.codes import Codes
     from spdict._coding.engine import Goal
-    from spdict._coding.projection import Terms
+    from spdict._proximal.penalties import Penalty, Terms
+    from spdict._proximal.regression import Regression
     from spdict._types import Array
 
 
 class Kernels(Protocol):
+    single_calls: object  # a capsule for cython_api.pyx
+
     def encode(
         self,
         signals: Array,
@@ -71,11 +74,6 @@ class Kernels(Protocol):
     def project_atoms(self, matrix: Array, constraint: Terms, threads: int) -> None:
         """Project each column, in place, on the set where the terms add up to at most 1."""
 
-    def shrink_columns(
-        self, matrix: Array, terms: Terms, radius: float | None, threads: int
-    ) -> Array:
-        """The prox of the terms, or the projection on their ball. `matrix` may have any layout."""
-
     def add_outer(self, sums: Array, weight: float, codes: Codes) -> None:
         """sums += weight * codes @ codes.T"""
 
@@ -114,3 +112,38 @@ class Kernels(Protocol):
         self, image: Array, patches: Array, tops: Array, lefts: Array, height: int, width: int
     ) -> None:
         """Add each column onto the (rows, columns, channels) image, at its corner."""
+
+
+class ProximalKernels(Protocol):
+    """These compute in float64."""
+
+    def loss_values(self, kind: int, targets: Array, scores: Array) -> Array:
+        """One for each column."""
+
+    def loss_slopes(self, kind: int, targets: Array, scores: Array) -> Array: ...
+
+    def prox(
+        self,
+        source: Array,
+        target: Array,
+        penalty: Penalty,
+        threads: int,
+        measure: Penalty | None = None,
+        values: Array | None = None,
+    ) -> tuple[bool, int]:
+        """Return whether `source` was in range, and how many parts did not converge.
+
+        `source` has any layout and type, and `target` any layout and either precision.
+        `values` receives the value of `measure` on each part of the result.
+        """
+
+    def fista(
+        self,
+        regression: Regression,
+        penalty: Penalty,
+        settings: dict[str, float],
+        coefficients: Array,
+        reports: Array,
+        threads: int,
+    ) -> None:
+        """Solve in place a problem for each column of `reports`, which is zeros at first."""

@@ -10,6 +10,9 @@ c_args = [
   '-Wno-array-bounds', # GCC follows paths on which None would be an array
   '-fno-trapping-math',
 ]
+if host_machine.system() == 'windows' and cc.get_id() == 'gcc'
+  c_args += '-Wa,-muse-unaligned-vector-move' # there, GCC cannot align the stack for AVX
+endif
 cython = [
   py, '-m', 'cython', '-3', '--depfile', '-I', meson.project_source_root(),
   '-X', 'cdivision=True,cpow=True,auto_pickle=False,autotestdict=False,binding=False,embedsignature=False',
@@ -23,29 +26,44 @@ if host_machine.cpu_family() == 'x86_64'
     'avx512': ['-mavx512f', '-mavx512dq', '-mavx512vl', '-mavx512bw', '-mfma'],
   }
 endif
-precisions = {'float32': ['-DSPDICT_FLOAT32'], 'float64': []}
 
 # Each source is translated to C once, then compiled under one name for each variant.
-variants = {}
-foreach instructions, instruction_flags : instruction_sets
-  foreach precision, precision_flags : precisions
-    variants += {f'_@instructions@_@precision@': instruction_flags + precision_flags}
-  endforeach
-endforeach
-
-foreach name : ['runtime', 'coder', 'products', 'sensitivity', 'online', 'rank_one', 'overlap', 'proximal']
+both = {'float32': ['-DSPDICT_FLOAT32'], 'float64': []}
+modules = {
+  'coder': both,
+  'online': both,
+  'overlap': both,
+  'products': both,
+  'rank_one': both,
+  'sensitivity': both,
+  'fista': {'float64': []},
+  'losses': {'float64': []},
+  'proximal': {'float64': []},
+}
+foreach name, precisions : modules
   source = custom_target(
     input: name + '.pyx', output: name + '.c', depfile: name + '.c.dep', command: cython,
   )
-  foreach suffix, flags : name == 'runtime' ? {'': []} : variants
-    py.extension_module(
-      name + suffix,
-      source,
-      c_args: c_args + flags + [f'-DPyInit_@name@=PyInit_@name@@suffix@'],
-      dependencies: dependencies,
-      subdir: 'spdict/_kernels',
-      install: true,
-    )
+  foreach instructions, instruction_flags : instruction_sets
+    foreach precision, precision_flags : precisions
+      variant = f'@name@_@instructions@_@precision@'
+      py.extension_module(
+        variant,
+        source,
+        c_args: c_args + instruction_flags + precision_flags + f'-DPyInit_@name@=PyInit_@variant@',
+        dependencies: dependencies,
+        subdir: 'spdict/_kernels',
+        install: true,
+      )
+    endforeach
   endforeach
 endforeach
+
+py.extension_module(
+  'runtime',
+  custom_target(input: 'runtime.pyx', output: 'runtime.c', command: cython),
+  dependencies: dependencies,
+  subdir: 'spdict/_kernels',
+  install: true,
+)
 py.install_sources('__init__.py', 'interface.py', 'runtime.pyi', subdir: 'spdict/_kernels')

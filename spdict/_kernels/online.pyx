@@ -7,7 +7,7 @@ from libc.string cimport memcpy
 from .arrays cimport Sparse, reals, sparse_of
 from .blas cimport gemm
 from .memory cimport take_raw
-from .shrinkage cimport Line, Penalty, open_line, penalty_of, project, read_line, write_line
+from .shrinkage cimport Line, Terms, open_line, project, read_line, terms_of, write_line
 from .simd cimport by_precision, real
 from .threads cimport (
     OK, Status, Team, Worker, assemble, disband, raise_failure, run, run_once, run_or_raise,
@@ -26,7 +26,7 @@ cdef struct Atoms:
     real* values
     Py_ssize_t m
     Py_ssize_t p
-    Penalty constraint
+    Terms constraint
     bint is_ball
     Line* lines  # for each worker
 
@@ -34,7 +34,7 @@ cdef struct Atoms:
 cdef int open_atoms(Atoms* atoms, Team* team, cnp.ndarray matrix, constraint) except -1:
     cdef int i
     atoms.values, atoms.m, atoms.p = reals(matrix), matrix.shape[0], matrix.shape[1]
-    atoms.constraint = penalty_of(constraint)
+    atoms.constraint = terms_of(constraint)
     atoms.is_ball = constraint.l1 == 0 and constraint.tv == 0 and constraint.l2 == 2
     atoms.lines = <Line*>take_raw(&team.arena, team.size, sizeof(Line))
     raise_failure(team)
@@ -122,7 +122,7 @@ cdef struct Sweep:
 cdef Status block_gradient(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
     cdef const Sweep* sweep = <Sweep*>context
     cdef Py_ssize_t m = sweep.atoms.m, p = sweep.atoms.p, row = task * ROWS_A_TASK
-    gemm(False, min(m - row, ROWS_A_TASK), sweep.count, p, -1, sweep.atoms.values + row, m,
+    gemm(b"NN", min(m - row, ROWS_A_TASK), sweep.count, p, -1, sweep.atoms.values + row, m,
          sweep.code_sums + sweep.first * p, p, 1, sweep.steps + row, m)
     return OK
 

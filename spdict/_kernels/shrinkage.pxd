@@ -8,7 +8,7 @@ from .memory cimport Arena, take_raw
 from .simd cimport real
 
 
-cdef struct Penalty:
+cdef struct Terms:
     double l1
     double tv
     double l2
@@ -82,11 +82,11 @@ cdef inline void soften(
 
 
 cdef inline void shrink(
-    Line* line, Py_ssize_t n, const Penalty* penalty, double step
+    Line* line, Py_ssize_t n, const Terms* terms, double step
 ) noexcept nogil:
-    if step * penalty.tv > 0 and n > 1:
-        fuse(line.values, n, step * penalty.tv, line.knots)
-    soften(line.values, n, step * penalty.l1, 1 / (1 + step * penalty.l2), penalty.positive)
+    if step * terms.tv > 0 and n > 1:
+        fuse(line.values, n, step * terms.tv, line.knots)
+    soften(line.values, n, step * terms.l1, 1 / (1 + step * terms.l2), terms.positive)
 
 
 cdef struct Slope:
@@ -128,17 +128,17 @@ cdef inline Slope sparse_slope(const double* magnitudes, Py_ssize_t n, double l1
 
 
 cdef inline double sparse_multiplier(
-    const double* v, Py_ssize_t n, const Penalty* penalty, double radius, double* kept
+    const double* v, Py_ssize_t n, const Terms* terms, double radius, double* kept
 ) noexcept nogil:
     """Each round drops the magnitudes that the step so far would zero (Michelot, 1986)."""
     cdef Py_ssize_t i, count = n, before
     cdef double step = 0, growth, cut, magnitude
     for i in range(n):
-        kept[i] = max(v[i], 0.0) if penalty.positive else fabs(v[i])
+        kept[i] = max(v[i], 0.0) if terms.positive else fabs(v[i])
     while True:
-        growth = step_to_radius(sparse_slope(kept, count, penalty.l1), step, penalty.l2, radius)
+        growth = step_to_radius(sparse_slope(kept, count, terms.l1), step, terms.l2, radius)
         step += growth
-        before, count, cut = count, 0, growth * penalty.l1
+        before, count, cut = count, 0, growth * terms.l1
         if cut == 0:
             return step
         for i in range(before):
@@ -149,7 +149,7 @@ cdef inline double sparse_multiplier(
             return step
 
 
-cdef inline Slope fused_slope(const double* w, Py_ssize_t n, const Penalty* penalty) noexcept nogil:
+cdef inline Slope fused_slope(const double* w, Py_ssize_t n, const Terms* terms) noexcept nogil:
     cdef Slope at = Slope(0, 0, 0)
     cdef Py_ssize_t end, start = 0
     cdef double pull
@@ -157,30 +157,30 @@ cdef inline Slope fused_slope(const double* w, Py_ssize_t n, const Penalty* pena
         end = start + 1
         while end < n and w[end] == w[start]:
             end += 1
-        pull = (end - start) * copysign(penalty.l1, w[start])
+        pull = (end - start) * copysign(terms.l1, w[start])
         if start > 0:
-            pull += copysign(penalty.tv, w[start] - w[start - 1])
+            pull += copysign(terms.tv, w[start] - w[start - 1])
         if end < n:
-            pull += copysign(penalty.tv, w[start] - w[end])
+            pull += copysign(terms.tv, w[start] - w[end])
         at.value += pull * w[start]
         at.energy += (end - start) * w[start] * w[start]
-        if w[start] != 0 or not (penalty.l1 > 0 or penalty.positive):
+        if w[start] != 0 or not (terms.l1 > 0 or terms.positive):
             at.rate += pull * pull / (end - start)
         start = end
     return at
 
 
 cdef inline double fused_multiplier(
-    Line* line, Py_ssize_t n, const Penalty* penalty, double radius
+    Line* line, Py_ssize_t n, const Terms* terms, double radius
 ) noexcept nogil:
     cdef Line trial = Line(line.spare, NULL, line.knots)
-    cdef Penalty homogeneous = Penalty(penalty.l1, penalty.tv, 0, penalty.positive)
+    cdef Terms homogeneous = Terms(terms.l1, terms.tv, 0, terms.positive)
     cdef double growth, step = 0
     cdef Py_ssize_t _round
     for _round in range(2 * n + 20):
         memcpy(trial.values, line.values, n * sizeof(double))
         shrink(&trial, n, &homogeneous, step)
-        growth = step_to_radius(fused_slope(trial.values, n, penalty), step, penalty.l2, radius)
+        growth = step_to_radius(fused_slope(trial.values, n, terms), step, terms.l2, radius)
         step += growth
         if growth <= 1e-14 * step:
             break
@@ -188,15 +188,15 @@ cdef inline double fused_multiplier(
 
 
 cdef inline void project(
-    Line* line, Py_ssize_t n, const Penalty* penalty, double radius
+    Line* line, Py_ssize_t n, const Terms* terms, double radius
 ) noexcept nogil:
-    """On the set where the penalty is at most `radius`: the prox, for the right step."""
-    if radius == 0 and (penalty.l1 > 0 or penalty.l2 > 0):
+    """On the set where the terms add up to at most `radius`: the prox, for the right step."""
+    if radius == 0 and (terms.l1 > 0 or terms.l2 > 0):
         memset(line.values, 0, n * sizeof(double))
-    elif penalty.tv > 0:
-        shrink(line, n, penalty, fused_multiplier(line, n, penalty, radius))
+    elif terms.tv > 0:
+        shrink(line, n, terms, fused_multiplier(line, n, terms, radius))
     else:
-        shrink(line, n, penalty, sparse_multiplier(line.values, n, penalty, radius, line.spare))
+        shrink(line, n, terms, sparse_multiplier(line.values, n, terms, radius, line.spare))
 
 
 cdef inline void read_line(Line* line, const real* source, Py_ssize_t n) noexcept nogil:
@@ -211,5 +211,5 @@ cdef inline void write_line(const Line* line, real* target, Py_ssize_t n) noexce
         target[i] = line.values[i]
 
 
-cdef inline Penalty penalty_of(terms) except *:
-    return Penalty(terms.l1, terms.tv, terms.l2, terms.positive)
+cdef inline Terms terms_of(terms) except *:
+    return Terms(terms.l1, terms.tv, terms.l2, terms.positive)

@@ -22,7 +22,7 @@ cdef extern from * nogil:
     Py_ssize_t atomic_read(Py_ssize_t* source)
     void atomic_write(Py_ssize_t* target, Py_ssize_t value)
 
-cdef enum Status:
+cdef enum Status:  # cython_api.pxd makes these values public
     OK = 0
     STOPPED  # by a signal, or by another worker's failure
     NO_MEMORY
@@ -103,10 +103,12 @@ cdef inline bint should_stop(Worker* worker, double work) noexcept nogil:
     worker.work += work
     if worker.work < WORK_BETWEEN_POLLS:
         return False
-    worker.work = 0
-    if worker.number == 0:
+    if worker.number == 0 and not atomic_read(&worker.team.stop):
         handle_signals(worker.team)
-    return atomic_read(&worker.team.stop)
+    if atomic_read(&worker.team.stop):
+        return True  # and again at once, so that nested loops all end
+    worker.work = 0
+    return False
 
 
 cdef inline void work_through(

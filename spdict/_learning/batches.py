@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import collections
 import enum
 from collections.abc import Callable, Iterable, Iterator
@@ -163,6 +164,24 @@ class Stream:
     def at(self, seed: int, number: int) -> Batch | None:
         self._fill(self.size)
         return self._take(self.size) or None
+
+
+class Remote(abc.ABC):
+    """Signals that are held elsewhere, so that work must go to them."""
+
+    parts: tuple[Signals, ...]  # stand-ins of the right shape and type
+    size: int
+    batches_an_epoch: int
+
+    @abc.abstractmethod
+    def job(self) -> object: ...
+
+    @abc.abstractmethod
+    def sample(self, seed: int, count: int) -> Batch: ...
+
+    @abc.abstractmethod
+    def total(self, function: Callable[[Batch], Any], seed: int, number: int) -> tuple[Any, ...]:
+        """The sums of what `function` returns for the pieces of a minibatch."""
 
 
 Batches: TypeAlias = Shuffled | Stream

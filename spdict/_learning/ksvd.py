@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,7 +19,7 @@ from spdict._learning.loop import Callback, Loop
 from spdict._learning.rank_one import KsvdLearner, Options
 from spdict._learning.storage import FilePath
 from spdict._threads import SerialBlas, thread_count
-from spdict._types import Array, MatrixLike, Seed
+from spdict._types import Array, DType, MatrixLike, Seed, Signals
 
 MOST_ITERATIONS = 200
 TOLERANCE = 2e-3
@@ -41,6 +42,53 @@ def _atom_count(K: object, given: Array | None) -> int:
     if given is None:
         return _checks.integer("K (or D)", count, 1, _checks.MOST_ATOMS)
     return _checks.integer("K", count or given.shape[1], given.shape[1], _checks.MOST_ATOMS)
+
+
+class Plan(NamedTuple):
+    """The checked arguments of a run."""
+
+    options: Options
+    given: Array | None
+    atom_count: int
+    dtype: DType
+    iterations: int
+
+    @classmethod
+    def checked(
+        cls,
+        signals: Signals,
+        K: object,
+        limits: tuple[object, object, object],
+        D: object,
+        iter: object,
+        tol: object,
+        exact: object,
+        coder: str,
+        rule: str | None,
+        fixed: object,
+        split: object,
+    ) -> Plan:
+        m, n = signals.shape
+        given = None if D is None else _checks.finite_atoms("D", D, m)
+        dtype, atom_count = _checks.precision(signals, given), _atom_count(K, given)
+        usual_tolerance = TOLERANCE if iter is None else None
+        options = Options(
+            _goal(n, coder, *limits, rule),
+            exact=_checks.flag("exact", exact),
+            fixed=_checks.integer("fixed", fixed, 0, 1 if given is None else given.shape[1]),
+            split=_checks.flag("split", split),
+            tolerance=usual_tolerance if tol is None else _checks.number("tol", tol),
+        )
+        if given is None and options.fixed:
+            given = np.ones((m, 1))
+        iterations = MOST_ITERATIONS if iter is None else _checks.integer("iter", iter)
+        return cls(options, given, atom_count, dtype, iterations)
+
+    def starting_atoms(self, sample: Array, seed: int) -> Array:
+        atom_tools.typical_norm(sample, _checks.FLOAT64)
+        with SerialBlas():
+            rng = generator(seed, Purpose.START)
+            return atom_tools.starting_atoms(self.given, self.atom_count, sample, self.dtype, rng)
 
 
 def ksvd(
@@ -137,37 +185,23 @@ def ksvd(
     m, n = signals.shape
     observed = None if mask is None else np.asfortranarray(_checks.mask("mask", mask, (m, n)))
     _checks.finite("X", signals, observed)
-    given = None if D is None else _checks.finite_atoms("D", D, m)
-    dtype = _checks.precision(signals, given)
-    atom_count = _atom_count(K, given)
-    fixed = _checks.integer("fixed", fixed, 0, 1 if given is None else given.shape[1])
-    goal = _goal(n, coder, L, eps, lambda1, rule)
-    iterations = None if iter is None else _checks.integer("iter", iter)
-    options = Options(
-        goal if observed is None else goal.under_mask(observed),
-        exact=_checks.flag("exact", exact),
-        fixed=fixed,
-        split=_checks.flag("split", split),
-        tolerance=(TOLERANCE if iter is None else None)
-        if tol is None
-        else _checks.number("tol", tol),
-    )
+    limits = L, eps, lambda1
+    plan = Plan.checked(signals, K, limits, D, iter, tol, exact, coder, rule, fixed, split)
+    options = plan.options
+    if observed is not None:
+        options = replace(options, goal=options.goal.under_mask(observed))
     loop = Loop.checked(verbose, callback, checkpoint, seed)
     with_history = _checks.flag("return_history", return_history)
     threads, seed_number = thread_count(numThreads), _checks.seed(seed)
 
     parts = (signals,) if observed is None else (signals, observed)
-    sample = Shuffled(parts, n).sample(seed_number, 8 * atom_count)
+    sample = Shuffled(parts, n).sample(seed_number, 8 * plan.atom_count)
     visible = sample[0] if observed is None else np.where(sample[1], sample[0], 0)
-    atom_tools.typical_norm(visible, _checks.FLOAT64)
-    if given is None and fixed:
-        given = np.ones((m, 1))
+    atoms = plan.starting_atoms(visible, seed_number)
+    inputs = Inputs(_checks.column_major(signals, plan.dtype), atoms, mask=observed)
+    learner = KsvdLearner(inputs, options, threads, plan.given)
     with SerialBlas():
-        rng = generator(seed_number, Purpose.START)
-        atoms = atom_tools.starting_atoms(given, atom_count, visible, dtype, rng)
-        inputs = Inputs(_checks.column_major(signals, dtype), atoms, mask=observed)
-        learner = KsvdLearner(inputs, options, threads, given)
-        progress = loop.run(learner, MOST_ITERATIONS if iterations is None else iterations)
+        progress = loop.run(learner, plan.iterations)
         codes = learner.final_codes(progress).to_csc()
     _checks.require(
         codes.nnz or not visible.any(),

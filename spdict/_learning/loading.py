@@ -23,6 +23,13 @@ def load(path: FilePath) -> Any:
     ------
     ValueError
         If the file is damaged, is not spdict's, or is from a newer spdict.
+
+    Examples
+    --------
+    >>> import numpy as np, spdict
+    >>> _ = spdict.ksvd(np.eye(4), K=4, L=1, iter=2, checkpoint="run.npz")
+    >>> spdict.load("run.npz")["iter"]
+    2
     """
     learner, progress, _ = storage.load(path)
     try:

@@ -35,6 +35,13 @@ class State:
         The dictionary. It is read-only, and later iterations do not change it.
     history : dict of lists
         The figures so far.
+
+    Examples
+    --------
+    >>> import numpy as np, spdict
+    >>> _ = spdict.ksvd(np.eye(4), K=4, L=1, iter=2, callback=lambda state: print(state.iteration))
+    1
+    2
     """
 
     iteration: int

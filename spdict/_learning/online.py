@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 from dataclasses import astuple, dataclass
 
 import numpy as np
@@ -10,12 +11,13 @@ import numpy as np
 from spdict._coding import engine
 from spdict._coding.codes import Codes, product
 from spdict._coding.engine import Goal, Inputs
-from spdict._coding.projection import Terms
 from spdict._kernels import kernels
 from spdict._learning import atoms as atom_tools
-from spdict._learning.batches import Batch, Batches, Purpose, generator
+from spdict._learning.batches import Batch, Batches, Purpose, Remote, generator
 from spdict._learning.loop import Step
 from spdict._learning.storage import Progress
+from spdict._proximal.penalties import Terms
+from spdict._threads import SerialBlas
 from spdict._types import Array, DType
 
 SETTLING_SIGNALS = 10_000  # until so many are seen, atoms are damped and may stay unused
@@ -49,6 +51,38 @@ class Options:
     until_converged: bool = False
 
 
+def _prepared(options: Options, batch: Batch) -> Batch:
+    """Column-major, centred on request, and zero where hidden."""
+    signals, *masks = batch
+    seen = masks[0] if masks else True
+    signals = np.asfortranarray(np.where(seen, signals, 0) if masks else signals, options.dtype)
+    if options.centre:
+        counts = np.maximum(np.count_nonzero(seen, axis=0), 1) if masks else len(signals)
+        means = (signals.sum(axis=0) / counts).astype(signals.dtype)
+        signals = np.asfortranarray(signals - means * seen)
+    return signals, *masks
+
+
+def _coded(goal: Goal, batch: Batch, atoms: Array, threads: int) -> tuple[Codes, float]:
+    """The codes, and their mean cost."""
+    inputs = Inputs(batch[0], atoms)
+    if len(batch) > 1:
+        inputs, goal = inputs._replace(mask=batch[1]), goal.under_mask(batch[1])
+    codes = engine.encode(inputs, goal, threads)
+    cost = engine.costs(goal, codes, engine.squared_errors(inputs, codes, threads)).mean()
+    if goal.method == engine.Method.PENALTY:
+        cost += goal.lambda2 / 2 * float(codes.values @ codes.values) / codes.width
+    return codes, float(cost)
+
+
+def _piece_sums(options: Options, atoms: Array, piece: Batch) -> tuple[Array, Array, float, int]:
+    """Of a @ a.T, x @ a.T, the costs and the signals, for a piece of a remote minibatch."""
+    piece, atoms = _prepared(options, piece), atoms.copy(order="F")  # which aligns them
+    with SerialBlas():
+        codes, cost = _coded(options.goal, piece, atoms, 1)
+    return codes.outer(), product(piece[0], codes.transposed(), 1), cost * codes.width, codes.width
+
+
 class OnlineLearner:
     """The sums of a @ a.T and x @ a.T are kept in two parts, "recent" for this epoch and "earlier"
     for the one before, so that older codes can be dropped."""
@@ -57,7 +91,7 @@ class OnlineLearner:
 
     def __init__(
         self,
-        batches: Batches,
+        batches: Batches | Remote,
         options: Options,
         seed: int,
         threads: int,
@@ -79,23 +113,10 @@ class OnlineLearner:
     def dictionary(self, progress: Progress) -> Array:
         return progress.arrays["D"]
 
-    def _prepared(self, batch: Batch) -> Batch:
-        """Column-major, centred on request, and zero where hidden."""
-        signals, *masks = batch
-        seen = masks[0] if masks else True
-        signals = np.asfortranarray(
-            np.where(seen, signals, 0) if masks else signals, self.options.dtype
-        )
-        if self.options.centre:
-            counts = np.maximum(np.count_nonzero(seen, axis=0), 1) if masks else len(signals)
-            means = (signals.sum(axis=0) / counts).astype(signals.dtype)
-            signals = np.asfortranarray(signals - means * seen)
-        return signals, *masks
-
     def probe(self, seed: int) -> Batch:
         if self._probe is None:
             count = max(PROBE_SIGNALS, 2 * self.options.atom_count)
-            self._probe = self._prepared(self.batches.sample(seed, count))
+            self._probe = _prepared(self.options, self.batches.sample(seed, count))
         return self._probe
 
     def start(self) -> Progress:
@@ -125,7 +146,8 @@ class OnlineLearner:
 
     def resume(self, progress: Progress) -> None:
         self.probe(int(progress.arrays["seed"]))
-        self.batches.skip(progress.iteration - (self.given_progress or Progress({})).iteration)
+        if not isinstance(self.batches, Remote):
+            self.batches.skip(progress.iteration - (self.given_progress or Progress({})).iteration)
 
     def _kept_share(self, t: int) -> float:
         size, epoch = self.batches.size, self.batches.batches_an_epoch
@@ -139,16 +161,6 @@ class OnlineLearner:
         theta = theta if epoch is None else min(theta, 2 * epoch * size)
         return max((theta + 1 - size) / (theta + 1), 0.0)
 
-    def _coded(self, batch: Batch, atoms: Array) -> tuple[Codes, float]:
-        inputs, goal = Inputs(batch[0], atoms), self.options.goal
-        if len(batch) > 1:
-            inputs, goal = inputs._replace(mask=batch[1]), goal.under_mask(batch[1])
-        codes = engine.encode(inputs, goal, self.threads)
-        cost = engine.costs(goal, codes, engine.squared_errors(inputs, codes, self.threads)).mean()
-        if goal.method == engine.Method.PENALTY:
-            cost += goal.lambda2 / 2 * float(codes.values @ codes.values) / codes.width
-        return codes, float(cost)
-
     def _has_converged(self, progress: Progress) -> bool:
         if progress.iteration >= max(CHECKS):
             return True
@@ -161,19 +173,44 @@ class OnlineLearner:
         reach = min(costs[-1], abs(explained)) if is_penalised else costs[-1]
         return costs[-3] - costs[-1] <= 2 * TOLERANCE * reach
 
-    def _add_to_sums(self, arrays: dict[str, Array], t: int, signals: Array, codes: Codes) -> None:
+    def _fade_sums(self, arrays: dict[str, Array], t: int) -> tuple[Array, Array, float]:
+        """The recent sums, in new arrays, and the weight with which a signal is added to them."""
         kept, epoch = self._kept_share(t), self.batches.batches_an_epoch
         arrays["earlier_weight"] = arrays["earlier_weight"] * kept
         if epoch is not None and t % epoch == 0 and arrays["recent_A"].any():
             arrays["earlier_A"], arrays["earlier_B"] = arrays["recent_A"], arrays["recent_B"]
             arrays["earlier_weight"], kept = np.array(kept), 0.0
+        arrays["recent_A"], arrays["recent_B"] = (
+            arrays["recent_A"] * kept,
+            arrays["recent_B"] * kept,
+        )
         weight = 1.0 if self.options.full_batch else 1 / self.batches.size
-        code_sums, data_sums = arrays["recent_A"] * kept, arrays["recent_B"] * kept
+        return arrays["recent_A"], arrays["recent_B"], weight
+
+    def _absorb(self, arrays: dict[str, Array], t: int) -> tuple[Array, float] | None:
+        """Add a minibatch to the sums. Returns signals to replace atoms with, and its mean cost."""
+        options, seed, atoms = self.options, int(arrays["seed"]), arrays["D"]
+        if isinstance(self.batches, Remote):
+            *new, cost, count = self.batches.total(
+                functools.partial(_piece_sums, options, atoms), seed, t
+            )
+            code_sums, data_sums, weight = self._fade_sums(arrays, t)
+            code_sums += weight * new[0]
+            data_sums += weight * new[1]
+            return self.probe(seed)[0], cost / count
+        if (batch := self.batches.at(seed, t)) is None:
+            return None
+        batch = _prepared(options, batch)
+        signals, (codes, cost) = batch[0], _coded(options.goal, batch, atoms, self.threads)
+        if len(batch) > 1:  # filling in with the fit makes a bound that the usual sums can lower
+            signals = product(atoms, codes, self.threads)
+            np.copyto(signals, batch[0], where=batch[1])
+        code_sums, data_sums, weight = self._fade_sums(arrays, t)
         self.kernels.add_outer(code_sums, weight, codes)
         product(
             signals, codes.transposed(), self.threads, weight=weight, base=data_sums, out=data_sums
         )
-        arrays["recent_A"], arrays["recent_B"] = code_sums, data_sums
+        return signals, cost
 
     def _replace_useless(
         self, arrays: dict[str, Array], t: int, usage: Array, signals: Array
@@ -200,16 +237,9 @@ class OnlineLearner:
         options, t, arrays = self.options, progress.iteration, dict(progress.arrays)
         if options.until_converged and self._has_converged(progress):
             return None
-        batch = self.batches.at(int(arrays["seed"]), t)
-        if batch is None:
+        if (absorbed := self._absorb(arrays, t)) is None:
             return None
-        batch = self._prepared(batch)
-        signals, (codes, cost) = batch[0], self._coded(batch, arrays["D"])
-        if len(batch) > 1:  # filling in with the fit makes a bound that the usual sums can lower
-            fit = product(arrays["D"], codes, self.threads)
-            np.copyto(fit, signals, where=batch[1])
-            signals = fit
-        self._add_to_sums(arrays, t, signals, codes)
+        signals, cost = absorbed
         code_sums, data_sums = sums(arrays)
         usage = code_sums.diagonal().copy()
         atoms = arrays["D"] = arrays["D"].copy(order="F")
@@ -222,7 +252,8 @@ class OnlineLearner:
         self._replace_useless(arrays, t, usage, signals)
         figures = {"objective": cost}
         if options.until_converged and t + 1 in CHECKS:
-            figures["probe_objective"] = self._coded(self.probe(int(arrays["seed"])), atoms)[1]
+            probe = self.probe(int(arrays["seed"]))
+            figures["probe_objective"] = _coded(options.goal, probe, atoms, self.threads)[1]
         return Step(arrays, figures)
 
 

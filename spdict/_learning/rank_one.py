@@ -93,7 +93,7 @@ class KsvdLearner:
         )
         return Fit(inputs, goal, codes, engine.squared_errors(inputs, codes, self.threads))
 
-    def _replace_unused(self, fit: Fit, unused: Array) -> None:
+    def replace_unused(self, fit: Fit, unused: Array) -> None:
         """By the worst-represented signals, each unlike the atoms that there are."""
         count = min(4 * len(unused), len(fit.errors))
         worst = np.argpartition(-fit.errors, count - 1)[:count]
@@ -106,7 +106,7 @@ class KsvdLearner:
         candidates = candidates[:, is_new & (fit.errors[worst] > 0)][:, : len(unused)]
         atoms[:, unused[: candidates.shape[1]]] = candidates
 
-    def _split(self, fit: Fit, free: Array) -> Fit:
+    def split(self, fit: Fit, free: Array) -> Fit:
         """Try two atoms where one leaves a structured residual, giving up the least useful atom."""
         atoms, by_atom = fit.inputs.basis, fit.codes.transposed()
         used = free[by_atom.sizes[free] > 0]
@@ -151,7 +151,13 @@ class KsvdLearner:
             codes=fit.codes.with_columns(affected, trial.codes),
         )
 
-    def _has_converged(self, objectives: list[float]) -> bool:
+    def should_split(self, before: Array, after: Array) -> bool:
+        """Once a sweep hardly turns the atoms."""
+        turns = 1 - abs(np.einsum("ij,ij->j", before, after))
+        return self.options.split and bool(np.median(turns) < SETTLED)
+
+    def has_converged(self, progress: Progress) -> bool:
+        objectives = progress.history.get("objective", [])
         earlier = objectives[:-CONVERGENCE_WINDOW]
         if self.options.tolerance is None or not earlier:
             return False
@@ -167,19 +173,18 @@ class KsvdLearner:
         return engine.encode(self.inputs._replace(atoms=progress.arrays["D"]), goal, self.threads)
 
     def step(self, progress: Progress) -> Step | None:
-        if self._has_converged(progress.history.get("objective", [])):
+        if self.has_converged(progress):
             return None
         self.fit = None  # frees the last codes before the next are made
         atoms = progress.arrays["D"]
         free = np.arange(self.options.fixed, atoms.shape[1], dtype=np.intp)
         fit = self._improved(self.inputs._replace(atoms=atoms), self.options.goal, free)
-        turns = 1 - abs(np.einsum("ij,ij->j", atoms, fit.inputs.basis))
-        if self.options.split and np.median(turns) < SETTLED:
-            fit = self._split(fit, free)
+        if self.should_split(atoms, fit.inputs.basis):
+            fit = self.split(fit, free)
         is_used = np.zeros(atoms.shape[1], bool)
         is_used[fit.codes.rows] = True
         if len(unused := free[~is_used[free]]):
-            self._replace_unused(fit, unused)
+            self.replace_unused(fit, unused)
         self.fit = fit
         figures = {
             "objective": float(fit.costs().mean()),

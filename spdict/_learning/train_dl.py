@@ -13,11 +13,11 @@ from spdict import _checks
 from spdict._coding.engine import Goal
 from spdict._coding.lasso import lasso_goal
 from spdict._coding.omp import omp_goal
-from spdict._coding.projection import Terms
 from spdict._learning import batches, online
 from spdict._learning.loop import Callback, Loop
 from spdict._learning.online import Forgetting, OnlineLearner, Options
 from spdict._learning.storage import FilePath, Progress
+from spdict._proximal.penalties import Terms
 from spdict._threads import thread_count
 from spdict._types import Array, MatrixLike, Seed
 
@@ -196,8 +196,11 @@ def trainDL(
     full_batch = _checks.flag("batch", batch)
     _checks.require(not (full_batch and batches.is_stream(X)), "batch=True needs X as an array")
     size = _checks.optional_count("batchsize", batchsize) or BATCH_SIZE
-    source = batches.of_signals(
-        "X", X, _checks.MOST_ROWS if full_batch else size, mask, batches.Cycled
+    size = _checks.MOST_ROWS if full_batch else size
+    source = (
+        X
+        if isinstance(X, batches.Remote)
+        else batches.of_signals("X", X, size, mask, batches.Cycled)
     )
     rows = source.parts[0].shape[0]
     given = None if D is None else _checks.finite_atoms("D", D, rows)

@@ -25,15 +25,13 @@ _NOT_FIELDS = {
     "return_reg_path",
     "return_lasso",
     "returnAB",
+    "return_optim_info",
 }
 # The fields of the other functions, which one struct often serves as well.
 _OTHER_FIELDS = """
-    L0 a accelerated admm averaging_mode b c center_shifts clever compute_gram delta
-    determineEta double_rows dual_norm epochs eta eval fixed_step gamma graph groups
-    inner_weights intercept is_inner_weights ista it0 iters lin_admm linesearch_mode log loss
-    max_it max_iter_backtracking minibatches normalized optimized_solver precision random regul
-    resetflow shifts size_group sqrt_step strategy subgrad tau threads transpose tree
-    warm_restart weighting_mode
+    accelerated averaging_mode center_shifts determineEta double_rows dual_norm epochs eta eval
+    graph iters minibatches normalized optimized_solver precision random shifts strategy tau
+    threads tree warm_restart weighting_mode
 """.split()  # noqa: SIM905
 _FUNCTIONS: list[Callable[..., Any]] = [
     spdict.lasso,
@@ -42,6 +40,7 @@ _FUNCTIONS: list[Callable[..., Any]] = [
     spdict.sparseProject,
     spdict.trainDL,
     spdict.archetypalAnalysis,
+    spdict.fistaFlat,
 ]
 _KNOWN = (
     {
@@ -50,7 +49,7 @@ _KNOWN = (
         *(name for function in _FUNCTIONS for name in inspect.signature(function).parameters),
     }
     - _NOT_FIELDS
-    - {"U", "A0", "Z0"}
+    - {"U", "A0", "Z0", "Y", "W0"}
 )
 
 
@@ -61,7 +60,9 @@ def _call(function: Callable[..., Any], param: Any, **arguments: Any) -> Any:
     if function is spdict.sparseProject:
         given.pop("lambda", None)
     elif "lambda1" in accepted:
-        is_optional = function in (spdict.omp, spdict.ompMask)
+        is_optional = function in (spdict.omp, spdict.ompMask) or (
+            "regul" in accepted and "lambda1" not in given
+        )
         _checks.require("lambda" in given or is_optional, "param.lambda is required")
         given.pop("lambda1", None)
     options = {_SPELLINGS.get(field, field): value for field, value in given.items()}
@@ -121,6 +122,16 @@ def mexL1L2BCD(X: Any, D: Any, alpha0: Any, list_groups: Any, param: Any) -> Any
 def mexSparseProject(U: Any, param: Any) -> Any:
     """``V = mexSparseProject(U, param)``, whose field is lambda1 and not lambda."""
     return _call(spdict.sparseProject, param, U=U)
+
+
+def mexProximalFlat(U: Any, param: Any, *, nargout: int = 1) -> Any:
+    """``[V, value] = mexProximalFlat(U, param)``"""
+    return _call(spdict.proximalFlat, param, U=U, return_val_loss=_wants_more(nargout))
+
+
+def mexFistaFlat(Y: Any, X: Any, W0: Any, param: Any, *, nargout: int = 1) -> Any:
+    """``[W, info] = mexFistaFlat(Y, X, W0, param)``"""
+    return _call(spdict.fistaFlat, param, Y=Y, X=X, W0=W0, return_optim_info=_wants_more(nargout))
 
 
 def mexTrainDL(X: Any, param: Any, model: Any = None, *, nargout: int = 1) -> Any:

@@ -9,9 +9,8 @@ from scipy import linalg
 
 from spdict import _checks
 from spdict._coding.codes import Codes, product
-from spdict._kernels import kernels
-from spdict._learning.losses import Loss
 from spdict._learning.task.predictor import Parameters, Predictor
+from spdict._losses import Loss
 from spdict._types import Array
 
 
@@ -77,9 +76,7 @@ class HeadFit:
         )
         self.with_intercept = with_intercept
         p, count = codes.height, codes.width
-        second_moments = np.zeros((p, p), order="F")
-        kernels(_checks.FLOAT64).add_outer(second_moments, self.gain**2 / count, self.codes)
-        self.moments = np.pad(second_moments, (0, 1))
+        self.moments = np.pad(self.codes.outer(self.gain**2 / count), (0, 1))
         self.moments[p, p] = 1
         if with_intercept and not predictor.bilinear:
             means = self.by_atom.column_sums(self.by_atom.values) / count

@@ -9,7 +9,6 @@ from spdict import _checks
 from spdict._coding import engine
 from spdict._coding.engine import Goal, Method
 from spdict._learning import storage
-from spdict._learning.losses import log_softmax
 from spdict._learning.storage import FilePath, Progress
 from spdict._learning.task.predictor import Parameters, Predictor
 from spdict._learning.task.targets import Task
@@ -83,6 +82,14 @@ class TaskDrivenModel:
     history : dict of lists
         The mean "loss" of each minibatch. With validation data, "validation_iteration",
         "validation_loss" and, for classes, "validation_error".
+
+    Examples
+    --------
+    >>> import numpy as np, spdict
+    >>> X = np.random.default_rng(0).standard_normal((5, 200))
+    >>> model = spdict.train_task_driven(X, X[:2], K=10, loss="square", iter=10)
+    >>> model.D.shape, model.W.shape, model.transform(X).shape
+    ((5, 10), (2, 10), (10, 200))
     """
 
     def __init__(self, progress: Progress) -> None:
@@ -173,7 +180,8 @@ class TaskDrivenModel:
             scores = np.vstack([np.zeros_like(scores), scores])
         elif self._task.predictors > 1:
             scores = -np.logaddexp(0, -scores)
-        return np.exp(log_softmax(scores))
+        odds = np.exp(scores - scores.max(axis=0))
+        return np.asarray(odds / odds.sum(axis=0))
 
     def save(self, path: FilePath) -> None:
         """Write an .npz file, atomically and under exactly this name. `load` reads it."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import TypeAlias
 
-from spdict._learning.losses import Loss
+from spdict._losses import Loss
 from spdict._types import Array, DType
 
 Schedule: TypeAlias = Callable[[int], float]

@@ -13,9 +13,9 @@ from spdict._coding import engine
 from spdict._coding.codes import Codes, product
 from spdict._coding.engine import Goal, Inputs
 from spdict._coding.gradient import Backward
-from spdict._coding.projection import unit_ball
 from spdict._kernels import kernels
-from spdict._learning.losses import Loss
+from spdict._losses import Loss
+from spdict._proximal.penalties import unit_ball
 from spdict._types import Array, Signals
 
 # "D", "W", "intercept" and perhaps "Z". The matrices are column-major. A bilinear W has m rows
@@ -52,7 +52,7 @@ class Predictor:
         if self.bilinear:
             forms = scores.T.reshape(codes.width, len(parameters["intercept"]), len(signals))
             scores = np.einsum("ncm,mn->cn", forms, signals)
-        return np.add(scores, parameters["intercept"][:, None], order="C")
+        return np.add(scores, parameters["intercept"][:, None], order="F")
 
     def spread(self, slopes: Array, signals: Array) -> Array:
         """From the gradient in the predictions to that in W @ codes."""

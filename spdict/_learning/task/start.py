@@ -8,7 +8,6 @@ import numpy as np
 
 from spdict import _checks
 from spdict._coding.engine import Goal, Method
-from spdict._coding.projection import unit_ball
 from spdict._kernels import kernels
 from spdict._learning import atoms as atom_tools
 from spdict._learning import online
@@ -21,6 +20,7 @@ from spdict._learning.task.options import Options, Schedule
 from spdict._learning.task.predictor import Descent, Parameters, Predictor
 from spdict._learning.task.targets import CLASSIFICATION, Task
 from spdict._learning.task.tuning import Sample, labelled_share
+from spdict._proximal.penalties import unit_ball
 from spdict._types import Array
 
 SAMPLE_SIGNALS = 100_000

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from spdict import _checks
-from spdict._learning.losses import LOSSES, Loss
+from spdict._losses import LOSSES, Loss
 from spdict._types import Array
 
 CLASSIFICATION = ("logistic", "hinge", "multi-logistic")
@@ -92,7 +92,7 @@ class Task:
                 f" {self.classes.tolist()} (for a stream, give classes)"
             )
         if self.outputs > 1:
-            return [matches.astype(float)]
+            return [matches.astype(float, order="F")]
         return list(np.where(matches, 1.0, -1.0)[-self.predictors :, None])
 
     def labels(self, scores: Array) -> Array:

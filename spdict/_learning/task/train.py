@@ -13,7 +13,6 @@ from spdict import _checks
 from spdict._learning import batches as batching
 from spdict._learning.batches import Batches, Shuffled, Stream
 from spdict._learning.loop import Callback, Loop
-from spdict._learning.losses import Loss
 from spdict._learning.storage import FilePath, Progress
 from spdict._learning.task import model as models
 from spdict._learning.task import targets
@@ -21,6 +20,7 @@ from spdict._learning.task.learner import TaskLearner
 from spdict._learning.task.model import TaskDrivenModel
 from spdict._learning.task.options import Options, Schedule
 from spdict._learning.task.start import usual_iterations
+from spdict._losses import Loss
 from spdict._threads import SerialBlas, thread_count
 from spdict._types import Array, MatrixLike, Seed, Signals
 

@@ -2,16 +2,31 @@
 
 from __future__ import annotations
 
-from typing import Protocol, runtime_checkable
+import enum
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
+from spdict._kernels import proximal_kernels
 from spdict._types import Array
 
 
 @runtime_checkable
 class Loss(Protocol):
-    """What `train_task_driven` needs of a loss that you supply."""
+    """What `train_task_driven` needs of a loss that you supply.
+
+    Examples
+    --------
+    >>> import numpy as np, spdict
+    >>> class LogCosh:
+    ...     def value(self, Y, P):
+    ...         return np.logaddexp(P - Y, Y - P).sum(axis=0)
+    ...
+    ...     def gradient(self, Y, P):
+    ...         return np.tanh(P - Y)
+    >>> isinstance(LogCosh(), spdict.Loss)
+    True
+    """
 
     def value(self, Y: Array, P: Array) -> Array:
         """The loss of each sample, of shape (n,), for targets Y and predictions P."""
@@ -20,31 +35,27 @@ class Loss(Protocol):
         """The gradient of each sample's loss in its prediction, shaped like P."""
 
 
-def sigmoid(scores: Array) -> Array:
-    return np.exp(-np.logaddexp(0, -scores))
+class Kind(enum.IntEnum):
+    """The losses of loss_terms.pxd."""
+
+    SQUARE = 0
+    LOGISTIC = 1
+    SOFTMAX = 2
+    POISSON = 3
 
 
-def log_softmax(scores: Array) -> Array:
-    shifted: Array = scores - scores.max(axis=0)
-    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=0)))
+def _for_kernel(Y: Array, P: Array) -> tuple[Array, Array]:
+    return np.asfortranarray(Y, float), np.asfortranarray(P, float)
 
 
-class Square:
-    def value(self, Y: Array, P: Array) -> Array:
-        return np.asarray(np.square(P - Y).sum(axis=0) / 2)
-
-    def gradient(self, Y: Array, P: Array) -> Array:
-        return P - Y
-
-
-class Logistic:
-    """Targets are -1 or 1."""
+class Compiled(NamedTuple):
+    kind: Kind
 
     def value(self, Y: Array, P: Array) -> Array:
-        return np.asarray(np.logaddexp(0, -Y * P).sum(axis=0))
+        return proximal_kernels().loss_values(self.kind, *_for_kernel(Y, P))
 
     def gradient(self, Y: Array, P: Array) -> Array:
-        return -Y * sigmoid(-Y * P)
+        return proximal_kernels().loss_slopes(self.kind, *_for_kernel(Y, P))
 
 
 class SmoothHinge:
@@ -59,19 +70,9 @@ class SmoothHinge:
         return np.asarray(-Y * np.clip(1 - Y * P, 0, 1))
 
 
-class Softmax:
-    """Targets are one-hot."""
-
-    def value(self, Y: Array, P: Array) -> Array:
-        return np.asarray(-(Y * log_softmax(P)).sum(axis=0))
-
-    def gradient(self, Y: Array, P: Array) -> Array:
-        return np.exp(log_softmax(P)) - Y
-
-
 LOSSES: dict[str, Loss] = {
-    "square": Square(),
-    "logistic": Logistic(),
+    "square": Compiled(Kind.SQUARE),
+    "logistic": Compiled(Kind.LOGISTIC),
     "hinge": SmoothHinge(),
-    "multi-logistic": Softmax(),
+    "multi-logistic": Compiled(Kind.SOFTMAX),
 }

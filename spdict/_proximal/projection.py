@@ -3,25 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 from spdict import _checks
-from spdict._kernels import kernels
+from spdict._proximal.operators import checked_columns, prox
+from spdict._proximal.penalties import Kind, Penalty, Terms
 from spdict._threads import thread_count
 from spdict._types import Array, MatrixLike
-
-
-class Terms(NamedTuple):
-    """l1 * |v|_1 + tv * TV(v) + l2 / 2 * |v|^2, with v >= 0 on request."""
-
-    l1: float = 0.0
-    tv: float = 0.0
-    l2: float = 0.0
-    positive: bool = False
-
-
-def unit_ball(positive: bool) -> Terms:
-    return Terms(l2=2.0, positive=positive)
 
 
 def sparseProject(
@@ -70,12 +57,7 @@ def sparseProject(
     >>> spdict.sparseProject([3.0, -2.0, 0.5], thrs=3)
     array([ 2., -1.,  0.])
     """
-    given = _checks.real_array("U", U)
-    columns = _checks.signals("U", given)
-    peak = max(float(given.max(initial=0)), -float(given.min(initial=0)))
-    if not peak < 1e150:
-        _checks.finite("U", columns)
-        raise ValueError("U must have entries under 1e150, so that their squares can be added")
+    result, shape = checked_columns(U)
     kind, radius = _checks.integer("mode", mode, 1, 7), _checks.number("thrs", thrs)
     weight = _checks.number("lambda1", lambda1, 0, 1 if kind == 7 else math.inf)
     fused = Terms(weight, _checks.number("lambda2", lambda2), _checks.number("lambda3", lambda3))
@@ -89,7 +71,8 @@ def sparseProject(
         [(Terms(weight, l2=2 - 2 * weight), radius)],
     ][kind - 1]  # type: ignore[assignment]
     positive, threads = _checks.flag("pos", pos), thread_count(numThreads)
-    result, kernel = _checks.matrix("U", given), kernels(_checks.precision(given))
     for terms, bound in steps:
-        result = kernel.shrink_columns(result, terms._replace(positive=positive), bound, threads)
-    return result.reshape(given.shape, order="F")
+        form = Kind.TERMS if bound is None else Kind.BALL
+        penalty = Penalty(form, len(result), terms._replace(positive=positive), bound or 0)
+        result = prox(result, penalty, threads)
+    return result.reshape(shape, order="F")

@@ -1,0 +1,115 @@
+# The linear map from the coefficients W to the scores, and its adjoint: X @ W, or X @ W @ X.
+
+from libc.string cimport memset
+
+from .arrays cimport Sparse
+from .blas cimport gemm
+from .memory cimport Arena, take_raw
+from .threads cimport OK, Status, Task, Team, Worker, run
+from .vectors cimport Combination, dot, subtract
+
+
+cdef struct Design:
+    Py_ssize_t m
+    Py_ssize_t p
+    Py_ssize_t width  # of W
+    const double* dense  # NULL if X is sparse
+    Sparse sparse
+    bint two_sided
+    double work  # of a product
+    Team* team  # shares out each product; NULL if the threads have a problem each
+
+    const double* source  # of the product under way, as are the next two
+    double* target
+    Py_ssize_t block
+    Combination used  # the columns of X that a single column of W uses
+    double* halfway  # m x m, if two-sided
+
+
+cdef inline void open_design(Design* design, Arena* arena) noexcept nogil:
+    design.used.columns = <const double**>take_raw(arena, design.p, sizeof(double*))
+    design.used.weights = <double*>take_raw(arena, design.p, sizeof(double))
+    design.halfway = <double*>take_raw(arena, design.two_sided * design.m ** 2, sizeof(double))
+
+
+cdef inline Status forward_rows(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
+    cdef const Design* d = <Design*>context
+    cdef Py_ssize_t first = task * d.block, count = min(d.block, d.m - first)
+    cdef double* out = d.target + first
+    if d.width > 1:
+        gemm(b"NN", count, d.width, d.p, 1, d.dense + first, d.m, d.source, d.p, 0, out, d.m)
+    else:
+        subtract(out, <double*>memset(out, 0, count * sizeof(double)), &d.used, first, count, -1)
+    return OK
+
+
+cdef inline Status adjoint_rows(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
+    cdef const Design* d = <Design*>context
+    cdef Py_ssize_t c, j, entry, first = task * d.block, last = min(first + d.block, d.p)
+    cdef const double* source
+    cdef double total
+    if d.dense != NULL and d.width > 1:
+        gemm(b"TN", last - first, d.width, d.m, 1, d.dense + first * d.m, d.m, d.source, d.m, 0,
+             d.target + first, d.p)
+    elif d.dense != NULL:
+        for j in range(first, last):
+            d.target[j] = dot(d.dense + j * d.m, d.source, d.m)
+    else:
+        for c in range(d.width):
+            source = d.source + c * d.m
+            for j in range(first, last):
+                total = 0
+                for entry in range(d.sparse.starts[j], d.sparse.starts[j + 1]):
+                    total += d.sparse.values[entry] * source[d.sparse.rows[entry]]
+                d.target[c * d.p + j] = total
+    return OK
+
+
+cdef inline void in_blocks(
+    Design* design, Task task, Py_ssize_t rows, Py_ssize_t least, const double* source,
+    double* target,
+) noexcept nogil:
+    """The blocks depend on the shapes alone."""
+    cdef Py_ssize_t shares = 1
+    while design.team != NULL and shares < 16 and rows >= 2 * shares * least:
+        shares *= 2
+    design.source, design.target = source, target
+    design.block = (rows + 8 * shares - 1) // (8 * shares) * 8
+    if design.team == NULL:
+        task(design, 0, NULL)
+    else:
+        run(design.team, task, design, (rows + design.block - 1) // design.block,
+            design.work / shares)
+
+
+cdef inline void sparse_forward(const Design* d, const double* w, double* out) noexcept nogil:
+    cdef Py_ssize_t c, j, entry
+    cdef double weight
+    memset(out, 0, d.m * d.width * sizeof(double))
+    for c in range(d.width):
+        for j in range(d.p):
+            weight = w[c * d.p + j]
+            if weight != 0:
+                for entry in range(d.sparse.starts[j], d.sparse.starts[j + 1]):
+                    out[c * d.m + d.sparse.rows[entry]] += weight * d.sparse.values[entry]
+
+
+cdef inline void forward(Design* d, const double* w, double* scores) noexcept nogil:
+    cdef Py_ssize_t j, count = 0
+    if d.dense == NULL:
+        sparse_forward(d, w, scores)
+        return
+    for j in range(d.p if d.width == 1 else 0):
+        d.used.columns[count], d.used.weights[count] = d.dense + j * d.m, w[j]
+        count += w[j] != 0
+    d.used.count = count
+    in_blocks(d, forward_rows, d.m, 256, w, d.halfway if d.two_sided else scores)
+    if d.two_sided:
+        gemm(b"NN", d.m, d.p, d.m, 1, d.halfway, d.m, d.dense, d.m, 0, scores, d.m)
+
+
+cdef inline void adjoint(Design* d, const double* slopes, double* gradient) noexcept nogil:
+    if d.two_sided:
+        gemm(b"NT", d.m, d.m, d.p, 1, slopes, d.m, d.dense, d.m, 0, d.halfway, d.m)
+        slopes = d.halfway
+    in_blocks(d, adjoint_rows, d.p, 128, slopes, gradient)

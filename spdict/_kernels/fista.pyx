@@ -1,0 +1,320 @@
+"""Proximal gradient descent (Beck and Teboulle, 2009), for any loss and penalty.
+
+Its step follows the measured curvature both ways, and its momentum restarts whenever it points
+uphill (O'Donoghue and Candes, 2015).
+"""
+
+cimport numpy as cnp
+from libc.float cimport DBL_EPSILON
+from libc.math cimport INFINITY, NAN, fabs, isfinite, sqrt
+from libc.string cimport memcpy, memset
+
+from .arrays cimport reals, sparse_of
+from .data_fit cimport fit_slopes, fit_value
+from .design cimport adjoint, forward, open_design
+from .duality cimport Regression, as_matrix, dual_value, open_duality, relative_gap
+from .loss_terms cimport LossKind, Samples
+from .memory cimport take
+from .regulariser cimport apply_prox, describe, open_regulariser, total_value
+from .threads cimport (
+    NO_MEMORY, OK, STOPPED, Status, Team, Worker, assemble, disband, raise_failure, run_or_raise,
+    should_stop,
+)
+from .vectors cimport dot
+
+cnp.import_array()
+
+cdef enum Outcome:  # the values of _proximal.fista.Outcome
+    CONVERGED = 0
+    OUT_OF_ITERATIONS = 1
+    NO_STEP = 2
+    DIVERGED = 3
+    BAD_START = 4
+
+cdef enum:
+    REPORT_ROWS = 5  # objective, dual value, relative gap, iterations, outcome
+    QUIET_ITERATIONS = 20  # without a dual, W must hold still for so long
+
+
+cdef struct Settings:
+    Py_ssize_t max_iterations
+    Py_ssize_t check_period
+    Py_ssize_t max_backtracks
+    double tolerance
+    double lipschitz
+    double growth
+    bint fixed_step
+    bint accelerated
+    bint has_dual
+    bint is_convex
+
+
+cdef struct Point:
+    double* w
+    double* scores
+    double* slopes
+
+
+cdef struct Solver:
+    Regression problem
+    Settings settings
+    Point current
+    Point ahead  # where the gradient is taken
+    Point trial
+    double* gradient
+    double* landmark  # W at the last check
+    double lipschitz
+    double pull  # the norm of the last step times `lipschitz`: zero at a solution
+    double pull_to_check  # at which the gap is expected to meet the tolerance
+    double floor  # objectives under this are rounding
+    char[128] padding
+
+
+cdef struct Job:
+    Solver template
+    Solver* solvers  # for each worker
+    double* coefficients
+    const double* constants
+    double* reports
+
+
+cdef Point new_point(const Regression* problem, Worker* worker) noexcept nogil:
+    return Point(
+        <double*>take(&worker.arena, problem.size, sizeof(double)),
+        <double*>take(&worker.arena, problem.score_count, sizeof(double)),
+        <double*>take(&worker.arena, problem.score_count, sizeof(double)),
+    )
+
+
+cdef bint open_solver(Solver* solver, Worker* worker) noexcept nogil:
+    cdef Regression* problem = &solver.problem
+    solver.current = new_point(problem, worker)
+    solver.ahead = new_point(problem, worker)
+    solver.trial = new_point(problem, worker)
+    solver.gradient = <double*>take(&worker.arena, problem.size, sizeof(double))
+    solver.landmark = <double*>take(&worker.arena, problem.size, sizeof(double))
+    open_design(&problem.design, &worker.arena)
+    open_duality(problem, &worker.arena)
+    return open_regulariser(&problem.regulariser, worker) and not worker.arena.refused
+
+
+cdef double dot_of_changes(
+    const double* a, const double* old_a, const double* b, const double* old_b, Py_ssize_t size
+) noexcept nogil:
+    cdef double[16] sums
+    cdef double total = 0
+    cdef Py_ssize_t block, i, j
+    memset(sums, 0, sizeof(sums))
+    for block in range(size // 16):
+        for i in range(16):
+            j = 16 * block + i
+            sums[i] += (a[j] - old_a[j]) * (b[j] - old_b[j])
+    for j in range(size // 16 * 16, size):
+        total += (a[j] - old_a[j]) * (b[j] - old_b[j])
+    for i in range(16):
+        total += sums[i]
+    return total
+
+
+cdef void extrapolate(
+    double* out, const double* new, const double* old, double momentum, Py_ssize_t size
+) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(size):
+        out[i] = new[i] + momentum * (new[i] - old[i])
+
+
+cdef bint evaluate(Regression* problem, Point point) noexcept nogil:
+    forward(&problem.design, point.w, point.scores)
+    return fit_slopes(&problem.fit, point.scores, point.slopes)
+
+
+cdef double objective(Regression* problem, Point point) noexcept nogil:
+    return fit_value(&problem.fit, point.scores) + total_value(
+        &problem.regulariser, as_matrix(problem, point.w)
+    )
+
+
+cdef Outcome take_step(Solver* solver, Point start, Worker* worker) noexcept nogil:
+    """To `trial`, by a step that suits the curvature met on the way. CONVERGED means success."""
+    cdef Regression* problem = &solver.problem
+    cdef Point trial = solver.trial
+    cdef double step, distance, curvature
+    cdef Py_ssize_t i, _attempt
+    adjoint(&problem.design, start.slopes, solver.gradient)
+    for _attempt in range(solver.settings.max_backtracks + 1):
+        if should_stop(worker, problem.design.work):
+            break
+        step = 1 / solver.lipschitz
+        for i in range(problem.size):
+            trial.w[i] = start.w[i] - step * solver.gradient[i]
+        apply_prox(&problem.regulariser, as_matrix(problem, trial.w), step)
+        distance = dot_of_changes(trial.w, start.w, trial.w, start.w, problem.size)
+        solver.pull = solver.lipschitz * sqrt(distance)
+        curvature = NAN
+        if evaluate(problem, trial):
+            if distance <= DBL_EPSILON * DBL_EPSILON * dot(start.w, start.w, problem.size):
+                return CONVERGED
+            curvature = dot_of_changes(
+                trial.slopes, start.slopes, trial.scores, start.scores, problem.score_count
+            ) / distance
+        if solver.settings.fixed_step:
+            return CONVERGED if isfinite(curvature) else DIVERGED
+        if curvature <= solver.lipschitz:
+            solver.lipschitz *= 0.5 if curvature < 0.01 * solver.lipschitz else 0.9
+            return CONVERGED
+        solver.lipschitz *= solver.settings.growth
+        if isfinite(curvature):
+            solver.lipschitz = max(solver.lipschitz, min(curvature, 100 * solver.lipschitz))
+    return NO_STEP
+
+
+cdef bint has_converged(
+    Solver* solver, Py_ssize_t iteration, bint is_last, double* report
+) noexcept nogil:
+    """The gap is measured when it is due, and when the steps suggest that it has closed."""
+    cdef Regression* problem = &solver.problem
+    cdef const Settings* settings = &solver.settings
+    cdef const double* w = solver.current.w
+    cdef double change
+    if not settings.has_dual:
+        if iteration % min(settings.check_period, <Py_ssize_t>QUIET_ITERATIONS) or not iteration:
+            return False
+        change = dot_of_changes(w, solver.landmark, w, solver.landmark, problem.size)
+        memcpy(solver.landmark, w, problem.size * sizeof(double))
+        return sqrt(change) < settings.tolerance * max(sqrt(dot(w, w, problem.size)), 1e-300)
+    if iteration == 1:
+        solver.pull_to_check = solver.pull * sqrt(settings.tolerance)
+    if not (is_last or iteration % settings.check_period == 0
+            or solver.pull <= solver.pull_to_check):
+        return False
+    report[0] = objective(problem, solver.current)
+    report[1] = dual_value(problem, solver.current.scores, 1 / solver.lipschitz)
+    report[2] = relative_gap(report[0], report[1], solver.floor)
+    solver.pull_to_check = solver.pull * min(max(settings.tolerance / report[2], 1e-3), 0.7)
+    return report[2] < settings.tolerance and iteration > 0
+
+
+cdef Outcome descend(Solver* solver, Worker* worker, double* report) noexcept nogil:
+    cdef Regression* problem = &solver.problem
+    cdef const Settings* settings = &solver.settings
+    cdef Point start = solver.current
+    cdef Point new, old
+    cdef double value, best = INFINITY, age = 0, momentum
+    cdef Py_ssize_t iteration
+    cdef Outcome outcome
+    if settings.max_iterations == 0:
+        has_converged(solver, 0, True, report)
+    for iteration in range(1, settings.max_iterations + 1):
+        outcome = take_step(solver, start, worker)
+        if outcome != CONVERGED and (start.w == solver.current.w or outcome == DIVERGED):
+            has_converged(solver, iteration, True, report)
+            return outcome
+        report[3] = iteration
+        if not settings.is_convex and outcome == CONVERGED:  # momentum must not lose ground
+            value = objective(problem, solver.trial)
+            if value > best + 1e-14 * fabs(best) and start.w != solver.current.w:
+                outcome = NO_STEP
+            best = min(best, value)
+        if outcome == CONVERGED:
+            solver.current, solver.trial = solver.trial, solver.current
+        if has_converged(solver, iteration, iteration == settings.max_iterations, report):
+            return CONVERGED
+        new, old = solver.current, solver.trial
+        age += 1
+        if (outcome != CONVERGED or not settings.accelerated
+                or dot_of_changes(start.w, new.w, new.w, old.w, problem.size) > 0):
+            age = 0
+        start = new
+        if age > 0:
+            momentum = age / (age + 3)
+            extrapolate(solver.ahead.w, new.w, old.w, momentum, problem.size)
+            extrapolate(solver.ahead.scores, new.scores, old.scores, momentum, problem.score_count)
+            if fit_slopes(&problem.fit, solver.ahead.scores, solver.ahead.slopes):
+                start = solver.ahead
+            else:
+                age = 0
+    return OUT_OF_ITERATIONS
+
+
+cdef Status solve_problem(void* context, Py_ssize_t index, Worker* worker) noexcept nogil:
+    cdef const Job* job = <Job*>context
+    cdef Solver* solver = job.solvers + worker.number
+    cdef Regression* problem = &solver.problem
+    cdef const Regression* first = &job.template.problem
+    cdef double* w = job.coefficients + index * first.size
+    cdef double* report = job.reports + index * REPORT_ROWS
+    if solver.gradient == NULL:
+        solver[0] = job.template
+        if not open_solver(solver, worker):
+            return NO_MEMORY
+    problem.fit.samples.targets = first.fit.samples.targets + index * first.score_count
+    if first.fit.weights != NULL:
+        problem.fit.weights = first.fit.weights + index * first.score_count
+    problem.fit.constant = job.constants[index]
+    memset(problem.scores, 0, problem.score_count * sizeof(double))
+    solver.floor = 1e-9 * fabs(fit_value(&problem.fit, problem.scores))
+    if not 0 < solver.floor < INFINITY:
+        solver.floor = 1e-300
+    solver.lipschitz = solver.settings.lipschitz
+    memcpy(solver.current.w, w, problem.size * sizeof(double))
+    memcpy(solver.landmark, w, problem.size * sizeof(double))
+    report[1] = report[2] = -1
+    report[4] = <int>BAD_START
+    if evaluate(problem, solver.current):
+        report[4] = <int>descend(solver, worker, report)
+    if not solver.settings.has_dual:
+        report[0] = objective(problem, solver.current)
+    memcpy(w, solver.current.w, problem.size * sizeof(double))
+    return STOPPED if worker.team.stop else OK
+
+
+cdef int pose_regression(Regression* problem, regression, penalty) except -1:
+    matrix = regression.design
+    problem.design.m = regression.targets.shape[0]
+    problem.design.width = regression.width
+    problem.design.two_sided = regression.two_sided
+    if isinstance(matrix, cnp.ndarray):
+        problem.design.dense, problem.design.p = reals(matrix), matrix.shape[1]
+        problem.design.work = <double>matrix.size * regression.width
+    else:
+        problem.design.sparse, problem.design.p = sparse_of(matrix), matrix.width
+        problem.design.work = 4.0 * len(matrix.values) * regression.width
+    cdef Py_ssize_t m = problem.design.m
+    cdef Py_ssize_t outputs = problem.design.p if regression.two_sided else regression.width
+    problem.design.work += 50.0 * (m + problem.design.p) * regression.width
+    problem.size, problem.score_count = problem.design.p * regression.width, m * outputs
+    problem.fit.samples = Samples(
+        <LossKind><int>regression.loss, m, outputs, 1, m, reals(regression.targets)
+    )
+    if not regression.has_classes:  # each entry is a sample, with a weight of its own
+        problem.fit.samples.count, problem.fit.samples.outputs = m * outputs, 1
+    problem.fit.weights, problem.fit.shift = reals(regression.weights), regression.shift
+    problem.intercept_column = reals(regression.intercept_column)
+    return describe(&problem.regulariser, penalty)
+
+
+def fista(regression, penalty, dict settings, cnp.ndarray coefficients, cnp.ndarray reports,
+          int threads):
+    cdef Job job
+    cdef Team team
+    cdef list errors = []
+    cdef Py_ssize_t count = reports.shape[1]
+    memset(&job, 0, sizeof(Job))
+    pose_regression(&job.template.problem, regression, penalty)
+    job.template.settings = settings
+    job.coefficients, job.reports = reals(coefficients), reals(reports)
+    job.constants = reals(regression.constants)
+    try:
+        assemble(&team, threads, errors)
+        job.solvers = <Solver*>take(&team.arena, threads, sizeof(Solver))
+        raise_failure(&team)
+        if count > 1:
+            run_or_raise(&team, solve_problem, &job, count, 20 * job.template.problem.design.work)
+        elif count == 1:
+            job.template.problem.design.team = &team
+            with nogil:
+                solve_problem(&job, 0, team.workers)
+            raise_failure(&team)
+    finally:
+        disband(&team)

@@ -1,0 +1,299 @@
+# The penalties of the proximal toolbox, each on one vector, in double precision.
+# A solver sees only a Penalty's three methods: a new penalty is a Kind and a line in open_penalty.
+
+from libc.math cimport fabs, sqrt
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy, memset
+
+from .blas cimport Svd, decompose, gemm, open_svd
+from .memory cimport take_raw
+from .shrinkage cimport Line, Terms, open_line, project, shrink, soften, sparse_multiplier
+from .threads cimport Worker, should_stop
+from .vectors cimport dot, multiply
+
+cdef enum Kind:  # the values of _proximal.penalties.Kind
+    TERMS = 0
+    BALL = 1
+    COUNT = 2
+    GROUP_L2 = 3
+    GROUP_LINF = 4
+    ROW_COLUMN = 5
+    TRACE_NORM = 6
+    RANK = 7
+
+ctypedef void (*Prox)(Penalty* penalty, double* v, double step) noexcept nogil
+
+
+cdef struct Penalty:
+    Prox prox  # of step * penalty, in place
+    double (*value)(Penalty* penalty, const double* v) noexcept nogil
+    # The conjugate at scale * u. It first lowers the scale as far as needed for a finite value.
+    double (*conjugate)(Penalty* penalty, const double* u, double* scale) noexcept nogil
+
+    Kind kind
+    Terms terms
+    double weight  # or the radius of a ball
+    double row_weight
+    Py_ssize_t size
+    Py_ssize_t height  # of the vector folded into a matrix
+    const int64_t* starts  # of the groups, then the end
+    Py_ssize_t groups
+
+    Worker* worker
+    Py_ssize_t unconverged  # calls of an iterative prox
+    Line line  # all scratch, as are the rest
+    double* sum_memory
+    Svd svd
+
+
+cdef inline double peak(const double* v, Py_ssize_t n, Py_ssize_t step) noexcept nogil:
+    cdef double largest = 0
+    cdef Py_ssize_t i
+    for i in range(n):
+        largest = max(largest, fabs(v[i * step]))
+    return largest
+
+
+cdef inline void clip_peak(double* v, Py_ssize_t n, double weight, double* spare) noexcept nogil:
+    """The prox of weight * max(abs(v)): what the projection on an l1 ball leaves over."""
+    cdef Terms l1 = Terms(1, 0, 0, False)
+    cdef Py_ssize_t i
+    if weight == 0:
+        return
+    cdef double level = sparse_multiplier(v, n, &l1, weight, spare)
+    for i in range(n):
+        v[i] = min(max(v[i], -level), level)
+
+
+cdef inline double norm_conjugate(Penalty* penalty, const double* u, double* scale) noexcept nogil:
+    """For any norm. Its prox is zero exactly on the dual ball, whose edge Newton's method finds."""
+    cdef double* v = penalty.line.values
+    cdef double energy, decrease
+    cdef int _round
+    for _round in range(100):
+        multiply(v, u, scale[0], penalty.size)
+        penalty.prox(penalty, v, 1)
+        energy = dot(v, v, penalty.size)
+        if energy == 0:
+            return 0
+        decrease = energy / dot(u, v, penalty.size)
+        if not 1e-12 * scale[0] < decrease:
+            return 0
+        scale[0] = max(scale[0] - decrease, 0.0)
+    scale[0] = 0
+    return 0
+
+
+cdef inline void prox_of_sum(
+    Penalty* penalty, double* v, double step, Prox first, Prox second
+) noexcept nogil:
+    """Alternate the two, which is block ascent on the dual, with momentum and restarts."""
+    cdef Py_ssize_t i, _round, n = penalty.size
+    cdef double* given = penalty.sum_memory
+    cdef double* share = given + n  # of the shrinkage, that the second is responsible for
+    cdef double* ahead = share + n
+    cdef double* halfway = ahead + n
+    cdef double mismatch, agreement, moved, age = 0, tolerance = 1e-12 * peak(v, n, 1)
+    memcpy(given, v, n * sizeof(double))
+    memset(share, 0, 2 * n * sizeof(double))
+    for _round in range(50000):
+        for i in range(n):
+            halfway[i] = given[i] - ahead[i]
+        first(penalty, halfway, step)
+        for i in range(n):
+            v[i] = halfway[i] + ahead[i]
+        second(penalty, v, step)
+        mismatch = agreement = 0
+        for i in range(n):
+            moved = halfway[i] - v[i]
+            mismatch = max(mismatch, fabs(moved))
+            agreement += moved * (ahead[i] + moved - share[i])
+        if mismatch <= tolerance or should_stop(penalty.worker, 100.0 * n):
+            for i in range(n):
+                v[i] = v[i] if fabs(halfway[i]) > tolerance else 0
+            return
+        age = age + 1 if agreement > 0 else 0
+        for i in range(n):
+            moved = ahead[i] + halfway[i] - v[i]
+            ahead[i] = moved + age / (age + 3) * (moved - share[i])
+            share[i] = moved
+    penalty.unconverged += 1
+
+
+# l1, total variation and squared l2: as a penalty, or bounded by `weight`
+
+cdef inline void terms_prox(Penalty* penalty, double* v, double step) noexcept nogil:
+    cdef Line line = Line(v, penalty.line.spare, penalty.line.knots)
+    shrink(&line, penalty.size, &penalty.terms, step)
+
+
+cdef inline double terms_value(Penalty* penalty, const double* v) noexcept nogil:
+    cdef const Terms* terms = &penalty.terms
+    cdef double l1 = 0, tv = 0
+    cdef Py_ssize_t i
+    for i in range(penalty.size if terms.l1 > 0 else 0):
+        l1 += fabs(v[i])
+    for i in range(1, penalty.size if terms.tv > 0 else 0):
+        tv += fabs(v[i] - v[i - 1])
+    return terms.l1 * l1 + terms.tv * tv + terms.l2 / 2 * dot(v, v, penalty.size)
+
+
+cdef inline double ridge_conjugate(Penalty* penalty, const double* u, double* scale) noexcept nogil:
+    cdef Terms terms = penalty.terms
+    terms.l2 = 0
+    multiply(penalty.line.values, u, scale[0], penalty.size)
+    shrink(&penalty.line, penalty.size, &terms, 1)
+    return dot(penalty.line.values, penalty.line.values, penalty.size) / (2 * penalty.terms.l2)
+
+
+cdef inline void ball_prox(Penalty* penalty, double* v, double step) noexcept nogil:
+    cdef Line line = Line(v, penalty.line.spare, penalty.line.knots)
+    project(&line, penalty.size, &penalty.terms, penalty.weight)
+
+
+cdef inline double no_value(Penalty* penalty, const double* v) noexcept nogil:
+    return 0
+
+
+cdef inline double ball_conjugate(Penalty* penalty, const double* u, double* scale) noexcept nogil:
+    """Of the l1 ball."""
+    memcpy(penalty.line.values, u, penalty.size * sizeof(double))
+    soften(penalty.line.values, penalty.size, 0, scale[0], penalty.terms.positive)
+    return penalty.weight * peak(penalty.line.values, penalty.size, 1)
+
+
+# The number of non-zeros
+
+cdef inline void count_prox(Penalty* penalty, double* v, double step) noexcept nogil:
+    cdef double threshold = sqrt(2 * step * penalty.weight)
+    cdef Py_ssize_t i
+    terms_prox(penalty, v, step)
+    for i in range(penalty.size):
+        v[i] = v[i] if fabs(v[i]) > threshold else 0
+
+
+cdef inline double count_value(Penalty* penalty, const double* v) noexcept nogil:
+    cdef Py_ssize_t i, count = 0
+    for i in range(penalty.size):
+        count += v[i] != 0
+    return penalty.weight * count
+
+
+# The norms of disjoint groups, plus the l1 term
+
+cdef inline void group_prox(Penalty* penalty, double* v, double step) noexcept nogil:
+    cdef double energy, weight = step * penalty.weight
+    cdef double* group
+    cdef Py_ssize_t g, n
+    terms_prox(penalty, v, step)
+    for g in range(penalty.groups if weight > 0 else 0):
+        group, n = v + penalty.starts[g], penalty.starts[g + 1] - penalty.starts[g]
+        if penalty.kind == GROUP_LINF:
+            clip_peak(group, n, weight, penalty.line.spare)
+        else:
+            energy = dot(group, group, n)
+            multiply(group, group, max(1 - weight / sqrt(energy), 0.0), n)
+
+
+cdef inline double group_value(Penalty* penalty, const double* v) noexcept nogil:
+    cdef double total = 0
+    cdef const double* group
+    cdef Py_ssize_t g, n
+    for g in range(penalty.groups):
+        group, n = v + penalty.starts[g], penalty.starts[g + 1] - penalty.starts[g]
+        total += peak(group, n, 1) if penalty.kind == GROUP_LINF else sqrt(dot(group, group, n))
+    return penalty.weight * total + terms_value(penalty, v)
+
+
+# The largest magnitudes of the columns, which are the groups, and of the rows
+
+cdef inline void row_prox(Penalty* penalty, double* v, double step) noexcept nogil:
+    cdef Py_ssize_t i, j, height = penalty.height, width = penalty.groups
+    cdef double* row = penalty.sum_memory + 4 * penalty.size
+    for i in range(height):
+        for j in range(width):
+            row[j] = v[j * height + i]
+        clip_peak(row, width, step * penalty.row_weight, penalty.line.spare)
+        for j in range(width):
+            v[j * height + i] = row[j]
+
+
+cdef inline void column_prox(Penalty* penalty, double* v, double step) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(penalty.groups):
+        clip_peak(v + j * penalty.height, penalty.height, step * penalty.weight, penalty.line.spare)
+
+
+cdef inline void row_column_prox(Penalty* penalty, double* v, double step) noexcept nogil:
+    terms_prox(penalty, v, step)
+    prox_of_sum(penalty, v, step, column_prox, row_prox)
+    terms_prox(penalty, v, step)
+
+
+cdef inline double row_column_value(Penalty* penalty, const double* v) noexcept nogil:
+    cdef double total = 0
+    cdef Py_ssize_t i
+    for i in range(penalty.groups):
+        total += penalty.weight * peak(v + i * penalty.height, penalty.height, 1)
+    for i in range(penalty.height):
+        total += penalty.row_weight * peak(v + i, penalty.groups, penalty.height)
+    return total
+
+
+# Singular values
+
+cdef inline void spectral_prox(Penalty* penalty, double* v, double step) noexcept nogil:
+    cdef Svd* svd = &penalty.svd
+    cdef double kept, weight = step * penalty.weight
+    cdef double threshold = weight if penalty.kind == TRACE_NORM else sqrt(2 * weight)
+    cdef Py_ssize_t rank = 0
+    penalty.unconverged += not decompose(svd, v, True)
+    should_stop(penalty.worker, 20.0 * penalty.size * svd.count)
+    while rank < svd.count and svd.values[rank] > threshold:
+        kept = svd.values[rank] - (weight if penalty.kind == TRACE_NORM else 0)
+        multiply(svd.left + rank * svd.rows, svd.left + rank * svd.rows, kept, svd.rows)
+        rank += 1
+    gemm(b"NN", svd.rows, svd.columns, rank, 1, svd.left, svd.rows, svd.right, svd.count, 0, v,
+         svd.rows)
+
+
+cdef inline void positive_spectral_prox(Penalty* penalty, double* v, double step) noexcept nogil:
+    prox_of_sum(penalty, v, step, spectral_prox, terms_prox)
+
+
+cdef inline double spectral_value(Penalty* penalty, const double* v) noexcept nogil:
+    cdef const double* values = penalty.svd.values
+    cdef double total = 0
+    cdef Py_ssize_t i
+    penalty.unconverged += not decompose(&penalty.svd, v, False)
+    for i in range(penalty.svd.count):
+        if values[i] > 1e-12 * values[0]:
+            total += values[i] if penalty.kind == TRACE_NORM else 1
+    return penalty.weight * total
+
+
+cdef inline bint open_penalty(Penalty* penalty, Worker* worker) noexcept nogil:
+    """The fields from `kind` to `groups` are set. False if there is no memory."""
+    cdef Kind kind = penalty.kind
+    cdef bint is_sum = kind == ROW_COLUMN or (kind == TRACE_NORM and penalty.terms.positive)
+    penalty.worker = worker
+    penalty.conjugate = norm_conjugate
+    if kind == TERMS:
+        penalty.prox, penalty.value = terms_prox, terms_value
+        if penalty.terms.l2 > 0:
+            penalty.conjugate = ridge_conjugate
+    elif kind == BALL:
+        penalty.prox, penalty.value, penalty.conjugate = ball_prox, no_value, ball_conjugate
+    elif kind == COUNT:
+        penalty.prox, penalty.value = count_prox, count_value
+    elif kind in (GROUP_L2, GROUP_LINF):
+        penalty.prox, penalty.value = group_prox, group_value
+    elif kind == ROW_COLUMN:
+        penalty.prox, penalty.value = row_column_prox, row_column_value
+    else:
+        penalty.prox, penalty.value = spectral_prox, spectral_value
+        if is_sum:
+            penalty.prox = positive_spectral_prox
+        open_svd(&penalty.svd, penalty.height, penalty.size // penalty.height, &worker.arena)
+    penalty.sum_memory = <double*>take_raw(&worker.arena, 5 * penalty.size * is_sum, sizeof(double))
+    return open_line(&penalty.line, penalty.size, penalty.terms.tv > 0, &worker.arena)

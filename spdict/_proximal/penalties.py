@@ -1,0 +1,210 @@
+"""From SPAMS's names of penalties to what the kernels take."""
+
+from __future__ import annotations
+
+import enum
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from spdict import _checks
+from spdict._types import Array
+
+
+class Terms(NamedTuple):
+    """l1 * |v|_1 + tv * TV(v) + l2 / 2 * |v|^2, with v >= 0 on request."""
+
+    l1: float = 0.0
+    tv: float = 0.0
+    l2: float = 0.0
+    positive: bool = False
+
+
+def unit_ball(positive: bool) -> Terms:
+    return Terms(l2=2.0, positive=positive)
+
+
+class Kind(enum.IntEnum):
+    TERMS = 0
+    BALL = 1
+    COUNT = 2
+    GROUP_L2 = 3
+    GROUP_LINF = 4
+    ROW_COLUMN = 5
+    TRACE_NORM = 6
+    RANK = 7
+
+
+class Scope(enum.Enum):
+    """What one part of a matrix is, and how it is divided."""
+
+    COLUMN = enum.auto()
+    GROUPED_COLUMN = enum.auto()
+    FOLDED_COLUMN = enum.auto()
+    ROW = enum.auto()
+    MATRIX = enum.auto()
+
+
+class Penalty(NamedTuple):
+    """A penalty on each part of a matrix: a column, a row if `transposed`, or the `whole`."""
+
+    kind: Kind
+    size: int  # of a part
+    terms: Terms
+    weight: float = 0.0  # or the radius of a ball
+    row_weight: float = 0.0
+    height: int = 0  # of a part, as a matrix
+    starts: Array | None = None  # of the groups, then the end
+    order: Array | None = None  # puts the groups one after another
+    intercept: bool = False
+    transposed: bool = False
+    whole: bool = False
+    couples_columns: bool = False
+
+    @property
+    def is_convex(self) -> bool:
+        return self.kind not in (Kind.COUNT, Kind.RANK)
+
+    @property
+    def has_dual(self) -> bool:
+        """Not if some direction is free of cost: no scaling then makes a dual point feasible."""
+        if self.kind == Kind.TRACE_NORM and self.terms.positive:
+            return False  # its iterative prox crawls at the edge of the dual ball
+        weights = self.weight, self.row_weight, self.terms.l1, self.terms.l2
+        return self.kind == Kind.BALL or (self.is_convex and any(weights) and self.size > 0)
+
+
+# The last entry names the fields that lambda1, lambda2 and lambda3 go to.
+PENALTIES = {
+    "none": (Kind.TERMS, Scope.COLUMN, ""),
+    "l0": (Kind.COUNT, Scope.COLUMN, "weight"),
+    "l1": (Kind.TERMS, Scope.COLUMN, "l1"),
+    "l2": (Kind.TERMS, Scope.COLUMN, "l2"),
+    "l2-not-squared": (Kind.GROUP_L2, Scope.COLUMN, "weight"),
+    "linf": (Kind.GROUP_LINF, Scope.COLUMN, "weight"),
+    "l1-constraint": (Kind.BALL, Scope.COLUMN, "weight"),
+    "elastic-net": (Kind.TERMS, Scope.COLUMN, "l1 l2"),
+    "fused-lasso": (Kind.TERMS, Scope.COLUMN, "tv l1 l2"),
+    "group-lasso-l2": (Kind.GROUP_L2, Scope.GROUPED_COLUMN, "weight"),
+    "group-lasso-linf": (Kind.GROUP_LINF, Scope.GROUPED_COLUMN, "weight"),
+    "sparse-group-lasso-l2": (Kind.GROUP_L2, Scope.GROUPED_COLUMN, "weight l1"),
+    "sparse-group-lasso-linf": (Kind.GROUP_LINF, Scope.GROUPED_COLUMN, "weight l1"),
+    "trace-norm-vec": (Kind.TRACE_NORM, Scope.FOLDED_COLUMN, "weight"),
+    "rank-vec": (Kind.RANK, Scope.FOLDED_COLUMN, "weight"),
+    "l1l2": (Kind.GROUP_L2, Scope.ROW, "weight"),
+    "l1linf": (Kind.GROUP_LINF, Scope.ROW, "weight"),
+    "l1l2+l1": (Kind.GROUP_L2, Scope.ROW, "weight l1"),
+    "l1linf+l1": (Kind.GROUP_LINF, Scope.ROW, "weight l1"),
+    "l1linf-row-column": (Kind.ROW_COLUMN, Scope.MATRIX, "weight row_weight"),
+    "trace-norm": (Kind.TRACE_NORM, Scope.MATRIX, "weight"),
+    "rank": (Kind.RANK, Scope.MATRIX, "weight"),
+}
+STRUCTURED = ("tree-", "graph", "multi-task-")
+
+
+class Choice(NamedTuple):
+    """The options that `proximalFlat` and `fistaFlat` share, checked."""
+
+    name: str
+    lambdas: tuple[float, ...]
+    positive: bool
+    intercept: bool
+    transpose: bool
+    size_group: int
+    labels: Array | None
+
+    @classmethod
+    def checked(
+        cls,
+        regul: object,
+        lambdas: tuple[object, object, object],
+        pos: object,
+        intercept: object,
+        transpose: object,
+        size_group: object,
+        groups: object,
+    ) -> Choice:
+        if isinstance(regul, str) and regul.startswith(STRUCTURED):
+            raise NotImplementedError(
+                f"regul={regul!r}: tree and graph penalties are not built yet"
+            )
+        name = _checks.choice("regul", regul, PENALTIES)
+        positive = _checks.flag("pos", pos)
+        kind, _, fields = PENALTIES[name]
+        _checks.require(
+            not (positive and kind == Kind.RANK), f"{name} with pos has no known exact solution"
+        )
+        weights = [_checks.number(f"lambda{i}", value) for i, value in enumerate(lambdas, 1)]
+        return cls(
+            name,
+            tuple(weights[: len(fields.split())]),
+            positive,
+            _checks.flag("intercept", intercept),
+            _checks.flag("transpose", transpose),
+            _checks.integer("size_group", size_group, 1),
+            None if groups is None else _checks.real_array("groups", groups),
+        )
+
+    def over_lambda1(self) -> Choice:
+        """The penalty whose value SPAMS returns."""
+        first, *others = self.lambdas or [1]
+        _checks.require(first or not any(others), "the value is over lambda1, which is 0")
+        return self._replace(lambdas=(1, *(weight and weight / first for weight in others)))
+
+    def _blocks(self, rows: int) -> Array:
+        _checks.require(
+            rows % self.size_group == 0,
+            f"size_group={self.size_group} does not divide the {rows} penalised rows",
+        )
+        return np.arange(0, rows + 1, self.size_group, dtype=np.int64)
+
+    def _groups(self, rows: int) -> tuple[Array, Array | None]:
+        if self.labels is None:
+            return self._blocks(rows), None
+        _checks.require(
+            self.labels.squeeze().ndim <= 1 and self.labels.size in (rows, rows + self.intercept),
+            f"groups must have a label for each of the {rows} rows, not shape {self.labels.shape}",
+        )
+        labels = self.labels.ravel()[:rows]
+        _checks.finite("groups", labels)
+        _checks.require(np.all(labels % 1 == 0), "groups must hold whole numbers")
+        order = np.argsort(labels, kind="stable").astype(np.int64)
+        firsts = np.unique(labels[order], return_index=True)[1]
+        return np.append(firsts, rows).astype(np.int64), order
+
+    def on(self, shape: tuple[int, ...]) -> Penalty:
+        kind, scope, fields = PENALTIES[self.name]
+        weights = {"l1": 1.0} if kind == Kind.BALL else {}
+        weights |= zip(fields.split(), self.lambdas, strict=False)
+        is_joint = scope in (Scope.ROW, Scope.MATRIX)
+        transposed = is_joint and self.transpose != (scope == Scope.ROW)
+        rows, columns = (shape[0] - self.intercept, shape[1])[:: -1 if transposed else 1]
+        size, height, order = rows, rows, None
+        starts: Array = np.array([0, rows], np.int64)
+        if scope == Scope.GROUPED_COLUMN:
+            starts, order = self._groups(rows)
+        elif scope == Scope.FOLDED_COLUMN:
+            starts, height = self._blocks(rows), self.size_group
+        elif scope == Scope.MATRIX:
+            size, starts = rows * columns, rows * np.arange(columns + 1, dtype=np.int64)
+        if kind in (Kind.TRACE_NORM, Kind.RANK):
+            most = math.isqrt(_checks.MOST_ROWS // 5)  # LAPACK counts its workspace in 32 bits
+            _checks.require(
+                size <= _checks.MOST_ROWS // 2 and min(height, len(starts)) <= most,
+                f"{self.name} takes at most 2**30 entries, with {most} on the shorter side",
+            )
+        return Penalty(
+            kind,
+            size,
+            Terms(weights.get("l1", 0), weights.get("tv", 0), weights.get("l2", 0), self.positive),
+            weights.get("weight", 0),
+            weights.get("row_weight", 0),
+            height,
+            starts,
+            order,
+            self.intercept,
+            transposed,
+            scope == Scope.MATRIX,
+            is_joint,
+        )

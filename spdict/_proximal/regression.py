@@ -1,0 +1,118 @@
+"""From SPAMS's names of losses, and the data, to the problems that the solver takes."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, sparse
+
+from spdict import _checks
+from spdict._coding.codes import Codes
+from spdict._losses import Kind
+from spdict._types import Array, Signals
+
+LOSSES = {
+    "square": Kind.SQUARE,
+    "square-missing": Kind.SQUARE,
+    "logistic": Kind.LOGISTIC,
+    "weighted-logistic": Kind.LOGISTIC,
+    "multi-logistic": Kind.SOFTMAX,
+    "poisson": Kind.POISSON,
+    "cur": Kind.SQUARE,
+}
+
+
+class Regression(NamedTuple):
+    """Problems that share a design. Arrays are float64 and column-major."""
+
+    loss: Kind
+    design: Array | Codes
+    targets: Array  # shaped like the scores of all the problems, side by side
+    weights: Array | None  # of each entry's loss
+    constants: Array  # added to the objective of each problem
+    width: int  # the columns of W in one problem
+    has_classes: bool  # the columns of a problem are those of one softmax
+    two_sided: bool  # the scores are X @ W @ X
+    shift: float
+    intercept_column: Array | None
+
+
+def unknowns_width(loss: str, targets: Array, design: Signals, start: Array) -> int:
+    """The columns of W that go with one column of Y, or with the whole of it for cur."""
+    (m, p), n = design.shape, targets.shape[1]
+    _checks.require(len(targets) == m, f"Y has {len(targets)} rows but X has {m}")
+    if loss == "cur":
+        _checks.require(n == p, f"with the cur loss, Y must have the shape of X, {design.shape}")
+        _checks.shaped("W0", start, (p, m), "like X.T")
+        return int(m)
+    width = 1
+    if loss == "multi-logistic" and n:
+        _checks.require(
+            np.all((targets >= 0) & (targets % 1 == 0)), "the labels in Y must be 0, 1, 2, ..."
+        )
+        width = int(targets.max()) + 1
+    meaning = f"a row for each column of X, and {width} column(s) for each of Y"
+    _checks.shaped("W0", start, (p, width * n), meaning)
+    return width
+
+
+def _weighted_targets(loss: str, targets: Array, classes: int) -> tuple[Array, Array | None]:
+    m = len(targets)
+    if loss == "poisson":
+        _checks.non_negative("with the poisson loss, Y", targets)
+    if LOSSES[loss] == Kind.LOGISTIC:
+        _checks.require(np.all(abs(targets) == 1), f"with the {loss} loss, Y must be -1 or 1")
+        positives = np.count_nonzero(targets > 0, axis=0)
+        sizes = m if loss == "logistic" else np.where(targets > 0, positives, m - positives)
+        return targets, np.asfortranarray(np.ones_like(targets) / sizes)
+    if loss == "multi-logistic":
+        one_hot = (targets.T[:, None] == np.arange(classes)[:, None]).reshape(-1, m).T
+        return np.asfortranarray(one_hot, float), np.full(one_hot.shape, 1 / m, order="F")
+    return targets, None
+
+
+def _shortened(design: Array, targets: Array) -> tuple[Array, Array, Array]:
+    """The same least squares with as many rows as X has columns, and what no W can fit."""
+    basis, triangle = linalg.qr(design, mode="economic", check_finite=False)
+    inside = basis.T @ targets
+    unfit = np.concatenate(
+        [
+            np.square(targets[:, block] - basis @ inside[:, block]).sum(axis=0) / 2
+            for block in _checks.column_blocks(targets.shape)
+        ]
+    )
+    return np.asfortranarray(triangle), np.asfortranarray(inside), unfit
+
+
+def pose(
+    loss: str, Y: Array, X: Signals, width: int, is_joint: bool, intercept: bool, delta: float
+) -> Regression:
+    """With `is_joint`, the columns of Y make one problem."""
+    (m, p), n = X.shape, Y.shape[1]
+    has_classes, two_sided = loss == "multi-logistic", loss == "cur"
+    targets, weights = _weighted_targets(loss, _checks.column_major(Y, _checks.FLOAT64), width)
+    constants = np.zeros(n)
+    design: Array | Codes
+    if isinstance(X, np.ndarray) or two_sided:
+        design = _checks.column_major(_checks.matrix("X", X), _checks.FLOAT64)
+        if loss == "square" and 2 * p <= m and p <= 20 * n:
+            design, targets, constants = _shortened(design, targets)
+        last_column = design[:, -1]
+    else:
+        design = Codes.of(sparse.csc_matrix(X, dtype=float))
+        last_column = design.to_csc()[:, -1].toarray().ravel()
+    if two_sided or (is_joint and not has_classes):
+        width, constants = width if two_sided else n, constants.sum(keepdims=True)
+    return Regression(
+        LOSSES[loss],
+        design,
+        targets,
+        weights,
+        constants,
+        width,
+        has_classes,
+        two_sided,
+        delta,
+        last_column if intercept else None,
+    )

@@ -1,0 +1,1 @@
+"""This module has nothing for Python. `cimport` it: cython_api.pxd is its interface."""

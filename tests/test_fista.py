@@ -1,0 +1,165 @@
+"""fistaFlat."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from proximal_oracles import CONVEX, PENALTIES, SIZE_GROUP, loss_gradient, loss_value, penalty
+from scipy import sparse
+
+import spdict
+from spdict import matlab
+
+LOSSES = [
+    "square",
+    "square-missing",
+    "logistic",
+    "weighted-logistic",
+    "multi-logistic",
+    "poisson",
+    "cur",
+]
+
+
+def problem(loss, rng, intercept=False):
+    """Y, X and a zero W0."""
+    m, p = 12 if loss == "cur" else 40, 6 + intercept
+    X = rng.standard_normal((m, p)) / (3 if loss == "cur" else 1)
+    if intercept:
+        X[:, -1] = 1
+    Y = X @ rng.standard_normal((p, 2)) + 2 * rng.standard_normal((m, 2))
+    if loss == "square-missing":
+        Y[rng.random(Y.shape) < 0.3] = np.nan
+    elif loss == "multi-logistic":
+        Y = np.digitize(Y, [-1, 1]).astype(float)
+    elif "logistic" in loss:
+        Y = np.sign(Y + 1)
+    elif loss == "poisson":
+        X, Y = abs(X), np.ceil(abs(Y))
+    width = {"multi-logistic": 6, "cur": m}.get(loss, 2)
+    return [np.asfortranarray(M) for M in (X if loss == "cur" else Y, X, np.zeros((p, width)))]
+
+
+def weights(loss):
+    unit = 0.03 if "logistic" in loss else 0.2 if loss == "cur" else 3
+    return {"lambda1": unit, "lambda2": unit / 3, "lambda3": unit / 4, "size_group": SIZE_GROUP}
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("regul", CONVEX)
+@pytest.mark.parametrize(
+    "flags", [{}, {"pos": True, "intercept": True, "transpose": True}], ids=str
+)
+def test_the_result_is_a_fixed_point_and_the_gap_is_true(loss, regul, flags, rng):
+    if (loss, regul) == ("multi-logistic", "none"):
+        flags = {}  # with pos, nothing stops the weights of these data from growing
+    Y, X, W0 = problem(loss, rng, bool(flags))
+    options = weights(loss) | flags | {"regul": regul}
+    W, info = spdict.fistaFlat(Y, X, W0, True, loss=loss, tol=1e-9, max_it=20_000, **options)
+    parts = np.split(W, 2, axis=1) if loss == "multi-logistic" else [W]
+    objective = loss_value(loss, Y, X, W) + sum(penalty(part, **options) for part in parts)
+    assert_allclose(info[0].sum(), objective, rtol=1e-9, atol=1e-12)
+    moved = np.split(W - loss_gradient(loss, Y, X, W), len(parts), axis=1)
+    assert_allclose(np.hstack([spdict.proximalFlat(U, **options) for U in moved]), W, atol=3e-3)
+
+    early = spdict.fistaFlat(Y, X, W0, True, loss=loss, tol=0, max_it=5, **options)[1]
+    assert_array_equal(early[3], 5)
+    if regul == "none" or (flags and (loss == "cur" or "trace" in regul)):
+        assert_array_equal(info[1:3], -1)
+    else:
+        assert info[2].max() < 1e-9
+        assert np.all(early[1] <= info[0] + 1e-9 * abs(info[0]))
+
+
+@pytest.mark.parametrize("regul", sorted(set(PENALTIES) - set(CONVEX)))
+def test_penalties_that_are_not_convex_end_at_a_stationary_point(regul, rng):
+    Y, X, W0 = problem("square", rng)
+    options = weights("square") | {"regul": regul}
+    W, info = spdict.fistaFlat(Y, X, W0, True, loss="square", **options)
+    assert info[0].sum() < loss_value("square", Y, X, W0)
+    small_step = W - 1e-3 * loss_gradient("square", Y, X, W)
+    assert_allclose(spdict.proximalFlat(small_step, **options | {"lambda1": 3e-3}), W, atol=1e-5)
+
+
+@pytest.mark.peer
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("regul", ["l1", "elastic-net", "group-lasso-l2", "l1l2", "trace-norm"])
+def test_against_spams(loss, regul, rng, spams):
+    if (loss, regul) == ("multi-logistic", "group-lasso-l2"):
+        pytest.skip("SPAMS does not return")
+    options = weights(loss) | {"loss": loss, "regul": regul, "tol": 1e-9, "max_it": 5000}
+    data = problem(loss, rng)
+    ours, theirs = (library.fistaFlat(*data, True, **options)[1] for library in (spdict, spams))
+    assert_allclose(ours[0], theirs[0], rtol=1e-6)
+
+
+@pytest.mark.usefixtures("each_variant")
+@pytest.mark.parametrize("shape", [(30, 70), (700, 300), (900, 15)])
+@pytest.mark.parametrize("n", [1, 3])
+def test_it_solves_the_lasso_on_any_number_of_threads(shape, n, rng):
+    X, Y = rng.standard_normal(shape), rng.standard_normal((shape[0], n))
+    options = {"loss": "square", "regul": "l1", "lambda1": 3.0, "tol": 1e-11, "max_it": 5000}
+    W = spdict.fistaFlat(Y, X, np.ones((shape[1], n)), numThreads=1, **options)
+    assert_allclose(W, spdict.lasso(Y, X, lambda1=3.0, dense=True), atol=1e-6)
+    assert_array_equal(spdict.fistaFlat(Y, X, np.ones_like(W), numThreads=2, **options), W)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("regul", ["l1", "l1l2"])
+def test_other_designs_and_methods_reach_the_same_objective(loss, regul, rng):
+    Y, X, W0 = problem(loss, rng, intercept=True)
+    options = weights(loss) | {"loss": loss, "regul": regul, "intercept": 1, "max_it": 1e5}
+
+    def objective(*data, **more):
+        return spdict.fistaFlat(*data, True, **options | more)[1][0]
+
+    expected = objective(Y, X, W0)
+    assert_allclose(objective(Y, sparse.csr_matrix(X), W0), expected, rtol=1e-5)
+    assert_allclose(objective(Y, X, W0, ista=True), expected, rtol=1e-5)
+    assert_allclose(objective(Y, X, W0, fixed_step=True, L0=1000), expected, rtol=1e-5)
+    single = objective(*(np.ascontiguousarray(M, "f4") for M in (Y, X, W0)))
+    assert single.dtype == np.float32
+    assert_allclose(single, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e-6, 1e6, 1e30])
+def test_scale_does_not_matter(scale, rng):
+    Y, X, W0 = problem("square", rng)
+    W = spdict.fistaFlat(Y, scale * X, W0, loss="square", regul="l1", lambda1=3 * scale)
+    assert_allclose(scale * W, spdict.lasso(Y, X, lambda1=3, dense=True), atol=1e-4)
+
+
+def test_failure_is_reported(rng):
+    data, options = problem("square", rng), {"loss": "square", "regul": "l1"}
+    with pytest.warns(RuntimeWarning, match="max_it on 2 of 2 problems; the largest relative"):
+        spdict.fistaFlat(*data, max_it=2, **options)
+    with pytest.warns(RuntimeWarning, match="no step"):
+        spdict.fistaFlat(*data, max_iter_backtracking=0, **options)
+    with pytest.raises(ArithmeticError, match="raise L0"):
+        spdict.fistaFlat(*data, fixed_step=True, **options)
+
+
+@pytest.mark.parametrize(
+    ("Y", "W0", "options", "message"),
+    [
+        ([1, 2], [0, 0], {"loss": "hinge"}, "loss must be one of"),
+        ([1, 2, 3], [0, 0], {}, "Y has 3 rows but X has 2"),
+        ([1, 2], [0], {}, "W0 must have shape"),
+        ([1, np.nan], [0, 0], {}, "Y has NaN"),
+        ([1, np.inf], [0, 0], {"loss": "square-missing"}, "Y has NaN or infinity"),
+        ([1, 0], [0, 0], {"loss": "logistic"}, "-1 or 1"),
+        ([1, -1], [0, 0], {"loss": "multi-logistic"}, "labels"),
+        ([1, -1], [0, 0], {"loss": "poisson"}, "non-negative"),
+        ([1, 1], [0, -5], {"loss": "poisson"}, "not finite at W0"),
+        ([1, 2], [0, 0], {"admm": True}, "admm is not available"),
+    ],
+)
+def test_bad_input(Y, W0, options, message):
+    with pytest.raises(ValueError, match=message):
+        spdict.fistaFlat(Y, np.eye(2), W0, **{"loss": "square", "regul": "l1"} | options)
+
+
+def test_mex_form():
+    param = {"lambda": 0.5, "regul": "l1", "loss": "square", "max_it": 50.0, "K": 3}
+    W, info = matlab.mexFistaFlat([[2.0], [0.2]], np.eye(2), np.zeros((2, 1)), param, nargout=2)
+    assert_allclose(W, [[1.5], [0]], atol=1e-3)
+    assert info.shape == (4, 1)
