@@ -1,0 +1,95 @@
+"""A Dask array as blocks of whole signals, and work sent to where they lie."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import dask
+import dask.array
+import distributed
+import numpy as np
+
+from spdict import _checks
+from spdict._coding.engine import dense_columns
+from spdict._learning.batches import Purpose, generator
+from spdict._types import Array
+
+FAN_IN = 8
+
+
+def whole_columns(X: Any) -> Any:
+    if not isinstance(X, dask.array.Array):
+        raise TypeError(
+            f"X must be a dask array, not {type(X).__name__}: see dask.array.from_array"
+        )
+    _checks.require(X.ndim == 2, f"X must be a matrix, not of shape {X.shape}")
+    _checks.require(
+        not np.isnan(X.shape).any(), "X has unknown sizes: call X.compute_chunk_sizes()"
+    )
+    if X.numblocks[0] > 1:
+        X = X.rechunk({0: -1, 1: "auto"})
+    return X
+
+
+def take(block: Any, columns: Array | slice) -> Array:
+    return dense_columns(_checks.signals("X", block), columns)
+
+
+def _checked(block: Any) -> Any:
+    signals = _checks.signals("X", block)
+    _checks.finite("a block of X", signals)
+    return signals
+
+
+def _add(*parts: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(functools.reduce(operator.add, terms) for terms in zip(*parts, strict=True))
+
+
+class Blocks:
+    """On a cluster they are computed once and kept; Dask makes a lost one again from its graph."""
+
+    def __init__(self, X: Any) -> None:
+        X = whole_columns(X)
+        self.stand_in = _checks.training_signals(
+            "X", np.broadcast_to(np.zeros((), X.dtype), X.shape)
+        )
+        X = X.map_blocks(_checked, meta=X._meta)
+        try:
+            self.array = distributed.get_client().persist(X)
+        except ValueError:  # there is no cluster, and memory may not hold X
+            self.array = X
+        self.widths = np.array(X.chunks[1])
+        self._parts = self.array.to_delayed(optimize_graph=False).ravel()
+
+    def call(self, function: Callable[..., Any], index: int, *arguments: Any) -> Any:
+        return dask.delayed(function)(self._parts[index], *arguments)
+
+    def sample(self, seed: int, count: int) -> Array:
+        """Signals drawn at random from all the blocks."""
+        ends = np.cumsum(self.widths)
+        rng = generator(seed, Purpose.SAMPLE)
+        columns = np.sort(rng.choice(ends[-1], min(count, ends[-1]), replace=False))
+        groups = np.split(columns, np.searchsorted(columns, ends[:-1]))
+        pieces = [
+            self.call(take, index, group - (ends[index] - self.widths[index]))
+            for index, group in enumerate(groups)
+            if len(group)
+        ]
+        return np.asfortranarray(np.hstack(dask.compute(*pieces)))
+
+
+def shared(value: object) -> Any:
+    """One task for a value that many use, so that it travels once to each worker."""
+    return dask.delayed(value, traverse=False)
+
+
+def total(tasks: Iterable[Any]) -> tuple[Any, ...]:
+    """Add up tuples on the workers, in a fixed order."""
+    level = list(tasks)
+    while len(level) > 1:
+        starts = range(0, len(level), FAN_IN)
+        level = [dask.delayed(_add)(*level[i : i + FAN_IN]) for i in starts]
+    return tuple(level[0].compute())

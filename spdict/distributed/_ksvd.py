@@ -1,0 +1,148 @@
+"""K-SVD's problem, with atoms updated from sums that the workers send."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import spdict
+from spdict import _checks
+from spdict._coding import engine
+from spdict._coding.codes import product
+from spdict._coding.engine import Goal, Inputs
+from spdict._learning import atoms as atom_tools
+from spdict._learning.ksvd import Plan
+from spdict._learning.loop import Callback, Loop, Step
+from spdict._learning.rank_one import Fit, KsvdLearner
+from spdict._learning.storage import FilePath, Progress
+from spdict._proximal.penalties import unit_ball
+from spdict._threads import SerialBlas, thread_count
+from spdict._types import Array, MatrixLike, Seed
+from spdict.distributed._blocks import Blocks, shared, take, total
+from spdict.distributed._coding import code
+
+SAMPLE_AN_ATOM = 32
+SWEEPS = 3
+
+
+def _block_sums(block: Any, atoms: Array, goal: Goal) -> tuple[Array, Array, Array]:
+    """Of a @ a.T, of x @ a.T, and of the objective, the error and the number of atoms."""
+    atoms = atoms.copy(order="F")  # it may have arrived unaligned
+    inputs = Inputs(_checks.column_major(take(block, slice(None)), atoms.dtype), atoms)
+    with SerialBlas():
+        codes = engine.encode(inputs, goal, 1)
+    errors = engine.squared_errors(inputs, codes, 1)
+    figures = engine.costs(goal, codes, errors).sum(), errors.sum(), len(codes.values)
+    data_sums = product(np.asarray(inputs.signals), codes.transposed(), 1)
+    return codes.outer(), data_sums, np.array(figures)
+
+
+class _Learner(KsvdLearner):
+    """Its own signals are a sample, on which it proposes splits and finds replacements."""
+
+    name = "distributed.ksvd"
+    blocks: Blocks
+
+    def _coded(self, atoms: Array, columns: slice) -> Fit:
+        signals = np.asfortranarray(engine.dense_columns(self.inputs.signals, columns))
+        inputs, goal = Inputs(signals, atoms), self.options.goal
+        codes = engine.encode(inputs, goal, self.threads)
+        return Fit(inputs, goal, codes, engine.squared_errors(inputs, codes, self.threads))
+
+    def _with_split(self, atoms: Array, free: Array) -> Array:
+        """A split must also pay on the half of the sample that did not propose it."""
+        proposal = self.split(self._coded(atoms, slice(0, None, 2)), free).inputs.basis
+        costs = [self._coded(d, slice(1, None, 2)).costs().sum() for d in (atoms, proposal)]
+        return proposal if costs[1] < costs[0] else atoms
+
+    def step(self, progress: Progress) -> Step | None:
+        if self.has_converged(progress):
+            return None
+        old, fixed = progress.arrays["D"], self.options.fixed
+        arguments = shared(old), shared(self.options.goal)
+        code_sums, data_sums, figures = total(
+            self.blocks.call(_block_sums, index, *arguments)
+            for index in np.flatnonzero(self.blocks.widths).tolist()
+        )
+        _checks.require(
+            figures[2] or not figures[1],
+            "every code is zero, so nothing was learned: lower eps or lambda1",
+        )
+        code_sums, data_sums = (np.array(sums, order="F") for sums in (code_sums, data_sums))
+        is_free = np.arange(old.shape[1]) >= fixed
+        unused = np.flatnonzero(is_free & (code_sums.diagonal() == 0))
+        code_sums[range(fixed), range(fixed)] = 0  # which the sweep takes for unused, and leaves
+        atoms = old.copy(order="F")
+        for _ in range(SWEEPS):
+            self.kernels.update_atoms(atoms, code_sums, data_sums, unit_ball(False), self.threads)
+        atoms = atom_tools.unit_columns(atoms, atoms.dtype)
+        atoms[:, :fixed] = old[:, :fixed]
+        if len(unused):
+            self.replace_unused(self._coded(atoms, slice(None)), unused)
+        elif self.should_split(old, atoms):
+            atoms = self._with_split(atoms, np.flatnonzero(is_free))
+        means = (figures / self.blocks.widths.sum()).tolist()
+        return Step({"D": atoms}, dict(zip(("objective", "error", "atoms"), means, strict=True)))
+
+
+def ksvd(
+    X: Any,
+    K: int | None = None,
+    L: int | None = None,
+    eps: float | None = None,
+    lambda1: float | None = None,
+    *,
+    D: MatrixLike | None = None,
+    iter: int | None = None,
+    tol: float | None = None,
+    coder: str = "omp",
+    rule: str | None = None,
+    fixed: int = 0,
+    split: bool = True,
+    seed: Seed = 0,
+    verbose: bool = False,
+    callback: Callback | None = None,
+    checkpoint: FilePath | None = None,
+) -> tuple[Array, Any]:
+    """Minimise ``|X - DA|^2`` over unit-norm atoms D and sparse codes A.
+
+    In each iteration every block is coded, and sends back the sums of ``a @ a.T`` and ``x @ a.T``.
+    The atoms are then refitted one after another. Unlike in `spdict.ksvd`, their coefficients wait
+    for the next iteration, since refitting them with each atom would take a round trip an atom.
+
+    Parameters
+    ----------
+    X : (m, n) dask array
+    K, L, eps, lambda1, D, iter, tol, coder, rule, fixed, split, seed, verbose, callback, checkpoint
+        As in `spdict.ksvd`. Each limit is one number.
+
+    Returns
+    -------
+    D : (m, K) array
+    A : (K, n) dask array
+        The codes for that D, lazy and with sparse blocks.
+
+    Examples
+    --------
+    >>> import dask.array as da, spdict.distributed
+    >>> X = da.random.default_rng(0).standard_normal((8, 1000), chunks=(8, 250))
+    >>> D, A = spdict.distributed.ksvd(X, K=12, L=2, iter=5)
+    >>> D.shape, A.compute().nnz
+    ((8, 12), 2000)
+    """
+    blocks = Blocks(X)
+    plan = Plan.checked(
+        blocks.stand_in[:, :1], K, (L, eps, lambda1), D, iter, tol, True, coder, rule, fixed, split
+    )
+    loop, seed_number = Loop.checked(verbose, callback, checkpoint, seed), _checks.seed(seed)
+    sample = blocks.sample(seed_number, SAMPLE_AN_ATOM * plan.atom_count)
+    atoms = plan.starting_atoms(sample, seed_number)
+    inputs = Inputs(_checks.column_major(sample, atoms.dtype), atoms)
+    learner = _Learner(inputs, plan.options, thread_count(-1), plan.given)
+    learner.blocks = blocks
+    atoms = loop.run(learner, plan.iterations).arrays["D"]
+    if coder == "lasso":
+        return atoms, code(spdict.lasso, blocks.array, atoms, {"lambda1": lambda1, "L": L})
+    limits = {"L": L, "eps": eps, "lambda1": lambda1, "rule": rule or "forward"}
+    return atoms, code(spdict.omp, blocks.array, atoms, limits)

@@ -1,0 +1,15 @@
+"""The coders and learners as scikit-learn estimators. Here samples and atoms are rows."""
+
+from spdict._extras import needing
+
+with needing("sklearn"):
+    from spdict.estimators._supervised import TaskDrivenClassifier, TaskDrivenRegressor
+    from spdict.estimators._unsupervised import KSVD, OnlineDictionaryLearning, SparseCoder
+
+__all__ = [
+    "KSVD",
+    "OnlineDictionaryLearning",
+    "SparseCoder",
+    "TaskDrivenClassifier",
+    "TaskDrivenRegressor",
+]
