@@ -8,11 +8,13 @@ import numpy as np
 from scipy import sparse
 
 from spdict import _checks
-from spdict._coding import engine, inputs
+from spdict._coding import devices, engine
 from spdict._coding.codes import Codes, product
 from spdict._kernels import kernels
 from spdict._threads import SerialBlas, thread_count
-from spdict._types import Array, MatrixLike
+from spdict._types import Array, MatrixLike, Signals
+
+NAMES = "X", "D", "A", "grad_A"
 
 
 class Backward(NamedTuple):
@@ -59,6 +61,18 @@ class Backward(NamedTuple):
         )
 
 
+def checked_matrices(
+    X: object, D: object, A: object, grad_A: object
+) -> tuple[Signals, Array, Signals, Signals]:
+    signals = _checks.signals("X", X)
+    atoms = _checks.atoms("D", D, signals.shape[0])
+    codes, slopes = _checks.signals("A", A), _checks.signals("grad_A", grad_A)
+    shape = atoms.shape[1], signals.shape[1]
+    for name, given in (("A", codes.shape), ("grad_A", slopes.shape)):
+        _checks.require(given == shape, f"{name} must have shape {shape}, not {given}")
+    return signals, atoms, codes, slopes
+
+
 def lasso_grad(
     X: MatrixLike,
     D: MatrixLike,
@@ -71,6 +85,7 @@ def lasso_grad(
     """The gradients of ``sum(grad_A * A)`` in X and D, where ``A = lasso(X, D, ...)`` in mode 2.
 
     They hold with `pos` too, and wherever a small change leaves the support as it is.
+    CuPy arrays and CUDA tensors are worked on, and returned, on their GPU.
 
     Parameters
     ----------
@@ -101,29 +116,27 @@ def lasso_grad(
     >>> spdict.lasso_grad(x, D, A, [1.0, 1.0])[0].ravel()
     array([1., 0.])
     """
-    problem = inputs.with_atoms(X, D)
-    shape = problem.basis.shape[1], problem.signals.shape[1]
-    given = {"A": _checks.signals("A", A), "grad_A": _checks.signals("grad_A", grad_A)}
-    for name, matrix in given.items():
-        _checks.require(
-            matrix.shape == shape, f"{name} must have shape {shape}, not {matrix.shape}"
-        )
-        _checks.finite(name, matrix)
-    _checks.finite("X", problem.signals)
-    dtype = _checks.precision(problem.basis, *given.values())
-    atoms = np.asfortranarray(problem.basis, dtype)
     ridge, threads = _checks.number("lambda2", lambda2), thread_count(numThreads)
+    if any(map(devices.is_on_device, (X, D, A, grad_A))):
+        from spdict import _gpu
 
-    signal_gradient = np.empty(problem.signals.shape, dtype, order="F")
+        return _gpu.lasso_grad((X, D, A, grad_A), ridge, threads)
+    all_signals, given_atoms, all_codes, all_slopes = matrices = checked_matrices(X, D, A, grad_A)
+    for name, matrix in zip(NAMES, matrices, strict=True):
+        _checks.finite(name, matrix)
+    dtype = _checks.precision(*matrices)
+    atoms = np.asfortranarray(given_atoms, dtype)
+
+    signal_gradient = np.empty(all_signals.shape, dtype, order="F")
     atom_gradient = np.zeros(atoms.shape, dtype, order="F")
     with SerialBlas():
-        for block in _checks.column_blocks((max(atoms.shape), shape[1])):
-            support = sparse.csc_matrix(given["A"][:, block], dtype=dtype, copy=True)
+        for block in _checks.column_blocks((max(atoms.shape), all_signals.shape[1])):
+            support = sparse.csc_matrix(all_codes[:, block], dtype=dtype, copy=True)
             support.sum_duplicates()
             support.eliminate_zeros()
             codes = Codes.of(support)
-            slopes = engine.dense_columns(given["grad_A"], block)[codes.rows, codes.columns]
-            signals = np.asfortranarray(engine.dense_columns(problem.signals, block), dtype)
+            slopes = engine.dense_columns(all_slopes, block)[codes.rows, codes.columns]
+            signals = np.asfortranarray(engine.dense_columns(all_signals, block), dtype)
             backward = Backward.of(
                 signals, atoms, codes, slopes.astype(dtype), ridge, None, threads
             )

@@ -6,10 +6,11 @@ import math
 import sys
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from spdict import _checks
-from spdict._coding import engine, inputs
+from spdict._coding import devices, engine, inputs
 from spdict._coding.engine import Goal, Inputs, Method
 from spdict._threads import thread_count
 from spdict._types import MatrixLike
@@ -57,6 +58,7 @@ def lasso(
     cholesky: bool = False,
     *,
     dense: bool = False,
+    device: str | None = None,
 ) -> Any:
     """Minimise ``0.5*|x - Da|^2 + lambda1*|a|_1 + 0.5*lambda2*|a|^2`` for each column x of X.
 
@@ -97,6 +99,9 @@ def lasso(
         Chooses a solver in SPAMS, and has no effect here.
     dense : bool
         Return the codes as an array.
+    device : {"cpu", "cuda", "cuda:1", ...}
+        By default, where X and D are: CuPy arrays and CUDA tensors are coded on their GPU.
+        The codes are returned where X is.
 
     Returns
     -------
@@ -115,20 +120,36 @@ def lasso(
     >>> spdict.lasso([3.0, 3.0, 0.2], D=np.eye(3), lambda1=0.5).toarray().ravel()
     array([2.5, 2.5, 0. ])
     """
+    _checks.flag("cholesky", cholesky)
+    points = _checks.optional_count("max_length_path", max_length_path)
+    refit, with_path = _checks.flag("ols", ols), _checks.flag("return_reg_path", return_reg_path)
+    if devices.wants_gpu(device, X, D):
+        if _checks.flag("verbose", verbose):
+            print(f"lasso: X of shape {np.shape(X)}, on the GPU", file=sys.stderr)  # type: ignore[arg-type]
+        return devices.solve_on_gpu(
+            X,
+            D,
+            lambda count: lasso_goal(count, devices.on_host(lambda1), lambda2, mode, pos, L),
+            device,
+            numThreads,
+            dense,
+            Q=Q is not None or q is not None,
+            return_reg_path=with_path,
+            ols=refit,
+            max_length_path=points not in (None, 1),
+        )
     if Q is None and q is None:
         problem = inputs.with_atoms(X, D)
     else:
         _checks.require(D is None, "give either D, or Q= and q= by keyword, but not both")
         problem = inputs.with_gram(X, Q, q)
-    _checks.flag("cholesky", cholesky)
     goal = lasso_goal(problem.signals.shape[1], lambda1, lambda2, mode, pos, L)
-    points = _checks.optional_count("max_length_path", max_length_path)
-    if _checks.flag("ols", ols):
+    if refit:
         goal = goal._replace(refit=True)
     if points is not None and points > 1:
         goal = goal._replace(max_segments=min(points - 1, engine.NO_LIMIT))
     codes = _solve(problem, goal, numThreads, verbose, dense)
-    if not _checks.flag("return_reg_path", return_reg_path):
+    if not with_path:
         return codes
     usual_width = 4 * (
         problem.basis.shape[1] if goal.max_atoms == math.inf else int(goal.max_atoms)

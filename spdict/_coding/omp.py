@@ -8,7 +8,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from spdict import _checks
-from spdict._coding import engine, inputs
+from spdict._coding import devices, engine, inputs
 from spdict._coding.engine import Goal, Inputs, Method
 from spdict._threads import thread_count
 from spdict._types import MatrixLike
@@ -48,6 +48,7 @@ def omp(
     *,
     rule: str = "forward",
     dense: bool = False,
+    device: str | None = None,
 ) -> Any:
     """Make ``|x - Da|^2`` small with few atoms, chosen one at a time, for each column x of X.
 
@@ -76,6 +77,9 @@ def omp(
         residual. Ties go to the lowest index.
     dense : bool
         Return the codes as an array.
+    device : {"cpu", "cuda", "cuda:1", ...}
+        By default, where X and D are: CuPy arrays and CUDA tensors are coded on their GPU.
+        The codes are returned where X is.
 
     Returns
     -------
@@ -94,6 +98,17 @@ def omp(
     >>> spdict.omp([3.0, 2.0, 1.0], np.eye(3), L=2).toarray().ravel()
     array([3., 2., 0.])
     """
+    if devices.wants_gpu(device, X, D):
+        L, eps, lambda1 = map(devices.on_host, (L, eps, lambda1))
+        return devices.solve_on_gpu(
+            X,
+            D,
+            lambda count: omp_goal(count, L, eps, lambda1, rule),
+            device,
+            numThreads,
+            dense,
+            return_reg_path=_checks.flag("return_reg_path", return_reg_path),
+        )
     problem = inputs.with_atoms(X, D)
     goal = omp_goal(problem.signals.shape[1], L, eps, lambda1, rule)
     return _solve(problem, goal, return_reg_path, numThreads, dense)

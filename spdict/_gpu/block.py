@@ -1,0 +1,89 @@
+"""What the threads of a block do together. A block codes one signal at a time.
+
+Each thread keeps some rows of the p-vectors in registers: `first_row`, then every WARP-th.
+Every thread follows the same branches, and holds its own copy of each scalar.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from numba import cuda
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+WARP = 32
+MOST_WARPS = 8
+ALL_LANES = 0xFFFFFFFF
+at = np.uint64  # an index that numba need not test for being negative
+
+
+def inline(function: Function) -> Function:
+    return cast(Function, cuda.jit(device=True, forceinline=True)(function))
+
+
+@inline
+def first_row(rows: int) -> Any:
+    thread = at(cuda.threadIdx.x)
+    return np.int64(thread // at(WARP)) * WARP * rows + np.int64(thread % at(WARP))
+
+
+@inline
+def block_any(flag: bool) -> bool:
+    return bool(cuda.syncthreads_or(np.int32(flag)))
+
+
+@inline
+def block_sum(value: Any, exchange: Any) -> Any:
+    distance = WARP // 2
+    while distance:
+        value += cuda.shfl_xor_sync(ALL_LANES, value, distance)
+        distance >>= 1
+    if cuda.blockDim.x > WARP:
+        exchange[cuda.threadIdx.x // WARP] = value
+        cuda.syncthreads()
+        value = exchange[0]
+        for warp in range(1, cuda.blockDim.x // WARP):
+            value += exchange[warp]
+        cuda.syncthreads()
+    return value
+
+
+@inline
+def better(value: Any, index: Any, other: Any, other_index: Any) -> tuple[Any, Any]:
+    wins = (other > value) | ((other == value) & (other_index < index))
+    return (other if wins else value), (other_index if wins else index)
+
+
+@inline
+def block_best(value: Any, index: Any, exchange: Any) -> tuple[Any, Any]:
+    """The largest value, with its index. Ties go to the lowest index."""
+    real, index = exchange.dtype.type, np.int32(index)
+    distance = WARP // 2
+    while distance:
+        other = cuda.shfl_xor_sync(ALL_LANES, value, distance)
+        value, index = better(value, index, other, cuda.shfl_xor_sync(ALL_LANES, index, distance))
+        distance >>= 1
+    if cuda.blockDim.x > WARP:
+        warp = cuda.threadIdx.x // WARP
+        exchange[warp], exchange[MOST_WARPS + warp] = value, real(index)
+        cuda.syncthreads()
+        for warp in range(cuda.blockDim.x // WARP):
+            value, index = better(
+                value, index, exchange[warp], np.int32(exchange[MOST_WARPS + warp])
+            )
+        cuda.syncthreads()
+    return value, index
+
+
+@inline
+def larger_ratio(best: Any, numerator: Any, denominator: Any, index: int) -> Any:
+    """`best` is a numerator, a denominator and an index. Cross products spare a division."""
+    wins = numerator * best[1] > best[0] * denominator
+    return (
+        numerator if wins else best[0],
+        denominator if wins else best[1],
+        np.int32(index) if wins else best[2],
+    )

@@ -1,0 +1,166 @@
+"""The driver: blocks of signals through the kernels, and what they leave through the CPU."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import cupy
+import numpy as np
+from numba import cuda
+
+from spdict import _checks
+from spdict._coding import engine, inputs
+from spdict._coding.codes import Codes
+from spdict._coding.devices import is_on_device
+from spdict._coding.engine import Goal, Inputs
+from spdict._gpu import arrays, kernels
+from spdict._gpu.dictionary import Dictionary
+from spdict._gpu.problem import OUTGROWN, UNSOLVED
+from spdict._threads import SerialBlas
+from spdict._types import Array
+
+MOST_ATOMS = 8192
+ENTRIES_AT_ONCE = 2**26
+WIDEST_SCALES = 1e12
+PACKING_THREADS = 256, 8  # in a block, and for a column
+
+
+class Piece(NamedTuple):
+    """The codes of some columns of a block. A negative size marks one that is not here."""
+
+    columns: Any
+    sources: Any
+    sizes: Any
+    rows: Any
+    values: Any
+
+
+class Coder:
+    def __init__(self, atoms: Array, goal: Goal, threads: int) -> None:
+        self.atoms, self.threads = atoms, threads
+        (m, p), self.is_greedy = atoms.shape, goal.method >= kernels.FIRST_GREEDY
+        self.layout = kernels.Layout.of(p)
+        padded = self.layout.rows * self.layout.threads
+        self.dictionary = Dictionary.of(cupy.asarray(atoms), goal.lambda2, padded)
+        self.rank = p if goal.lambda2 > 0 else min(m, p)
+        scales = cupy.asnumpy(self.dictionary.scales)
+        self.weight_unit = float(scales.min())
+        self.is_in_range = bool(scales.max() < WIDEST_SCALES * self.weight_unit < 1e200)
+        if self.is_greedy:
+            self.atom_terms = self.dictionary.gram[:: padded + 1].copy()
+        else:
+            self.atom_terms = cupy.ones(padded, atoms.dtype)
+            self.atom_terms[:p] = self.dictionary.scales / self.weight_unit
+
+    def _capacities(self, goal: Goal) -> list[int]:
+        most = min(float(np.max(goal.max_atoms)) + (not self.is_greedy), self.rank)
+        enough = next((c for c in kernels.CAPACITIES if c >= most), kernels.CAPACITIES[-1])
+        if self.is_greedy and not (np.any(goal.max_error) or np.any(goal.lambda1)):
+            return [enough]
+        return [capacity for capacity in kernels.CAPACITIES if capacity <= enough]
+
+    def _on_device(self, signals: Any, goal: Goal) -> tuple[list[Piece], Any]:
+        """`signals` has one a row. Returns the pieces, and the signals that none has."""
+        dictionary, dtype, pieces = self.dictionary, signals.dtype, []
+        pending = cupy.arange(len(signals))
+        if not self.is_in_range:
+            return [], pending
+        correlations, left = (signals @ dictionary.atoms).ravel(), []
+        limits = np.stack(np.broadcast_arrays(goal.lambda1, goal.max_error, goal.max_atoms), -1)
+        limits = cupy.asarray(limits.ravel(), float)
+        for capacity in self._capacities(goal):
+            count = len(pending)
+            piece = Piece(
+                pending,
+                cupy.arange(0, count * capacity, capacity),
+                cupy.empty(count, np.int32),
+                cupy.empty(count * capacity, np.int32),
+                cupy.empty(count * capacity, dtype),
+            )
+            blocks, spill = arrays.grid_and_spill(count, capacity, dtype)
+            kernel = kernels.coder(self.is_greedy, dtype.type, self.layout.rows, capacity)
+            kernel[blocks, self.layout.threads](
+                signals.ravel(), correlations, limits, pending, dictionary.gram, self.atom_terms,
+                dictionary.scales, spill, *self.atoms.shape, self.rank, int(goal.method),
+                goal.positive, self.weight_unit, *piece[2:],
+            )  # fmt: skip
+            cuda.synchronize()
+            pieces.append(piece)
+            if piece.sizes.min() >= 0:
+                pending = pending[:0]
+                break
+            left.append(pending[piece.sizes == UNSOLVED])
+            if not len(pending := pending[piece.sizes == OUTGROWN]):
+                break
+        return pieces, cupy.concatenate([*left, pending]) if left else pending
+
+    def _on_host(self, signals: Any, goal: Goal, columns: Any, first: int) -> Piece:
+        numbers = cupy.asnumpy(columns)
+        problem = Inputs(cupy.asnumpy(signals[columns]).T, self.atoms)
+        try:
+            with SerialBlas():
+                codes = engine.encode(problem, goal.of_columns(numbers), self.threads)
+        except (ValueError, ArithmeticError) as error:
+            message = re.sub(
+                r"(?<=column )\d+", lambda n: str(first + numbers[int(n[0])]), str(error)
+            )
+            raise type(error)(message) from None
+        parts = codes.starts[:-1], codes.sizes.astype(np.int32), codes.rows, codes.values
+        return Piece(columns, *map(cupy.asarray, parts))
+
+    def code(self, block: Any, goal: Goal, first: int) -> Codes:
+        """On the device. `first` is the number of the block's first column, for messages."""
+        signals = cupy.ascontiguousarray(cupy.asarray(block).T, self.atoms.dtype)
+        pieces, left = self._on_device(signals, goal) if len(signals) else ([], ())
+        if len(left):
+            pieces.append(self._on_host(signals, goal, left, first))
+        sizes = cupy.zeros(len(signals) + 1, np.int64)
+        for piece in pieces:
+            sizes[1:][piece.columns] = piece.sizes
+        starts = sizes.cumsum()
+        total, (threads, threads_a_column) = int(starts[-1]), PACKING_THREADS
+        rows, values = cupy.empty(total, np.int32), cupy.empty(total, signals.dtype)
+        for piece in pieces:
+            if total and len(piece.rows):
+                blocks = -(-len(piece.columns) * threads_a_column // threads)
+                kernels.pack[blocks, threads](*piece, starts, rows, values, threads_a_column)
+        cuda.synchronize()
+        return Codes(values, rows, starts, self.atoms.shape[1])
+
+
+def _joined(parts: list[Codes]) -> Codes:
+    if len(parts) == 1:
+        return parts[0]
+    sizes = cupy.concatenate([cupy.zeros(1, np.int64), *(part.sizes for part in parts)])
+    values, rows = (cupy.concatenate([part[field] for part in parts]) for field in (0, 1))
+    return Codes(values, rows, sizes.cumsum(), parts[0].height)
+
+
+def solve(
+    X: Any, D: Any, goal_for: Callable[[int], Goal], number: int | None, threads: int, dense: bool
+) -> Any:
+    """The codes, as the public functions return them. They stay where X is."""
+    signals, atoms = arrays.as_cupy(X), arrays.as_cupy(D)
+    problem = inputs.with_atoms(arrays.stand_in(signals), arrays.on_host(atoms))
+    _checks.finite("D", problem.basis)
+    (m, p), n = problem.basis.shape, problem.signals.shape[1]
+    _checks.require(p <= MOST_ATOMS, f"on a GPU, D may have at most {MOST_ATOMS} atoms, not {p}")
+    goal, stays = goal_for(n), is_on_device(signals)
+    with arrays.on_device_of([signals, atoms], number):
+        coder, parts = Coder(problem.basis, goal, threads), []
+        step = max(ENTRIES_AT_ONCE // max(m, len(coder.atom_terms), kernels.CAPACITIES[-1]), 1)
+        for first in range(0, max(n, 1), step):
+            columns = slice(first, first + step)
+            if stays:
+                block = signals.reshape(m, n)[:, columns]
+            else:
+                block = engine.dense_columns(problem.signals, columns)
+            codes = coder.code(block, goal.of_columns(columns), first)
+            parts.append(codes if stays else Codes._make([*map(cupy.asnumpy, codes[:3]), p]))
+        if not stays:
+            matrix = Codes.side_by_side(parts).to_csc()
+            return matrix.toarray() if dense else matrix
+        codes = _joined(parts)
+        return arrays.like(X, arrays.to_dense(codes)) if dense else arrays.sparse_like(X, codes)

@@ -1,0 +1,67 @@
+"""`lasso_grad` on the device."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cupy
+from numba import cuda
+
+from spdict import _checks
+from spdict._coding import gradient
+from spdict._coding.devices import is_on_device
+from spdict._coding.engine import dense_columns
+from spdict._gpu import arrays, kernels
+from spdict._gpu.block import WARP
+from spdict._gpu.coder import MOST_ATOMS
+from spdict._gpu.dictionary import Dictionary
+
+
+def _solve_on_supports(D: Any, A: Any, grad_A: Any, lambda2: float) -> Any:
+    """Dense, with NaN in each column that is too coherent or too full for the kernel."""
+    beta = cupy.zeros(A.shape[::-1], A.dtype).T
+    columns, rows = map(cupy.ascontiguousarray, cupy.nonzero(A.T))
+    if len(rows):
+        dictionary = Dictionary.of(D.astype(float), lambda2, len(A))
+        starts = cupy.searchsorted(columns, cupy.arange(A.shape[1] + 1))
+        fullest = min(int(cupy.diff(starts).max()), kernels.CAPACITIES[-1])
+        capacity = next(c for c in kernels.CAPACITIES if c >= fullest)
+        blocks, spill = arrays.grid_and_spill(A.shape[1], capacity, float)
+        scales, values = dictionary.scales[rows], cupy.zeros(len(rows))
+        kernels.support_solver(capacity)[blocks, WARP](
+            dictionary.gram, len(A), spill, starts, rows, scales * grad_A[rows, columns], values
+        )
+        cuda.synchronize()
+        beta[rows, columns] = scales * values
+    return beta
+
+
+def lasso_grad(given: tuple[Any, ...], lambda2: float, threads: int) -> tuple[Any, Any]:
+    """`given` is X, D, A and grad_A."""
+    matrices = [arrays.as_cupy(matrix) for matrix in given]
+    checked = gradient.checked_matrices(*map(arrays.stand_in, matrices))
+    dtype, p = _checks.precision(*checked), checked[1].shape[1]
+    _checks.require(p <= MOST_ATOMS, f"on a GPU, D may have at most {MOST_ATOMS} atoms, not {p}")
+    with arrays.on_device_of(matrices):
+        X, D, A, grad_A = everything = [
+            cupy.asarray(matrix, dtype).reshape(seen.shape)
+            if is_on_device(matrix)
+            else cupy.asarray(dense_columns(seen, slice(None)), dtype)
+            for matrix, seen in zip(matrices, checked, strict=True)
+        ]
+        for name, matrix in zip(gradient.NAMES, everything, strict=True):
+            if not cupy.isfinite(matrix).all():
+                _checks.finite(name, cupy.asnumpy(matrix))
+        beta = _solve_on_supports(D, A, grad_A, lambda2)
+        left = cupy.flatnonzero(cupy.isnan(beta).any(axis=0))
+        beta[:, left] = 0
+        grad_X = D @ beta
+        grad_D = (X - D @ A) @ beta.T - grad_X @ A.T
+        if len(left):
+            rest = X[:, left], D, A[:, left], grad_A[:, left]
+            more = gradient.lasso_grad(
+                *map(cupy.asnumpy, rest), lambda2=lambda2, numThreads=threads
+            )
+            grad_X[:, left] = cupy.asarray(more[0])
+            grad_D += cupy.asarray(more[1])
+        return arrays.like(given[0], grad_X), arrays.like(given[0], grad_D)

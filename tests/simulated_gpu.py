@@ -1,0 +1,56 @@
+"""A pytest plugin that runs the GPU path without a GPU: numba's simulator, and NumPy for CuPy.
+
+The simulator gives each CUDA thread a Python thread, so warps are cut to two lanes.
+"""
+
+import contextlib
+import os
+import sys
+import threading
+import types
+
+import numpy as np
+
+os.environ["NUMBA_ENABLE_CUDASIM"] = "1"
+sys.setswitchinterval(1e-5)  # its barrier is a polling loop
+
+
+def install():
+    cupy = types.ModuleType("cupy")
+    vars(cupy).update({name: getattr(np, name) for name in np.__all__ if name.islower()})
+    cupy.asnumpy = np.array
+    cupy.cuda = types.SimpleNamespace(
+        Device=lambda number=0: contextlib.nullcontext(types.SimpleNamespace(id=number))
+    )
+    sys.modules["cupy"] = cupy
+
+    from numba import cuda
+    from numba.cuda.simulator.kernelapi import FakeCUDAModule
+
+    lanes = {}
+
+    def shuffle(self, mask, value, distance):
+        thread = threading.current_thread().thread_id
+        lanes[thread] = value
+        self.syncthreads()
+        other = lanes[thread ^ distance]
+        self.syncthreads()
+        return other
+
+    FakeCUDAModule.shfl_xor_sync = shuffle
+    jit = cuda.jit
+    cuda.jit = lambda *function, device=False, **for_compiler: jit(*function, device=device)
+
+    import spdict._gpu
+
+    for name, module in sys.modules.items():
+        if name.startswith(spdict._gpu.__name__) and hasattr(module, "WARP"):
+            module.WARP = 2
+    spdict._gpu.kernels.CAPACITIES = (2, 4, 8)
+    spdict._gpu.kernels.MOST_IN_SHARED_MEMORY = 4
+    spdict._gpu.coder.PACKING_THREADS = 2, 2
+    spdict._gpu.coder.ENTRIES_AT_ONCE = 64
+    spdict._gpu.arrays.BLOCKS_THAT_SPILL = 2
+
+
+install()
