@@ -5,7 +5,7 @@ export PATH := $(VENV)/bin:$(PATH)
 RUN := "$(VENV)/bin/python"
 PIP := $(RUN) -m pip install --quiet
 
-.PHONY: demo test lint bench sanitize clean
+.PHONY: demo test lint docs dist bench sanitize clean
 .PRECIOUS: .venv/.has-%
 
 demo: .venv/.has-spdict .venv/.has-demo
@@ -19,6 +19,17 @@ lint: .venv/.has-spdict .venv/.has-lint
 	$(RUN) -m ruff format --check .
 	"$(VENV)/bin/cython-lint" $$(find spdict tests -name '*.pyx' -o -name '*.pxd')
 	$(RUN) -m mypy
+
+docs: .venv/.has-spdict .venv/.has-docs
+	$(RUN) -m sphinx -q -W docs build/html
+
+# An sdist and a repaired wheel, in dist/. Each must run the demo in an environment of its own.
+dist: .venv/.has-dist
+	rm -rf dist build/unrepaired
+	$(RUN) -m build --outdir build/unrepaired
+	$(RUN) -m auditwheel repair --wheel-dir dist build/unrepaired/*.whl
+	mv build/unrepaired/*.tar.gz dist
+	$(RUN) tests/try_distributions.py dist
 
 bench: .venv/.has-spdict .venv/.has-test
 	$(RUN) benchmarks/coders.py

@@ -32,7 +32,14 @@ def _symmetric(matrix: Any) -> Array:
 
 
 def mult(X: MatrixLike, Y: MatrixLike, transX: bool = False, transY: bool = False) -> Array:
-    """``X @ Y`` as a dense array, with either transposed on request."""
+    """``X @ Y`` as a dense array, with either transposed on request.
+
+    Examples
+    --------
+    >>> import spdict
+    >>> spdict.mult([[1, 2]], [[3, 4]], transY=True)
+    array([[11.]])
+    """
     left, right = _floats(X=X, Y=Y)
     left = left.T if _checks.flag("transX", transX) else left
     right = right.T if _checks.flag("transY", transY) else right
@@ -44,32 +51,74 @@ def mult(X: MatrixLike, Y: MatrixLike, transX: bool = False, transY: bool = Fals
 
 
 def calcXY(X: MatrixLike, Y: MatrixLike) -> Array:
-    """``X @ Y``"""
+    """``X @ Y``
+
+    Examples
+    --------
+    >>> import spdict
+    >>> spdict.calcXY([[1, 2]], [[3], [4]])
+    array([[11.]])
+    """
     return mult(X, Y)
 
 
 def calcXYt(X: MatrixLike, Y: MatrixLike) -> Array:
-    """``X @ Y.T``"""
+    """``X @ Y.T``
+
+    Examples
+    --------
+    >>> import spdict
+    >>> spdict.calcXYt([[1, 2]], [[3, 4]])
+    array([[11.]])
+    """
     return mult(X, Y, transY=True)
 
 
 def calcXtY(X: MatrixLike, Y: MatrixLike) -> Array:
-    """``X.T @ Y``"""
+    """``X.T @ Y``
+
+    Examples
+    --------
+    >>> import spdict
+    >>> spdict.calcXtY([[1], [2]], [[3], [4]])
+    array([[11.]])
+    """
     return mult(X, Y, transX=True)
 
 
 def calcXAt(X: MatrixLike, A: MatrixLike) -> Array:
-    """``X @ A.T`` for a sparse A, as a dense array."""
+    """``X @ A.T`` for a sparse A, as a dense array.
+
+    Examples
+    --------
+    >>> import spdict
+    >>> spdict.calcXAt([[1, 2]], [[0, 3]])
+    array([[6.]])
+    """
     return mult(X, A, transY=True)
 
 
 def calcAAt(A: MatrixLike) -> Array:
-    """``A @ A.T`` for a sparse A, as a dense array."""
+    """``A @ A.T`` for a sparse A, as a dense array.
+
+    Examples
+    --------
+    >>> import spdict
+    >>> spdict.calcAAt([[1, 2]])
+    array([[5.]])
+    """
     return mult(A, A, transY=True)
 
 
 def sort(X: ArrayLike, mode: bool = True) -> Array:
-    """The vector X in rising order, or in falling order if `mode` is false."""
+    """The vector X in rising order, or in falling order if `mode` is false.
+
+    Examples
+    --------
+    >>> import spdict
+    >>> spdict.sort([2.0, 3.0, 1.0], mode=False)
+    array([3., 2., 1.])
+    """
     values = _checks.real_array("X", X)
     _checks.require(values.squeeze().ndim <= 1, f"X must be a vector, not of shape {values.shape}")
     _checks.finite("X", values.ravel())
@@ -78,14 +127,28 @@ def sort(X: ArrayLike, mode: bool = True) -> Array:
 
 
 def normalize(A: MatrixLike) -> Array:
-    """A with columns of unit norm. Columns of zeros stay zero."""
+    """A with columns of unit norm. Columns of zeros stay zero.
+
+    Examples
+    --------
+    >>> import spdict
+    >>> spdict.normalize([[3], [4]]).ravel()
+    array([0.6, 0.8])
+    """
     given = _checks.real_array("A", A)
     (columns,) = _floats(A=given)
     return unit_columns(columns, columns.dtype).reshape(given.shape, order="F")
 
 
 def invSym(A: MatrixLike) -> Array:
-    """The inverse of a symmetric matrix."""
+    """The inverse of a symmetric matrix.
+
+    Examples
+    --------
+    >>> import spdict
+    >>> spdict.invSym([[4]])
+    array([[0.25]])
+    """
     return np.asfortranarray(linalg.inv(_symmetric(*_floats(A=A))))
 
 
@@ -100,6 +163,12 @@ def conjGrad(
 
     It stops when the squared residual is `tol` times that of zero, or after `itermax` steps.
     If `itermax` is left out and `tol` cannot be met, that is an error.
+
+    Examples
+    --------
+    >>> import spdict
+    >>> spdict.conjGrad([[2, 0], [0, 4]], [1, 1])
+    array([0.5 , 0.25])
     """
     from scipy.sparse.linalg import cg  # slow to import
 
@@ -126,6 +195,12 @@ def bayer(X: ArrayLike, offset: int) -> Array:
     """A square RGB patch, its planes stacked in a vector, with zeros off the Bayer mosaic.
 
     In a flattened 2 x 2 cell, offsets 0 to 3 keep red at 0, 2, 1 or 3, and blue opposite it.
+
+    Examples
+    --------
+    >>> import spdict
+    >>> spdict.bayer([1.0] * 12, 0).nonzero()[0]
+    array([ 0,  5,  6, 11])
     """
     (patch,) = _floats(X=np.ravel(X))
     side = math.isqrt(len(patch) // 3)
