@@ -32,8 +32,7 @@ dist: .venv/.has-dist
 	$(RUN) tests/try_distributions.py dist
 
 bench: .venv/.has-spdict .venv/.has-test
-	$(RUN) benchmarks/coders.py
-	$(RUN) benchmarks/learners.py
+	$(RUN) benchmarks/speed.py
 
 # The tests, on a build with AddressSanitizer and UBSan, whose checks include array bounds. Needs GCC.
 sanitize: .venv/.has-spdict .venv/.has-test

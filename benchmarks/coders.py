@@ -1,17 +1,14 @@
-"""The coders beside SPAMS and scikit-learn, in microseconds a signal."""
+"""Cases for speed.py: the coders on batches, beside SPAMS. The unit is a signal."""
 
 import functools
 
 import numpy as np
-import reporting
 import spams
-from sklearn.decomposition import sparse_encode
-from timing import gaussian, patch_dictionary, patches, race
+from timing import Case, gaussian, mean_error, patch_dictionary, patches
 
 import spdict
 
 OMP = {"eps": 0.0, "lambda1": 0.0}  # without these, SPAMS in float32 may return nothing
-SLOW_SIGNALS = 200  # scikit-learn is timed on so many
 
 
 def on_patches(size, atoms, count):
@@ -20,27 +17,6 @@ def on_patches(size, atoms, count):
 
 def on_noise(m, p, count):
     return lambda: (gaussian(m, count, 1), gaussian(m, p, 0))
-
-
-HEADLINE = {
-    "lasso, 8x8, 256 atoms": (on_patches(8, 256, 10_000), "lasso", {"lambda1": 0.15}),
-    "omp, 8x8, 256 atoms, L = 10": (on_patches(8, 256, 20_000), "omp", OMP | {"L": 10}),
-}
-OTHERS = {
-    "lasso, dense codes": (on_patches(8, 256, 1000), "lasso", {"lambda1": 0.03}),
-    "lasso, mode 0": (on_patches(8, 256, 4000), "lasso", {"lambda1": 1.0, "mode": 0}),
-    "lasso, mode 1": (on_patches(8, 256, 2000), "lasso", {"lambda1": 0.2, "mode": 1}),
-    "lasso, 16x16, 1,024 atoms": (on_patches(16, 1024, 500), "lasso", {"lambda1": 0.1}),
-    "lasso, 3 x 2, pos": (on_noise(3, 2, 500_000), "lasso", {"lambda1": 0.01, "pos": True}),
-    "lasso, 20 x 50": (on_noise(20, 50, 20_000), "lasso", {"lambda1": 0.15}),
-    "lasso, 15,000 x 15": (on_noise(15_000, 15, 1000), "lasso", {"lambda1": 0.005}),
-    "lassoMask": (on_patches(8, 256, 1000), "lassoMask", {"lambda1": 0.15}),
-    "lassoWeighted": (on_patches(8, 256, 4000), "lassoWeighted", {"lambda1": 0.15}),
-    "omp, eps": (on_patches(8, 256, 10_000), "omp", OMP | {"L": 64, "eps": 0.1}),
-    "omp, 20 x 50, L = 3": (on_noise(20, 50, 100_000), "omp", OMP | {"L": 3}),
-    "omp, 256 x 1,024, L = 32": (on_noise(256, 1024, 2000), "omp", OMP | {"L": 32}),
-    "omp, 512 x 2,048, L = 64": (on_noise(512, 2048, 600), "omp", OMP | {"L": 64}),
-}
 
 
 def third_argument(function, X, D):
@@ -52,64 +28,55 @@ def third_argument(function, X, D):
     return []
 
 
-def scikit_learn(function, X, D, options):
-    method = {"algorithm": "lasso_lars", "alpha": options["lambda1"]}
-    if function == "omp":
-        method = {"algorithm": "omp", "n_nonzero_coefs": options["L"]}
-    return sparse_encode(X[:, :SLOW_SIGNALS].T, D.T, **method).T
+def coding(function, data, order="F", rule=None, **options):
+    """SPAMS has only its own rule, and must copy input that is not column-major."""
 
-
-def share_agreeing(D, ours, theirs):
-    """Of the signals, by their fits."""
-    return np.mean(np.linalg.norm(D @ (ours - theirs), axis=0) < 1e-3)
-
-
-def report(name, case, dtype, threads, with_scikit_learn):
-    data, function, options = case
-    X, D = (np.asfortranarray(matrix, dtype) for matrix in data())
-    arguments = X, D, *third_argument(function, X, D)
-    contestants = {
-        library: functools.partial(
-            getattr(library, function), *arguments, numThreads=threads, **options
+    def build(dtype, threads):
+        X, D = (np.asarray(matrix, dtype, order) for matrix in data())
+        rest = third_argument(function, X, D)
+        shared = (OMP if function == "omp" else {}) | options | {"numThreads": threads}
+        ours = shared | ({"rule": rule} if rule else {})
+        products = np.empty((X.shape[1], D.shape[1]), dtype)
+        return Case(
+            functools.partial(getattr(spdict, function), X, D, *rest, **ours),
+            lambda: getattr(spams, function)(*map(np.asfortranarray, (X, D)), *rest, **shared),
+            X.shape[1],
+            functools.partial(mean_error, X, D),
+            functools.partial(np.matmul, X.T, D, products),
         )
-        for library in (spdict, spams)
-    }
-    if with_scikit_learn:
-        contestants["sklearn"] = lambda: scikit_learn(function, X, D, options)
-    seconds, codes = race(contestants, threads, rounds=5 if with_scikit_learn else 3)
-    ours, theirs = (1e6 * seconds[library] / X.shape[1] for library in (spdict, spams))
-    agreeing = share_agreeing(D, codes[spdict], codes[spams])
-    others = []
-    if with_scikit_learn:
-        rule = {"rule": "classical"} if function == "omp" else {}
-        same_rule = getattr(spdict, function)(X[:, :SLOW_SIGNALS], D, dense=True, **options, **rule)
-        agreeing = min(agreeing, share_agreeing(D, same_rule, codes["sklearn"]))
-        others = [round(1e6 * seconds["sklearn"] / SLOW_SIGNALS)]
-    reporting.row(
-        name, dtype, threads, ours, theirs, *others, f"{theirs / ours:.1f}x", f"{agreeing:.1%}"
-    )
-    if agreeing < 0.95:
-        raise SystemExit("the answers differ")
+
+    return build
 
 
-def main():
-    parser = reporting.parser(__doc__, needs_data=False)
-    parser.add_argument("--all", action="store_true", help="more shapes and modes, on one thread")
-    arguments = parser.parse_args()
-    spdict.show_config()
-    reporting.header(
-        "case", "type", "threads", "spdict", "SPAMS", "scikit-learn", "SPAMS / spdict", "agree"
-    )
-    for name, case in HEADLINE.items():
-        for dtype in ("float64", "float32"):
-            for threads in (1, 2):
-                report(name, case, dtype, threads, True)
-    if arguments.all:
-        reporting.header("case", "type", "threads", "spdict", "SPAMS", "SPAMS / spdict", "agree")
-        for name, case in OTHERS.items():
-            for dtype in ("float64", "float32"):
-                report(name, case, dtype, 1, False)
-
-
-if __name__ == "__main__":
-    main()
+small, middling, big = (
+    on_patches(8, 256, 20_000),
+    on_patches(12, 512, 6000),
+    on_patches(16, 1024, 2000),
+)
+CASES = {
+    "lasso, 8x8, 256 atoms": coding("lasso", small, lambda1=0.15),
+    "lasso, 8x8, C order": coding("lasso", small, order="C", lambda1=0.15),
+    "lasso, 8x8, dense codes": coding("lasso", on_patches(8, 256, 3000), lambda1=0.03),
+    "lasso, 8x8, mode 0": coding("lasso", small, lambda1=1.0, mode=0),
+    "lasso, 8x8, mode 1": coding("lasso", on_patches(8, 256, 8000), lambda1=0.2, mode=1),
+    "lasso, 12x12, 512 atoms": coding("lasso", middling, lambda1=0.1),
+    "lasso, 16x16, 1,024 atoms": coding("lasso", big, lambda1=0.1),
+    "lasso, 16x16, dense codes": coding("lasso", on_patches(16, 1024, 300), lambda1=0.04),
+    "lasso, 256 x 1,024": coding("lasso", on_noise(256, 1024, 1500), lambda1=0.12),
+    "lasso, 512 x 2,048": coding("lasso", on_noise(512, 2048, 400), lambda1=0.085),
+    "lasso, 3 x 2, pos": coding("lasso", on_noise(3, 2, 1_000_000), lambda1=0.01, pos=True),
+    "lasso, 20 x 50": coding("lasso", on_noise(20, 50, 40_000), lambda1=0.15),
+    "lasso, 15,000 x 15": coding("lasso", on_noise(15_000, 15, 2000), lambda1=0.005),
+    "lassoMask, 8x8": coding("lassoMask", on_patches(8, 256, 4000), lambda1=0.15),
+    "lassoWeighted, 8x8": coding("lassoWeighted", on_patches(8, 256, 10_000), lambda1=0.15),
+    "omp, 8x8, 256 atoms, L = 10": coding("omp", small, L=10),
+    "omp, 8x8, classical": coding("omp", small, rule="classical", L=10),
+    "omp, 8x8, L = 24": coding("omp", on_patches(8, 256, 8000), L=24),
+    "omp, 8x8, eps": coding("omp", small, L=64, eps=0.1),
+    "omp, 8x8, eps, classical": coding("omp", small, rule="classical", L=64, eps=0.1),
+    "omp, 12x12, 512 atoms, L = 15": coding("omp", middling, L=15),
+    "omp, 16x16, 1,024 atoms, L = 20": coding("omp", big, L=20),
+    "omp, 256 x 1,024, L = 32": coding("omp", on_noise(256, 1024, 2000), L=32),
+    "omp, 512 x 2,048, L = 64": coding("omp", on_noise(512, 2048, 600), L=64),
+    "omp, 20 x 50, L = 3": coding("omp", on_noise(20, 50, 200_000), L=3),
+}

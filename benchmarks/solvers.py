@@ -1,122 +1,101 @@
-"""The rest of the decomposition and learning toolboxes beside SPAMS. A lower quality is better."""
+"""Cases for speed.py: the other coders and learners beside SPAMS. The unit is a call."""
 
 import functools
 
 import numpy as np
-import reporting
 import spams
 from scipy import sparse
-from timing import COLUMNS, compare, gaussian, patch_dictionary, patches
+from timing import Case, gaussian, lasso_cost, mean_error, patch_dictionary, patches
 
 import spdict
 
-
-def mean_error(X, D, A):
-    return np.sum((X - D @ A) ** 2) / X.shape[1]
-
-
-def lasso_cost(X, D, A, lambda1):
-    return mean_error(X, D, A) / 2 + lambda1 * abs(A).sum() / X.shape[1]
+GROUPS = np.arange(0, 10_000, 10, dtype=np.int32)
+STEPS = {"iter": 40, "batchsize": 512}
+ONLINE = {"K": 256, "verbose": False, **STEPS}
 
 
-def coding_cases():
-    X, D = patches(8, 10_000), patch_dictionary(8, 256)
-    few, groups = X[:, :2000], np.arange(0, 10_000, 10, dtype=np.int32)
-    error = functools.partial(mean_error, X, D)
-    yield "somp, groups of 10, L = 20; error", (X, D, groups), {"L": 20}, error
-    yield (
-        "cd, tol = 1e-6; objective",
-        (few, D, sparse.csc_matrix((256, 2000))),
-        {"lambda1": 0.15, "tol": 1e-6},
-        lambda A: lasso_cost(few, D, A, 0.15),
-    )
-    yield (
-        "l1L2BCD, groups of 10; objective",
-        (few, D, np.zeros((256, 2000), order="F"), groups[:200]),
-        {"lambda1": 0.15},
-        lambda A: (
-            mean_error(few, D, A) / 2
-            + 0.075 * 10**0.5 * np.linalg.norm(A.reshape(256, 200, 10), axis=2).sum() / 2000
-        ),
-    )
-    yield (
-        "decompSimplex; error",
-        (few, D),
-        {"computeXtX": True},
-        functools.partial(mean_error, few, D),
-    )
-    U = gaussian(300, 1000, 0)
-    for mode in (1, 2, 5):
-        options = {"mode": mode, "thrs": 0.5, "lambda1": 0.01, "lambda2": 0.01, "pos": False}
-        yield (
-            f"sparseProject, mode {mode}; distance",
-            (U,),
-            options,
-            lambda V: np.sum((U - V) ** 2) / 1000,
+def same_call(function, data, quality, **options):
+    """`quality` is given the data and the result."""
+
+    def build(dtype, threads):
+        arguments = [M.astype(dtype) if M.dtype.kind == "f" else M for M in data()]
+        calls = (
+            functools.partial(getattr(library, function), *arguments, numThreads=threads, **options)
+            for library in (spdict, spams)
         )
+        return Case(*calls, quality=functools.partial(quality, *data()))
+
+    return build
 
 
-def learning_cases():
-    X = patches(8, 30_000)
-    positive, few = np.asfortranarray(abs(X)), X[:, :3000]
-    steps = {"iter": 60, "batchsize": 512}
-    online = {"K": 256, "verbose": False, **steps}
+def coding(count, *rest):
+    return lambda: (patches(8, count), patch_dictionary(8, 256), *rest)
 
-    def penalised(signals, lambda1, pos=False):
-        return lambda D: lasso_cost(
-            signals[:, :3000],
-            D,
-            spdict.lasso(signals[:, :3000], D, lambda1=lambda1, pos=pos),
-            lambda1,
-        )
 
-    yield (
-        "trainDL, mode 3, 8 atoms; error",
-        (X,),
-        {"mode": 3, "lambda1": 8.0, **online},
-        lambda D: mean_error(few, D, spdict.omp(few, D, L=8)),
-    )
-    yield (
-        "trainDL, modeD 1; objective",
-        (X,),
-        {"lambda1": 0.1, "modeD": 1, "gamma1": 0.1, **online},
-        penalised(X, 0.1),
-    )
-    yield (
-        "trainDL_Memory; objective",
-        (X,),
-        {"K": 256, "lambda1": 0.15, **steps},
-        penalised(X, 0.15),
-    )
-    yield "nmf, K = 49; objective", (positive,), {"K": 49, **steps}, penalised(positive, 0, True)
-    yield (
-        "nnsc, K = 128; objective",
-        (positive,),
-        {"K": 128, "lambda1": 0.05, **steps},
-        penalised(positive, 0.05, True),
-    )
-    yield (
-        "archetypalAnalysis, p = 32; error",
-        (few,),
-        {"p": 32, "stepsAS": 20, "computeXtX": True},
-        lambda Z: mean_error(few, Z, spdict.decompSimplex(few, Z)),
+def signals(count, transform=np.asarray):
+    return lambda: (transform(patches(8, count)),)
+
+
+def objective(lambda1, **options):
+    return lambda X, D: lasso_cost(X[:, :3000], D, lambda1, **options)
+
+
+def row_objective(X, D, start, groups, A):
+    rows = np.linalg.norm(A.reshape(len(A), -1, 10), axis=2)
+    return mean_error(X, D, A) / 2 + 0.075 * 10**0.5 * rows.sum() / X.shape[1]
+
+
+def projection(mode):
+    options = {"mode": mode, "thrs": 0.5, "lambda1": 0.01, "lambda2": 0.01, "pos": False}
+    return same_call(
+        "sparseProject",
+        lambda: (gaussian(300, 1000, 0),),
+        lambda U, V: np.sum((U - V) ** 2) / 1000,
+        **options,
     )
 
 
-def main():
-    parser = reporting.parser(__doc__, needs_data=False)
-    parser.add_argument("words", nargs="*", default=[""], help="run the cases whose names have one")
-    words = parser.parse_args().words
-    reporting.header(*COLUMNS)
-    for name, arguments, options, quality in (*coding_cases(), *learning_cases()):
-        if any(word in name for word in words):
-            functions = (
-                getattr(library, name.replace(";", ",").split(",")[0])
-                for library in (spdict, spams)
-            )
-            calls = (functools.partial(f, *arguments, numThreads=1, **options) for f in functions)
-            compare(name, *calls, quality, threads=1, rounds=2)
-
-
-if __name__ == "__main__":
-    main()
+CASES = {
+    "trainDL, mode 3, 8 atoms": same_call(
+        "trainDL",
+        signals(30_000),
+        lambda X, D: mean_error(X, D, spdict.omp(X, D, L=8)),
+        **ONLINE | {"mode": 3, "lambda1": 8.0},
+    ),
+    "trainDL, modeD 1": same_call(
+        "trainDL", signals(30_000), objective(0.1), lambda1=0.1, modeD=1, gamma1=0.1, **ONLINE
+    ),
+    "trainDL_Memory": same_call(
+        "trainDL_Memory", signals(30_000), objective(0.15), K=256, lambda1=0.15, **STEPS
+    ),
+    "nmf, K = 49": same_call("nmf", signals(30_000, abs), objective(0, pos=True), K=49, **STEPS),
+    "nnsc, K = 128": same_call(
+        "nnsc", signals(30_000, abs), objective(0.05, pos=True), K=128, lambda1=0.05, **STEPS
+    ),
+    "archetypalAnalysis, p = 32": same_call(
+        "archetypalAnalysis",
+        signals(2000),
+        lambda X, Z: mean_error(X, Z, spdict.decompSimplex(X, Z)),
+        p=32,
+        stepsAS=20,
+        computeXtX=True,
+    ),
+    "somp, groups of 10, L = 20": same_call(
+        "somp", coding(10_000, GROUPS), lambda X, D, _, A: mean_error(X, D, A), L=20
+    ),
+    "cd, tol = 1e-6": same_call(
+        "cd",
+        coding(2000, sparse.csc_matrix((256, 2000))),
+        lambda X, D, _, A: lasso_cost(X, D, 0.15, A),
+        lambda1=0.15,
+        tol=1e-6,
+    ),
+    "l1L2BCD, groups of 10": same_call(
+        "l1L2BCD",
+        coding(600, np.zeros((256, 600), order="F"), GROUPS[:60]),
+        row_objective,
+        lambda1=0.15,
+    ),
+    "decompSimplex": same_call("decompSimplex", coding(2000), mean_error, computeXtX=True),
+    **{f"sparseProject, mode {mode}": projection(mode) for mode in (1, 2, 5)},
+}

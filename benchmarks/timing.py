@@ -6,16 +6,23 @@ import functools
 import os
 import sys
 import time
+from collections.abc import Callable
+from typing import NamedTuple
 
 import image_data
 import numpy as np
-import reporting
 from skimage import color, data
 from threadpoolctl import threadpool_limits
 
 import spdict
 
-COLUMNS = "case; quality", "threads", "spdict (ms)", "rival (ms)", "ratio", "our quality", "rival's"
+
+class Case(NamedTuple):
+    ours: Callable
+    rival: Callable
+    units: int = 1  # signals or steps in a call
+    quality: Callable | None = None  # of a result; lower is better
+    product: Callable | None = None  # D.T @ X alone
 
 
 @contextlib.contextmanager
@@ -33,26 +40,30 @@ def silenced():
             os.close(original)
 
 
-def race(contestants, threads, rounds=5):
-    """By name: the best time in seconds, and the last result."""
+def race(contestants, threads, rounds=7):
+    """By name: the best time in seconds, and the last result. Slow contests have two rounds."""
     seconds, results = dict.fromkeys(contestants, np.inf), {}
+    deadline = time.perf_counter() + 1.2
     with threadpool_limits(threads), silenced():
-        for _ in range(rounds):
+        for number in range(rounds):
             for name, call in contestants.items():
-                time.sleep(0.15 * (threads > 1))  # the last contestant's threads are still spinning
+                time.sleep(0.12 * (threads > 1))  # the last contestant's threads are still spinning
+                results.pop(name, None)
                 began = time.perf_counter()
                 results[name] = call()
                 seconds[name] = min(seconds[name], time.perf_counter() - began)
+            if number and time.perf_counter() > deadline:
+                break
     return seconds, results
 
 
-def compare(name, ours, theirs, quality, threads, units=1, rounds=3):
-    seconds, results = race({"ours": ours, "theirs": theirs}, threads, rounds)
-    times = (f"{1e3 * seconds[who] / units:.3g}" for who in seconds)
-    ratio = f"{seconds['theirs'] / seconds['ours']:.1f}x"
-    reporting.row(
-        name, threads, *times, ratio, *(f"{quality(result):.4f}" for result in results.values())
-    )
+def mean_error(X, D, A):
+    return np.sum((X - D @ A) ** 2) / X.shape[1]
+
+
+def lasso_cost(X, D, lambda1, A=None, **options):
+    A = spdict.lasso(X, D, lambda1=lambda1, **options) if A is None else A
+    return mean_error(X, D, A) / 2 + lambda1 * abs(A).sum() / X.shape[1]
 
 
 @functools.cache
@@ -75,6 +86,7 @@ def patch_dictionary(size, atoms):
     )
 
 
+@functools.lru_cache(4)
 def gaussian(rows, columns, seed):
     matrix = np.random.default_rng(seed).standard_normal((columns, rows)).T
     return matrix / np.linalg.norm(matrix, axis=0)
