@@ -58,7 +58,14 @@ def distort_at_random(images, rng):
     return top * (1 - down) + bottom * down
 
 
-AUGMENTATIONS = {"shifts": shift_at_random, "distortions": distort_at_random}
+def shift_or_distort(images, rng):
+    """Half of each, since interpolation leaves no distorted digit as sharp as a real one."""
+    first, second = np.array_split(images, 2)
+    shifted = shift_at_random(first, rng).reshape(len(first), -1)
+    return np.vstack([shifted, distort_at_random(second, rng)])
+
+
+AUGMENTATIONS = {"shifts": shift_at_random, "distortions": distort_at_random, "both": shift_or_distort}
 
 
 def augmented_stream(images, labels, augmentation):

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import linalg, sparse
+import scipy
+from scipy import sparse
 
 from spdict import _checks
 from spdict._learning.atoms import unit_columns
@@ -25,7 +26,7 @@ def _floats(**given: object) -> list[Any]:
 def _symmetric(matrix: Any) -> Array:
     dense = _checks.matrix("A", matrix)
     _checks.require(
-        dense.shape == dense.T.shape and linalg.issymmetric(dense, atol=1e-5 * abs(dense).max()),
+        dense.shape == dense.T.shape and scipy.linalg.issymmetric(dense, atol=1e-5 * abs(dense).max()),
         "A must be square and symmetric",
     )
     return dense
@@ -149,7 +150,7 @@ def invSym(A: MatrixLike) -> Array:
     >>> spdict.invSym([[4]])
     array([[0.25]])
     """
-    return np.asfortranarray(linalg.inv(_symmetric(*_floats(A=A))))
+    return np.asfortranarray(scipy.linalg.inv(_symmetric(*_floats(A=A))))
 
 
 def conjGrad(

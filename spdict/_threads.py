@@ -7,7 +7,6 @@ import os
 import threading
 from typing import Any
 
-import scipy.linalg  # noqa: F401  (loads the BLAS that the kernels call)
 from threadpoolctl import ThreadpoolController
 
 from spdict import _checks
@@ -22,6 +21,8 @@ def thread_count(numThreads: object) -> int:
 
 @functools.cache
 def blas_libraries() -> list[Any]:
+    import scipy.linalg  # noqa: F401  (loads the BLAS that the kernels call)
+
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 

@@ -17,7 +17,7 @@ def build_client(folder):
         f"setup(ext_modules=cythonize('client.pyx', include_path=[{spdict.get_include()!r}]))\n"
     )
     command = [sys.executable, "setup.py", "--quiet", "build_ext", "--inplace"]
-    subprocess.run(command, cwd=folder, check=True)
+    subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
     spec = importlib.machinery.PathFinder.find_spec("client", [str(folder)])
     client = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(client)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,6 +11,12 @@ from scipy import sparse
 
 from spdict._kernels import kernels
 from spdict._types import Array, CscMatrix
+
+
+@functools.lru_cache(16)
+def _blank_matrix(height: int, width: int) -> dict[str, object]:
+    """Its attributes. SciPy's constructor takes as long to check a code as we do to find it."""
+    return vars(sparse.csc_matrix((height, width))) | {"indptr": None}
 
 
 class Codes(NamedTuple):
@@ -63,8 +70,12 @@ class Codes(NamedTuple):
         return Codes(values, self.rows, self.starts, self.height)
 
     def to_csc(self) -> CscMatrix:
-        starts = self.starts.astype(np.int32) if len(self.values) < 2**31 else self.starts
-        return sparse.csc_matrix((self.values, self.rows, starts), (self.height, self.width))
+        index = np.int32 if max(len(self.values), len(self.starts)) < 2**31 else np.int64
+        matrix: CscMatrix = sparse.csc_matrix.__new__(sparse.csc_matrix)
+        vars(matrix).update(_blank_matrix(self.height, self.width))
+        matrix.data, matrix.indices = self.values, self.rows.astype(index, copy=False)
+        matrix.indptr = self.starts.astype(index)
+        return matrix
 
     def outer(self, weight: float = 1.0) -> Array:
         """weight * codes @ codes.T"""

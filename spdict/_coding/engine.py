@@ -17,6 +17,7 @@ from spdict._threads import SerialBlas
 from spdict._types import Array, CscMatrix, DType, Signals
 
 NO_LIMIT = 2**62
+FEW_SIGNALS = 4
 
 
 class Method(enum.IntEnum):
@@ -43,6 +44,11 @@ class Goal(NamedTuple):
     refit: bool = False
     max_iterations: int = 0  # of block descent, as is the tolerance
     tolerance: float = 0.0
+
+    @property
+    def follows_whole_path(self) -> bool:
+        """For the lasso: no limit ends the homotopy early."""
+        return (self.max_atoms, self.max_segments) == (math.inf, NO_LIMIT)
 
     def of_columns(self, columns: slice | Array) -> Goal:
         return Goal(*(v[columns] if isinstance(v, np.ndarray) else v for v in self))  # type: ignore[arg-type]
@@ -127,7 +133,7 @@ def _is_ridge_regression(inputs: Inputs, goal: Goal) -> bool:
         and not (
             np.any(goal.lambda1) or goal.positive or inputs.atoms is None or inputs.mask is not None
         )
-        and (goal.max_atoms, goal.max_segments) == (math.inf, NO_LIMIT)
+        and goal.follows_whole_path
     )
 
 
@@ -180,13 +186,14 @@ def solve(inputs: Inputs, goal: Goal, threads: int, dense: bool) -> CscMatrix | 
     """The codes, as the public functions return them."""
     if inputs.mask is not None:
         goal = goal.under_mask(inputs.mask)
-    with SerialBlas():
-        if not dense:
-            return encode(inputs, goal, threads).to_csc()
-        shape = (inputs.basis.shape[1], inputs.signals.shape[1])
-        codes = np.zeros(shape, inputs.basis.dtype, order="F")
-        encode(inputs, goal, threads, codes)
-        return codes
+    count, basis = inputs.signals.shape[1], inputs.basis
+    out = np.zeros((basis.shape[1], count), basis.dtype, order="F") if dense else None
+    if count < FEW_SIGNALS and inputs.mask is None and not _is_ridge_regression(inputs, goal):
+        codes = encode(inputs, goal, threads, out)  # BLAS has no part, and is slow to limit
+    else:
+        with SerialBlas():
+            codes = encode(inputs, goal, threads, out)
+    return codes.to_csc() if out is None else out
 
 
 def solve_groups(

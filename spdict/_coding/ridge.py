@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy import linalg, sparse
+import scipy
+from scipy import sparse
 
 from spdict import _checks
 from spdict._coding.codes import Codes
@@ -16,8 +17,8 @@ def ridge_codes(signals: Array, atoms: Array, lambda2: float, dense: Array | Non
     _checks.finite("D", atoms)
     (m, p), wide = atoms.shape, atoms.shape[1] > len(atoms)
     tall = atoms.T if wide else atoms
-    q, r = linalg.qr(np.vstack([tall, np.sqrt(lambda2) * np.eye(min(m, p))]), mode="economic")
-    inverse = linalg.solve_triangular(r, q[: max(m, p)].T)
+    q, r = scipy.linalg.qr(np.vstack([tall, np.sqrt(lambda2) * np.eye(min(m, p))]), mode="economic")
+    inverse = scipy.linalg.solve_triangular(r, q[: max(m, p)].T)
     parts = []
     for block in _checks.column_blocks((max(m, p), signals.shape[1])):
         with np.errstate(over="ignore"):

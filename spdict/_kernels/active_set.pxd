@@ -13,10 +13,17 @@ from libc.stdint cimport int32_t
 from libc.string cimport memcpy
 
 from .dictionary cimport Dictionary
+from .lookahead cimport (
+    Lookahead, find_draft, forget_drafts, new_draft, next_runner_up, open_lookahead,
+)
 from .memory cimport Arena, take, take_raw
 from .problem cimport Problem
 from .simd cimport EPSILON, LANES, load, real, splat, store, vec, whole_vectors
+from .tiles cimport Combinations, combine
 from .vectors cimport Combination, subtract
+
+cdef enum:
+    BYTES_WORTH_DRAFTS = 49152
 
 
 cdef struct ActiveSet:
@@ -35,6 +42,7 @@ cdef struct ActiveSet:
     real* zeros
     Combination terms  # scratch for products with the Gram matrix or the atoms
     real* synthesis  # m entries
+    Lookahead ahead
 
 
 cdef inline void open_active_set(
@@ -55,12 +63,18 @@ cdef inline void open_active_set(
     active.sines = <real*>take_raw(arena, d.p, sizeof(real))
     active.units = <real*>take(arena, 2 * d.padded + 2 * LANES, sizeof(real))
     active.zeros = <real*>take(arena, longest, sizeof(real))
-    active.terms.columns = <const real**>take_raw(arena, longest, sizeof(real*))
-    active.terms.weights = <real*>take_raw(arena, longest, sizeof(real))
+    active.terms.columns = <const real**>take_raw(arena, d.m + d.padded, sizeof(real*))
+    active.terms.weights = <real*>take_raw(arena, 2 * (d.m + d.padded), sizeof(real))
     active.synthesis = <real*>take_raw(arena, d.m, sizeof(real))
+    open_lookahead(&active.ahead, d.padded, arena)
     if active.units != NULL:
         active.units[d.padded] = 1
         active.units[2 * d.padded + LANES] = -1
+
+
+cdef inline void clear(ActiveSet* active) noexcept nogil:
+    active.size = 0
+    forget_drafts(&active.ahead)
 
 
 cdef inline bint make_room(ActiveSet* active) noexcept nogil:
@@ -149,18 +163,61 @@ cdef inline double pivot_of(ActiveSet* active, Py_ssize_t atom) noexcept nogil:
     return pivot if pivot > 32 * EPSILON * energy else 0
 
 
+cdef inline Py_ssize_t write_drafts(ActiveSet* active, Py_ssize_t atom) noexcept nogil:
+    """For this atom, whose draft is returned, and for the runner-up."""
+    cdef const Dictionary* d = active.dictionary
+    cdef const real* observed = active.problem.observed
+    cdef Py_ssize_t i, t, count, draft, rival, k = active.size, first = active.ahead.oldest
+    cdef real* weights
+    cdef Combinations products
+    products.columns = active.terms.columns
+    for t in range(2):
+        rival = next_runner_up(&active.ahead, d.p) if t else atom
+        rival = atom if rival < 0 else rival
+        draft = new_draft(&active.ahead, rival, k)
+        weights = active.terms.weights + t * (d.m + d.padded)
+        products.outs[t], products.weights[t] = active.ahead.drafts[draft], weights
+        products.bases[t] = NULL if d.gram == NULL else d.gram + rival * d.padded
+        for i in range(k):
+            products.columns[i], weights[i] = active.columns[i], -active.columns[i][rival]
+        count = k
+        for i in range(d.m if d.gram == NULL else 0):
+            products.columns[count] = d.rows + i * d.padded
+            weights[count] = d.scales[rival] * d.atoms[rival * d.m + i]
+            count += observed == NULL or observed[i] != 0
+    products.count = count
+    combine(&products, d.padded, 2)
+    return first
+
+
+cdef inline void finish_draft(
+    ActiveSet* active, Py_ssize_t atom, real* column, real scale
+) noexcept nogil:
+    cdef Py_ssize_t draft = find_draft(&active.ahead, atom)
+    if draft < 0:
+        draft = write_drafts(active, atom)
+    cdef Py_ssize_t first = active.ahead.included[draft]
+    cdef Combination later = Combination(
+        <const real**>active.columns + first, active.row + first, active.size - first
+    )
+    subtract(column, active.ahead.drafts[draft], &later, 0, active.slots, scale)
+
+
 cdef inline const real* add_atom(
     ActiveSet* active, Py_ssize_t atom, real sign, real inverse_root, bint with_top
 ) noexcept nogil:
     """Follows make_room and pivot_of; inverse_root is pivot ** -0.5. Returns the new column."""
     cdef Py_ssize_t i, k = active.size, slots = active.slots
+    cdef const Dictionary* d = active.dictionary
     cdef real* column = active.columns[k]
     cdef const real* unit = active.units + (slots if sign > 0 else 2 * slots + LANES) - k
     cdef Combination earlier = Combination(<const real**>active.columns, active.row, k)
     if k % LANES == 0:
         for i in range(k):
             store(active.columns[i] + slots + k, splat(0))
-    if with_top:
+    if with_top and (k + (d.m if d.gram == NULL else 0)) * slots * sizeof(real) > BYTES_WORTH_DRAFTS:
+        finish_draft(active, atom, column, inverse_root)
+    elif with_top:
         subtract(column, gram_column(active, atom, column), &earlier, 0, slots, inverse_root)
     subtract(column + slots, unit, &earlier, slots, whole_vectors(k + 1), inverse_root)
     active.atoms[k] = <int32_t>atom
@@ -222,3 +279,4 @@ cdef inline void drop_slot(ActiveSet* active, Py_ssize_t slot) noexcept nogil:
     active.atoms[slot] = active.atoms[last]
     active.signs[slot] = active.signs[last]
     active.size = last
+    forget_drafts(&active.ahead)

@@ -10,7 +10,11 @@ from .memory cimport Arena, take, take_raw
 from .problem cimport L1_BOUND, PENALTY, ROW_PENALTY, Problem
 from .simd cimport real
 from .threads cimport NO_MEMORY, OK, SIGNAL_NOT_FINITE, Status, Worker
+from .tiles cimport Combinations, combine
 from .vectors cimport dot, unit_scale
+
+cdef enum:
+    FEW_SIGNALS = 4  # as in _coding.engine: a call on fewer, without a mask, makes no BLAS product
 
 
 cdef struct Signals:
@@ -138,6 +142,28 @@ cdef inline Status read_copy(Chunk* chunk, Py_ssize_t count, Worker* worker) noe
     return OK
 
 
+cdef inline void correlate(Chunk* chunk, Py_ssize_t count) noexcept nogil:
+    """BLAS repacks the atoms for each product, which a narrow one does not repay."""
+    cdef const Dictionary* d = chunk.dictionary
+    cdef Combinations products
+    cdef Py_ssize_t t, first = 0
+    if count >= FEW_SIGNALS and d.p > 32:
+        gemm(b"NN", d.padded, count, d.m, 1, d.rows, d.padded, chunk.signals, d.m, 0,
+             chunk.correlations, d.padded)
+        return
+    products.columns, products.count, products.bases[0] = d.row_pointers, d.m, NULL
+    while first < count:
+        for t in range(min(count - first, 4)):
+            products.weights[t] = chunk.signals + (first + t) * d.m
+            products.outs[t] = chunk.correlations + (first + t) * d.padded
+        if count - first >= 4:
+            combine(&products, d.padded, 4)
+            first += 4
+        else:
+            combine(&products, d.padded, 1)
+            first += 1
+
+
 cdef inline Status read_chunk(
     Chunk* chunk, Py_ssize_t first, Py_ssize_t count, Worker* worker
 ) noexcept nogil:
@@ -155,8 +181,7 @@ cdef inline Status read_chunk(
             for j in range(d.p):
                 chunk.correlations[i * d.padded + j] *= chunk.scales[i] * d.scales[j]
         return OK
-    gemm(b"NN", d.padded, count, d.m, 1, d.rows, d.padded, chunk.signals, d.m, 0,
-         chunk.correlations, d.padded)
+    correlate(chunk, count)
     if chunk.observed != NULL:
         gemm(b"NN", d.padded, count, d.m, 1, d.squared_rows, d.padded, chunk.observed, d.m, 0,
              chunk.atom_energies, d.padded)
@@ -189,13 +214,17 @@ cdef inline void pose(Chunk* chunk, Py_ssize_t i, Problem* problem) noexcept nog
     problem.has_free_atoms = chunk.has_free_atoms
 
 
+cdef inline double penalty_level(const Chunk* chunk, double lambda1, double scale) noexcept nogil:
+    return min(lambda1 * scale * chunk.weight_unit, 1e18)
+
+
 cdef inline void set_limits(
     const Chunk* chunk, Problem* problem, double scale, double lambda1, double max_error,
     double max_atoms,
 ) noexcept nogil:
     """Follows `pose`. Puts the caller's limits in the units of a signal with this scale."""
     if problem.method in (PENALTY, ROW_PENALTY):
-        problem.lambda1 = min(lambda1 * scale * chunk.weight_unit, 1e18)
+        problem.lambda1 = penalty_level(chunk, lambda1, scale)
     elif problem.method == L1_BOUND:
         problem.lambda1 = lambda1 * scale / chunk.weight_unit
     else:

@@ -8,16 +8,19 @@ from libc.string cimport memcpy, memset
 
 from .arrays cimport data_of, matrix_of, new_vector, real_type, reals
 from .block_descent cimport solve_rows
-from .chunk cimport Chunk, Signals, open_chunk, pose, read_chunk, set_limits
+from .chunk cimport (
+    FEW_SIGNALS, Chunk, Signals, open_chunk, penalty_level, pose, read_chunk, set_limits,
+)
 from .dictionary cimport Dictionary, add_gram, add_squares, measure
 from .group cimport Group, gather_group
+from .guesses cimport MOST_GUESSED_ATOMS, Guesses, make_guesses, read_guess
 from .joint_pursuit cimport solve_jointly
-from .lasso cimport solve_lasso
+from .lasso cimport is_optimal, solve_lasso
 from .memory cimport take
-from .output cimport Entries, sorted_position
-from .problem cimport CLASSICAL_OMP, FORWARD_SELECTION, JOINT_SELECTION, Method, Problem
+from .output cimport Entries, emit, sorted_position
+from .problem cimport CLASSICAL_OMP, FORWARD_SELECTION, JOINT_SELECTION, PENALTY, Method, Problem
 from .pursuit cimport solve_pursuit
-from .simd cimport real
+from .simd cimport EPSILON, LANES, real
 from .single cimport list_single_calls
 from .single_calls cimport SingleCalls
 from .threads cimport (
@@ -44,6 +47,7 @@ cdef struct Scratch:
     Workspace space
     Chunk chunk
     Group group
+    Guesses guesses
     bint is_open
     char[128] padding
 
@@ -56,6 +60,7 @@ cdef struct Job:
     PerSignal max_error
     PerSignal max_atoms
     bint tracing
+    bint guessing
     const int64_t* groups  # their first columns, then the end; NULL if signals are coded alone
     int64_t* chunks  # their first signals or groups, then the end
     Py_ssize_t chunk_count
@@ -108,12 +113,39 @@ cdef void keep_factor(Workspace* space, real* factor, Py_ssize_t room) noexcept 
             factor[j * k + positions[i]] = scales[i] * column[i]
 
 
-cdef Status code_signal(const Job* job, Scratch* scratch, Py_ssize_t column) noexcept nogil:
+cdef bint guess_is_right(
+    const Job* job, Scratch* scratch, Py_ssize_t column, Py_ssize_t end
+) noexcept nogil:
+    """At the first of each vector's worth of signals, guess them all."""
+    cdef const Dictionary* d = &job.dictionary
+    cdef const Chunk* chunk = &scratch.chunk
+    cdef const Problem* problem = &scratch.space.problem
+    cdef Py_ssize_t j, i, lane, own_lane = (column - chunk.first) & (LANES - 1)
+    if own_lane == 0:
+        for lane in range(LANES):
+            i = min(column + lane, end - 1)
+            scratch.guesses.levels[lane] = penalty_level(
+                chunk, job.lambda1.values[i * job.lambda1.step], chunk.scales[i - chunk.first]
+            )
+            for j in range(d.p):
+                scratch.guesses.correlations[j][lane] = chunk.correlations[
+                    (i - chunk.first) * d.padded + j
+                ]
+        make_guesses(&scratch.guesses, d, problem.vector_weights, problem.positive)
+    read_guess(&scratch.guesses, own_lane, d.p, 2 * EPSILON * problem.norm, &scratch.space.code)
+    return is_optimal(&scratch.space, problem, problem.lambda1)
+
+
+cdef Status code_signal(
+    const Job* job, Scratch* scratch, Py_ssize_t column, Py_ssize_t end
+) noexcept nogil:
     cdef Workspace* space = &scratch.space
     cdef Status status
     take_limits(job, scratch, column, scratch.chunk.scales[column - scratch.chunk.first])
     if space.problem.method in (FORWARD_SELECTION, CLASSICAL_OMP):
         return solve_pursuit(space)
+    if job.guessing and guess_is_right(job, scratch, column, end):
+        return emit(&space.output, &space.code)
     status = solve_lasso(space)
     if status == OK and job.factors != NULL:
         keep_factor(space, job.factors + column * job.factor_size, job.factor_size)
@@ -165,7 +197,7 @@ cdef Status code_chunk(void* context, Py_ssize_t task, Worker* worker) noexcept 
         worker.column = first_column(job, index)
         pose(&scratch.chunk, worker.column - first, &space.problem)
         if job.groups == NULL:
-            status = code_signal(job, scratch, index)
+            status = code_signal(job, scratch, index, last)
         else:
             status = code_group(job, scratch, index)
     job.waiting[task] = entries
@@ -184,7 +216,7 @@ cdef Status pack_chunk(void* context, Py_ssize_t task, Worker* worker) noexcept 
 
 cdef Py_ssize_t choose_chunk_size(Py_ssize_t m, Py_ssize_t p, Py_ssize_t n) noexcept:
     """Large enough for an efficient product, small enough to share out and to stay in cache."""
-    cdef Py_ssize_t fits_cache = max(16384 // (m + p), 48 if m * p <= 20000 else 64)
+    cdef Py_ssize_t fits_cache = max(16384 // (m + p), 48 if m * p <= 20000 else 64 if m * p < 1e5 else 192)
     if m + p >= 8192:
         fits_cache = 8
     cdef Py_ssize_t prompt = max(<Py_ssize_t>(1e9 / m / p), 1)  # Ctrl-C waits for the product
@@ -215,9 +247,10 @@ cdef int cut_chunks(Job* job, Team* team, Py_ssize_t count) except -1:
 cdef bint gram_pays(const Job* job) noexcept:
     """A Gram matrix costs about as much as computing p / 8 of its columns one at a time."""
     cdef const Dictionary* d = &job.dictionary
+    cdef Py_ssize_t n = job.signals.values.columns
     return d.atoms == NULL or (
         job.signals.mask.data == NULL
-        and (80 * job.signals.values.columns >= d.p or job.signals.start.data != NULL)
+        and (n >= max(d.p // 80, <Py_ssize_t>FEW_SIGNALS) or job.signals.start.data != NULL)
         and d.p * d.p * sizeof(real) <= LARGEST_GRAM
     )
 
@@ -301,6 +334,12 @@ def encode(
         measure(&job.dictionary, &team, atoms, gram, goal.lambda2, True)
         if gram_pays(&job):
             add_gram(&job.dictionary, &team)
+        job.guessing = (
+            job.dictionary.p <= min(<Py_ssize_t>MOST_GUESSED_ATOMS, signals.shape[0])
+            and job.dictionary.gram != NULL and job.settings.method == PENALTY
+            and weights is None and factors is None and not (tracing or goal.refit)
+            and goal.follows_whole_path
+        )
         if mask is not None:
             add_squares(&job.dictionary, &team)
         cut_chunks(&job, &team, signals.shape[1] if groups is None else len(groups) - 1)

@@ -8,13 +8,12 @@ from libc.string cimport memset
 from .arrays cimport reals
 from .blas cimport gemm
 from .memory cimport Arena, take, take_raw
-from .simd cimport real, whole_vectors
+from .simd cimport LANES, real, splat, store, whole_vectors
 from .threads cimport ATOM_NOT_FINITE, OK, Status, Team, Worker, run_or_raise
-from .vectors cimport dot, unit_scale
+from .vectors cimport dot, transpose_tile, unit_scale
 
 cdef enum:
     ATOMS_A_TASK = 16
-    GRAM_COLUMNS_A_TASK = 48
 
 
 cdef struct Dictionary:
@@ -28,13 +27,31 @@ cdef struct Dictionary:
     double* ridges  # lambda2 for each scaled atom
     real* energies  # squared norms, padded
     real* rows  # padded x m: the transposed atoms
+    const real** row_pointers
     real* squared_rows  # their squares, for signals with a mask
     real* gram  # padded x p, without the ridge; NULL if columns are computed on demand
 
 
+cdef inline void transpose_atoms(Dictionary* d, Py_ssize_t first) noexcept nogil:
+    """One vector's worth, with zeros past the last atom."""
+    cdef Py_ssize_t j, i = 0, count = min(d.p - first, LANES)
+    cdef bint by_tiles = count == LANES
+    for j in range(first, first + count):
+        by_tiles &= 1e-30 < d.scales[j] < 1e30  # so that they fit in float32
+    while by_tiles and d.m - i >= LANES:
+        transpose_tile(
+            d.rows + i * d.padded + first, d.padded, d.atoms + first * d.m + i, d.m, d.scales + first
+        )
+        i += LANES
+    for i in range(i, d.m):
+        store(d.rows + i * d.padded + first, splat(0))
+        for j in range(first, first + count):
+            d.rows[i * d.padded + j] = d.scales[j] * d.atoms[j * d.m + i]
+
+
 cdef inline Status scale_atoms(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
     cdef Dictionary* d = <Dictionary*>context
-    cdef Py_ssize_t i, j, first = task * ATOMS_A_TASK, last = min(first + ATOMS_A_TASK, d.p)
+    cdef Py_ssize_t i, j, block, first = task * ATOMS_A_TASK, last = min(first + ATOMS_A_TASK, d.p)
     cdef const real* atom
     cdef real norm
     cdef double energy, scale
@@ -60,19 +77,21 @@ cdef inline Status scale_atoms(void* context, Py_ssize_t task, Worker* worker) n
         d.energies[j] = energy
         d.ridges[j] = d.lambda2 * scale * scale
     if d.rows != NULL:
-        for i in range(d.m):
-            for j in range(first, last):
-                d.rows[i * d.padded + j] = d.scales[j] * d.atoms[j * d.m + i]
-            if last == d.p:
-                memset(d.rows + i * d.padded + d.p, 0, (d.padded - d.p) * sizeof(real))
+        for block in range(first // LANES, whole_vectors(last) // LANES):
+            transpose_atoms(d, block * LANES)
     return OK
+
+
+cdef inline Py_ssize_t gram_columns_a_task(const Dictionary* d) noexcept nogil:
+    """BLAS repacks the atoms for each task, so many atoms get wide ones."""
+    return 48 * min(1 + d.p // 512, 4)
 
 
 cdef inline Status fill_gram(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
     """Some columns of the lower triangle, and their mirror image."""
     cdef Dictionary* d = <Dictionary*>context
-    cdef Py_ssize_t i, j, first = task * GRAM_COLUMNS_A_TASK
-    cdef Py_ssize_t last = min(first + GRAM_COLUMNS_A_TASK, d.p)
+    cdef Py_ssize_t i, j, first = task * gram_columns_a_task(d)
+    cdef Py_ssize_t last = min(first + gram_columns_a_task(d), d.p)
     if d.atoms == NULL:
         for j in range(first, last):
             for i in range(d.p):
@@ -92,12 +111,13 @@ cdef inline Py_ssize_t scale_tasks(const Dictionary* d) noexcept nogil:
 
 
 cdef inline Py_ssize_t gram_tasks(const Dictionary* d) noexcept nogil:
-    return (d.p + GRAM_COLUMNS_A_TASK - 1) // GRAM_COLUMNS_A_TASK
+    return (d.p - 1) // gram_columns_a_task(d) + 1
 
 
 cdef inline void open_dictionary(
     Dictionary* d, Py_ssize_t m, Py_ssize_t p, bint transpose, Arena* arena
 ) noexcept nogil:
+    cdef Py_ssize_t i
     memset(d, 0, sizeof(Dictionary))
     d.m, d.p, d.padded = m, p, whole_vectors(p)
     d.scales = <double*>take(arena, p, sizeof(double))
@@ -105,6 +125,9 @@ cdef inline void open_dictionary(
     d.energies = <real*>take(arena, d.padded, sizeof(real))
     if transpose:
         d.rows = <real*>take_raw(arena, d.padded * m, sizeof(real))
+        d.row_pointers = <const real**>take_raw(arena, m, sizeof(real*))
+        for i in range(0 if arena.refused else m):
+            d.row_pointers[i] = d.rows + i * d.padded
 
 
 cdef inline int measure(
@@ -116,7 +139,7 @@ cdef inline int measure(
     else:
         open_dictionary(d, atoms.shape[0], atoms.shape[1], transpose, &team.arena)
     d.lambda2, d.atoms, d.given_gram = lambda2, reals(atoms), reals(gram)
-    return run_or_raise(team, scale_atoms, d, scale_tasks(d), 8.0 * ATOMS_A_TASK * d.m)
+    return run_or_raise(team, scale_atoms, d, scale_tasks(d), 3.0 * ATOMS_A_TASK * d.m)
 
 
 cdef inline int add_gram(Dictionary* d, Team* team) except -1:
@@ -125,7 +148,7 @@ cdef inline int add_gram(Dictionary* d, Team* team) except -1:
         team.arena.refused = 0  # columns on demand do the same job
         return 0
     return run_or_raise(
-        team, fill_gram, d, gram_tasks(d), GRAM_COLUMNS_A_TASK * d.p * (d.m / 2.0 + 4)
+        team, fill_gram, d, gram_tasks(d), gram_columns_a_task(d) * d.p * (d.m / 2.0 + 4)
     )
 
 

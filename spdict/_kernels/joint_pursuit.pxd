@@ -3,10 +3,11 @@
 from libc.math cimport INFINITY, sqrt
 from libc.string cimport memcpy
 
-from .active_set cimport ActiveSet, add_atom, make_room, pivot_of, work_of_a_step
+from .active_set cimport ActiveSet, add_atom, clear, make_room, pivot_of, work_of_a_step
 from .chunk cimport pose
 from .descent cimport refit
 from .group cimport Group, reserve
+from .lookahead cimport note_runners_up
 from .output cimport emit
 from .problem cimport Problem
 from .simd cimport (
@@ -41,6 +42,7 @@ cdef inline Py_ssize_t update_and_select(
         store(outside + row, entries)
         energy = splat(8 * EPSILON) * energy + splat(1e-30)
         best = larger_ratios(best, ratios(total, larger(entries, energy), &rows))
+    note_runners_up(&space.active.ahead, best)
     return largest_ratio(best, &score)
 
 
@@ -57,7 +59,7 @@ cdef inline Status choose_support(Workspace* space, Group* group, double* loss) 
     cdef real* steps = group.scratch
     for i in range(group.size):
         steps[i] = 0
-    active.size = 0
+    clear(active)
     memcpy(space.lars.slopes, problem.energies, active.slots * sizeof(real))
     while active.size < most and (error > problem.max_error or problem.max_error == 0):
         if should_stop(space.worker, work_of_a_step(active) + 4.0 * group.size * active.slots):

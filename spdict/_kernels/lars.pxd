@@ -9,8 +9,9 @@ from libc.math cimport INFINITY, copysign, sqrt
 from libc.string cimport memcpy, memset
 
 from .active_set cimport (
-    ActiveSet, add_atom, drop_slot, isolate_slot, make_room, pivot_of, rows_in_use,
+    ActiveSet, add_atom, clear, drop_slot, isolate_slot, make_room, pivot_of, rows_in_use,
 )
+from .lookahead cimport note_runners_up
 from .memory cimport take_raw
 from .problem cimport ERROR_BOUND, L1_BOUND, Code, Problem
 from .simd cimport (
@@ -90,13 +91,14 @@ cdef inline void update_and_scan(Lars* lars, const real* column, real z, real y)
     while row < rows:
         best = larger_ratios(best, event_levels(&u, row))
         row += LANES
+    note_runners_up(&lars.active.ahead, best)
     lars.event = largest_ratio(best, &lars.event_level)
 
 
 cdef inline void start_path(Lars* lars) noexcept nogil:
     cdef const Problem* problem = lars.active.problem
     cdef size_t size = lars.active.slots * sizeof(real)
-    lars.active.size = 0
+    clear(lars.active)
     memcpy(lars.offsets, problem.correlations, size)
     memcpy(lars.limits, problem.vector_weights, size)
     memset(lars.slopes, 0, size)

@@ -65,7 +65,8 @@ cdef inline bint is_optimal(Workspace* space, const Problem* goal, double level)
             return False
         l1 += weight * fabs(value)
         error -= value * (goal.correlations[atom] + slope)
-        gradient[atom] = 0
+        if goal.dictionary.lambda2 > 0:  # or the pass below would hold its ridge against it
+            gradient[atom] = 0
     if not largest_excess(goal, gradient, (1 + relative) * level) <= margin:
         return False
     if goal.method == PENALTY:
@@ -81,19 +82,21 @@ cdef inline bint is_optimal(Workspace* space, const Problem* goal, double level)
 
 cdef inline Status certify(Workspace* space, bint at_breakpoint) noexcept nogil:
     """Make `space.code` the solution of the problem, or else of the homotopy's current lambda."""
-    cdef Problem goal = space.problem
+    cdef const Problem* goal = &space.problem
+    cdef Problem at_level
     cdef double level = space.lars.level
     if at_breakpoint or space.lars.is_full:
-        goal.method, goal.lambda1 = PENALTY, level
+        at_level = space.problem
+        at_level.method, at_level.lambda1, goal = PENALTY, level, &at_level
     elif goal.method == PENALTY:
         level = goal.lambda1  # even if the homotopy stopped short of it
     read_code(&space.lars, &space.code)
-    if is_optimal(space, &goal, level):
+    if is_optimal(space, goal, level):
         space.code_is_active_set = space.code.size == space.active.size
         return OK
     space.code_is_active_set = False
     return finish_lasso(
-        &space.descent, &goal if at_breakpoint else &space.problem, &space.code, level
+        &space.descent, goal if at_breakpoint else &space.problem, &space.code, level
     )
 
 

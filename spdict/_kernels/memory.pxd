@@ -11,8 +11,16 @@ cdef extern from *:
     #else
     #define ALIGNMENT 64
     #endif
+
+    #ifdef __linux__
+    #include <sys/mman.h>
+    #define use_huge_pages(start, size) madvise(start, size, MADV_HUGEPAGE)
+    #else
+    #define use_huge_pages(start, size) ((void)0)
+    #endif
     """
     const size_t ALIGNMENT
+    void use_huge_pages(void* start, size_t size) nogil
 
 
 cdef struct Arena:
@@ -27,6 +35,8 @@ cdef inline void* take_raw(Arena* arena, Py_ssize_t count, size_t item_size) noe
     if block == NULL:
         arena.refused = max(size, <size_t>1)
         return NULL
+    if size >= 1 << 22:  # as NumPy does: it saves most of the page faults
+        use_huge_pages(<void*>((<uintptr_t>block + 4095) & ~<uintptr_t>4095), size - 4096)
     block[0] = arena.newest
     arena.newest = block
     return <void*>((<uintptr_t>block + ALIGNMENT) & ~<uintptr_t>(ALIGNMENT - 1))

@@ -1,12 +1,12 @@
-# Greedy coding of one signal. Both rules take the atom with the largest
-# correlation**2 / max(energy outside the active span, floor * energy):
-# a floor of 1 is classical OMP, and a floor at the level of rounding is forward selection.
+# Greedy coding of one signal. Both rules take the atom with the largest correlation**2 / energy:
+# its whole energy for classical OMP, and that outside the active span for forward selection.
 
 from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, fabs, sqrt
 from libc.string cimport memcpy
 
-from .active_set cimport ActiveSet, add_atom, make_room, pivot_of, work_of_a_step
+from .active_set cimport ActiveSet, add_atom, clear, make_room, pivot_of, work_of_a_step
+from .lookahead cimport note_runners_up
 from .output cimport emit
 from .problem cimport CLASSICAL_OMP, Problem
 from .simd cimport (
@@ -23,41 +23,44 @@ from .workspace cimport Workspace
 
 
 cdef struct Selection:
-    # correlations -= z * column; outside -= column**2
+    # correlations -= z * column; for forward selection, energies -= column**2
     real* correlations
-    real* outside
-    const real* energies
+    real* energies  # infinite for an atom that is chosen
     const real* column
     vec z
-    vec floor
-    vec noise  # a squared correlation below noise * energy is rounding
+    vec floor  # an energy below this is rounding
+    vec noise  # as is a squared correlation below this
     vec rows  # the next ones to be scanned
 
 
-cdef inline Ratios scores(Selection* s, Py_ssize_t row) noexcept nogil:
+cdef inline Ratios scores(Selection* s, Py_ssize_t row, bint is_forward) noexcept nogil:
     cdef vec column = load(s.column + row), energy = load(s.energies + row)
     cdef vec overlap = load(s.correlations + row) - s.z * column
-    cdef vec outside = load(s.outside + row) - column * column
     store(s.correlations + row, overlap)
-    store(s.outside + row, outside)
-    return ratios(
-        overlap * overlap - s.noise * energy,
-        larger(outside, s.floor * energy + splat(1e-30)),
-        &s.rows,
-    )
+    if is_forward:
+        energy = energy - column * column
+        store(s.energies + row, energy)
+    return ratios(overlap * overlap - s.noise, larger(energy, s.floor), &s.rows)
 
 
-cdef inline Py_ssize_t update_and_select(Selection s, Py_ssize_t rows) noexcept nogil:
+cdef inline Ratios scores_of_two(Selection* s, Py_ssize_t row, bint is_forward) noexcept nogil:
+    cdef Ratios early = scores(s, row, is_forward)
+    return larger_ratios(early, scores(s, row + LANES, is_forward))
+
+
+cdef inline Ratios update_and_score(Selection s, Py_ssize_t rows, bint is_forward) noexcept nogil:
+    """`is_forward` is a constant at each call."""
     cdef Ratios early, best = no_ratios()
     cdef Py_ssize_t row = 0
-    cdef double score
-    while rows - row >= 2 * LANES:
-        early = scores(&s, row)
-        best = larger_ratios(best, larger_ratios(early, scores(&s, row + LANES)))
-        row += 2 * LANES
-    if row < rows:
-        best = larger_ratios(best, scores(&s, row))
-    return largest_ratio(best, &score)
+    while rows - row >= 4 * LANES:
+        early = scores_of_two(&s, row, is_forward)
+        early = larger_ratios(early, scores_of_two(&s, row + 2 * LANES, is_forward))
+        best = larger_ratios(best, early)
+        row += 4 * LANES
+    while row < rows:
+        best = larger_ratios(best, scores(&s, row, is_forward))
+        row += LANES
+    return best
 
 
 cdef inline void read_code(Workspace* space, const real* coefficients) noexcept nogil:
@@ -81,18 +84,19 @@ cdef inline Status pursue(Workspace* space) noexcept nogil:
     cdef Py_ssize_t atom, k, row, block, slots = active.slots
     cdef Py_ssize_t most = min(problem.max_atoms, problem.rank)
     cdef real* coefficients = space.lars.offsets + slots
-    cdef double pivot, error = problem.energy, size = problem.norm
+    cdef Ratios best
+    cdef double score, pivot, error = problem.energy, size = problem.norm
     cdef real z, inverse_root
     cdef bint is_last
     cdef vec entries, inverse_trace = splat(0)  # of G[S, S]: it bounds the loss of digits
     cdef Selection s = Selection(
-        space.lars.offsets, space.lars.slopes, problem.energies, active.zeros, splat(0),
-        splat(1 if problem.method == CLASSICAL_OMP else 8 * EPSILON), splat(0), lane_numbers(),
+        space.lars.offsets, space.lars.slopes, active.zeros, splat(0),
+        splat(8 * EPSILON if problem.observed == NULL else 1e-30), splat(0), lane_numbers(),
     )
-    active.size = 0
+    clear(active)
     if error > problem.max_error:
         memcpy(s.correlations, problem.correlations, slots * sizeof(real))
-        memcpy(s.outside, problem.energies, slots * sizeof(real))
+        memcpy(s.energies, problem.energies, slots * sizeof(real))
     for k in range(most):
         if problem.max_error > 0 and k > 0 and (
             fabs(error - problem.max_error) < 8 * EPSILON * size * size
@@ -102,7 +106,12 @@ cdef inline Status pursue(Workspace* space) noexcept nogil:
         if error <= problem.max_error and (problem.max_error > 0 or k == 0):
             break
         s.noise = splat((4 * EPSILON * size) * (4 * EPSILON * size))
-        atom = update_and_select(s, slots)
+        if problem.method == CLASSICAL_OMP:
+            best = update_and_score(s, slots, False)
+        else:
+            best = update_and_score(s, slots, True)
+        note_runners_up(&active.ahead, best)
+        atom = largest_ratio(best, &score)
         if atom < 0:
             break
         pivot = pivot_of(active, atom)
@@ -118,7 +127,7 @@ cdef inline Status pursue(Workspace* space) noexcept nogil:
             return NO_MEMORY
         error -= <double>z * z
         size += fabs(z * inverse_root)
-        s.outside[atom] = INFINITY
+        s.energies[atom] = INFINITY
         s.z = splat(z)
         # The last atom needs its coefficients only, and no new correlations.
         is_last = k + 1 == most or max(error, 0.0) + 8 * EPSILON * size * size < problem.max_error

@@ -27,6 +27,12 @@ typedef int64_t real_bits;
 #define VECTOR_BYTES 16
 #endif
 
+#if VECTOR_BYTES == 64 || defined(__aarch64__)
+#define REGISTERS 32
+#else
+#define REGISTERS 16
+#endif
+
 #define LANES ((int)(VECTOR_BYTES / sizeof(real)))
 #define PRIMITIVE static inline __attribute__((always_inline))
 
@@ -36,13 +42,36 @@ typedef real unaligned_vec __attribute__((vector_size(VECTOR_BYTES), aligned(siz
 
 PRIMITIVE vec load(const real *source) { return *(const unaligned_vec *)source; }
 PRIMITIVE void store(real *target, vec value) { *(unaligned_vec *)target = value; }
+PRIMITIVE void prefetch(const real *source) { __builtin_prefetch(source, 0, 2); }
 PRIMITIVE vec splat(real value) { return value - (vec){0}; }
 PRIMITIVE vec bits_and(vec a, vec b) { return (vec)((vec_bits)a & (vec_bits)b); }
 PRIMITIVE vec bits_xor(vec a, vec b) { return (vec)((vec_bits)a ^ (vec_bits)b); }
 
+/* Keeps the compiler from loading a value again for each use. */
+PRIMITIVE vec in_register(vec a) {
+#ifdef __x86_64__
+    __asm__("" : "+v"(a));
+#endif
+    return a;
+}
+
 PRIMITIVE vec lane_numbers(void) {
     static const real numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     return load(numbers);
+}
+
+/* The low (half = 0) or the high halves of a and b, interleaved. */
+PRIMITIVE vec interleave(vec a, vec b, int half) {
+#ifdef __clang__
+    vec result;
+    for (int i = 0; i < LANES; i++) result[i] = (i % 2 ? b : a)[(half * LANES + i) / 2];
+    return result;
+#else
+    vec_bits sources;
+#pragma GCC unroll 16
+    for (int i = 0; i < LANES; i++) sources[i] = i % 2 * LANES + (half * LANES + i) / 2;
+    return __builtin_shuffle(a, b, sources);
+#endif
 }
 
 /* where_greater is `a > b ? yes : no` in each lane, and larger is `a > b ? a : b`. */

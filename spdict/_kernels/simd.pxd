@@ -4,7 +4,9 @@
 cdef extern from "simd.h" nogil:
     ctypedef double real
     ctypedef double vec
+    ctypedef void unrolled "__attribute__((always_inline)) void"  # for the return type
     const int LANES
+    const int REGISTERS
     const double EPSILON
 
     vec load(const real* source)
@@ -12,6 +14,9 @@ cdef extern from "simd.h" nogil:
     vec splat(real value)
     vec bits_and(vec a, vec b)
     vec bits_xor(vec a, vec b)
+    void prefetch(const real* address)
+    vec in_register(vec a)
+    vec interleave(vec a, vec b, int half)
     vec lane_numbers()
     vec where_greater(vec a, vec b, vec yes, vec no)
     vec larger(vec a, vec b)

@@ -3,8 +3,8 @@
 from libc.math cimport INFINITY, fabs, frexp, isfinite, ldexp
 
 from .simd cimport (
-    LANES, lane_sum, larger, largest_lane, load, real, splat, store, vec,
-    where_greater,
+    LANES, interleave, lane_sum, larger, largest_lane, load, real, splat, store,
+    unrolled, vec, where_greater,
 )
 
 
@@ -117,6 +117,32 @@ cdef inline void multiply(real* out, const real* x, real weight, Py_ssize_t leng
     cdef Py_ssize_t i
     for i in range(length):
         out[i] = weight * x[i]
+
+
+cdef inline unrolled shuffle_perfectly(vec* tile, int least_lanes) noexcept nogil:
+    cdef vec before[16]
+    cdef int i
+    for i in range(LANES):
+        before[i] = tile[i]
+    for i in range(LANES // 2 if LANES >= least_lanes else 0):
+        tile[2 * i] = interleave(before[i], before[i + LANES // 2], 0)
+        tile[2 * i + 1] = interleave(before[i], before[i + LANES // 2], 1)
+
+
+cdef inline void transpose_tile(
+    real* out, Py_ssize_t out_stride, const real* source, Py_ssize_t stride, const double* scales
+) noexcept nogil:
+    """LANES vectors, each times its scale. It takes log2(LANES) perfect shuffles."""
+    cdef vec tile[16]
+    cdef int i
+    for i in range(LANES):
+        tile[i] = load(source + i * stride) * splat(scales[i])
+    shuffle_perfectly(tile, 2)
+    shuffle_perfectly(tile, 4)
+    shuffle_perfectly(tile, 8)
+    shuffle_perfectly(tile, 16)
+    for i in range(LANES):
+        store(out + i * out_stride, tile[i])
 
 
 cdef inline double unit_scale(const real* x, Py_ssize_t length, double least) noexcept nogil:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse
+import scipy
+from scipy import sparse
 
 from spdict import _checks
 from spdict._coding.codes import Codes
@@ -74,7 +75,7 @@ def _weighted_targets(loss: str, targets: Array, classes: int) -> tuple[Array, A
 
 def _shortened(design: Array, targets: Array) -> tuple[Array, Array, Array]:
     """The same least squares with as many rows as X has columns, and what no W can fit."""
-    basis, triangle = linalg.qr(design, mode="economic", check_finite=False)
+    basis, triangle = scipy.linalg.qr(design, mode="economic", check_finite=False)
     inside = basis.T @ targets
     unfit = np.concatenate(
         [

@@ -1,3 +1,4 @@
+# cython: boundscheck=False
 """A package of someone else's, which solves one signal after another without the GIL."""
 
 from cython cimport floating

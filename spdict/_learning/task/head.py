@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+import scipy
 
 from spdict import _checks
 from spdict._coding.codes import Codes, product
@@ -91,10 +91,10 @@ class HeadFit:
         ridge = np.append(
             np.full(p, nu / units.curvature + 1e-9 * self.moments[:p, :p].trace() / p + 1e-300), 0
         )
-        root = linalg.cholesky(self.moments + np.diag(ridge)) / units.prediction
+        root = scipy.linalg.cholesky(self.moments + np.diag(ridge)) / units.prediction
 
         def parameters_at(x: Array) -> Parameters:
-            change = linalg.solve_triangular(root, x.reshape(p + 1, rows), check_finite=False)
+            change = scipy.linalg.solve_triangular(root, x.reshape(p + 1, rows), check_finite=False)
             shift = change[p, ::stride] * self.with_intercept
             return {"W": np.asfortranarray(change[:p].T), "intercept": units.constant + shift}
 
@@ -109,7 +109,7 @@ class HeadFit:
                 spread, self.by_atom, self.predictor.threads, base=nu * weights
             ).T
             gradient[p, ::stride] = slopes.sum(axis=1) * self.with_intercept
-            gradient = linalg.solve_triangular(root, gradient, trans="T", check_finite=False)
+            gradient = scipy.linalg.solve_triangular(root, gradient, trans="T", check_finite=False)
             value = loss.value(targets, predictions).mean() + nu / 2 * np.square(weights).sum()
             return (value - units.constant_loss) / units.loss, gradient.ravel() / units.loss
 

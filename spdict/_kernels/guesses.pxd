@@ -1,0 +1,85 @@
+# With a handful of atoms, the homotopy spends its time waiting on one short vector. So penalised
+# codes are first guessed, with a signal in each lane: solve on a set of signs, correct the signs,
+# and repeat. That may cycle or be singular, and so each guess is checked like any other code.
+
+from libc.math cimport fabs
+from libc.stdint cimport int32_t
+
+from .dictionary cimport Dictionary
+from .problem cimport Code
+from .simd cimport larger, largest_lane, load, real, splat, store, vec, where_greater
+
+cdef enum:
+    MOST_GUESSED_ATOMS = 8
+
+
+cdef struct Guesses:
+    real levels[16]  # lambda, for each lane
+    real correlations[MOST_GUESSED_ATOMS][16]
+    real values[MOST_GUESSED_ATOMS][16]
+
+
+cdef inline void solve_on_signs(
+    const Dictionary* d, const vec* signs, const vec* targets, vec* values
+) noexcept nogil:
+    """Gaussian elimination, with a row of the identity for each atom whose sign is 0."""
+    cdef vec lower[MOST_GUESSED_ATOMS][MOST_GUESSED_ATOMS]
+    cdef vec is_in, factor
+    cdef Py_ssize_t i, j, k
+    for i in range(d.p):
+        is_in = signs[i] * signs[i]
+        values[i] = is_in * targets[i]
+        for j in range(i):
+            lower[i][j] = is_in * (signs[j] * signs[j]) * splat(d.gram[i * d.padded + j])
+        lower[i][i] = splat(d.energies[i] + d.ridges[i]) * is_in + (splat(1) - is_in)
+    for j in range(d.p):
+        lower[j][j] = splat(1) / lower[j][j]
+        for i in range(j + 1, d.p):
+            factor = lower[i][j] * lower[j][j]
+            values[i] = values[i] - factor * values[j]
+            for k in range(j + 1, i + 1):
+                lower[i][k] = lower[i][k] - factor * lower[k][j]
+    for j in range(d.p - 1, -1, -1):
+        for i in range(j + 1, d.p):
+            values[j] = values[j] - lower[i][j] * values[i]
+        values[j] = values[j] * lower[j][j]
+
+
+cdef inline void make_guesses(
+    Guesses* guesses, const Dictionary* d, const real* weights, bint positive
+) noexcept nogil:
+    cdef vec signs[MOST_GUESSED_ATOMS]
+    cdef vec targets[MOST_GUESSED_ATOMS]
+    cdef vec values[MOST_GUESSED_ATOMS]
+    cdef vec pull, limit, sign, changes, zero = splat(0)
+    cdef Py_ssize_t i, j, _round
+    for j in range(d.p):
+        signs[j] = values[j] = zero
+    for _round in range(d.p + 3):
+        changes = zero
+        for j in range(d.p):
+            pull = targets[j] = load(guesses.correlations[j])
+            for i in range(d.p):
+                if i != j:
+                    pull = pull - splat(d.gram[j * d.padded + i]) * values[i]
+            limit = load(guesses.levels) * splat(weights[j])
+            sign = where_greater(pull, limit, splat(1), zero)
+            sign = where_greater(-limit, pull, splat(0 if positive else -1), sign)
+            sign = where_greater(zero, sign * signs[j], zero, sign)  # by way of zero
+            changes = larger((sign - signs[j]) * (sign - signs[j]), changes)
+            signs[j], targets[j] = sign, targets[j] - sign * limit
+        if largest_lane(changes) == 0:
+            break
+        solve_on_signs(d, signs, targets, values)
+    for j in range(d.p):
+        store(guesses.values[j], where_greater(signs[j] * values[j], zero, values[j], zero))
+
+
+cdef inline void read_guess(
+    const Guesses* guesses, Py_ssize_t lane, Py_ssize_t p, double noise, Code* code
+) noexcept nogil:
+    cdef Py_ssize_t j, size = 0
+    for j in range(p):
+        code.atoms[size], code.values[size] = <int32_t>j, guesses.values[j][lane]
+        size += fabs(guesses.values[j][lane]) > noise
+    code.size = size
