@@ -151,7 +151,7 @@ def non_negative(name: str, array: Array) -> Array:
 
 def precision(*arrays: Signals | None) -> DType:
     """float32 if every array of floats is float32, and otherwise float64."""
-    types = {array.dtype.char for array in arrays if array is not None}
+    types = [array.dtype.char for array in arrays if array is not None]
     return FLOAT32 if "f" in types and "d" not in types else FLOAT64
 
 
@@ -187,6 +187,8 @@ def integer(name: str, value: object, least: float = 0, most: float = math.inf) 
 
 def optional_count(name: str, value: object, least: int = 1) -> int | None:
     """None and SPAMS's -1 both ask for the default."""
+    if type(value) is int and (value == -1 or value >= least):
+        return None if value == -1 else value
     if value is None or _scalar(name, value) == -1:
         return None
     return integer(name, value, least)
@@ -214,8 +216,8 @@ def choice(name: str, value: Any, options: Collection[T]) -> T:
 
 def per_signal(name: str, value: object, count: int) -> float | Array:
     """A non-negative number, or one for each of `count` signals."""
-    if type(value) in (float, int):
-        return number(name, value)
+    if type(value) in (float, int) and 0 <= value < 1e300:  # type: ignore[operator]
+        return float(value)  # type: ignore[arg-type]
     array = real_array(name, value)
     if array.size == 1:
         return number(name, array)

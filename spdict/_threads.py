@@ -16,7 +16,7 @@ from spdict._kernels import runtime
 def thread_count(numThreads: object) -> int:
     """-1 follows the CPU affinity, OMP_NUM_THREADS and threadpoolctl's limits."""
     wanted = _checks.optional_count("numThreads", numThreads) or runtime.thread_limit()
-    return min(wanted, runtime.processors())
+    return 1 if wanted == 1 else min(wanted, runtime.processors())
 
 
 @functools.cache

@@ -18,7 +18,7 @@ from .lookahead cimport (
 )
 from .memory cimport Arena, take, take_raw
 from .problem cimport Problem
-from .simd cimport EPSILON, LANES, load, real, splat, store, vec, whole_vectors
+from .simd cimport EPSILON, LANES, load, real, splat, spread_stride, store, vec, whole_vectors
 from .tiles cimport Combinations, combine
 from .vectors cimport Combination, subtract
 
@@ -82,9 +82,7 @@ cdef inline bint make_room(ActiveSet* active) noexcept nogil:
     if active.size < active.capacity:
         return True
     cdef Py_ssize_t i, capacity = min(max(2 * active.capacity, 32), active.dictionary.p)
-    # An odd number of cache lines spreads a row over all the sets of the cache.
-    cdef Py_ssize_t line = 64 // sizeof(real)
-    cdef Py_ssize_t stride = ((active.slots + capacity + line - 1) // line | 1) * line
+    cdef Py_ssize_t stride = spread_stride(active.slots + capacity)
     cdef real* storage = <real*>take_raw(active.arena, stride * capacity, sizeof(real))
     if storage == NULL:
         return False
@@ -113,7 +111,7 @@ cdef inline void subtract_correlations(
     cdef const real* observed = active.problem.observed
     cdef Py_ssize_t i, count = 0
     for i in range(d.m):
-        active.terms.columns[count] = d.rows + i * d.padded
+        active.terms.columns[count] = d.row_pointers[i]
         active.terms.weights[count] = vector[i]
         count += observed == NULL or observed[i] != 0
     active.terms.count = count
@@ -182,7 +180,7 @@ cdef inline Py_ssize_t write_drafts(ActiveSet* active, Py_ssize_t atom) noexcept
             products.columns[i], weights[i] = active.columns[i], -active.columns[i][rival]
         count = k
         for i in range(d.m if d.gram == NULL else 0):
-            products.columns[count] = d.rows + i * d.padded
+            products.columns[count] = d.row_pointers[i]
             weights[count] = d.scales[rival] * d.atoms[rival * d.m + i]
             count += observed == NULL or observed[i] != 0
     products.count = count

@@ -148,7 +148,7 @@ cdef inline void correlate(Chunk* chunk, Py_ssize_t count) noexcept nogil:
     cdef Combinations products
     cdef Py_ssize_t t, first = 0
     if count >= FEW_SIGNALS and d.p > 32:
-        gemm(b"NN", d.padded, count, d.m, 1, d.rows, d.padded, chunk.signals, d.m, 0,
+        gemm(b"NN", d.padded, count, d.m, 1, d.rows, d.row_stride, chunk.signals, d.m, 0,
              chunk.correlations, d.padded)
         return
     products.columns, products.count, products.bases[0] = d.row_pointers, d.m, NULL

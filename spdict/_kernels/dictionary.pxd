@@ -8,7 +8,7 @@ from libc.string cimport memset
 from .arrays cimport reals
 from .blas cimport gemm
 from .memory cimport Arena, take, take_raw
-from .simd cimport LANES, real, splat, store, whole_vectors
+from .simd cimport LANES, real, splat, spread_stride, store, whole_vectors
 from .threads cimport ATOM_NOT_FINITE, OK, Status, Team, Worker, run_or_raise
 from .vectors cimport dot, transpose_tile, unit_scale
 
@@ -27,6 +27,7 @@ cdef struct Dictionary:
     double* ridges  # lambda2 for each scaled atom
     real* energies  # squared norms, padded
     real* rows  # padded x m: the transposed atoms
+    Py_ssize_t row_stride
     const real** row_pointers
     real* squared_rows  # their squares, for signals with a mask
     real* gram  # padded x p, without the ridge; NULL if columns are computed on demand
@@ -40,13 +41,14 @@ cdef inline void transpose_atoms(Dictionary* d, Py_ssize_t first) noexcept nogil
         by_tiles &= 1e-30 < d.scales[j] < 1e30  # so that they fit in float32
     while by_tiles and d.m - i >= LANES:
         transpose_tile(
-            d.rows + i * d.padded + first, d.padded, d.atoms + first * d.m + i, d.m, d.scales + first
+            d.rows + i * d.row_stride + first, d.row_stride, d.atoms + first * d.m + i, d.m,
+            d.scales + first,
         )
         i += LANES
     for i in range(i, d.m):
-        store(d.rows + i * d.padded + first, splat(0))
+        store(d.rows + i * d.row_stride + first, splat(0))
         for j in range(first, first + count):
-            d.rows[i * d.padded + j] = d.scales[j] * d.atoms[j * d.m + i]
+            d.rows[i * d.row_stride + j] = d.scales[j] * d.atoms[j * d.m + i]
 
 
 cdef inline Status scale_atoms(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
@@ -98,8 +100,8 @@ cdef inline Status fill_gram(void* context, Py_ssize_t task, Worker* worker) noe
                 d.gram[j * d.padded + i] = d.given_gram[j * d.p + i] * d.scales[i] * d.scales[j]
             memset(d.gram + j * d.padded + d.p, 0, (d.padded - d.p) * sizeof(real))
         return OK
-    gemm(b"NT", d.padded - first, last - first, d.m, 1, d.rows + first, d.padded, d.rows + first,
-         d.padded, 0, d.gram + first * d.padded + first, d.padded)
+    gemm(b"NT", d.padded - first, last - first, d.m, 1, d.rows + first, d.row_stride,
+         d.rows + first, d.row_stride, 0, d.gram + first * d.padded + first, d.padded)
     for i in range(last, d.p):
         for j in range(first, last):
             d.gram[i * d.padded + j] = d.gram[j * d.padded + i]
@@ -120,14 +122,15 @@ cdef inline void open_dictionary(
     cdef Py_ssize_t i
     memset(d, 0, sizeof(Dictionary))
     d.m, d.p, d.padded = m, p, whole_vectors(p)
+    d.row_stride = d.padded if p <= 32 else spread_stride(d.padded)
     d.scales = <double*>take(arena, p, sizeof(double))
     d.ridges = <double*>take(arena, p, sizeof(double))
     d.energies = <real*>take(arena, d.padded, sizeof(real))
     if transpose:
-        d.rows = <real*>take_raw(arena, d.padded * m, sizeof(real))
+        d.rows = <real*>take_raw(arena, d.row_stride * m, sizeof(real))
         d.row_pointers = <const real**>take_raw(arena, m, sizeof(real*))
         for i in range(0 if arena.refused else m):
-            d.row_pointers[i] = d.rows + i * d.padded
+            d.row_pointers[i] = d.rows + i * d.row_stride
 
 
 cdef inline int measure(
@@ -153,8 +156,8 @@ cdef inline int add_gram(Dictionary* d, Team* team) except -1:
 
 
 cdef inline void add_squares(Dictionary* d, Team* team) noexcept:
-    cdef Py_ssize_t i
+    cdef Py_ssize_t i, j
     d.squared_rows = <real*>take_raw(&team.arena, d.padded * d.m, sizeof(real))
-    if d.squared_rows != NULL:
-        for i in range(d.padded * d.m):
-            d.squared_rows[i] = d.rows[i] * d.rows[i]
+    for i in range(0 if d.squared_rows == NULL else d.m):
+        for j in range(d.padded):
+            d.squared_rows[i * d.padded + j] = d.row_pointers[i][j] * d.row_pointers[i][j]

@@ -8,8 +8,10 @@ cdef extern from *:
     """
     #ifdef __SANITIZE_ADDRESS__
     #define ALIGNMENT 16 /* as malloc's, so that no slack hides an overrun */
+    #define SHARED_BLOCK 0
     #else
     #define ALIGNMENT 64
+    #define SHARED_BLOCK 32768
     #endif
 
     #ifdef __linux__
@@ -20,17 +22,18 @@ cdef extern from *:
     #endif
     """
     const size_t ALIGNMENT
+    const size_t SHARED_BLOCK  # small requests are cut from blocks of this size
     void use_huge_pages(void* start, size_t size) nogil
 
 
 cdef struct Arena:
     void* newest  # each block starts with a pointer to the one before
     size_t refused  # the size of a request that failed, or 0
+    char* spare
+    size_t spare_size
 
 
-cdef inline void* take_raw(Arena* arena, Py_ssize_t count, size_t item_size) noexcept nogil:
-    """Aligned memory, or NULL with `arena.refused` set."""
-    cdef size_t size = count * item_size
+cdef inline void* new_block(Arena* arena, size_t size) noexcept nogil:
     cdef void** block = <void**>malloc(ALIGNMENT + size)
     if block == NULL:
         arena.refused = max(size, <size_t>1)
@@ -40,6 +43,22 @@ cdef inline void* take_raw(Arena* arena, Py_ssize_t count, size_t item_size) noe
     block[0] = arena.newest
     arena.newest = block
     return <void*>((<uintptr_t>block + ALIGNMENT) & ~<uintptr_t>(ALIGNMENT - 1))
+
+
+cdef inline void* take_raw(Arena* arena, Py_ssize_t count, size_t item_size) noexcept nogil:
+    """Aligned memory, or NULL with `arena.refused` set."""
+    cdef size_t size = count * item_size
+    if size >= SHARED_BLOCK // 4:
+        return new_block(arena, size)
+    size = (size | (ALIGNMENT - 1)) + 1
+    if size > arena.spare_size:
+        arena.spare = <char*>new_block(arena, SHARED_BLOCK)
+        arena.spare_size = 0 if arena.spare == NULL else SHARED_BLOCK
+        if arena.spare == NULL:
+            return NULL
+    arena.spare += size
+    arena.spare_size -= size
+    return arena.spare - size
 
 
 cdef inline void* take(Arena* arena, Py_ssize_t count, size_t item_size) noexcept nogil:
@@ -56,3 +75,4 @@ cdef inline void release(Arena* arena) noexcept nogil:
         block = arena.newest
         arena.newest = (<void**>block)[0]
         free(block)
+    arena.spare_size = 0

@@ -28,5 +28,11 @@ cdef inline Py_ssize_t whole_vectors(Py_ssize_t length) noexcept nogil:
     return (length + LANES - 1) & -LANES
 
 
+cdef inline Py_ssize_t spread_stride(Py_ssize_t length) noexcept nogil:
+    """An odd number of cache lines, which spreads a row of a matrix over all the cache's sets."""
+    cdef Py_ssize_t line = 64 // sizeof(real)
+    return ((length + line - 1) // line | 1) * line
+
+
 cdef inline double by_precision(double in_float32, double in_float64) noexcept nogil:
     return in_float32 if sizeof(real) == 4 else in_float64

@@ -67,7 +67,7 @@ cdef inline int assemble(Team* team, int size, list errors) except -1:
     cdef int i
     team.size = 0
     team.stop = 0
-    team.arena = Arena(NULL, 0)
+    team.arena = Arena(NULL, 0, NULL, 0)
     team.errors = <void*>errors
     team.pillow = PyThread_allocate_lock()
     team.workers = <Worker*>take(&team.arena, size, sizeof(Worker))
