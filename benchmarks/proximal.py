@@ -4,6 +4,7 @@ fistaFlat is timed to the same objective: each library runs, with its checks off
 iterations that bring it within 1e-5 of the least value.
 """
 
+import bisect
 import functools
 
 import numpy as np
@@ -41,7 +42,7 @@ def regression_data(m, p, n, loss, density):
 
 
 def regression(m, p, n, loss="square", density=1, one_by_one=False, **penalty):
-    options = {"loss": loss, "tol": 0.0, "it0": 10**6, **penalty}
+    options = {"loss": loss, "tol": 0.0, "it0": 10**6, "L0": 1e-4, **penalty}  # SPAMS never lowers L0
     exact = functools.cache(lambda: regression_data(m, p, n, loss, density))
 
     def objective(W):
@@ -65,11 +66,13 @@ def regression(m, p, n, loss="square", density=1, one_by_one=False, **penalty):
     @functools.cache
     def iterations_needed(library):
         least = objective(spdict.fistaFlat(*exact(), **options | {"tol": 1e-7, "it0": 100}))
-        data, iterations = cast(float), 5
+        data, counts = cast(float), np.unique(np.geomspace(5, 1500, 64).astype(int)).tolist()
+
+        def suffices(count):
+            return objective(run(library, data, count, 1)) <= least * (1 + 1e-5)
+
         with silenced():
-            while objective(run(library, data, iterations, -1)) > least * (1 + 1e-5):
-                iterations += 1 + iterations // 6
-        return iterations
+            return counts[bisect.bisect_left(counts, True, key=suffices)]
 
     def build(dtype, threads):
         calls = (
@@ -107,7 +110,8 @@ CASES = {
     "proximalFlat, l1": operator("l1", lambda1=0.05),
     "proximalFlat, groups": operator(lambda1=0.1, **GROUPS),
     "proximalFlat, linf": operator("linf", lambda1=0.5),
-    "proximalFlat, l1l2": operator("l1l2", lambda1=1.0),
+    "proximalFlat, l1l2, wide": operator("l1l2", lambda1=1.0),
+    "proximalFlat, l1l2, tall": operator("l1l2", (30_000, 30), lambda1=0.03),
     "proximalFlat, row-column": operator("l1linf-row-column", (100, 100), lambda1=0.5, lambda2=0.5),
     "proximalFlat, trace norm": operator("trace-norm", (200, 600), lambda1=1.0),
 }

@@ -53,7 +53,7 @@ def test_the_result_is_a_fixed_point_and_the_gap_is_true(loss, regul, flags, rng
     if (loss, regul) == ("multi-logistic", "none"):
         flags = {}  # with pos, nothing stops the weights of these data from growing
     Y, X, W0 = problem(loss, rng, bool(flags))
-    options = weights(loss) | flags | {"regul": regul}
+    options = weights(loss) | {"regul": regul, "pos": loss == "poisson"} | flags
     W, info = spdict.fistaFlat(Y, X, W0, True, loss=loss, tol=1e-9, max_it=20_000, **options)
     parts = np.split(W, 2, axis=1) if loss == "multi-logistic" else [W]
     objective = loss_value(loss, Y, X, W) + sum(penalty(part, **options) for part in parts)
@@ -63,7 +63,7 @@ def test_the_result_is_a_fixed_point_and_the_gap_is_true(loss, regul, flags, rng
 
     early = spdict.fistaFlat(Y, X, W0, True, loss=loss, tol=0, max_it=5, **options)[1]
     assert_array_equal(early[3], 5)
-    if regul == "none" or (flags and (loss == "cur" or "trace" in regul)):
+    if regul == "none" or (flags and loss == "cur") or (options["pos"] and "trace" in regul):
         assert_array_equal(info[1:3], -1)
     else:
         assert info[2].max() < 1e-9
@@ -84,8 +84,10 @@ def test_penalties_that_are_not_convex_end_at_a_stationary_point(regul, rng):
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("regul", ["l1", "elastic-net", "group-lasso-l2", "l1l2", "trace-norm"])
 def test_against_spams(loss, regul, rng, spams):
-    if (loss, regul) == ("multi-logistic", "group-lasso-l2"):
-        pytest.skip("SPAMS does not return")
+    if (loss == "poisson" and regul in ("group-lasso-l2", "trace-norm")) or (
+        regul == "group-lasso-l2" and loss in ("multi-logistic", "cur")
+    ):
+        pytest.skip("SPAMS misapplies pos, or ends the process")
     options = weights(loss) | {"loss": loss, "regul": regul, "tol": 1e-9, "max_it": 5000}
     data = problem(loss, rng)
     ours, theirs = (library.fistaFlat(*data, True, **options)[1] for library in (spdict, spams))

@@ -1,6 +1,7 @@
 # NumPy arrays as C sees them: dense in any layout and type, or compressed sparse columns.
 
 cimport numpy as cnp
+from cython cimport floating
 from libc.stdint cimport int32_t, int64_t
 
 from .simd cimport real
@@ -127,3 +128,31 @@ cdef inline void gather(
         gather_as(<const long long*>source, matrix, count, out, stride)
     else:
         gather_as(<const unsigned long long*>source, matrix, count, out, stride)
+
+
+cdef inline void scatter_as(
+    floating* target, const Matrix* matrix, Py_ssize_t count, const real* source
+) noexcept nogil:
+    cdef Py_ssize_t down = matrix.row_step // <Py_ssize_t>sizeof(floating)
+    cdef Py_ssize_t across = matrix.column_step // <Py_ssize_t>sizeof(floating)
+    cdef Py_ssize_t i, j, band, rows = matrix.rows
+    if down == 1:
+        for j in range(count):
+            for i in range(rows):
+                target[j * across + i] = <floating>source[j * rows + i]
+    else:
+        for band in range((rows + 7) // 8):
+            for j in range(count):
+                for i in range(8 * band, min(8 * band + 8, rows)):
+                    target[j * across + i * down] = <floating>source[j * rows + i]
+
+
+cdef inline void scatter(
+    const Matrix* matrix, Py_ssize_t first, Py_ssize_t count, const real* source
+) noexcept nogil:
+    """The reverse of `gather`, into float32 or float64."""
+    cdef char* target = <char*>matrix.data + first * matrix.column_step
+    if matrix.type == cnp.NPY_FLOAT:
+        scatter_as(<float*>target, matrix, count, source)
+    else:
+        scatter_as(<double*>target, matrix, count, source)

@@ -6,14 +6,15 @@ from .arrays cimport Sparse
 from .blas cimport gemm
 from .memory cimport Arena, take_raw
 from .threads cimport OK, Status, Task, Team, Worker, run
-from .vectors cimport Combination, dot, subtract
+from .vectors cimport Combination, dot, mixed_dot, subtract
 
 
 cdef struct Design:
     Py_ssize_t m
     Py_ssize_t p
     Py_ssize_t width  # of W
-    const double* dense  # NULL if X is sparse
+    const double* dense  # X is this, or one of the next two
+    const float* single  # if the width is 1: it halves the memory to be read
     Sparse sparse
     bint two_sided
     double work  # of a product
@@ -36,19 +37,37 @@ cdef inline Status forward_rows(void* context, Py_ssize_t task, Worker* worker) 
     cdef const Design* d = <Design*>context
     cdef Py_ssize_t first = task * d.block, count = min(d.block, d.m - first)
     cdef double* out = d.target + first
-    if d.width > 1:
+    cdef Py_ssize_t i, j
+    if d.single != NULL:
+        memset(out, 0, count * sizeof(double))
+        for j in range(d.p):
+            if d.source[j] != 0:
+                for i in range(count):
+                    out[i] += d.source[j] * d.single[j * d.m + first + i]
+    elif d.width > 1:
         gemm(b"NN", count, d.width, d.p, 1, d.dense + first, d.m, d.source, d.p, 0, out, d.m)
     else:
         subtract(out, <double*>memset(out, 0, count * sizeof(double)), &d.used, first, count, -1)
     return OK
 
 
+cdef inline double sparse_dot(const Sparse* x, Py_ssize_t column, const double* y) noexcept nogil:
+    cdef Py_ssize_t entry = x.starts[column], end = x.starts[column + 1]
+    cdef double even = 0, odd = 0
+    while entry + 1 < end:
+        even += x.values[entry] * y[x.rows[entry]]
+        odd += x.values[entry + 1] * y[x.rows[entry + 1]]
+        entry += 2
+    return even + odd + (x.values[entry] * y[x.rows[entry]] if entry < end else 0)
+
+
 cdef inline Status adjoint_rows(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
     cdef const Design* d = <Design*>context
-    cdef Py_ssize_t c, j, entry, first = task * d.block, last = min(first + d.block, d.p)
-    cdef const double* source
-    cdef double total
-    if d.dense != NULL and d.width > 1:
+    cdef Py_ssize_t c, j, first = task * d.block, last = min(first + d.block, d.p)
+    if d.single != NULL:
+        for j in range(first, last):
+            d.target[j] = mixed_dot(d.single + j * d.m, d.source, d.m)
+    elif d.dense != NULL and d.width > 1:
         gemm(b"TN", last - first, d.width, d.m, 1, d.dense + first * d.m, d.m, d.source, d.m, 0,
              d.target + first, d.p)
     elif d.dense != NULL:
@@ -56,12 +75,8 @@ cdef inline Status adjoint_rows(void* context, Py_ssize_t task, Worker* worker) 
             d.target[j] = dot(d.dense + j * d.m, d.source, d.m)
     else:
         for c in range(d.width):
-            source = d.source + c * d.m
             for j in range(first, last):
-                total = 0
-                for entry in range(d.sparse.starts[j], d.sparse.starts[j + 1]):
-                    total += d.sparse.values[entry] * source[d.sparse.rows[entry]]
-                d.target[c * d.p + j] = total
+                d.target[c * d.p + j] = sparse_dot(&d.sparse, j, d.source + c * d.m)
     return OK
 
 
@@ -96,10 +111,10 @@ cdef inline void sparse_forward(const Design* d, const double* w, double* out) n
 
 cdef inline void forward(Design* d, const double* w, double* scores) noexcept nogil:
     cdef Py_ssize_t j, count = 0
-    if d.dense == NULL:
+    if d.sparse.starts != NULL:
         sparse_forward(d, w, scores)
         return
-    for j in range(d.p if d.width == 1 else 0):
+    for j in range(d.p if d.width == 1 and d.dense != NULL else 0):
         d.used.columns[count], d.used.weights[count] = d.dense + j * d.m, w[j]
         count += w[j] != 0
     d.used.count = count

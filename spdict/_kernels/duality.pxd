@@ -8,7 +8,7 @@ from .arrays cimport Matrix
 from .data_fit cimport DataFit, fit_conjugate, fit_slopes
 from .design cimport Design, adjoint
 from .memory cimport Arena, take_raw
-from .regulariser cimport Regulariser, total_conjugate
+from .regulariser cimport Regulariser, total
 from .vectors cimport axpy, dot, multiply
 
 
@@ -70,14 +70,14 @@ cdef inline double dual_value(
     Regression* problem, const double* scores, double step
 ) noexcept nogil:
     """`step` is a safe one for the gradient method."""
-    cdef double scale, conjugate
+    cdef double conjugate, scale = 1
     memcpy(problem.scores, scores, problem.score_count * sizeof(double))
     fit_slopes(&problem.fit, scores, problem.slopes)
     if problem.intercept_column != NULL and not balance_intercept(problem, step):
         return -INFINITY
     adjoint(&problem.design, problem.slopes, problem.gradient)
     multiply(problem.gradient, problem.gradient, -1, problem.size)
-    conjugate = total_conjugate(&problem.regulariser, as_matrix(problem, problem.gradient), &scale)
+    conjugate = total(&problem.regulariser, as_matrix(problem, problem.gradient), &scale)
     return -conjugate - fit_conjugate(&problem.fit, problem.slopes, scale)
 
 

@@ -9,13 +9,13 @@ from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, NAN, fabs, isfinite, sqrt
 from libc.string cimport memcpy, memset
 
-from .arrays cimport reals, sparse_of
+from .arrays cimport data_of, reals, sparse_of
 from .data_fit cimport fit_slopes, fit_value
 from .design cimport adjoint, forward, open_design
 from .duality cimport Regression, as_matrix, dual_value, open_duality, relative_gap
 from .loss_terms cimport LossKind, Samples
 from .memory cimport take
-from .regulariser cimport apply_prox, describe, open_regulariser, total_value
+from .regulariser cimport apply_prox, describe, open_regulariser, total
 from .threads cimport (
     NO_MEMORY, OK, STOPPED, Status, Team, Worker, assemble, disband, raise_failure, run_or_raise,
     should_stop,
@@ -95,14 +95,15 @@ cdef bint open_solver(Solver* solver, Worker* worker) noexcept nogil:
     solver.landmark = <double*>take(&worker.arena, problem.size, sizeof(double))
     open_design(&problem.design, &worker.arena)
     open_duality(problem, &worker.arena)
-    return open_regulariser(&problem.regulariser, worker) and not worker.arena.refused
+    cdef Py_ssize_t room = 16 if problem.regulariser.transposed else 1
+    return open_regulariser(&problem.regulariser, room, worker) and not worker.arena.refused
 
 
 cdef double dot_of_changes(
     const double* a, const double* old_a, const double* b, const double* old_b, Py_ssize_t size
 ) noexcept nogil:
     cdef double[16] sums
-    cdef double total = 0
+    cdef double result = 0
     cdef Py_ssize_t block, i, j
     memset(sums, 0, sizeof(sums))
     for block in range(size // 16):
@@ -110,10 +111,10 @@ cdef double dot_of_changes(
             j = 16 * block + i
             sums[i] += (a[j] - old_a[j]) * (b[j] - old_b[j])
     for j in range(size // 16 * 16, size):
-        total += (a[j] - old_a[j]) * (b[j] - old_b[j])
+        result += (a[j] - old_a[j]) * (b[j] - old_b[j])
     for i in range(16):
-        total += sums[i]
-    return total
+        result += sums[i]
+    return result
 
 
 cdef void extrapolate(
@@ -130,8 +131,8 @@ cdef bint evaluate(Regression* problem, Point point) noexcept nogil:
 
 
 cdef double objective(Regression* problem, Point point) noexcept nogil:
-    return fit_value(&problem.fit, point.scores) + total_value(
-        &problem.regulariser, as_matrix(problem, point.w)
+    return fit_value(&problem.fit, point.scores) + total(
+        &problem.regulariser, as_matrix(problem, point.w), NULL
     )
 
 
@@ -275,7 +276,11 @@ cdef int pose_regression(Regression* problem, regression, penalty) except -1:
     problem.design.width = regression.width
     problem.design.two_sided = regression.two_sided
     if isinstance(matrix, cnp.ndarray):
-        problem.design.dense, problem.design.p = reals(matrix), matrix.shape[1]
+        problem.design.p = matrix.shape[1]
+        if matrix.itemsize == sizeof(float):
+            problem.design.single = <float*>data_of(matrix, cnp.NPY_FLOAT)
+        else:
+            problem.design.dense = reals(matrix)
         problem.design.work = <double>matrix.size * regression.width
     else:
         problem.design.sparse, problem.design.p = sparse_of(matrix), matrix.width

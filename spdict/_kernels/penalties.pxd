@@ -181,8 +181,12 @@ cdef inline double count_value(Penalty* penalty, const double* v) noexcept nogil
 
 # The norms of disjoint groups, plus the l1 term
 
+cdef inline double group_factor(double energy, double weight) noexcept nogil:
+    return max(1 - weight / sqrt(energy), 0.0) if weight > 0 else 1
+
+
 cdef inline void group_prox(Penalty* penalty, double* v, double step) noexcept nogil:
-    cdef double energy, weight = step * penalty.weight
+    cdef double weight = step * penalty.weight
     cdef double* group
     cdef Py_ssize_t g, n
     terms_prox(penalty, v, step)
@@ -191,8 +195,7 @@ cdef inline void group_prox(Penalty* penalty, double* v, double step) noexcept n
         if penalty.kind == GROUP_LINF:
             clip_peak(group, n, weight, penalty.line.spare)
         else:
-            energy = dot(group, group, n)
-            multiply(group, group, max(1 - weight / sqrt(energy), 0.0), n)
+            multiply(group, group, group_factor(dot(group, group, n), weight), n)
 
 
 cdef inline double group_value(Penalty* penalty, const double* v) noexcept nogil:

@@ -4,7 +4,7 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from .arrays cimport Matrix, data_of, gather
+from .arrays cimport Matrix, data_of, gather, scatter
 from .memory cimport take_raw
 from .penalties cimport Kind, Penalty, open_penalty
 from .shrinkage cimport terms_of
@@ -17,7 +17,8 @@ cdef struct Regulariser:
     bint transposed
     bint whole  # the matrix is one part
     const int64_t* order  # puts a column's groups one after another; NULL if they are so already
-    double* part
+    Py_ssize_t room  # for so many parts
+    double* parts
     double* unordered
 
 
@@ -36,9 +37,13 @@ cdef inline int describe(Regulariser* regulariser, spec) except -1:
     return 0
 
 
-cdef inline bint open_regulariser(Regulariser* regulariser, Worker* worker) noexcept nogil:
+cdef inline bint open_regulariser(
+    Regulariser* regulariser, Py_ssize_t room, Worker* worker
+) noexcept nogil:
+    """Room for several parts lets a matrix be read across its layout a cache line at a time."""
     cdef Py_ssize_t size = regulariser.penalty.size
-    regulariser.part = <double*>take_raw(&worker.arena, size, sizeof(double))
+    regulariser.room = 1 if regulariser.whole else room
+    regulariser.parts = <double*>take_raw(&worker.arena, regulariser.room * size, sizeof(double))
     regulariser.unordered = <double*>take_raw(&worker.arena, size, sizeof(double))
     return size == 0 or open_penalty(&regulariser.penalty, worker)
 
@@ -58,70 +63,65 @@ cdef inline Py_ssize_t count_parts(
     return 0 if regulariser.penalty.size == 0 else 1 if regulariser.whole else view.columns
 
 
-cdef inline double* read_part(
-    Regulariser* regulariser, const Matrix* view, Py_ssize_t index
+cdef inline Py_ssize_t columns_of(
+    const Regulariser* regulariser, const Matrix* view, Py_ssize_t parts
+) noexcept nogil:
+    return view.columns if regulariser.whole else parts
+
+
+cdef inline Py_ssize_t read_parts(
+    Regulariser* regulariser, const Matrix* view, Py_ssize_t first
+) noexcept nogil:
+    """As many as there is room for, one after another in `parts`. Returns their number."""
+    cdef Py_ssize_t i, count = min(regulariser.room, count_parts(regulariser, view) - first)
+    if regulariser.order == NULL:
+        gather(view, first, columns_of(regulariser, view, count), regulariser.parts, view.rows)
+        return count
+    gather(view, first, 1, regulariser.unordered, view.rows)
+    for i in range(view.rows):
+        regulariser.parts[i] = regulariser.unordered[regulariser.order[i]]
+    return 1
+
+
+cdef inline void write_parts(
+    Regulariser* regulariser, const Matrix* view, Py_ssize_t first, Py_ssize_t count
 ) noexcept nogil:
     cdef Py_ssize_t i
     if regulariser.order == NULL:
-        gather(view, index, view.columns if regulariser.whole else 1, regulariser.part, view.rows)
-    else:
-        gather(view, index, 1, regulariser.unordered, view.rows)
-        for i in range(view.rows):
-            regulariser.part[i] = regulariser.unordered[regulariser.order[i]]
-    return regulariser.part
-
-
-cdef inline void write_part(
-    Regulariser* regulariser, const Matrix* view, Py_ssize_t index
-) noexcept nogil:
-    """`view` is of float32 or float64."""
-    cdef const double* source = regulariser.part
-    cdef char* target
-    cdef Py_ssize_t i, j, step, rows = view.rows
-    if regulariser.order != NULL:
-        for i in range(rows):
-            regulariser.unordered[regulariser.order[i]] = source[i]
-        source = regulariser.unordered
-    for j in range(view.columns if regulariser.whole else 1):
-        target = <char*>view.data + (index + j) * view.column_step
-        if view.type == cnp.NPY_FLOAT:
-            step = view.row_step // <Py_ssize_t>sizeof(float)
-            for i in range(rows):
-                (<float*>target)[i * step] = <float>source[j * rows + i]
-        else:
-            step = view.row_step // <Py_ssize_t>sizeof(double)
-            for i in range(rows):
-                (<double*>target)[i * step] = source[j * rows + i]
+        scatter(view, first, columns_of(regulariser, view, count), regulariser.parts)
+        return
+    for i in range(view.rows):
+        regulariser.unordered[regulariser.order[i]] = regulariser.parts[i]
+    scatter(view, first, 1, regulariser.unordered)
 
 
 cdef inline void apply_prox(Regulariser* regulariser, Matrix matrix, double step) noexcept nogil:
     cdef Matrix view = penalised(regulariser, matrix)
     cdef Penalty* penalty = &regulariser.penalty
-    cdef Py_ssize_t index
-    for index in range(count_parts(regulariser, &view)):
-        penalty.prox(penalty, read_part(regulariser, &view, index), step)
-        write_part(regulariser, &view, index)
+    cdef Py_ssize_t i, count, first = 0
+    while first < count_parts(regulariser, &view):
+        count = read_parts(regulariser, &view, first)
+        for i in range(count):
+            penalty.prox(penalty, regulariser.parts + i * penalty.size, step)
+        write_parts(regulariser, &view, first, count)
+        first += count
 
 
-cdef inline double total_value(Regulariser* regulariser, Matrix matrix) noexcept nogil:
+cdef inline double total(Regulariser* regulariser, Matrix matrix, double* scale) noexcept nogil:
+    """Of the values; or with a `scale`, of the conjugates. One scale serves all the parts, since a
+    conjugate that lowers it is zero."""
     cdef Matrix view = penalised(regulariser, matrix)
     cdef Penalty* penalty = &regulariser.penalty
-    cdef double total = 0
-    cdef Py_ssize_t index
-    for index in range(count_parts(regulariser, &view)):
-        total += penalty.value(penalty, read_part(regulariser, &view, index))
-    return total
-
-
-cdef inline double total_conjugate(
-    Regulariser* regulariser, Matrix matrix, double* scale
-) noexcept nogil:
-    """One scale serves all parts, since a conjugate that lowers it is zero."""
-    cdef Matrix view = penalised(regulariser, matrix)
-    cdef Penalty* penalty = &regulariser.penalty
-    cdef double total = 0
-    cdef Py_ssize_t index
-    scale[0] = 1
-    for index in range(count_parts(regulariser, &view)):
-        total += penalty.conjugate(penalty, read_part(regulariser, &view, index), scale)
-    return total
+    cdef double result = 0
+    cdef const double* part
+    cdef Py_ssize_t i, count, first = 0
+    while first < count_parts(regulariser, &view):
+        count = read_parts(regulariser, &view, first)
+        for i in range(count):
+            part = regulariser.parts + i * penalty.size
+            if scale == NULL:
+                result += penalty.value(penalty, part)
+            else:
+                result += penalty.conjugate(penalty, part, scale)
+        first += count
+    return result

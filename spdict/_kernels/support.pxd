@@ -10,6 +10,7 @@ from .dictionary cimport Dictionary
 from .memory cimport Arena, take_raw
 from .problem cimport Code, Problem
 from .simd cimport real
+from .vectors cimport mixed_dot
 
 cdef enum:
     SIGNAL = -1  # in place of an atom, as the target of a fit
@@ -48,24 +49,6 @@ cdef inline void open_support(
 cdef inline double work_of_a_pass(const Support* support) noexcept nogil:
     cdef const Dictionary* d = support.problem.dictionary
     return 4.0 * (d.m + support.size) * (d.p + 4 * support.size) + 2000
-
-
-cdef inline double mixed_dot(const real* x, const double* y, Py_ssize_t length) noexcept nogil:
-    cdef double[16] sums
-    cdef double total = 0
-    cdef Py_ssize_t i, block, blocks = length // 16
-    for i in range(16):
-        sums[i] = 0
-    for block in range(blocks):
-        for i in range(16):
-            sums[i] += x[16 * block + i] * y[16 * block + i]
-    for i in range(16 * blocks, length):
-        total += x[i] * y[i]
-    for i in range(8):
-        sums[i] += sums[i + 8]
-    for i in range(4):
-        total += sums[i] + sums[i + 4]
-    return total
 
 
 cdef inline double form_residual(

@@ -7,6 +7,10 @@ from .simd cimport (
     unrolled, vec, where_greater,
 )
 
+ctypedef fused stored:
+    float
+    real
+
 
 cdef struct Combination:
     # sum(weights[i] * columns[i] for i in range(count))
@@ -87,6 +91,25 @@ cdef inline real dot(const real* x, const real* y, Py_ssize_t length) noexcept n
     while i < length:
         total += x[i] * y[i]
         i += 1
+    return total
+
+
+cdef inline double mixed_dot(const stored* x, const double* y, Py_ssize_t length) noexcept nogil:
+    """In double precision."""
+    cdef double[16] sums
+    cdef double total = 0
+    cdef Py_ssize_t i, block, blocks = length // 16
+    for i in range(16):
+        sums[i] = 0
+    for block in range(blocks):
+        for i in range(16):
+            sums[i] += x[16 * block + i] * y[16 * block + i]
+    for i in range(16 * blocks, length):
+        total += x[i] * y[i]
+    for i in range(8):
+        sums[i] += sums[i + 8]
+    for i in range(4):
+        total += sums[i] + sums[i + 4]
     return total
 
 

@@ -111,7 +111,7 @@ def fistaFlat(
     logistic           the mean of ``log(1 + exp(-y*z))``, for y of -1 or 1
     weighted-logistic  the sum of the same terms, each divided by the size of its class
     multi-logistic     the mean softmax cross-entropy, for labels from 0 to N - 1
-    poisson            the sum of ``z + delta - y*log(z + delta)``, where ``z + delta >= 0``
+    poisson            the sum of ``z + delta - y*log(z + delta)``; it implies `pos`, as in SPAMS
     cur                ``0.5*|Y - X W X|^2``
     =================  =====================================================================
 
@@ -191,6 +191,7 @@ def fistaFlat(
     _checks.integer("linesearch_mode", linesearch_mode, 0, 3)
     loss = _checks.choice("loss", loss, regression.LOSSES)
     lambdas = lambda1, lambda2, lambda3
+    pos = _checks.flag("pos", pos) or loss == "poisson"
     choice = Choice.checked(regul, lambdas, pos, intercept, transpose, size_group, groups)
     targets, design, start = _checked_data(Y, X, W0, loss)
     width = regression.unknowns_width(loss, targets, design, start)

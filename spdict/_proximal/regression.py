@@ -25,7 +25,7 @@ LOSSES = {
 
 
 class Regression(NamedTuple):
-    """Problems that share a design. Arrays are float64 and column-major."""
+    """Problems that share a design. Arrays are column-major, and all but a design float64."""
 
     loss: Kind
     design: Array | Codes
@@ -96,13 +96,16 @@ def pose(
     constants = np.zeros(n)
     design: Array | Codes
     if isinstance(X, np.ndarray) or two_sided:
-        design = _checks.column_major(_checks.matrix("X", X), _checks.FLOAT64)
-        if loss == "square" and 2 * p <= m and p <= 20 * n:
+        shortens = loss == "square" and 2 * p <= m and p <= 20 * n
+        keeps_single = not (shortens or two_sided or width > 1 or (is_joint and n > 1))
+        dtype = _checks.precision(X) if keeps_single else _checks.FLOAT64
+        design = _checks.column_major(_checks.matrix("X", X), dtype)
+        if shortens:
             design, targets, constants = _shortened(design, targets)
-        last_column = design[:, -1]
+        last_column = design[:, -1].astype(float)
     else:
         design = Codes.of(sparse.csc_matrix(X, dtype=float))
-        last_column = design.to_csc()[:, -1].toarray().ravel()
+        last_column = X[:, -1:].toarray().ravel().astype(float)
     if two_sided or (is_joint and not has_classes):
         width, constants = width if two_sided else n, constants.sum(keepdims=True)
     return Regression(
