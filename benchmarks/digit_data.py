@@ -65,7 +65,11 @@ def shift_or_distort(images, rng):
     return np.vstack([shifted, distort_at_random(second, rng)])
 
 
-AUGMENTATIONS = {"shifts": shift_at_random, "distortions": distort_at_random, "both": shift_or_distort}
+AUGMENTATIONS = {
+    "shifts": shift_at_random,
+    "distortions": distort_at_random,
+    "both": shift_or_distort,
+}
 
 
 def augmented_stream(images, labels, augmentation):

@@ -1,4 +1,4 @@
-"""MNIST with few labels: the error as mu moves the weight from the labels to the other images."""
+"""MNIST with few labels: the error as mu falls from 1 to 0, each stage going on from the last."""
 
 import digit_data
 import numpy as np
@@ -6,8 +6,22 @@ import reporting
 
 import spdict
 
-WEIGHTS = [0.0, 0.2, 0.5, 0.9, 1.0]
-OPTIONS = {"loss": "multi-logistic", "lambda1": 0.075, "nu": 1e-5, "rho": 5, "batchsize": 100}
+WEIGHTS = np.linspace(1, 0, 11)
+STEPS = 5000
+OPTIONS = {"loss": "multi-logistic", "lambda1": 0.075, "nu": 1e-5, "intercept": False}
+OPTIONS |= {"rho": 3, "t0": STEPS / 10, "batchsize": 100}
+
+
+def continuation(D, X, Y, pool):
+    """At mu = 1 the labels leave the atoms alone, and train only the linear model."""
+    model = spdict.train_task_driven(X, Y, D=D, iter=0, **OPTIONS)
+    yield model
+    for stage, mu in enumerate(WEIGHTS[1:]):
+        start = {"D": model.D, "W": model.W, "seed": stage}
+        model = spdict.train_task_driven(
+            X, Y, X_unlabelled=pool, mu=mu, iter=STEPS, **start, **OPTIONS
+        )
+        yield model
 
 
 def main():
@@ -15,20 +29,15 @@ def main():
     validation, pool = (images[50_000:], labels[50_000:]), digit_data.columns(images[:50_000])
     D = spdict.trainDL(pool, K=300, lambda1=OPTIONS["lambda1"], verbose=False)
     picture, ax = reporting.figure(6, 3.6)
-    reporting.header("labels", *(f"mu = {mu:g}" for mu in WEIGHTS), "mu chosen on validation")
+    reporting.header("labels", "mu = 1", "mu = 0", "mu chosen on validation", "at that mu")
     for count in (300, 1000, 5000):
         chosen = np.concatenate(
             [np.flatnonzero(labels == digit)[: count // 10] for digit in range(10)]
         )
-        data = {"X": pool[:, chosen], "Y": labels[chosen], "X_unlabelled": pool}
-        start = spdict.train_task_driven(**data, D=D, mu=0, iter=0, **OPTIONS)
-        models = [
-            spdict.train_task_driven(**data, model=start, mu=mu, iter=2500, t0=500, **OPTIONS)
-            for mu in WEIGHTS
-        ]
+        models = list(continuation(D, pool[:, chosen], labels[chosen], pool))
         best = np.argmin([digit_data.error_percent(model, *validation) for model in models])
         errors = [digit_data.error_percent(model, *test) for model in models]
-        reporting.row(count, *errors, f"{WEIGHTS[best]:g}")
+        reporting.row(count, errors[0], errors[-1], f"{WEIGHTS[best]:.1f}", errors[best])
         ax.plot(WEIGHTS, errors, "o-", label=f"{count} labels")
     ax.set(xlabel="mu", ylabel="test error (%)")
     ax.legend()

@@ -35,6 +35,7 @@ def silenced():
         try:
             yield
         finally:
+            sys.stdout.flush()
             ctypes.CDLL(None).fflush(None)
             os.dup2(original, 1)
             os.close(original)

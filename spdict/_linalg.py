@@ -6,8 +6,8 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 import scipy
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from spdict import _checks
@@ -26,7 +26,8 @@ def _floats(**given: object) -> list[Any]:
 def _symmetric(matrix: Any) -> Array:
     dense = _checks.matrix("A", matrix)
     _checks.require(
-        dense.shape == dense.T.shape and scipy.linalg.issymmetric(dense, atol=1e-5 * abs(dense).max()),
+        dense.shape == dense.T.shape
+        and scipy.linalg.issymmetric(dense, atol=1e-5 * abs(dense).max()),
         "A must be square and symmetric",
     )
     return dense

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import os
 import threading
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
 from spdict import _checks
 from spdict._kernels import runtime
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 def thread_count(numThreads: object) -> int:
@@ -87,6 +93,20 @@ class SerialBlas:
         cls._lock = threading.RLock()
         cls._holders.clear()
         _restore(cls._changed_for_process)
+
+
+def in_order(function: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
+    """`map`, with a few items worked on ahead. The caller holds SerialBlas."""
+    if threads == 1:
+        yield from map(function, items)
+        return
+    waiting: collections.deque[Future[R]] = collections.deque()
+    with ThreadPoolExecutor(threads, initializer=_limit, initargs=(True,)) as pool:
+        for item in items:
+            waiting.append(pool.submit(function, item))
+            if len(waiting) > threads:
+                yield waiting.popleft().result()
+        yield from (future.result() for future in waiting)
 
 
 if hasattr(os, "register_at_fork"):

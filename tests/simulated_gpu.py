@@ -46,11 +46,12 @@ def install():
     for name, module in sys.modules.items():
         if name.startswith(spdict._gpu.__name__) and hasattr(module, "WARP"):
             module.WARP = 2
-    spdict._gpu.kernels.CAPACITIES = (2, 4, 8)
-    spdict._gpu.kernels.MOST_IN_SHARED_MEMORY = 4
-    spdict._gpu.coder.PACKING_THREADS = 2, 2
+    spdict._gpu.kernels.CAPACITIES = (2, 8, 16)
+    spdict._gpu.kernels.MOST_IN_SHARED_MEMORY = 2
+    spdict._gpu.coder.PACKING_THREADS = spdict._gpu.kernels.PACKERS_A_COLUMN = 2
     spdict._gpu.coder.ENTRIES_AT_ONCE = 64
     spdict._gpu.arrays.BLOCKS_THAT_SPILL = 2
+    spdict._gpu.arrays.LEAST_BLOCKS = 1
 
 
 install()

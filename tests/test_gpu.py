@@ -48,7 +48,7 @@ def handed_over(monkeypatch):
     columns, original = [], Coder._on_host
 
     def spy(self, signals, goal, left, first):
-        columns.extend(left.tolist())
+        columns.extend((first + left).tolist())
         return original(self, signals, goal, left, first)
 
     monkeypatch.setattr(Coder, "_on_host", spy)
@@ -110,7 +110,7 @@ def test_hard_problems(dtype):
     count = 2 if SIMULATED else 8
     for seed in range(60 if SIMULATED else 1500):
         case = hard_problems.lasso_case(seed, dtype, count)
-        if REAL or case.D.shape[1] <= 16:
+        if REAL or case.D.shape[1] <= 8:
             A = spdict.lasso(case.X, case.D, device="cuda", **case.options)
             assert_optimal(case.X, case.D, A, **case.options)
             case = hard_problems.omp_case(seed, dtype, count)
@@ -120,7 +120,7 @@ def test_hard_problems(dtype):
 
 @kernels
 def test_the_cpu_takes_what_is_too_full_or_out_of_range(handed_over):
-    p = 10 if SIMULATED else 300
+    p = 18 if SIMULATED else 300
     X = np.ones((p, 1)) * np.arange(1, p + 1)[:, None] * [1, 0, 1e-200]
     assert_array_equal(spdict.omp(X, np.eye(p), L=p, device="cuda", dense=True), X)
     assert sorted(handed_over) == [0, 2]

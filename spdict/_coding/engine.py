@@ -87,6 +87,8 @@ class Inputs(NamedTuple):
 
 def dense_columns(signals: Signals, columns: slice | Array) -> Array:
     if isinstance(signals, np.ndarray):
+        if signals.flags.f_contiguous and not isinstance(columns, slice):
+            return signals.T.take(columns, axis=0).T  # a faster copy than indexing makes
         return signals[:, columns]
     return signals[:, columns].toarray(order="F")  # type: ignore[index,no-any-return]
 

@@ -16,6 +16,7 @@ from spdict._coding.devices import is_on_device
 from spdict._gpu import kernels
 
 BLOCKS_THAT_SPILL = 512
+LEAST_BLOCKS = 128  # numba warns of fewer
 
 
 def as_cupy(value: Any) -> Any:
@@ -79,6 +80,6 @@ def on_device_of(arrays: list[Any], number: int | None = None) -> Iterator[None]
 def grid_and_spill(count: int, capacity: int, dtype: Any) -> tuple[int, Any]:
     """The number of blocks for `count` signals, and room for factors too large to be shared."""
     if capacity <= kernels.MOST_IN_SHARED_MEMORY:
-        return count, cupy.empty(1, dtype)
+        return max(count, LEAST_BLOCKS), cupy.empty(1, dtype)
     blocks = min(count, BLOCKS_THAT_SPILL)
-    return blocks, cupy.empty(blocks * capacity * (capacity + 1), dtype)
+    return max(blocks, LEAST_BLOCKS), cupy.empty(blocks * capacity * (capacity + 1), dtype)

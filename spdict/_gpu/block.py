@@ -1,7 +1,7 @@
 """What the threads of a block do together. A block codes one signal at a time.
 
-Each thread keeps some rows of the p-vectors in registers: `first_row`, then every WARP-th.
-Every thread follows the same branches, and holds its own copy of each scalar.
+Each thread sees to the slot of its own number, and keeps some rows of the p-vectors in registers:
+`first_row`, then every WARP-th. All follow the same branches, with a copy of each scalar.
 """
 
 from __future__ import annotations
@@ -15,7 +15,6 @@ from numba import cuda
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 WARP = 32
-MOST_WARPS = 8
 ALL_LANES = 0xFFFFFFFF
 at = np.uint64  # an index that numba need not test for being negative
 
@@ -37,15 +36,16 @@ def block_any(flag: bool) -> bool:
 
 @inline
 def block_sum(value: Any, exchange: Any) -> Any:
+    """`exchange` has an entry for each warp."""
     distance = WARP // 2
     while distance:
         value += cuda.shfl_xor_sync(ALL_LANES, value, distance)
         distance >>= 1
-    if cuda.blockDim.x > WARP:
+    if len(exchange) > 1:
         exchange[cuda.threadIdx.x // WARP] = value
         cuda.syncthreads()
         value = exchange[0]
-        for warp in range(1, cuda.blockDim.x // WARP):
+        for warp in range(1, len(exchange)):
             value += exchange[warp]
         cuda.syncthreads()
     return value
@@ -59,21 +59,22 @@ def better(value: Any, index: Any, other: Any, other_index: Any) -> tuple[Any, A
 
 @inline
 def block_best(value: Any, index: Any, exchange: Any) -> tuple[Any, Any]:
-    """The largest value, with its index. Ties go to the lowest index."""
-    real, index = exchange.dtype.type, np.int32(index)
+    """The largest value, with its index. Ties go to the lowest index.
+
+    `exchange` has two entries for each warp.
+    """
+    real, index, warps = exchange.dtype.type, np.int32(index), len(exchange) // 2
     distance = WARP // 2
     while distance:
         other = cuda.shfl_xor_sync(ALL_LANES, value, distance)
         value, index = better(value, index, other, cuda.shfl_xor_sync(ALL_LANES, index, distance))
         distance >>= 1
-    if cuda.blockDim.x > WARP:
+    if warps > 1:
         warp = cuda.threadIdx.x // WARP
-        exchange[warp], exchange[MOST_WARPS + warp] = value, real(index)
+        exchange[warp], exchange[warps + warp] = value, real(index)
         cuda.syncthreads()
-        for warp in range(cuda.blockDim.x // WARP):
-            value, index = better(
-                value, index, exchange[warp], np.int32(exchange[MOST_WARPS + warp])
-            )
+        for warp in range(warps):
+            value, index = better(value, index, exchange[warp], np.int32(exchange[warps + warp]))
         cuda.syncthreads()
     return value, index
 

@@ -23,8 +23,7 @@ from spdict._types import Array
 
 MOST_ATOMS = 8192
 ENTRIES_AT_ONCE = 2**26
-WIDEST_SCALES = 1e12
-PACKING_THREADS = 256, 8  # in a block, and for a column
+PACKING_THREADS = 256
 
 
 class Piece(NamedTuple):
@@ -41,18 +40,18 @@ class Coder:
     def __init__(self, atoms: Array, goal: Goal, threads: int) -> None:
         self.atoms, self.threads = atoms, threads
         (m, p), self.is_greedy = atoms.shape, goal.method >= kernels.FIRST_GREEDY
-        self.layout = kernels.Layout.of(p)
-        padded = self.layout.rows * self.layout.threads
-        self.dictionary = Dictionary.of(cupy.asarray(atoms), goal.lambda2, padded)
+        self.padded = kernels.padded_count(p)
+        self.dictionary = Dictionary.of(atoms, goal.lambda2, self.padded)
         self.rank = p if goal.lambda2 > 0 else min(m, p)
-        scales = cupy.asnumpy(self.dictionary.scales)
-        self.weight_unit = float(scales.min())
-        self.is_in_range = bool(scales.max() < WIDEST_SCALES * self.weight_unit < 1e200)
+        self.weight_unit = float(self.dictionary.scales.min())
+        self.scales = cupy.asarray(self.dictionary.scales)
+
+    def _atom_terms(self) -> Any:
         if self.is_greedy:
-            self.atom_terms = self.dictionary.gram[:: padded + 1].copy()
-        else:
-            self.atom_terms = cupy.ones(padded, atoms.dtype)
-            self.atom_terms[:p] = self.dictionary.scales / self.weight_unit
+            return self.dictionary.gram[:: self.padded + 1].copy()
+        weights = np.ones(self.padded, self.atoms.dtype)
+        weights[: len(self.scales)] = self.dictionary.scales / self.weight_unit
+        return cupy.asarray(weights)
 
     def _capacities(self, goal: Goal) -> list[int]:
         most = min(float(np.max(goal.max_atoms)) + (not self.is_greedy), self.rank)
@@ -65,9 +64,10 @@ class Coder:
         """`signals` has one a row. Returns the pieces, and the signals that none has."""
         dictionary, dtype, pieces = self.dictionary, signals.dtype, []
         pending = cupy.arange(len(signals))
-        if not self.is_in_range:
+        if not dictionary.is_in_range:
             return [], pending
         correlations, left = (signals @ dictionary.atoms).ravel(), []
+        atom_terms = self._atom_terms()
         limits = np.stack(np.broadcast_arrays(goal.lambda1, goal.max_error, goal.max_atoms), -1)
         limits = cupy.asarray(limits.ravel(), float)
         for capacity in self._capacities(goal):
@@ -80,10 +80,10 @@ class Coder:
                 cupy.empty(count * capacity, dtype),
             )
             blocks, spill = arrays.grid_and_spill(count, capacity, dtype)
-            kernel = kernels.coder(self.is_greedy, dtype.type, self.layout.rows, capacity)
-            kernel[blocks, self.layout.threads](
-                signals.ravel(), correlations, limits, pending, dictionary.gram, self.atom_terms,
-                dictionary.scales, spill, *self.atoms.shape, self.rank, int(goal.method),
+            kernel = kernels.coder(self.is_greedy, dtype.type, self.padded, capacity)
+            kernel[blocks, kernels.threads_for(self.padded, capacity)](
+                signals.ravel(), correlations, limits, pending, dictionary.gram, atom_terms,
+                self.scales, spill, *self.atoms.shape, self.rank, int(goal.method),
                 goal.positive, self.weight_unit, *piece[2:],
             )  # fmt: skip
             cuda.synchronize()
@@ -120,12 +120,14 @@ class Coder:
         for piece in pieces:
             sizes[1:][piece.columns] = piece.sizes
         starts = sizes.cumsum()
-        total, (threads, threads_a_column) = int(starts[-1]), PACKING_THREADS
+        total = int(starts[-1])
         rows, values = cupy.empty(total, np.int32), cupy.empty(total, signals.dtype)
         for piece in pieces:
             if total and len(piece.rows):
-                blocks = -(-len(piece.columns) * threads_a_column // threads)
-                kernels.pack[blocks, threads](*piece, starts, rows, values, threads_a_column)
+                blocks = -(-len(piece.columns) * kernels.PACKERS_A_COLUMN // PACKING_THREADS)
+                kernels.pack[max(blocks, arrays.LEAST_BLOCKS), PACKING_THREADS](
+                    *piece, starts, rows, values
+                )
         cuda.synchronize()
         return Codes(values, rows, starts, self.atoms.shape[1])
 
@@ -150,7 +152,7 @@ def solve(
     goal, stays = goal_for(n), is_on_device(signals)
     with arrays.on_device_of([signals, atoms], number):
         coder, parts = Coder(problem.basis, goal, threads), []
-        step = max(ENTRIES_AT_ONCE // max(m, len(coder.atom_terms), kernels.CAPACITIES[-1]), 1)
+        step = max(ENTRIES_AT_ONCE // max(m, coder.padded, kernels.CAPACITIES[-1]), 1)
         for first in range(0, max(n, 1), step):
             columns = slice(first, first + step)
             if stays:

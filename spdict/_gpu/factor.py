@@ -30,46 +30,42 @@ def gram_entry(factor: Factor, row: int, column: int) -> Any:
 
 
 @inline
-def _dot(factor: Factor, start: int, step: int, vector: Any, size: int) -> Any:
-    total = vector.dtype.type(0)
-    for i in range(size):
-        total += factor.matrix[at(start + i * step)] * vector[at(i)]
-    return total
-
-
-@inline
-def _row_energy(factor: Factor, size: int) -> Any:
-    total = factor.row.dtype.type(0)
-    for i in range(size):
-        total += factor.row[at(i)] * factor.row[at(i)]
-    return total
+def _times_row(factor: Factor, size: int) -> tuple[Any, Any]:
+    """This slot's entry of R @ row, and row @ row."""
+    start = (cuda.threadIdx.x if cuda.threadIdx.x < size else 0) * factor.stride
+    product = energy = factor.row.dtype.type(0)
+    for j in range(size):
+        product += factor.matrix[at(start + j)] * factor.row[at(j)]
+        energy += factor.row[at(j)] * factor.row[at(j)]
+    return product, energy
 
 
 @inline
 def extend(factor: Factor, size: int, atom: int, least_share: float) -> Any:
     """Put an atom in the next slot, and return its pivot ** -0.5; or 0 if no more than
     `least_share` of its energy lies outside the span of the others."""
-    real, thread, threads = factor.row.dtype.type, cuda.threadIdx.x, cuda.blockDim.x
+    real, slot = factor.row.dtype.type, cuda.threadIdx.x
     energy = gram_entry(factor, atom, atom)
     cuda.syncthreads()
-    for slot in range(thread, size, threads):
-        factor.direction[at(slot)] = gram_entry(factor, factor.atoms[at(slot)], atom)
+    if slot < size:
+        factor.direction[slot] = gram_entry(factor, factor.atoms[slot], atom)
     cuda.syncthreads()
-    for j in range(thread, size, threads):
-        factor.row[at(j)] = _dot(factor, j, factor.stride, factor.direction, size)
+    if slot < size:
+        total = real(0)
+        for i in range(size):
+            total += factor.matrix[at(i * factor.stride + slot)] * factor.direction[at(i)]
+        factor.row[slot] = total
     cuda.syncthreads()
-    pivot = energy - _row_energy(factor, size)
-    if not pivot > real(least_share) * energy:
+    product, inside = _times_row(factor, size)
+    if not energy - inside > real(least_share) * energy:
         return real(0)
-    inverse_root = real(1) / real(math.sqrt(pivot))
-    for slot in range(thread, size + 1, threads):
-        entry = inverse_root
-        if slot < size:
-            entry *= -_dot(factor, slot * factor.stride, 1, factor.row, size)
-            factor.matrix[at(size * factor.stride + slot)] = 0
-        else:
-            factor.atoms[at(slot)] = atom
-        factor.matrix[at(slot * factor.stride + size)] = factor.direction[at(slot)] = entry
+    inverse_root = real(1) / real(math.sqrt(energy - inside))
+    if slot <= size:
+        entry = -product * inverse_root if slot < size else inverse_root
+        factor.matrix[at(size * factor.stride + slot)] = 0
+        factor.matrix[at(slot * factor.stride + size)] = factor.direction[slot] = entry
+    if slot == size:
+        factor.atoms[slot] = atom
     cuda.syncthreads()
     return inverse_root
 
@@ -80,19 +76,20 @@ def isolate(factor: Factor, size: int, leaving: int) -> Any:
 
     Returns the inverse of its entry there.
     """
-    real, thread, threads = factor.row.dtype.type, cuda.threadIdx.x, cuda.blockDim.x
-    last = size - 1
+    real, slot, last = factor.row.dtype.type, cuda.threadIdx.x, size - 1
     cuda.syncthreads()
-    for j in range(thread, size, threads):
-        factor.row[j] = factor.matrix[leaving * factor.stride + j]
+    if slot < size:
+        factor.row[slot] = factor.matrix[at(leaving * factor.stride + slot)]
     cuda.syncthreads()
-    inverse = real(1) / real(math.sqrt(_row_energy(factor, size)))
-    side = real(math.copysign(1, factor.row[last]))
-    scale = inverse / (real(1) + abs(factor.row[last]) * inverse)
-    for slot in range(thread, size, threads):
-        start = slot * factor.stride
-        factor.direction[slot] = inverse * _dot(factor, start, 1, factor.row, size)
-        weight = scale * (factor.direction[slot] + side * factor.matrix[start + last])
+    product, energy = _times_row(factor, size)
+    inverse = real(1) / real(math.sqrt(energy))
+    if slot < size:
+        start, corner = slot * factor.stride, factor.row[at(last)] * inverse
+        factor.direction[slot] = inverse * product
+        weight = (
+            inverse * product + real(math.copysign(1, corner)) * factor.matrix[at(start + last)]
+        )
+        weight *= inverse / (real(1) + abs(corner))
         for j in range(last):
             factor.matrix[at(start + j)] -= weight * factor.row[at(j)]
     cuda.syncthreads()

@@ -12,7 +12,6 @@ from spdict._coding import gradient
 from spdict._coding.devices import is_on_device
 from spdict._coding.engine import dense_columns
 from spdict._gpu import arrays, kernels
-from spdict._gpu.block import WARP
 from spdict._gpu.coder import MOST_ATOMS
 from spdict._gpu.dictionary import Dictionary
 
@@ -22,13 +21,15 @@ def _solve_on_supports(D: Any, A: Any, grad_A: Any, lambda2: float) -> Any:
     beta = cupy.zeros(A.shape[::-1], A.dtype).T
     columns, rows = map(cupy.ascontiguousarray, cupy.nonzero(A.T))
     if len(rows):
-        dictionary = Dictionary.of(D.astype(float), lambda2, len(A))
+        dictionary = Dictionary.of(cupy.asnumpy(D).astype(float), lambda2, len(A))
+        if not dictionary.is_in_range:
+            return beta + np.nan
         starts = cupy.searchsorted(columns, cupy.arange(A.shape[1] + 1))
         fullest = min(int(cupy.diff(starts).max()), kernels.CAPACITIES[-1])
         capacity = next(c for c in kernels.CAPACITIES if c >= fullest)
         blocks, spill = arrays.grid_and_spill(A.shape[1], capacity, float)
-        scales, values = dictionary.scales[rows], cupy.zeros(len(rows))
-        kernels.support_solver(capacity)[blocks, WARP](
+        scales, values = cupy.asarray(dictionary.scales)[rows], cupy.zeros(len(rows))
+        kernels.support_solver(capacity)[blocks, capacity](
             dictionary.gram, len(A), spill, starts, rows, scales * grad_A[rows, columns], values
         )
         cuda.synchronize()

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numba import cuda
 
 from spdict._coding.engine import Method
-from spdict._gpu.block import MOST_WARPS, WARP, at, block_any, block_sum, inline
+from spdict._gpu.block import WARP, at, block_any, block_sum, inline
 from spdict._gpu.factor import Factor, extend
 from spdict._gpu.lars import follow_path
 from spdict._gpu.optimality import L1_BOUND, PENALTY
@@ -19,22 +19,24 @@ from spdict._gpu.pursuit import pursue
 
 CAPACITIES = (32, 64, 256)  # atoms in a code; a signal that outgrows one is tried at the next
 MOST_IN_SHARED_MEMORY = 64
-REGISTERS = {"float32": 80, "float64": 128}  # of a thread with 8 rows; fewer let more signals run
+REGISTERS = {"float32": 64, "float64": 96}  # of a thread with 8 rows; fewer let more signals run
+PACKERS_A_COLUMN = 8
+MOST_WARPS = 8
 FIRST_GREEDY = int(Method.FORWARD_SELECTION)
 
 
-class Layout(NamedTuple):
-    """How a block's threads divide the atoms."""
+def padded_count(atom_count: int) -> int:
+    unit = CAPACITIES[1] if atom_count <= CAPACITIES[1] else CAPACITIES[-1]
+    return -(-atom_count // unit) * unit
 
-    rows: int
-    threads: int
 
-    @classmethod
-    def of(cls, atom_count: int) -> Layout:
-        rows = 2 if atom_count <= 2 * WARP else 8
-        while rows * WARP * MOST_WARPS < atom_count:
-            rows *= 2
-        return cls(rows, -(-atom_count // (rows * WARP)) * WARP)
+def threads_for(padded: int, capacity: int) -> int:
+    """The fewest that divide the atoms, have one for each slot, and keep 8 rows each if they can."""
+    most = MOST_WARPS * WARP
+    least = max(capacity, min(padded // 8, most))
+    return next(
+        count for count in range(WARP, most + 1, WARP) if count >= least and padded % count == 0
+    )
 
 
 @functools.cache
@@ -59,10 +61,11 @@ def _factor_opener(real: Any, capacity: int) -> Any:
 @inline
 def _energy(signals: Any, index: int, length: int, sums: Any) -> Any:
     """It is 0 only if the signal is."""
-    total = 0.0
-    for i in range(cuda.threadIdx.x, length, cuda.blockDim.x):
+    total, i = 0.0, np.int64(cuda.threadIdx.x)
+    while i < length:  # numba's range would divide by its step
         entry = np.float64(signals[at(index * length + i)])
         total += entry * entry + (1e-300 if entry != 0 else 0.0)
+        i += cuda.blockDim.x
     return block_sum(total, sums)
 
 
@@ -78,32 +81,33 @@ def _emit(
     out: Any,
 ) -> int:
     """Write a code, sorted by atom and in the caller's units, and return its size."""
-    count, overflows = 0, False
-    for slot in range(k):
-        count += keeps_zeros or values[at(slot)] != 0
-    for slot in range(cuda.threadIdx.x, k, cuda.blockDim.x):
-        atom, place = factor.atoms[slot], 0
+    slot, place, overflows = cuda.threadIdx.x, 0, False
+    is_kept = slot < k and (keeps_zeros or values[slot] != 0)
+    if is_kept:
+        atom = factor.atoms[slot]
         for other in range(k):
-            place += (factor.atoms[at(other)] < atom) & (keeps_zeros or values[at(other)] != 0)
-        if keeps_zeros or values[slot] != 0:
-            value = values.dtype.type(values[slot] * (scales[atom] / scale))
-            rows[place], out[place] = atom, value
-            overflows |= not math.isfinite(value)
+            place += (factor.atoms[at(other)] < atom) & (keeps_zeros | (values[at(other)] != 0))
+        value = values.dtype.type(values[slot] * (scales[atom] / scale))
+        rows[place], out[place] = atom, value
+        overflows = not math.isfinite(value)
+    count: int = cuda.syncthreads_count(np.int32(is_kept))
     return UNSOLVED if block_any(overflows) else count
 
 
 @functools.cache
-def coder(is_greedy: bool, real: Any, rows: int, capacity: int) -> Any:
+def coder(is_greedy: bool, real: Any, padded: int, capacity: int) -> Any:
+    rows = padded // threads_for(padded, capacity)
     solve, open_factor = pursue if is_greedy else follow_path, _factor_opener(real, capacity)
     epsilon = float(np.finfo(real).eps)
     safe = 1e60 if real is np.float32 else 1e280  # beyond, products may have left the range
-    exchanged = 2 * MOST_WARPS
+    warps = threads_for(padded, capacity) // WARP
+    exchanged = 2 * warps
 
     def code(  # type: ignore[no-untyped-def]
         signals, correlations, limits, pending, gram, atom_terms, scales, spill,
         length, atom_count, rank, method, positive, weight_unit, sizes, out_rows, out_values,
     ) -> None:  # fmt: skip
-        factor = open_factor(gram, len(atom_terms), spill)
+        factor = open_factor(gram, padded, spill)
         mine = Vectors(
             cuda.local.array(rows, real),
             cuda.local.array(rows, real),
@@ -116,9 +120,10 @@ def coder(is_greedy: bool, real: Any, rows: int, capacity: int) -> Any:
             cuda.shared.array(capacity, real),
             cuda.shared.array(2, real),
             cuda.shared.array(exchanged, real),
-            cuda.shared.array(MOST_WARPS, np.float64),
+            cuda.shared.array(warps, np.float64),
         )
-        for place in range(cuda.blockIdx.x, len(pending), cuda.gridDim.x):
+        place = np.int64(cuda.blockIdx.x)
+        while place < len(pending):
             index = pending[place]
             energy = _energy(signals, index, length, slots.sums)
             size = 0 if energy == 0 else UNSOLVED
@@ -131,7 +136,7 @@ def coder(is_greedy: bool, real: Any, rows: int, capacity: int) -> Any:
                 else:
                     lambda1 = lambda1 / weight_unit if method == L1_BOUND else lambda1 * scale
                 problem = Problem(
-                    correlations, index * len(atom_terms), real(scale), atom_count, atom_terms,
+                    correlations, index * padded, real(scale), atom_count, atom_terms,
                     energy * scale * scale, epsilon, method, positive, lambda1,
                     limits[own + 1] * scale * scale, int(min(limits[own + 2], atom_count)), rank,
                     capacity,
@@ -151,6 +156,7 @@ def coder(is_greedy: bool, real: Any, rows: int, capacity: int) -> Any:
                     )
             if cuda.threadIdx.x == 0:
                 sizes[place] = size
+            place += cuda.gridDim.x
             cuda.syncthreads()
 
     return cuda.jit(
@@ -160,13 +166,13 @@ def coder(is_greedy: bool, real: Any, rows: int, capacity: int) -> Any:
 
 @cuda.jit  # type: ignore[untyped-decorator]
 def pack(  # type: ignore[no-untyped-def]
-    columns, sources, sizes, rows, values, starts, out_rows, out_values, threads_a_column
+    columns, sources, sizes, rows, values, starts, out_rows, out_values
 ) -> None:
     """Copy each column's entries from where they begin in `rows` and `values` to their place."""
-    place, first = cuda.grid(1) // threads_a_column, cuda.grid(1) % threads_a_column
+    place, first = cuda.grid(1) // PACKERS_A_COLUMN, cuda.grid(1) % PACKERS_A_COLUMN
     if place < len(columns):
         source, target = sources[place], starts[columns[place]]
-        for i in range(first, sizes[place], threads_a_column):
+        for i in range(first, sizes[place], PACKERS_A_COLUMN):
             out_rows[target + i], out_values[target + i] = rows[source + i], values[source + i]
 
 
@@ -185,9 +191,10 @@ def support_solver(capacity: int) -> Any:
                         out[start] = math.nan
                     break
                 z = 0.0
-                for slot in range(k + 1):
-                    z += factor.direction[slot] * right_sides[start + slot]
-                for slot in range(cuda.threadIdx.x, k + 1, cuda.blockDim.x):
+                for other in range(k + 1):
+                    z += factor.direction[other] * right_sides[start + other]
+                slot = cuda.threadIdx.x
+                if slot <= k:
                     out[start + slot] += z * factor.direction[slot]
 
     return cuda.jit(solve)

@@ -24,17 +24,15 @@ def _next_event(
 ) -> Any:
     """Its lambda, and the atom that enters, or `padded` plus the slot that leaves, or -1."""
     real, first = mine.column.dtype.type, first_row(len(mine.column))
-    best = real(0), real(1), np.int32(-1)
+    best, slot = (real(0), real(1), np.int32(-1)), cuda.threadIdx.x
     for r in range(len(mine.column)):
         sign = real(1) if problem.positive | (mine.offsets[r] >= 0) else real(-1)
         room = max(mine.limits[r] - sign * mine.slopes[r], real(1e-20))
         best = larger_ratio(best, sign * mine.offsets[r] - noise, room, first + r * WARP)
-    for slot in range(cuda.threadIdx.x, k, cuda.blockDim.x):
-        sign = slots.signs[at(slot)]
-        room = max(-sign * slots.drifts[at(slot)], real(1e-20))
-        best = larger_ratio(
-            best, -sign * slots.values[at(slot)] - noise, room, factor.padded + slot
-        )
+    if slot < k:
+        sign = slots.signs[slot]
+        room = max(-sign * slots.drifts[slot], real(1e-20))
+        best = larger_ratio(best, -sign * slots.values[slot] - noise, room, factor.padded + slot)
     return block_best(best[0] / best[1], best[2], slots.exchange)
 
 
@@ -58,7 +56,8 @@ def _goal_level(
 def _drop_slot(factor: Factor, slots: Slots, slot: int, last: int) -> None:
     """The last slot takes this one's place."""
     cuda.syncthreads()
-    for j in range(cuda.threadIdx.x, last, cuda.blockDim.x):
+    j = cuda.threadIdx.x
+    if j < last:
         factor.matrix[slot * factor.stride + j] = factor.matrix[last * factor.stride + j]
     if cuda.threadIdx.x == 0:
         factor.atoms[slot], slots.signs[slot] = factor.atoms[last], slots.signs[last]
@@ -75,7 +74,7 @@ def follow_path(problem: Problem, factor: Factor, mine: Vectors, slots: Slots) -
         offsets[r], slopes[r] = correlation(problem, first + r * WARP), 0
         limits[r] = problem.atom_terms[at(first + r * WARP)]
     noise = real(2 * problem.epsilon * math.sqrt(problem.energy))
-    k, steps, is_full = 0, 0, False
+    slot, k, steps, is_full = cuda.threadIdx.x, 0, 0, False
     level, l1_offset, least_error, rate = math.inf, 0.0, problem.energy, 0.0
     while True:
         event_level, event = _next_event(problem, factor, mine, slots, k, noise)
@@ -104,7 +103,7 @@ def follow_path(problem: Problem, factor: Factor, mine: Vectors, slots: Slots) -
             sign = real(1) if slots.entrant[0] >= 0 else real(-1)
             z = slots.entrant[0] * inverse_root
             y = (sign * problem.atom_terms[event] - slots.entrant[1]) * inverse_root
-            if cuda.threadIdx.x == 0:
+            if slot == k:
                 slots.values[k], slots.drifts[k], slots.signs[k] = 0, 0, sign
             k += 1
         else:
@@ -120,9 +119,9 @@ def follow_path(problem: Problem, factor: Factor, mine: Vectors, slots: Slots) -
         for r in range(rows):
             offsets[r] -= z * column[r]
             slopes[r] += y * column[r]
-        for slot in range(cuda.threadIdx.x, k, cuda.blockDim.x):
-            slots.values[at(slot)] += z * factor.direction[at(slot)]
-            slots.drifts[at(slot)] += y * factor.direction[at(slot)]
+        if slot < k:
+            slots.values[slot] += z * factor.direction[slot]
+            slots.drifts[slot] += y * factor.direction[slot]
         if not enters:
             atom = factor.atoms[event - factor.padded]
             for r in range(rows):
@@ -132,7 +131,7 @@ def follow_path(problem: Problem, factor: Factor, mine: Vectors, slots: Slots) -
             _drop_slot(factor, slots, event - factor.padded, k)
     if problem.method == PENALTY and not is_full:
         level = problem.lambda1
-    for slot in range(cuda.threadIdx.x, k, cuda.blockDim.x):
+    if slot < k:
         value = slots.values[slot] - level * slots.drifts[slot]
         slots.values[slot] = value if slots.signs[slot] * value > noise else 0
     cuda.syncthreads()

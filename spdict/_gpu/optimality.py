@@ -25,14 +25,13 @@ def is_optimal(
         return True
     is_single = problem.epsilon > 1e-10
     relative, norm = 4e-3 if is_single else 1e-7, math.sqrt(problem.energy)
-    size = norm
-    for slot in range(k):
-        size += abs(slots.values[at(slot)])
+    slot = cuda.threadIdx.x
+    size = norm + block_sum(np.float64(abs(slots.values[slot])) if slot < k else 0.0, slots.sums)
     margin = (4 if level == 0 else -1) * problem.epsilon * size
     is_off = not size <= (100 if level == 0 else 1e6) * norm
 
     l1, explained, useful = 0.0, 0.0, 0.0
-    for slot in range(cuda.threadIdx.x, k, cuda.blockDim.x):
+    if slot < k:
         atom, value = factor.atoms[slot], slots.values[slot]
         slope = correlation(problem, atom) - support_product(factor, k, slot, slots.values)
         pull = level * problem.atom_terms[atom]

@@ -57,7 +57,8 @@ def _is_fit(
 ) -> bool:
     """Is the residual orthogonal to the code's atoms; or with `is_exact`, to all of them?"""
     tolerance, is_off = 16 * problem.epsilon * size, False
-    for slot in range(cuda.threadIdx.x, k, cuda.blockDim.x):
+    slot = cuda.threadIdx.x
+    if slot < k:
         fitted = support_product(factor, k, slot, slots.values)
         is_off |= not abs(correlation(problem, factor.atoms[slot]) - fitted) <= tolerance
     if is_exact:
@@ -100,9 +101,10 @@ def pursue(problem: Problem, factor: Factor, mine: Vectors, slots: Slots) -> int
             break
         error -= gain
         size += abs(z * inverse_root)
-        for slot in range(cuda.threadIdx.x, k + 1, cuda.blockDim.x):
-            entry = factor.direction[at(slot)]
-            slots.values[at(slot)] = z * entry + (slots.values[at(slot)] if slot < k else real(0))
+        slot = cuda.threadIdx.x
+        if slot <= k:
+            entry = factor.direction[slot]
+            slots.values[slot] = z * entry + (slots.values[slot] if slot < k else real(0))
             inverse_trace += entry * entry
         k += 1
         cuda.syncthreads()

@@ -52,7 +52,7 @@ class Noisy:
             sums[rows] /= down[rows] * across + noisy_weight
         return sums
 
-    def image_from(self, estimate: Array, with_wiener: bool) -> Array:
+    def image_from(self, estimate: Array, with_wiener: bool, threads: int) -> Array:
         clean = np.empty(self.pixels.shape, self.pixels.dtype)
         for rows in restoration.bands(estimate):
             band = estimate[rows]
@@ -60,7 +60,7 @@ class Noisy:
                 margin = min(rows.start, wiener.SIDE - 1)
                 wider = slice(rows.start - margin, rows.stop + wiener.SIDE - 1)
                 filtered = wiener.wiener_filtered(
-                    self.normalised(self.pixels[wider]), estimate[wider]
+                    self.normalised(self.pixels[wider]), estimate[wider], threads
                 )
                 band = filtered[margin : margin + len(band)]
             clean[rows] = restoration.in_type_of(
@@ -174,6 +174,7 @@ def denoise(
             if iterations:
                 corners = grid.drawn(training_count, rng)
                 coder = coder.adapted(noisy.patches(grid, corners), iterations, exact, verbose)
-            clean = noisy.image_from(noisy.sparse_estimate(coder, grid, weight), with_wiener)
+            estimate = noisy.sparse_estimate(coder, grid, weight)
+            clean = noisy.image_from(estimate, with_wiener, coder.threads)
     clean = clean.reshape(np.shape(image))
     return (clean, coder.atoms.astype(_checks.precision(pixels))) if with_dictionary else clean

@@ -60,7 +60,7 @@ def _fill_once(values: Array, known: Array, grid: Grid, coder: PatchCoder) -> No
         trust = np.repeat(trust, len(mask) // channels, axis=1).T
         add_patches(sums[:, columns], patches * trust, grid.shape, corners)
         add_patches(weights[:, columns], trust, grid.shape, corners)
-    for columns in restoration.bands(values.swapaxes(0, 1)):
+    for columns in restoration.strips(values):
         reached = (weights[:, columns] > 0) & ~known[:, columns]
         np.divide(sums[:, columns], weights[:, columns], out=values[:, columns], where=reached)
         known[:, columns] |= reached
@@ -133,7 +133,7 @@ def inpaint(
     rng, grid = np.random.default_rng(_checks.seed(seed)), Grid.over(pixels.shape, (side, side))
 
     values = np.empty(pixels.shape, dtype, order="F")
-    for columns in restoration.bands(pixels.swapaxes(0, 1)):
+    for columns in restoration.strips(pixels):
         part = np.where(observed[:, columns], pixels[:, columns], np.float64(level))
         values[:, columns] = (part - level) / contrast
     with SerialBlas():

@@ -23,6 +23,11 @@ def bands(pixels: Array) -> list[slice]:
     return _checks.column_blocks(pixels.shape[::-1])
 
 
+def strips(pixels: Array) -> list[slice]:
+    """Slices of columns that are light to copy."""
+    return bands(pixels.swapaxes(0, 1))
+
+
 def level_and_contrast(pixels: Array, observed: Array | None = None) -> tuple[float, float]:
     """The mean and the deviation of the observed values, or of a sample of them."""
     stride = 1 + 12 * (pixels.size >> 22)  # prime to the usual numbers of channels

@@ -5,35 +5,43 @@ from __future__ import annotations
 import numpy as np
 
 from spdict._imaging.dictionaries import cosine_basis
-from spdict._imaging.patches import Grid, add_patches, patches_at
+from spdict._imaging.patches import Corners, Grid, add_patches, patches_at
+from spdict._threads import in_order
 from spdict._types import Array
 
 SIDE = 8
 
 
-def _filter_plane(noisy: Array, guide: Array) -> Array:
+def _filter_plane(noisy: Array, guide: Array, threads: int) -> Array:
     shape = min(SIDE, noisy.shape[0]), min(SIDE, noisy.shape[1])
     grid = Grid.over(noisy.shape, shape)
     basis = np.kron(cosine_basis(shape[1]), cosine_basis(shape[0])).astype(noisy.dtype)
-    sums, weights = np.zeros_like(noisy), np.zeros_like(noisy)
-    for columns, corners in grid.strips(1, entries=2**17):  # small enough to stay in cache
+
+    def filter_strip(strip: tuple[slice, Corners]) -> tuple[slice, Array, Array]:
+        columns, corners = strip
         spectra, gains = (
             patches_at(x[:, columns], shape, corners).T @ basis for x in (noisy, guide)
         )
         gains *= gains
         gains /= gains + 1
         gains[:, 0] = 1
-        trust = (
-            1 / np.einsum("ij,ij->i", gains, gains)[:, None]
-        )  # the inverse of the noise let through
+        trust = 1 / np.einsum("ij,ij->i", gains, gains)  # the inverse of the noise let through
         spectra *= gains
-        spectra *= trust
-        add_patches(sums[:, columns], (spectra @ basis.T).T, shape, corners)
-        add_patches(weights[:, columns], np.repeat(trust, len(basis), axis=1).T, shape, corners)
+        spectra *= trust[:, None]
+        sums, weights = np.zeros_like(noisy[:, columns]), np.zeros_like(noisy[:, columns])
+        add_patches(sums, (spectra @ basis.T).T, shape, corners)
+        add_patches(weights, np.repeat(trust[:, None], len(basis), axis=1).T, shape, corners)
+        return columns, sums, weights
+
+    sums, weights = np.zeros_like(noisy), np.zeros_like(noisy)
+    strips = grid.strips(1, entries=2**18)  # small enough to stay in cache
+    for columns, strip_sums, strip_weights in in_order(filter_strip, strips, threads):
+        sums[:, columns] += strip_sums
+        weights[:, columns] += strip_weights
     return sums / weights
 
 
-def wiener_filtered(noisy: Array, guide: Array) -> Array:
+def wiener_filtered(noisy: Array, guide: Array, threads: int) -> Array:
     """Shrink each cosine coefficient of each patch by the guide's share of signal in it.
 
     Both are (rows, columns, channels), in units of the noise.
@@ -41,6 +49,7 @@ def wiener_filtered(noisy: Array, guide: Array) -> Array:
     colours = cosine_basis(noisy.shape[2]).astype(noisy.dtype)
     noisy, guide = (np.asfortranarray(np.tensordot(x, colours, 1)) for x in (noisy, guide))
     planes = [
-        _filter_plane(noisy[..., c : c + 1], guide[..., c : c + 1]) for c in range(len(colours))
+        _filter_plane(noisy[..., c : c + 1], guide[..., c : c + 1], threads)
+        for c in range(len(colours))
     ]
     return np.tensordot(np.dstack(planes), colours.T, 1)

@@ -206,14 +206,14 @@ cdef inline const real* add_atom(
 ) noexcept nogil:
     """Follows make_room and pivot_of; inverse_root is pivot ** -0.5. Returns the new column."""
     cdef Py_ssize_t i, k = active.size, slots = active.slots
-    cdef const Dictionary* d = active.dictionary
+    cdef Py_ssize_t terms = k + (active.dictionary.m if active.dictionary.gram == NULL else 0)
     cdef real* column = active.columns[k]
     cdef const real* unit = active.units + (slots if sign > 0 else 2 * slots + LANES) - k
     cdef Combination earlier = Combination(<const real**>active.columns, active.row, k)
     if k % LANES == 0:
         for i in range(k):
             store(active.columns[i] + slots + k, splat(0))
-    if with_top and (k + (d.m if d.gram == NULL else 0)) * slots * sizeof(real) > BYTES_WORTH_DRAFTS:
+    if with_top and terms * slots * sizeof(real) > BYTES_WORTH_DRAFTS:
         finish_draft(active, atom, column, inverse_root)
     elif with_top:
         subtract(column, gram_column(active, atom, column), &earlier, 0, slots, inverse_root)

@@ -216,7 +216,8 @@ cdef Status pack_chunk(void* context, Py_ssize_t task, Worker* worker) noexcept 
 
 cdef Py_ssize_t choose_chunk_size(Py_ssize_t m, Py_ssize_t p, Py_ssize_t n) noexcept:
     """Large enough for an efficient product, small enough to share out and to stay in cache."""
-    cdef Py_ssize_t fits_cache = max(16384 // (m + p), 48 if m * p <= 20000 else 64 if m * p < 1e5 else 192)
+    cdef Py_ssize_t repays_packing = 48 if m * p <= 20000 else 64 if m * p < 1e5 else 192
+    cdef Py_ssize_t fits_cache = max(16384 // (m + p), repays_packing)
     if m + p >= 8192:
         fits_cache = 8
     cdef Py_ssize_t prompt = max(<Py_ssize_t>(1e9 / m / p), 1)  # Ctrl-C waits for the product

@@ -1,7 +1,7 @@
 # Work done early for the atoms that are likely to enter next.
 #
 # Once the active set outgrows the first cache, a new column costs what it takes to read the old
-# ones. So that pass also serves the runners-up, and one that then enters needs only what came since.
+# ones. So that pass also serves the runners-up, and one that enters needs only what came since.
 
 from .memory cimport Arena, take_raw
 from .simd cimport LANES, real, store

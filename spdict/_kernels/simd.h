@@ -42,7 +42,7 @@ typedef real unaligned_vec __attribute__((vector_size(VECTOR_BYTES), aligned(siz
 
 PRIMITIVE vec load(const real *source) { return *(const unaligned_vec *)source; }
 PRIMITIVE void store(real *target, vec value) { *(unaligned_vec *)target = value; }
-PRIMITIVE void prefetch(const real *source) { __builtin_prefetch(source, 0, 2); }
+PRIMITIVE void prefetch(const void *source) { __builtin_prefetch(source); }
 PRIMITIVE vec splat(real value) { return value - (vec){0}; }
 PRIMITIVE vec bits_and(vec a, vec b) { return (vec)((vec_bits)a & (vec_bits)b); }
 PRIMITIVE vec bits_xor(vec a, vec b) { return (vec)((vec_bits)a ^ (vec_bits)b); }

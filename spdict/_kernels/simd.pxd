@@ -14,7 +14,7 @@ cdef extern from "simd.h" nogil:
     vec splat(real value)
     vec bits_and(vec a, vec b)
     vec bits_xor(vec a, vec b)
-    void prefetch(const real* address)
+    void prefetch(const void* address)
     vec in_register(vec a)
     vec interleave(vec a, vec b, int half)
     vec lane_numbers()

@@ -33,7 +33,7 @@ cdef enum Status:  # cython_api.pxd makes these values public
 
 cdef enum:
     WORK_BETWEEN_POLLS = 40000000  # multiply-adds: some tens of milliseconds at most
-    WORK_WORTH_THREADS = 100000
+    WORK_WORTH_THREADS = 50000
     SPINS_BEFORE_SLEEP = 2000000
 
 
@@ -44,7 +44,10 @@ cdef struct Worker:
     Py_ssize_t column  # the one being worked on, for messages
     Status status
     Arena arena
-    char[128] padding  # keeps workers on separate cache lines
+    char[128] padding  # keeps what others write on cache lines of its own
+    Py_ssize_t next_task  # of its own share
+    Py_ssize_t end_task
+    char[128] more_padding
 
 
 cdef struct Team:
@@ -55,7 +58,7 @@ cdef struct Team:
     PyThread_type_lock pillow  # never released: a timed wait on it is a portable sleep
     Py_ssize_t stop
     char[128] padding
-    Py_ssize_t next_task
+    int sharers
     Py_ssize_t busy
 
 
@@ -112,15 +115,21 @@ cdef inline bint should_stop(Worker* worker, double work) noexcept nogil:
 
 
 cdef inline void work_through(
-    Worker* worker, Task task, void* context, Py_ssize_t count, double work_each
+    Worker* worker, Task task, void* context, double work_each
 ) noexcept nogil:
+    """Its own share, whose data an earlier job may have left in its cache; then the others'."""
     cdef Team* team = worker.team
-    cdef Py_ssize_t index, spins = 0
+    cdef Worker* owner
+    cdef Py_ssize_t index, spins = 0, finished = 0
     atomic_add(&team.busy, 1)
-    while not atomic_read(&team.stop):
-        index = atomic_add(&team.next_task, 1)
-        if index >= count:
-            break
+    while finished < team.sharers and not atomic_read(&team.stop):
+        owner = team.workers + (worker.number + finished) % team.sharers
+        index = atomic_read(&owner.next_task)
+        if index < owner.end_task:
+            index = atomic_add(&owner.next_task, 1)
+        if index >= owner.end_task:
+            finished += 1
+            continue
         worker.status = task(context, index, worker)
         if worker.status != OK or should_stop(worker, work_each):
             atomic_write(&team.stop, 1)
@@ -137,13 +146,16 @@ cdef inline bint run(
     Team* team, Task task, void* context, Py_ssize_t count, double work_each
 ) noexcept nogil:
     """Do tasks 0 to count - 1, of about `work_each` multiply-adds. False if any failed."""
-    team.next_task = 0
-    team.busy = 0
-    if team.size == 1 or count < 2 or count * work_each < WORK_WORTH_THREADS:
-        work_through(team.workers, task, context, count, work_each)
+    cdef int i, sharers = team.size if count >= 2 and count * work_each >= WORK_WORTH_THREADS else 1
+    team.sharers, team.busy = sharers, 0
+    for i in range(sharers):
+        team.workers[i].next_task = count * i // sharers
+        team.workers[i].end_task = count * (i + 1) // sharers
+    if sharers == 1:
+        work_through(team.workers, task, context, work_each)
     else:
-        with parallel(num_threads=team.size):
-            work_through(team.workers + threadid(), task, context, count, work_each)
+        with parallel(num_threads=sharers):
+            work_through(team.workers + threadid(), task, context, work_each)
     return not team.stop
 
 

@@ -8,13 +8,10 @@ from libc.string cimport memset
 
 from .arrays cimport Sparse
 from .memory cimport take_raw
-from .simd cimport real
+from .simd cimport prefetch, real
 from .synthesis cimport subtract_synthesis
 from .threads cimport OK, Status, Team, Worker, run, run_or_raise
 from .vectors cimport Combination, axpy, dot, multiply, subtract, unit_scale
-
-cdef extern from * nogil:
-    void prefetch "__builtin_prefetch" (const void* address)
 
 cdef enum:
     MOST_TILES = 256
