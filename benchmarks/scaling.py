@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import reporting
+import spams
 from skimage import data
-from timing import patch_dictionary, patches
+from timing import gaussian, patch_dictionary, patches
 
 import spdict
 
@@ -25,7 +26,17 @@ def many_patches(count):
 
 def coding(function, count, **options):
     X, D = many_patches(count), patch_dictionary(8, 256)
-    return X, lambda: getattr(spdict, function)(X, D, **options)
+    return X, lambda library=spdict: getattr(library, function)(X, D, **options)
+
+
+def online(count):
+    X, options = many_patches(count), {"K": 256, "lambda1": 0.15, "iter": 50, "batchsize": 512}
+    return X, lambda library=spdict: library.trainDL(X, verbose=False, **options)
+
+
+def large_atoms(function, **options):
+    X, D = gaussian(512, 600, 1), gaussian(512, 2048, 0)
+    return X, lambda library=spdict: getattr(library, function)(X, D, **options)
 
 
 def k_svd(count):
@@ -49,11 +60,15 @@ def many_atoms(count):
     return D, lambda: spdict.lasso(X + 0.1, D, lambda1=0.2)
 
 
-JOBS = {
+ALSO_IN_SPAMS = {
     "lasso, 100,000 patches": lambda: coding("lasso", 100_000, lambda1=0.15),
     "lasso, 1,000,000 patches": lambda: coding("lasso", 1_000_000, lambda1=0.15),
     "omp, 100,000 patches": lambda: coding("omp", 100_000, L=10),
     "omp, 1,000,000 patches": lambda: coding("omp", 1_000_000, L=10),
+    "omp, 512 x 2,048, 600 signals": lambda: large_atoms("omp", L=64),
+    "trainDL, 100,000 patches": lambda: online(100_000),
+}
+JOBS = ALSO_IN_SPAMS | {
     "lasso, 100 signals, 100,000 atoms": lambda: many_atoms(100_000),
     "ksvd, 100,000 patches, 2 iterations": lambda: k_svd(100_000),
     "ksvd, 1,000,000 patches, 2 iterations": lambda: k_svd(1_000_000),
@@ -62,7 +77,8 @@ JOBS = {
 }
 
 
-def measure(name):
+def measure(name, in_spams=False):
+    """Seconds, the MiB of the input and of the peak beyond it, and the longest wait."""
     given, call = JOBS[name]()
     # Python runs a signal's handler at the moments when it would raise KeyboardInterrupt.
     chances = [time.perf_counter()]
@@ -71,11 +87,16 @@ def measure(name):
     ctypes.CDLL(None).malloc_trim(0)  # or the job would reuse, uncounted, what the set-up freed
     Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
     before = megabytes("VmRSS")
-    call()
+    call(*[spams] * in_spams)
     signal.setitimer(signal.ITIMER_REAL, 0)
     chances.append(time.perf_counter())
     sizes = (round(size) for size in (given.nbytes / 2**20, megabytes("VmHWM") - before))
-    reporting.row(name, chances[-1] - chances[0], *sizes, float(np.diff(chances).max()))
+    return chances[-1] - chances[0], *sizes, float(np.diff(chances).max())
+
+
+def in_new_process(*arguments):
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(measure, arguments)
 
 
 def main():
@@ -83,13 +104,18 @@ def main():
     parser.add_argument("words", nargs="*", default=[""], help="run the jobs whose names have one")
     words = parser.parse_args().words
     reporting.header(
-        "job", "seconds", "input (MiB)", "peak beyond it (MiB)", "longest wait for Ctrl-C (s)"
+        "job",
+        "seconds",
+        "input (MiB)",
+        "peak beyond it (MiB)",
+        "SPAMS's",
+        "longest wait for Ctrl-C (s)",
     )
     for name in JOBS:
         if any(word in name for word in words):
-            process = multiprocessing.get_context("spawn").Process(target=measure, args=[name])
-            process.start()
-            process.join()
+            seconds, size, peak, wait = in_new_process(name)
+            theirs = in_new_process(name, True)[2] if name in ALSO_IN_SPAMS else ""
+            reporting.row(name, seconds, size, peak, theirs, wait)
 
 
 if __name__ == "__main__":

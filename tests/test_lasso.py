@@ -6,6 +6,7 @@ from oracles import assert_optimal, dense, gaussian, lasso_objective
 from scipy import sparse
 from scipy.linalg import hadamard
 from scipy.optimize import linprog, nnls
+from sklearn.linear_model import orthogonal_mp
 
 import spdict
 
@@ -254,3 +255,26 @@ def test_zero_weight_is_a_free_coefficient(rng):
     A = spdict.lassoWeighted(X, D, W, lambda1=0.1)
     assert dense(A)[3].all()
     assert_optimal(X, D, A, 0.1, W=W)
+
+
+@pytest.mark.usefixtures("each_variant")
+@pytest.mark.parametrize("p", [1, 2, 5, 8])
+@pytest.mark.parametrize("options", [{}, {"pos": True}, {"lambda2": 0.1}], ids=str)
+def test_a_handful_of_atoms(p, options, rng, dtype):
+    """These are guessed a vector at a time, unless L asks for the homotopy."""
+    X = (gaussian(9, 203) * 10 ** rng.uniform(-9, 9, 203)).astype(dtype)
+    D = ((gaussian(9, p, seed=1) + 0.5) * rng.uniform(0.1, 10, p)).astype(dtype)
+    lambda1 = np.linalg.norm(X, axis=0) * rng.choice([0, 0.01, 0.3], 203)
+    A = spdict.lasso(X, D, lambda1=lambda1, **options)
+    assert_optimal(X, D, A, lambda1, **options)
+    assert_array_equal(A.indices, spdict.lasso(X, D, lambda1=lambda1, L=p, **options).indices)
+
+
+@pytest.mark.usefixtures("each_variant")
+@pytest.mark.parametrize("n", [1, 30])
+def test_active_sets_beyond_the_first_cache(n, dtype):
+    """A repair would hide a wrong column, but the pursuits, which share them, have none."""
+    X, D = gaussian(80, n).astype(dtype), gaussian(80, 1100, seed=1).astype(dtype)
+    assert_optimal(X, D, spdict.lasso(X, D, lambda1=0.02), 0.02)
+    expected = orthogonal_mp(D.astype(float), X.astype(float), n_nonzero_coefs=30).reshape(-1, n)
+    assert_allclose(spdict.omp(X, D, L=30, rule="classical", dense=True), expected, atol=1e-4)

@@ -97,4 +97,4 @@ def test_under_a_memory_cap():
     count, dense, scratch = run_python(PRELUDE + script).splitlines()
     assert count == "1000"
     assert "1.49 GiB" in dense
-    assert "228.9 MiB" in scratch
+    assert "229.2 MiB" in scratch

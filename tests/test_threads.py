@@ -33,6 +33,16 @@ CALLS = {
             X, X[:2], 30, loss="square", Z=20, nu=1e-4, rho=1, iter=5, **threads
         ).D
     ),
+    "fistaFlat": lambda X, **threads: spdict.fistaFlat(
+        X[:, :9],
+        X,
+        np.zeros((X.shape[1], 9)),
+        loss="square",
+        regul="l1l2",
+        tol=0,
+        max_it=9,
+        **threads,
+    ),
     "denoise": lambda X, **threads: spdict.denoise(IMAGE.astype(X.dtype), 3, iter=2, **threads),
 }
 

@@ -31,7 +31,7 @@ def padded_count(atom_count: int) -> int:
 
 
 def threads_for(padded: int, capacity: int) -> int:
-    """The fewest that divide the atoms, have one for each slot, and keep 8 rows each if they can."""
+    """The fewest that divide the atoms and cover the slots, with 8 rows each if they can."""
     most = MOST_WARPS * WARP
     least = max(capacity, min(padded // 8, most))
     return next(

@@ -14,6 +14,8 @@ from .tiles cimport Combinations, combine
 from .vectors cimport dot, unit_scale
 
 cdef enum:
+    BYTES_IN_CACHE = 524288
+    SMALL_FOR_BLAS = 20000  # entries of D, up to which OpenBLAS multiplies a chunk without packing
     FEW_SIGNALS = 4  # as in _coding.engine: a call on fewer, without a mask, makes no BLAS product
 
 
@@ -143,11 +145,12 @@ cdef inline Status read_copy(Chunk* chunk, Py_ssize_t count, Worker* worker) noe
 
 
 cdef inline void correlate(Chunk* chunk, Py_ssize_t count) noexcept nogil:
-    """BLAS repacks the atoms for each product, which a narrow one does not repay."""
+    """BLAS repacks the atoms for each product, which repays only if they outgrow the cache."""
     cdef const Dictionary* d = chunk.dictionary
     cdef Combinations products
     cdef Py_ssize_t t, first = 0
-    if count >= FEW_SIGNALS and d.p > 32:
+    cdef bint is_middling = SMALL_FOR_BLAS < d.m * d.p <= BYTES_IN_CACHE // <Py_ssize_t>sizeof(real)
+    if count >= FEW_SIGNALS and d.p > 32 and not is_middling:
         gemm(b"NN", d.padded, count, d.m, 1, d.rows, d.row_stride, chunk.signals, d.m, 0,
              chunk.correlations, d.padded)
         return

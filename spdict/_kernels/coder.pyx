@@ -9,7 +9,8 @@ from libc.string cimport memcpy, memset
 from .arrays cimport data_of, matrix_of, new_vector, real_type, reals
 from .block_descent cimport solve_rows
 from .chunk cimport (
-    FEW_SIGNALS, Chunk, Signals, open_chunk, penalty_level, pose, read_chunk, set_limits,
+    FEW_SIGNALS, SMALL_FOR_BLAS, Chunk, Signals, open_chunk, penalty_level, pose, read_chunk,
+    set_limits,
 )
 from .dictionary cimport Dictionary, add_gram, add_squares, measure
 from .group cimport Group, gather_group
@@ -216,7 +217,7 @@ cdef Status pack_chunk(void* context, Py_ssize_t task, Worker* worker) noexcept 
 
 cdef Py_ssize_t choose_chunk_size(Py_ssize_t m, Py_ssize_t p, Py_ssize_t n) noexcept:
     """Large enough for an efficient product, small enough to share out and to stay in cache."""
-    cdef Py_ssize_t repays_packing = 48 if m * p <= 20000 else 64 if m * p < 1e5 else 192
+    cdef Py_ssize_t repays_packing = 48 if m * p <= SMALL_FOR_BLAS else 64 if m * p < 1e5 else 192
     cdef Py_ssize_t fits_cache = max(16384 // (m + p), repays_packing)
     if m + p >= 8192:
         fits_cache = 8

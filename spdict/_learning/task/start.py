@@ -110,7 +110,7 @@ def _given_head(options: Options, sample: Sample, count: int) -> list[Parameters
 
 def require_codes(predictor: Predictor, parameters: list[Parameters], signals: Array) -> None:
     for part in parameters:
-        if not predictor.codes(part, signals).values.size:
+        if not any(predictor.codes(part, some).values.size for some in (signals[:, :3], signals)):
             largest = abs(part["D"].T @ predictor.mapped(part, signals)).max()
             raise ValueError(
                 f"every code is zero with lambda1={predictor.goal.lambda1:g}: lower lambda1 to well"
