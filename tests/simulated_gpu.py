@@ -20,7 +20,8 @@ def install():
     vars(cupy).update({name: getattr(np, name) for name in np.__all__ if name.islower()})
     cupy.asnumpy = np.array
     cupy.cuda = types.SimpleNamespace(
-        Device=lambda number=0: contextlib.nullcontext(types.SimpleNamespace(id=number))
+        Device=lambda number=0: contextlib.nullcontext(types.SimpleNamespace(id=number)),
+        get_current_stream=lambda: types.SimpleNamespace(synchronize=lambda: None),
     )
     sys.modules["cupy"] = cupy
 

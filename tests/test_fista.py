@@ -128,6 +128,8 @@ def test_scale_does_not_matter(scale, rng):
     Y, X, W0 = problem("square", rng)
     W = spdict.fistaFlat(Y, scale * X, W0, loss="square", regul="l1", lambda1=3 * scale)
     assert_allclose(scale * W, spdict.lasso(Y, X, lambda1=3, dense=True), atol=1e-4)
+    W = spdict.fistaFlat(Y, scale * X, (W0 + 1) / scale, loss="square", regul="none")
+    assert_allclose(scale * W, np.linalg.lstsq(X, Y, rcond=None)[0], atol=1e-4)
 
 
 def test_failure_is_reported(rng):

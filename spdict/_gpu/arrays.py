@@ -77,9 +77,17 @@ def on_device_of(arrays: list[Any], number: int | None = None) -> Iterator[None]
         yield
 
 
+def launch(kernel: Any, blocks: int, threads: int, *arguments: Any) -> None:
+    """After the work on CuPy's stream, and to its end. numba would wait once for each array."""
+    given = [cuda.as_cuda_array(v, sync=False) if is_on_device(v) else v for v in arguments]
+    cupy.cuda.get_current_stream().synchronize()
+    kernel[max(blocks, LEAST_BLOCKS), threads](*given)
+    cuda.synchronize()
+
+
 def grid_and_spill(count: int, capacity: int, dtype: Any) -> tuple[int, Any]:
     """The number of blocks for `count` signals, and room for factors too large to be shared."""
     if capacity <= kernels.MOST_IN_SHARED_MEMORY:
-        return max(count, LEAST_BLOCKS), cupy.empty(1, dtype)
+        return count, cupy.empty(1, dtype)
     blocks = min(count, BLOCKS_THAT_SPILL)
-    return max(blocks, LEAST_BLOCKS), cupy.empty(blocks * capacity * (capacity + 1), dtype)
+    return blocks, cupy.empty(blocks * capacity * (capacity + 1), dtype)

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
-from numba import cuda
 
 from spdict import _checks
 from spdict._coding import engine, inputs
@@ -81,12 +80,12 @@ class Coder:
             )
             blocks, spill = arrays.grid_and_spill(count, capacity, dtype)
             kernel = kernels.coder(self.is_greedy, dtype.type, self.padded, capacity)
-            kernel[blocks, kernels.threads_for(self.padded, capacity)](
+            arrays.launch(
+                kernel, blocks, kernels.threads_for(self.padded, capacity),
                 signals.ravel(), correlations, limits, pending, dictionary.gram, atom_terms,
                 self.scales, spill, *self.atoms.shape, self.rank, int(goal.method),
                 goal.positive, self.weight_unit, *piece[2:],
             )  # fmt: skip
-            cuda.synchronize()
             pieces.append(piece)
             if piece.sizes.min() >= 0:
                 pending = pending[:0]
@@ -118,17 +117,14 @@ class Coder:
             pieces.append(self._on_host(signals, goal, left, first))
         sizes = cupy.zeros(len(signals) + 1, np.int64)
         for piece in pieces:
-            sizes[1:][piece.columns] = piece.sizes
+            sizes[1:][piece.columns if len(pieces) > 1 else ...] = piece.sizes
         starts = sizes.cumsum()
         total = int(starts[-1])
         rows, values = cupy.empty(total, np.int32), cupy.empty(total, signals.dtype)
         for piece in pieces:
             if total and len(piece.rows):
                 blocks = -(-len(piece.columns) * kernels.PACKERS_A_COLUMN // PACKING_THREADS)
-                kernels.pack[max(blocks, arrays.LEAST_BLOCKS), PACKING_THREADS](
-                    *piece, starts, rows, values
-                )
-        cuda.synchronize()
+                arrays.launch(kernels.pack, blocks, PACKING_THREADS, *piece, starts, rows, values)
         return Codes(values, rows, starts, self.atoms.shape[1])
 
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import cupy
 import numpy as np
-from numba import cuda
 
 from spdict import _checks
 from spdict._coding import gradient
@@ -30,10 +29,18 @@ def _solve_on_supports(D: Any, A: Any, grad_A: Any, lambda2: float) -> Any:
         capacity = next(c for c in kernels.CAPACITIES if c >= fullest)
         blocks, spill = arrays.grid_and_spill(A.shape[1], capacity, float)
         scales, values = cupy.asarray(dictionary.scales)[rows], cupy.zeros(len(rows))
-        kernels.support_solver(capacity)[blocks, capacity](
-            dictionary.gram, len(A), spill, starts, rows, scales * grad_A[rows, columns], values
+        arrays.launch(
+            kernels.support_solver(capacity),
+            blocks,
+            capacity,
+            dictionary.gram,
+            len(A),
+            spill,
+            starts,
+            rows,
+            scales * grad_A[rows, columns],
+            values,
         )
-        cuda.synchronize()
         beta[rows, columns] = scales * values
     return beta
 

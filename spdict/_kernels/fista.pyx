@@ -64,6 +64,7 @@ cdef struct Solver:
     double* gradient
     double* landmark  # W at the last check
     double lipschitz
+    bint has_met_curvature  # until then, a short step says nothing of convergence
     double pull  # the norm of the last step times `lipschitz`: zero at a solution
     double pull_to_check  # at which the gap is expected to meet the tolerance
     double floor  # objectives under this are rounding
@@ -136,6 +137,11 @@ cdef double objective(Regression* problem, Point point) noexcept nogil:
     )
 
 
+cdef void lower_lipschitz(Solver* solver, double factor) noexcept nogil:
+    solver.lipschitz = max(factor * solver.lipschitz, 1e-150)
+    solver.has_met_curvature |= solver.lipschitz == 1e-150
+
+
 cdef Outcome take_step(Solver* solver, Point start, Worker* worker) noexcept nogil:
     """To `trial`, by a step that suits the curvature met on the way. CONVERGED means success."""
     cdef Regression* problem = &solver.problem
@@ -155,14 +161,17 @@ cdef Outcome take_step(Solver* solver, Point start, Worker* worker) noexcept nog
         curvature = NAN
         if evaluate(problem, trial):
             if distance <= DBL_EPSILON * DBL_EPSILON * dot(start.w, start.w, problem.size):
+                if not solver.has_met_curvature:  # L0 may be so large that nothing moves
+                    lower_lipschitz(solver, 1e-8)
                 return CONVERGED
             curvature = dot_of_changes(
                 trial.slopes, start.slopes, trial.scores, start.scores, problem.score_count
             ) / distance
+        solver.has_met_curvature |= not curvature < 0.01 * solver.lipschitz
         if solver.settings.fixed_step:
             return CONVERGED if isfinite(curvature) else DIVERGED
         if curvature <= solver.lipschitz:
-            solver.lipschitz *= 0.5 if curvature < 0.01 * solver.lipschitz else 0.9
+            lower_lipschitz(solver, 0.5 if curvature < 0.01 * solver.lipschitz else 0.9)
             return CONVERGED
         solver.lipschitz *= solver.settings.growth
         if isfinite(curvature):
@@ -183,7 +192,8 @@ cdef bint has_converged(
             return False
         change = dot_of_changes(w, solver.landmark, w, solver.landmark, problem.size)
         memcpy(solver.landmark, w, problem.size * sizeof(double))
-        return sqrt(change) < settings.tolerance * max(sqrt(dot(w, w, problem.size)), 1e-300)
+        change = sqrt(change) / max(sqrt(dot(w, w, problem.size)), 1e-300)
+        return change < settings.tolerance and solver.has_met_curvature
     if iteration == 1:
         solver.pull_to_check = solver.pull * sqrt(settings.tolerance)
     if not (is_last or iteration % settings.check_period == 0
@@ -254,10 +264,11 @@ cdef Status solve_problem(void* context, Py_ssize_t index, Worker* worker) noexc
         problem.fit.weights = first.fit.weights + index * first.score_count
     problem.fit.constant = job.constants[index]
     memset(problem.scores, 0, problem.score_count * sizeof(double))
-    solver.floor = 1e-9 * fabs(fit_value(&problem.fit, problem.scores))
+    solver.floor = 1e-7 * fabs(fit_value(&problem.fit, problem.scores))
     if not 0 < solver.floor < INFINITY:
         solver.floor = 1e-300
     solver.lipschitz = solver.settings.lipschitz
+    solver.has_met_curvature = solver.settings.fixed_step
     memcpy(solver.current.w, w, problem.size * sizeof(double))
     memcpy(solver.landmark, w, problem.size * sizeof(double))
     report[1] = report[2] = -1

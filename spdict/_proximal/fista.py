@@ -224,6 +224,9 @@ def fistaFlat(
             print(f"objective {objective:g}, gap {gap:.2g}, {iterations:g} steps", file=sys.stderr)
     _report(reports[:4], reports[4], settings["tolerance"])
     dtype = _checks.precision(targets, design, start)
+    _checks.require(
+        abs(coefficients).max(initial=0) <= np.finfo(dtype).max, f"W is too large for {dtype}"
+    )
     result = coefficients.astype(dtype, copy=False)
     result = result[:, 0] if np.ndim(W0) == 1 else result  # type: ignore[arg-type]
     return (result, reports[:4].astype(dtype)) if with_info else result

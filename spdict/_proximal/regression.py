@@ -54,6 +54,8 @@ def unknowns_width(loss: str, targets: Array, design: Signals, start: Array) -> 
         )
         width = int(targets.max()) + 1
     meaning = f"a row for each column of X, and {width} column(s) for each of Y"
+    if loss == "multi-logistic":
+        meaning += f" (the labels run from 0 to {width - 1})"
     _checks.shaped("W0", start, (p, width * n), meaning)
     return width
 

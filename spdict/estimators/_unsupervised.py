@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import copy
 from typing import Any, Self
 
 import numpy as np
@@ -95,7 +96,7 @@ class SparseCoder(_Coder):
     --------
     >>> import numpy as np
     >>> from spdict.estimators import SparseCoder
-    >>> SparseCoder(np.eye(3), lambda1=0.5).fit_transform([[3.0, 0.2, -1.0]])
+    >>> SparseCoder(np.eye(3), lambda1=0.5).transform([[3.0, 0.2, -1.0]])
     array([[ 2.5,  0. , -0.5]])
     """
 
@@ -136,6 +137,11 @@ class SparseCoder(_Coder):
         self._encode(signals[:, :0], atoms)
         self.components_ = atoms.T
         return self
+
+    def transform(self, X: MatrixLike) -> Any:
+        """The (n_samples, n_components) codes. With a dictionary, it needs no `fit`."""
+        needs_fit = self.dictionary is not None and not hasattr(self, "components_")
+        return _Coder.transform(copy.copy(self).fit(X) if needs_fit else self, X)
 
     def _encode(self, signals: Any, atoms: Array, **output: Any) -> Any:
         if _checks.choice("algorithm", self.algorithm, ("lasso", "omp")) == "omp":
