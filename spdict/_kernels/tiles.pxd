@@ -27,9 +27,10 @@ cdef inline unrolled combine_tile(
             sums[t][v] = splat(0)
             if c.bases[0] != NULL:
                 sums[t][v] = load(c.bases[t] + row + v * LANES)
-                prefetch(c.bases[t] + row + (v + vectors) * LANES)
     for i in range(c.count):
         column = c.columns[i] + row
+        if targets == 2 and i < 2 * vectors and c.bases[0] != NULL:  # they are far out in memory
+            prefetch(c.bases[i & 1] + row + (2 * vectors + (i >> 1)) * LANES)
         for t in range(targets):
             weights[t] = splat(c.weights[t][i])
         for v in range(vectors):
