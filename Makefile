@@ -42,7 +42,7 @@ sanitize: .venv/.has-spdict .venv/.has-test
 	MESONPY_EDITABLE_SKIP="$$(echo $(CURDIR)/build/cp*)" PYTHONPATH="$(CURDIR)/build/sanitized" \
 	    LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 	    ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=halt_on_error=1 \
-	    $(RUN) -P -m pytest --capture=sys -m "not peer"
+	    $(RUN) -P -m pytest --capture=sys -m "not peer" $(foreach name,distributed docs gpu torch,--ignore tests/test_$(name).py)
 
 clean:
 	rm -rf .venv build
