@@ -18,6 +18,8 @@ def same_call(function, data, quality, **options):
     """`quality` is given the data and the result."""
 
     def build(dtype, threads):
+        if function in ("archetypalAnalysis", "decompSimplex"):
+            dtype = "float64"  # in float32, SPAMS's solver on the simplex may never return
         arguments = [M.astype(dtype) if M.dtype.kind == "f" else M for M in data()]
         calls = (
             functools.partial(getattr(library, function), *arguments, numThreads=threads, **options)

@@ -194,7 +194,7 @@ def test_results_stay_on_the_device(dtype, monkeypatch):
 
 
 @hardware
-@pytest.mark.filterwarnings("ignore:Sparse CSC tensor support")
+@pytest.mark.filterwarnings("ignore:Sparse CSC tensor support", "ignore:Sparse invariant checks")
 def test_tensors():
     torch = pytest.importorskip("torch")
     X, D = data(SHAPES[1], float)
