@@ -26,7 +26,7 @@ FIRST_GREEDY = int(Method.FORWARD_SELECTION)
 
 
 def padded_count(atom_count: int) -> int:
-    unit = CAPACITIES[1] if atom_count <= CAPACITIES[1] else CAPACITIES[-1]
+    unit = CAPACITIES[-2] if atom_count <= CAPACITIES[-2] else CAPACITIES[-1]
     return -(-atom_count // unit) * unit
 
 
