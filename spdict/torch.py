@@ -34,11 +34,9 @@ class _LassoFunction(torch.autograd.Function):
         options: dict[str, Any] = {"lambda2": lambda2, "numThreads": torch.get_num_threads()}
         needs_gradient = any(ctx.needs_input_grad)
         dense = X.is_cuda or not needs_gradient
-        ctx.options, ctx.codes = (
-            options,
-            spdict.lasso(
-                _array(X), _array(D), lambda1=_array(lambda1), pos=pos, dense=dense, **options
-            ),
+        ctx.options = options
+        ctx.codes = spdict.lasso(
+            _array(X), _array(D), lambda1=_array(lambda1), pos=pos, dense=dense, **options
         )
         ctx.save_for_backward(X, D, lambda1)
         return _dense_copy(ctx.codes) if needs_gradient else torch.as_tensor(ctx.codes)

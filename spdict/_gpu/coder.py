@@ -15,12 +15,11 @@ from spdict._coding.codes import Codes
 from spdict._coding.devices import is_on_device
 from spdict._coding.engine import Goal, Inputs
 from spdict._gpu import arrays, kernels
-from spdict._gpu.dictionary import Dictionary
+from spdict._gpu.dictionary import Dictionary, require_few_atoms
 from spdict._gpu.problem import OUTGROWN, UNSOLVED
 from spdict._threads import SerialBlas
 from spdict._types import Array
 
-MOST_ATOMS = 8192
 ENTRIES_AT_ONCE = 2**26
 PACKING_THREADS = 256
 
@@ -144,7 +143,7 @@ def solve(
     problem = inputs.with_atoms(arrays.stand_in(signals), arrays.on_host(atoms))
     _checks.finite("D", problem.basis)
     (m, p), n = problem.basis.shape, problem.signals.shape[1]
-    _checks.require(p <= MOST_ATOMS, f"on a GPU, D may have at most {MOST_ATOMS} atoms, not {p}")
+    require_few_atoms(p)
     goal, stays = goal_for(n), is_on_device(signals)
     with arrays.on_device_of([signals, atoms], number):
         coder, parts = Coder(problem.basis, goal, threads), []

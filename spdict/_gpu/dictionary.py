@@ -7,10 +7,16 @@ from typing import Any, NamedTuple
 import cupy
 import numpy as np
 
+from spdict import _checks
 from spdict._types import Array
 
+MOST_ATOMS = 8192
 WIDEST_NORMS = 1e12
 EXTREME_NORM = 1e100
+
+
+def require_few_atoms(p: int) -> None:
+    _checks.require(p <= MOST_ATOMS, f"on a GPU, D may have at most {MOST_ATOMS} atoms, not {p}")
 
 
 class Dictionary(NamedTuple):

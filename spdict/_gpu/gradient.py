@@ -12,8 +12,7 @@ from spdict._coding import gradient
 from spdict._coding.devices import is_on_device
 from spdict._coding.engine import dense_columns
 from spdict._gpu import arrays, kernels
-from spdict._gpu.coder import MOST_ATOMS
-from spdict._gpu.dictionary import Dictionary
+from spdict._gpu.dictionary import Dictionary, require_few_atoms
 
 
 def _solve_on_supports(D: Any, A: Any, grad_A: Any, lambda2: float) -> Any:
@@ -50,7 +49,7 @@ def lasso_grad(given: tuple[Any, ...], lambda2: float, threads: int) -> tuple[An
     matrices = [arrays.as_cupy(matrix) for matrix in given]
     checked = gradient.checked_matrices(*map(arrays.stand_in, matrices))
     dtype, p = _checks.precision(*checked), checked[1].shape[1]
-    _checks.require(p <= MOST_ATOMS, f"on a GPU, D may have at most {MOST_ATOMS} atoms, not {p}")
+    require_few_atoms(p)
     with arrays.on_device_of(matrices):
         X, D, A, grad_A = everything = [
             cupy.asarray(matrix, dtype).reshape(seen.shape)

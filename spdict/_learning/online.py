@@ -180,10 +180,8 @@ class OnlineLearner:
         if epoch is not None and t % epoch == 0 and arrays["recent_A"].any():
             arrays["earlier_A"], arrays["earlier_B"] = arrays["recent_A"], arrays["recent_B"]
             arrays["earlier_weight"], kept = np.array(kept), 0.0
-        arrays["recent_A"], arrays["recent_B"] = (
-            arrays["recent_A"] * kept,
-            arrays["recent_B"] * kept,
-        )
+        for name in ("recent_A", "recent_B"):
+            arrays[name] = arrays[name] * kept
         weight = 1.0 if self.options.full_batch else 1 / self.batches.size
         return arrays["recent_A"], arrays["recent_B"], weight
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import warnings
 from typing import Any
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from spdict import _checks
 from spdict._kernels import proximal_kernels
-from spdict._proximal.penalties import Choice, Penalty
+from spdict._proximal.penalties import SPECTRAL, Choice, Penalty
 from spdict._threads import SerialBlas, thread_count
 from spdict._types import Array, MatrixLike
 
@@ -32,7 +33,7 @@ def prox(
     result = np.empty(columns.shape, _checks.precision(columns), order="F")
     if penalty.intercept:
         result[-1] = columns[-1]
-    with SerialBlas():
+    with SerialBlas() if penalty.kind in SPECTRAL else contextlib.nullcontext():
         in_range, unconverged = proximal_kernels().prox(
             columns, result, penalty, threads, measure, values
         )

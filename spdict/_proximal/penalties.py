@@ -36,6 +36,9 @@ class Kind(enum.IntEnum):
     RANK = 7
 
 
+SPECTRAL = Kind.TRACE_NORM, Kind.RANK  # the only ones that call BLAS and LAPACK
+
+
 class Scope(enum.Enum):
     """What one part of a matrix is, and how it is divided."""
 
@@ -188,7 +191,7 @@ class Choice(NamedTuple):
             starts, height = self._blocks(rows), self.size_group
         elif scope == Scope.MATRIX:
             size, starts = rows * columns, rows * np.arange(columns + 1, dtype=np.int64)
-        if kind in (Kind.TRACE_NORM, Kind.RANK):
+        if kind in SPECTRAL:
             most = math.isqrt(_checks.MOST_ROWS // 5)  # LAPACK counts its workspace in 32 bits
             _checks.require(
                 size <= _checks.MOST_ROWS // 2 and min(height, len(starts)) <= most,

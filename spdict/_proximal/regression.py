@@ -10,6 +10,7 @@ from scipy import sparse
 
 from spdict import _checks
 from spdict._coding.codes import Codes
+from spdict._coding.engine import dense_columns
 from spdict._losses import Kind
 from spdict._types import Array, Signals
 
@@ -104,10 +105,12 @@ def pose(
         design = _checks.column_major(_checks.matrix("X", X), dtype)
         if shortens:
             design, targets, constants = _shortened(design, targets)
-        last_column = design[:, -1].astype(float)
     else:
         design = Codes.of(sparse.csc_matrix(X, dtype=float))
-        last_column = X[:, -1:].toarray().ravel().astype(float)
+    last_column = None
+    if intercept:
+        matrix = X if isinstance(design, Codes) else design
+        last_column = dense_columns(matrix, slice(-1, None)).ravel().astype(float)
     if two_sided or (is_joint and not has_classes):
         width, constants = width if two_sided else n, constants.sum(keepdims=True)
     return Regression(
@@ -120,5 +123,5 @@ def pose(
         has_classes,
         two_sided,
         delta,
-        last_column if intercept else None,
+        last_column,
     )

@@ -26,16 +26,20 @@ SAMPLE_AN_ATOM = 32
 SWEEPS = 3
 
 
+def _fit(signals: Array, atoms: Array, goal: Goal, threads: int) -> Fit:
+    inputs = Inputs(_checks.column_major(signals, atoms.dtype), atoms)
+    codes = engine.encode(inputs, goal, threads)
+    return Fit(inputs, goal, codes, engine.squared_errors(inputs, codes, threads))
+
+
 def _block_sums(block: Any, atoms: Array, goal: Goal) -> tuple[Array, Array, Array]:
     """Of a @ a.T, of x @ a.T, and of the objective, the error and the number of atoms."""
     atoms = atoms.copy(order="F")  # it may have arrived unaligned
-    inputs = Inputs(_checks.column_major(take(block, slice(None)), atoms.dtype), atoms)
     with SerialBlas():
-        codes = engine.encode(inputs, goal, 1)
-    errors = engine.squared_errors(inputs, codes, 1)
-    figures = engine.costs(goal, codes, errors).sum(), errors.sum(), len(codes.values)
-    data_sums = product(np.asarray(inputs.signals), codes.transposed(), 1)
-    return codes.outer(), data_sums, np.array(figures)
+        fit = _fit(take(block, slice(None)), atoms, goal, 1)
+    figures = fit.costs().sum(), fit.errors.sum(), len(fit.codes.values)
+    data_sums = product(np.asarray(fit.inputs.signals), fit.codes.transposed(), 1)
+    return fit.codes.outer(), data_sums, np.array(figures)
 
 
 class _Learner(KsvdLearner):
@@ -45,10 +49,8 @@ class _Learner(KsvdLearner):
     blocks: Blocks
 
     def _coded(self, atoms: Array, columns: slice) -> Fit:
-        signals = np.asfortranarray(engine.dense_columns(self.inputs.signals, columns))
-        inputs, goal = Inputs(signals, atoms), self.options.goal
-        codes = engine.encode(inputs, goal, self.threads)
-        return Fit(inputs, goal, codes, engine.squared_errors(inputs, codes, self.threads))
+        signals = engine.dense_columns(self.inputs.signals, columns)
+        return _fit(signals, atoms, self.options.goal, self.threads)
 
     def _with_split(self, atoms: Array, free: Array) -> Array:
         """A split must also pay on the half of the sample that did not propose it."""
