@@ -1,4 +1,5 @@
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -116,14 +117,30 @@ def test_the_start_is_the_optimal_head():
 
 def test_steps_follow_the_schedule_against_numpy(rng):
     D, W, Y = gaussian(6, 12), rng.standard_normal((2, 12)) / 5, VALUES[:, :600]
-    model = train(VALUES, "square", D=D, W=W, intercept=False, iter=4, rho=0.2, t0=2, batchsize=600)
+    options = {"D": D, "W": W, "intercept": False, "iter": 4, "rho": 0.2, "t0": 2, "batchsize": 600}
+    last, mean = (train(VALUES, "square", average=flag, **options) for flag in (False, None))
+    iterates = []
     for t in range(1, 5):
         A, step = dense(spdict.lasso(X, D, lambda1=0.3)), min(0.2, 0.2 * 2 / t)
         slopes = (W @ A - Y) / 600
         D = D - step * spdict.lasso_grad(X, D, A, W.T @ slopes)[1]
         D, W = D / np.maximum(np.linalg.norm(D, axis=0), 1), W - step * (slopes @ A.T + 1e-4 * W)
-    assert_allclose(model.D, D, atol=1e-10)
-    assert_allclose(model.W, W, atol=1e-10)
+        iterates.append(np.vstack([D, W]))
+    weights = [math.comb(t + 8, 9) for t in range(1, 5)]
+    assert_allclose(np.vstack([last.D, last.W]), iterates[-1], atol=1e-10)
+    assert_allclose(np.vstack([mean.D, mean.W]), np.average(iterates, 0, weights), atol=1e-10)
+
+
+def test_a_model_goes_on_from_what_it_shows_when_a_part_is_frozen():
+    first = train(VALUES, "square")
+    second = train(VALUES, "square", model=first, learn="W")
+    assert_array_equal(second.D, first.D)
+    assert not np.array_equal(second.W, first.W)
+
+
+def test_a_model_remembers_not_to_average():
+    resumed = train(VALUES, "square", model=train(VALUES, "square", average=False))
+    assert_array_equal(resumed.D, train(VALUES, "square", average=False, iter=20).D)
 
 
 @pytest.mark.parametrize("learn", ["D", "W", "Z", "DW", "WZ", "DZ", "DWZ"])

@@ -137,9 +137,8 @@ def continued(
         options.loss_name != "square" or source.parts[1].shape[0] == settings["outputs"],
         f"the model predicts {settings['outputs']} rows of Y",
     )
-    given = {
-        name: getattr(options, name) for name in ("lambda1", "lambda2", "nu", "nu2", "rho", "t0")
-    }
+    names = "lambda1", "lambda2", "nu", "nu2", "rho", "t0", "average"
+    given = {name: getattr(options, name) for name in names}
     given["mu"] = options.mu if isinstance(options.mu, float) else None if has_unlabelled else 0.0
     settings = settings | {name: value for name, value in given.items() if value is not None}
     _checks.require(
@@ -153,7 +152,12 @@ def continued(
     )
     settings["rho"] = {name: settings["rho"][name] for name in options.learn}
     arrays = progress.arrays
-    if options.patience is None:  # go on from the parameters that the model shows
-        arrays = {name: array for name, array in arrays.items() if not name.startswith("best.")}
+    is_same_run = (
+        settings["rho"].keys() == model.rho.keys()
+        and settings.get("average") == progress.settings.get("average")
+        and (options.patience is not None or "best.D.0" not in arrays)
+    )
+    if not is_same_run:  # go on from the parameters that the model shows
+        arrays = {k: array for k, array in arrays.items() if not k.startswith(("best.", "mean."))}
         arrays |= models.arrays_of(model._parameters)
     return replace(progress, arrays=arrays, settings=settings)

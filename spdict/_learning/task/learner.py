@@ -13,7 +13,7 @@ from spdict._learning.storage import Progress
 from spdict._learning.task import model, start
 from spdict._learning.task.head import has_diverged
 from spdict._learning.task.options import Options
-from spdict._learning.task.predictor import Descent, Parameters
+from spdict._learning.task.predictor import Descent, Parameters, blended
 from spdict._types import Array, Signals
 
 
@@ -83,10 +83,9 @@ class TaskLearner:
         if self.validation is None:
             return progress
         arrays = dict(progress.arrays)
-        best = model.parameters_of(progress, "best.") if "best.D.0" in arrays else parameters
         checks = arrays.pop("best.checks", np.array(0))
         arrays.pop("best.score", None)
-        figures = self._validate(best, arrays, progress.iteration)
+        figures = self._validate(model.shown_parameters(progress), arrays, progress.iteration)
         if self.options.patience is not None:
             arrays["best.checks"] = checks
         history = progress.history if self.earlier else {name: [v] for name, v in figures.items()}
@@ -164,6 +163,10 @@ class TaskLearner:
             moved.append(new)
             losses.append(loss)
         arrays = progress.arrays | model.arrays_of(moved)
+        if settings.get("average"):
+            means = model.parameters_of(progress, "mean." if "mean.D.0" in arrays else "")
+            moved = [blended(*pair, rates, t + 1) for pair in zip(means, moved, strict=True)]
+            arrays |= model.arrays_of(moved, "mean.")
         figures = {"loss": sum(losses) / len(losses)}
         if self.validation is not None and (t + 1) % self.validation_period == 0:
             figures |= self._validate(moved, arrays, t + 1)
@@ -172,7 +175,7 @@ class TaskLearner:
     def require_useful(self, progress: Progress) -> None:
         """The final model must not be clearly worse than both its start and a constant."""
         settings = progress.settings
-        parameters = model.parameters_of(progress, "best." if "best.D.0" in progress.arrays else "")
+        parameters = model.shown_parameters(progress)
         loss = self._scores(parameters, *self.probe)["loss"]
         ceiling = max(settings["constant_loss"], settings["start_loss"])
         if not loss <= ceiling + 0.05 * settings["loss_unit"]:

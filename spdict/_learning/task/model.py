@@ -41,6 +41,13 @@ def parameters_of(progress: Progress, prefix: str = "") -> list[Parameters]:
     ]
 
 
+def shown_parameters(progress: Progress) -> list[Parameters]:
+    """The best on validation if training may stop early, else the mean iterate, else the last."""
+    return parameters_of(
+        progress, next(p for p in ("best.", "mean.", "") if f"{p}D.0" in progress.arrays)
+    )
+
+
 def arrays_of(parameters: list[Parameters], prefix: str = "") -> dict[str, Array]:
     return {
         f"{prefix}{name}.{i}": array
@@ -95,7 +102,7 @@ class TaskDrivenModel:
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
         self._task = task_of(progress)
-        self._parameters = parameters_of(progress, "best." if "best.D.0" in progress.arrays else "")
+        self._parameters = shown_parameters(progress)
         self.classes = self._task.classes
         self.lambda1: float = progress.settings["lambda1"]
         self.lambda2: float = progress.settings["lambda2"]

@@ -35,6 +35,7 @@ class Options:
     mu: float | tuple[float, ...] | Schedule | None
     rho: dict[str, float] | None
     t0: float | None
+    average: bool | None
     patience: int | None
     threads: int
     verbose: bool

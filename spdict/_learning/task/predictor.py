@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -21,6 +21,21 @@ from spdict._types import Array, Signals
 # "D", "W", "intercept" and perhaps "Z". The matrices are column-major. A bilinear W has m rows
 # for each output.
 Parameters: TypeAlias = dict[str, Array]
+
+AVERAGING_POWER = 9
+
+
+def blended(mean: Parameters, new: Parameters, names: Iterable[str], t: int) -> Parameters:
+    """A running mean of iterates, each weighted by about t ** AVERAGING_POWER.
+
+    It follows the last tenth of a run of any length, without the noise of the last minibatches.
+    """
+    result = dict(new)
+    for name in names if t > 1 else ():
+        result[name] = new[name] - mean[name]
+        result[name] *= (AVERAGING_POWER + 1) / (t + AVERAGING_POWER)
+        result[name] += mean[name]
+    return result
 
 
 @dataclass(frozen=True)

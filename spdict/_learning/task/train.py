@@ -43,6 +43,7 @@ def train_task_driven(
     mu: float | Sequence[float] | Schedule | None = None,
     rho: str | float | Mapping[str, float] = "auto",
     t0: float | None = None,
+    average: bool | None = None,
     iter: int | None = None,
     batchsize: int = 200,
     validation: tuple[MatrixLike, ArrayLike] | None = None,
@@ -102,7 +103,9 @@ def train_task_driven(
         "auto" chooses a step for each parameter by short trials on held-out training data.
         A dict gives one for each parameter that is learned, as in ``model.rho``.
     t0 : float
-        By default, a tenth of the default `iter`.
+        By default, a third of the default `iter`.
+    average : bool
+        Return a running mean of the recent iterates, or else the last. By default, true.
     iter : int
         The number of minibatches. By default 30 epochs, but from 300 to 20,000; 6,000 for a stream.
     batchsize : int
@@ -208,6 +211,7 @@ def train_task_driven(
         mu=arguments.unlabelled_weight(mu, unlabelled is not None),
         rho=arguments.steps(rho, learned),
         t0=None if t0 is None else _checks.positive("t0", t0),
+        average=None if average is None else _checks.flag("average", average),
         patience=None if patience is None else _checks.integer("patience", patience, 1),
         threads=thread_count(numThreads),
         verbose=_checks.flag("verbose", verbose),

@@ -13,15 +13,16 @@ from spdict._learning.batches import Purpose, Shuffled, generator
 from spdict._learning.task.head import HeadFit, Units, has_diverged
 from spdict._learning.task.model import scores_of
 from spdict._learning.task.options import Options
-from spdict._learning.task.predictor import Descent, Parameters, Predictor
+from spdict._learning.task.predictor import Descent, Parameters, Predictor, blended
 from spdict._types import Array
 
 HELD_OUT_SIGNALS = 3000
 TRIAL_SIGNALS = 24_000
-TRIAL_DECAY = [min(1, 12 / t) for t in range(1, 121)]
+TRIAL_DECAY = [min(1, 40 / t) for t in range(1, 121)]
 STRAIN = 1.5  # the chosen step must bear being so much larger
 CAUTIOUS_RUNG = -2
 LOWEST_RUNG = -10
+HIGHEST_RUNG = 6
 RUNG = math.sqrt(10)
 NU = 1e-5  # in natural units
 
@@ -40,6 +41,15 @@ def climb(score: Callable[[int], float], lowest: int, highest: int) -> int:
         while lowest <= best + direction <= highest and score(best + direction) < score(best):
             best += direction
     return best
+
+
+def _rung_for_weights(score: Callable[[int], float], start: float) -> int:
+    """W starts at its optimum, so a trial barely tells its steps apart, while a long run needs it
+    to keep up with D. So go to two rungs under the highest that keeps most of the best gain."""
+    best = top = climb(score, -4, HIGHEST_RUNG)
+    while top < HIGHEST_RUNG and start - score(top + 1) > 0.9 * (start - score(best)) > 0:
+        top += 1
+    return max(best, top - 2)
 
 
 @dataclass
@@ -129,8 +139,10 @@ class Sample:
         labelled = Shuffled(tuple(part[:, trained] for part in (self.signals, *self.targets)), size)
         unlabelled = None if self.unlabelled is None else Shuffled((self.unlabelled,), size)
 
+        averaged = () if self.options.average is False else self.options.learn
+
         def losses_after(rates: dict[str, float], factors: Iterable[float]) -> Array:
-            moved = list(parameters)
+            moved, means = list(parameters), list(parameters)
             for t, factor in enumerate(factors):
                 signals, *targets = labelled.at(self.seed, t)
                 others = None if unlabelled is None else unlabelled.at(self.seed, t)[0]
@@ -139,7 +151,8 @@ class Sample:
                     moved[i], loss = descent.step(part, signals, targets[i], others, mu, now)
                     if has_diverged(loss, self.units.constant_loss, self.units.loss):
                         return np.full(len(self._split[1]), math.inf)
-            return self._held_out_losses(moved)
+                    means[i] = blended(means[i], moved[i], averaged, t + 1)
+            return self._held_out_losses(means)
 
         def rates_at(rung: int, extra_for_W: int) -> dict[str, float]:
             natural = self._natural_rates(mu).items()
@@ -151,12 +164,12 @@ class Sample:
         def trial(rung: int, extra_for_W: int) -> Array:
             return losses_after(rates_at(rung, extra_for_W), TRIAL_DECAY)
 
-        rung, extra = climb(lambda rung: trial(rung, 0).mean(), LOWEST_RUNG, 6), 0
+        before = self._held_out_losses(parameters)
+        rung, extra = climb(lambda rung: trial(rung, 0).mean(), LOWEST_RUNG, HIGHEST_RUNG), 0
         if "W" in self.options.learn and {"D", "Z"} & set(self.options.learn):
-            extra = climb(lambda extra: trial(rung, extra).mean(), -4, 6)
+            extra = _rung_for_weights(lambda extra: trial(rung, extra).mean(), before.mean())
 
         # Among a few held-out signals, a large step can win by luck.
-        before = self._held_out_losses(parameters)
         gains = before - trial(rung, extra)
         if gains.mean() == -math.inf or gains.mean() < 2 * gains.std() / math.sqrt(len(gains)):
             rung = min(rung, CAUTIOUS_RUNG)
