@@ -161,39 +161,35 @@ cdef inline double pivot_of(ActiveSet* active, Py_ssize_t atom) noexcept nogil:
     return pivot if pivot > 32 * EPSILON * energy else 0
 
 
-cdef inline Py_ssize_t write_drafts(ActiveSet* active, Py_ssize_t atom) noexcept nogil:
-    """For this atom, whose draft is returned, and for the runner-up."""
+cdef inline void write_with_draft(
+    ActiveSet* active, Py_ssize_t atom, real* column, real scale
+) noexcept nogil:
+    """The top of this atom's column, and in the same pass a draft of the runner-up's."""
     cdef const Dictionary* d = active.dictionary
     cdef const real* observed = active.problem.observed
-    cdef Py_ssize_t i, t, count, draft, rival, k = active.size, first = active.ahead.oldest
+    cdef Py_ssize_t i, t, count, k = active.size
+    cdef Py_ssize_t[2] pair = [atom, next_runner_up(&active.ahead, atom, d.p)]
     cdef real* weights
     cdef Combinations products
-    products.columns = active.terms.columns
+    products.columns, products.first_scale = active.terms.columns, scale
+    products.outs[0], products.outs[1] = column, new_draft(&active.ahead, pair[1], k)
     for t in range(2):
-        rival = next_runner_up(&active.ahead, d.p) if t else atom
-        rival = atom if rival < 0 else rival
-        draft = new_draft(&active.ahead, rival, k)
-        weights = active.terms.weights + t * (d.m + d.padded)
-        products.outs[t], products.weights[t] = active.ahead.drafts[draft], weights
-        products.bases[t] = NULL if d.gram == NULL else d.gram + rival * d.padded
+        products.weights[t] = weights = active.terms.weights + t * (d.m + d.padded)
+        products.bases[t] = NULL if d.gram == NULL else d.gram + pair[t] * d.padded
         for i in range(k):
-            products.columns[i], weights[i] = active.columns[i], -active.columns[i][rival]
+            products.columns[i], weights[i] = active.columns[i], -active.columns[i][pair[t]]
         count = k
         for i in range(d.m if d.gram == NULL else 0):
             products.columns[count] = d.row_pointers[i]
-            weights[count] = d.scales[rival] * d.atoms[rival * d.m + i]
+            weights[count] = d.scales[pair[t]] * d.atoms[pair[t] * d.m + i]
             count += observed == NULL or observed[i] != 0
     products.count = count
     combine(&products, d.padded, 2)
-    return first
 
 
-cdef inline void finish_draft(
-    ActiveSet* active, Py_ssize_t atom, real* column, real scale
+cdef inline void write_from_draft(
+    ActiveSet* active, Py_ssize_t draft, real* column, real scale
 ) noexcept nogil:
-    cdef Py_ssize_t draft = find_draft(&active.ahead, atom)
-    if draft < 0:
-        draft = write_drafts(active, atom)
     cdef Py_ssize_t first = active.ahead.included[draft]
     cdef Combination later = Combination(
         <const real**>active.columns + first, active.row + first, active.size - first
@@ -205,7 +201,7 @@ cdef inline const real* add_atom(
     ActiveSet* active, Py_ssize_t atom, real sign, real inverse_root, bint with_top
 ) noexcept nogil:
     """Follows make_room and pivot_of; inverse_root is pivot ** -0.5. Returns the new column."""
-    cdef Py_ssize_t i, k = active.size, slots = active.slots
+    cdef Py_ssize_t i, draft, k = active.size, slots = active.slots
     cdef Py_ssize_t terms = k + (active.dictionary.m if active.dictionary.gram == NULL else 0)
     cdef real* column = active.columns[k]
     cdef const real* unit = active.units + (slots if sign > 0 else 2 * slots + LANES) - k
@@ -214,7 +210,11 @@ cdef inline const real* add_atom(
         for i in range(k):
             store(active.columns[i] + slots + k, splat(0))
     if with_top and terms * slots * sizeof(real) > BYTES_WORTH_DRAFTS:
-        finish_draft(active, atom, column, inverse_root)
+        draft = find_draft(&active.ahead, atom)
+        if draft < 0:
+            write_with_draft(active, atom, column, inverse_root)
+        else:
+            write_from_draft(active, draft, column, inverse_root)
     elif with_top:
         subtract(column, gram_column(active, atom, column), &earlier, 0, slots, inverse_root)
     subtract(column + slots, unit, &earlier, slots, whole_vectors(k + 1), inverse_root)

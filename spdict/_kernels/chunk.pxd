@@ -5,7 +5,7 @@ from libc.math cimport INFINITY, fabs, sqrt
 
 from .arrays cimport Matrix, gather, in_place
 from .blas cimport gemm
-from .dictionary cimport Dictionary
+from .dictionary cimport BYTES_IN_CACHE, FEW_ATOMS, Dictionary
 from .memory cimport Arena, take, take_raw
 from .problem cimport L1_BOUND, PENALTY, ROW_PENALTY, Problem
 from .simd cimport real
@@ -14,7 +14,6 @@ from .tiles cimport Combinations, combine
 from .vectors cimport dot, unit_scale
 
 cdef enum:
-    BYTES_IN_CACHE = 524288
     SMALL_FOR_BLAS = 20000  # entries of D, up to which OpenBLAS multiplies a chunk without packing
     FEW_SIGNALS = 4  # as in _coding.engine: a call on fewer, without a mask, makes no BLAS product
 
@@ -150,11 +149,16 @@ cdef inline void correlate(Chunk* chunk, Py_ssize_t count) noexcept nogil:
     cdef Combinations products
     cdef Py_ssize_t t, first = 0
     cdef bint is_middling = SMALL_FOR_BLAS < d.m * d.p <= BYTES_IN_CACHE // <Py_ssize_t>sizeof(real)
-    if count >= FEW_SIGNALS and d.p > 32 and not is_middling:
+    if d.rows == NULL:
+        gemm(b"TN", d.p, count, d.m, 1, d.atoms, d.m, chunk.signals, d.m, 0, chunk.correlations,
+             d.padded)
+        return
+    if count >= FEW_SIGNALS and d.p > FEW_ATOMS and not is_middling:
         gemm(b"NN", d.padded, count, d.m, 1, d.rows, d.row_stride, chunk.signals, d.m, 0,
              chunk.correlations, d.padded)
         return
     products.columns, products.count, products.bases[0] = d.row_pointers, d.m, NULL
+    products.first_scale = 1
     while first < count:
         for t in range(min(count - first, 4)):
             products.weights[t] = chunk.signals + (first + t) * d.m

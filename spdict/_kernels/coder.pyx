@@ -12,7 +12,7 @@ from .chunk cimport (
     FEW_SIGNALS, SMALL_FOR_BLAS, Chunk, Signals, open_chunk, penalty_level, pose, read_chunk,
     set_limits,
 )
-from .dictionary cimport Dictionary, add_gram, add_squares, measure
+from .dictionary cimport Dictionary, add_squares, prepare
 from .group cimport Group, gather_group
 from .guesses cimport MOST_GUESSED_ATOMS, Guesses, make_guesses, read_guess
 from .joint_pursuit cimport solve_jointly
@@ -246,14 +246,13 @@ cdef int cut_chunks(Job* job, Team* team, Py_ssize_t count) except -1:
     return 0
 
 
-cdef bint gram_pays(const Job* job) noexcept:
+cdef bint gram_pays(const Signals* signals, Py_ssize_t p) noexcept:
     """A Gram matrix costs about as much as computing p / 8 of its columns one at a time."""
-    cdef const Dictionary* d = &job.dictionary
-    cdef Py_ssize_t n = job.signals.values.columns
-    return d.atoms == NULL or (
-        job.signals.mask.data == NULL
-        and (n >= max(d.p // 80, <Py_ssize_t>FEW_SIGNALS) or job.signals.start.data != NULL)
-        and d.p * d.p * sizeof(real) <= LARGEST_GRAM
+    cdef bint has_many = signals.values.columns >= max(p // 80, <Py_ssize_t>FEW_SIGNALS)
+    return (
+        signals.mask.data == NULL
+        and (has_many or signals.start.data != NULL)
+        and p * p * sizeof(real) <= LARGEST_GRAM
     )
 
 
@@ -333,9 +332,10 @@ def encode(
     job.factor_size = 0 if factors is None else factors.shape[0]
     try:
         assemble(&team, threads, errors)
-        measure(&job.dictionary, &team, atoms, gram, goal.lambda2, True)
-        if gram_pays(&job):
-            add_gram(&job.dictionary, &team)
+        prepare(
+            &job.dictionary, &team, atoms, gram, goal.lambda2,
+            atoms is None or gram_pays(&job.signals, atoms.shape[1]),
+        )
         job.guessing = (
             job.dictionary.p <= min(<Py_ssize_t>MOST_GUESSED_ATOMS, signals.shape[0])
             and job.dictionary.gram != NULL and job.settings.method == PENALTY

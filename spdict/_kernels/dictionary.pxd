@@ -14,6 +14,8 @@ from .vectors cimport dot, transpose_tile, unit_scale
 
 cdef enum:
     ATOMS_A_TASK = 16
+    FEW_ATOMS = 32
+    BYTES_IN_CACHE = 524288
 
 
 cdef struct Dictionary:
@@ -26,7 +28,7 @@ cdef struct Dictionary:
     double* scales  # what follows is of the atoms times these
     double* ridges  # lambda2 for each scaled atom
     real* energies  # squared norms, padded
-    real* rows  # padded x m: the transposed atoms
+    real* rows  # padded x m: the transposed atoms; NULL if BLAS reads them as they are
     Py_ssize_t row_stride
     const real** row_pointers
     real* squared_rows  # their squares, for signals with a mask
@@ -89,22 +91,42 @@ cdef inline Py_ssize_t gram_columns_a_task(const Dictionary* d) noexcept nogil:
     return 48 * min(1 + d.p // 512, 4)
 
 
+cdef inline void mirror(Dictionary* d, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
+    """Copy what lies under these Gram columns to the right of these rows."""
+    cdef Py_ssize_t j, i = last
+    cdef double[16] ones = [1] * 16
+    while d.p - i >= LANES:
+        for j in range(first // LANES, last // LANES):
+            transpose_tile(
+                d.gram + i * d.padded + j * LANES, d.padded, d.gram + j * LANES * d.padded + i,
+                d.padded, ones,
+            )
+        i += LANES
+    for i in range(i, d.p):
+        for j in range(first, last):
+            d.gram[i * d.padded + j] = d.gram[j * d.padded + i]
+
+
 cdef inline Status fill_gram(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
     """Some columns of the lower triangle, and their mirror image."""
     cdef Dictionary* d = <Dictionary*>context
     cdef Py_ssize_t i, j, first = task * gram_columns_a_task(d)
     cdef Py_ssize_t last = min(first + gram_columns_a_task(d), d.p)
+    for j in range(first, last):
+        memset(d.gram + j * d.padded + d.p, 0, (d.padded - d.p) * sizeof(real))
     if d.atoms == NULL:
         for j in range(first, last):
             for i in range(d.p):
                 d.gram[j * d.padded + i] = d.given_gram[j * d.p + i] * d.scales[i] * d.scales[j]
-            memset(d.gram + j * d.padded + d.p, 0, (d.padded - d.p) * sizeof(real))
         return OK
-    gemm(b"NT", d.padded - first, last - first, d.m, 1, d.rows + first, d.row_stride,
-         d.rows + first, d.row_stride, 0, d.gram + first * d.padded + first, d.padded)
-    for i in range(last, d.p):
-        for j in range(first, last):
-            d.gram[i * d.padded + j] = d.gram[j * d.padded + i]
+    cdef real* corner = d.gram + first * d.padded + first
+    if d.rows == NULL:
+        gemm(b"TN", d.p - first, last - first, d.m, 1, d.atoms + first * d.m, d.m,
+             d.atoms + first * d.m, d.m, 0, corner, d.padded)
+    else:
+        gemm(b"NT", d.padded - first, last - first, d.m, 1, d.rows + first, d.row_stride,
+             d.rows + first, d.row_stride, 0, corner, d.padded)
+    mirror(d, first, last)
     return OK
 
 
@@ -122,7 +144,7 @@ cdef inline void open_dictionary(
     cdef Py_ssize_t i
     memset(d, 0, sizeof(Dictionary))
     d.m, d.p, d.padded = m, p, whole_vectors(p)
-    d.row_stride = d.padded if p <= 32 else spread_stride(d.padded)
+    d.row_stride = d.padded if p <= FEW_ATOMS else spread_stride(d.padded)
     d.scales = <double*>take(arena, p, sizeof(double))
     d.ridges = <double*>take(arena, p, sizeof(double))
     d.energies = <real*>take(arena, d.padded, sizeof(real))
@@ -145,10 +167,32 @@ cdef inline int measure(
     return run_or_raise(team, scale_atoms, d, scale_tasks(d), 3.0 * ATOMS_A_TASK * d.m)
 
 
-cdef inline int add_gram(Dictionary* d, Team* team) except -1:
-    d.gram = <real*>take_raw(&team.arena, d.padded * d.p, sizeof(real))
-    if d.gram == NULL and d.atoms != NULL:
+cdef inline bint has_unit_scales(const Dictionary* d) noexcept:
+    cdef Py_ssize_t j
+    for j in range(d.p):
+        if d.scales[j] != 1:
+            return False
+    return True
+
+
+cdef inline int prepare(
+    Dictionary* d, Team* team, cnp.ndarray atoms, cnp.ndarray gram, double lambda2, bint with_gram
+) except -1:
+    """Many atoms that need no scaling are not copied: with a Gram matrix, only BLAS reads them."""
+    cdef Py_ssize_t p = (gram if atoms is None else atoms).shape[1]
+    cdef real* memory = NULL
+    if with_gram:
+        memory = <real*>take_raw(&team.arena, whole_vectors(p) * p, sizeof(real))
+    if atoms is not None:
         team.arena.refused = 0  # columns on demand do the same job
+    cdef bint in_place = (
+        memory != NULL and atoms is not None and p > FEW_ATOMS and atoms.nbytes > BYTES_IN_CACHE
+    )
+    measure(d, team, atoms, gram, lambda2, not in_place)
+    if in_place and not has_unit_scales(d):
+        measure(d, team, atoms, gram, lambda2, True)
+    d.gram = memory
+    if memory == NULL:
         return 0
     return run_or_raise(
         team, fill_gram, d, gram_tasks(d), gram_columns_a_task(d) * d.p * (d.m / 2.0 + 4)

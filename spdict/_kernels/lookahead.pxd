@@ -48,21 +48,21 @@ cdef inline Py_ssize_t find_draft(const Lookahead* ahead, Py_ssize_t atom) noexc
     return found
 
 
-cdef inline Py_ssize_t next_runner_up(Lookahead* ahead, Py_ssize_t p) noexcept nogil:
-    """The best atom that has no draft, or -1."""
-    cdef Py_ssize_t lane, row, best = -1
+cdef inline Py_ssize_t next_runner_up(
+    Lookahead* ahead, Py_ssize_t winner, Py_ssize_t p
+) noexcept nogil:
+    """The best other atom that has no draft, or else the winner."""
+    cdef Py_ssize_t lane, row, best = winner
     cdef real ratio, top = 0
     for lane in range(LANES):
         ratio, row = ahead.numerators[lane] / ahead.denominators[lane], <Py_ssize_t>ahead.rows[lane]
-        if ratio > top and row < p and find_draft(ahead, row) < 0:
+        if ratio > top and row < p and row != winner and find_draft(ahead, row) < 0:
             top, best = ratio, row
     return best
 
 
-cdef inline Py_ssize_t new_draft(
-    Lookahead* ahead, Py_ssize_t atom, Py_ssize_t included
-) noexcept nogil:
+cdef inline real* new_draft(Lookahead* ahead, Py_ssize_t atom, Py_ssize_t included) noexcept nogil:
     cdef Py_ssize_t draft = ahead.oldest
     ahead.oldest = (draft + 1) % DRAFTS
     ahead.atoms[draft], ahead.included[draft] = atom, included
-    return draft
+    return ahead.drafts[draft]

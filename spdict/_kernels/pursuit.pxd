@@ -23,7 +23,9 @@ from .workspace cimport Workspace
 
 
 cdef struct Selection:
-    # correlations -= z * column; for forward selection, energies -= column**2
+    # correlations = old ones - z * column; for forward selection, energies = old ones - column**2
+    const real* old_correlations
+    const real* old_energies
     real* correlations
     real* energies  # infinite for an atom that is chosen
     const real* column
@@ -34,8 +36,8 @@ cdef struct Selection:
 
 
 cdef inline Ratios scores(Selection* s, Py_ssize_t row, bint is_forward) noexcept nogil:
-    cdef vec column = load(s.column + row), energy = load(s.energies + row)
-    cdef vec overlap = load(s.correlations + row) - s.z * column
+    cdef vec column = load(s.column + row), energy = load(s.old_energies + row)
+    cdef vec overlap = load(s.old_correlations + row) - s.z * column
     store(s.correlations + row, overlap)
     if is_forward:
         energy = energy - column * column
@@ -90,13 +92,11 @@ cdef inline Status pursue(Workspace* space) noexcept nogil:
     cdef bint is_last
     cdef vec entries, inverse_trace = splat(0)  # of G[S, S]: it bounds the loss of digits
     cdef Selection s = Selection(
-        space.lars.offsets, space.lars.slopes, active.zeros, splat(0),
-        splat(8 * EPSILON if problem.observed == NULL else 1e-30), splat(0), lane_numbers(),
+        problem.correlations, problem.energies, space.lars.offsets, space.lars.slopes, active.zeros,
+        splat(0), splat(8 * EPSILON if problem.observed == NULL else 1e-30), splat(0),
+        lane_numbers(),
     )
     clear(active)
-    if error > problem.max_error:
-        memcpy(s.correlations, problem.correlations, slots * sizeof(real))
-        memcpy(s.energies, problem.energies, slots * sizeof(real))
     for k in range(most):
         if problem.max_error > 0 and k > 0 and (
             fabs(error - problem.max_error) < 8 * EPSILON * size * size
@@ -106,10 +106,11 @@ cdef inline Status pursue(Workspace* space) noexcept nogil:
         if error <= problem.max_error and (problem.max_error > 0 or k == 0):
             break
         s.noise = splat((4 * EPSILON * size) * (4 * EPSILON * size))
-        if problem.method == CLASSICAL_OMP:
+        if problem.method == CLASSICAL_OMP and k > 0:  # the first pass also copies the energies
             best = update_and_score(s, slots, False)
         else:
             best = update_and_score(s, slots, True)
+        s.old_correlations, s.old_energies = s.correlations, s.energies
         note_runners_up(&active.ahead, best)
         atom = largest_ratio(best, &score)
         if atom < 0:

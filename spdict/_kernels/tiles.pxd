@@ -11,6 +11,7 @@ cdef struct Combinations:
     const real* weights[4]
     const real** columns
     Py_ssize_t count
+    real first_scale  # of outs[0]
 
 
 cdef inline unrolled combine_tile(
@@ -37,6 +38,8 @@ cdef inline unrolled combine_tile(
             entries = in_register(load(column + v * LANES))
             for t in range(targets):
                 sums[t][v] = sums[t][v] + weights[t] * entries
+    for v in range(vectors):
+        sums[0][v] = sums[0][v] * splat(c.first_scale)
     for t in range(targets):
         for v in range(vectors):
             store(c.outs[t] + row + v * LANES, sums[t][v])
