@@ -197,19 +197,24 @@ cdef inline void write_from_draft(
     subtract(column, active.ahead.drafts[draft], &later, 0, active.slots, scale)
 
 
+cdef inline bint uses_drafts(const ActiveSet* active) noexcept nogil:
+    cdef const Dictionary* d = active.dictionary
+    cdef Py_ssize_t terms = active.size + (d.m if d.gram == NULL else 0)
+    return terms * active.slots * sizeof(real) > BYTES_WORTH_DRAFTS
+
+
 cdef inline const real* add_atom(
     ActiveSet* active, Py_ssize_t atom, real sign, real inverse_root, bint with_top
 ) noexcept nogil:
     """Follows make_room and pivot_of; inverse_root is pivot ** -0.5. Returns the new column."""
     cdef Py_ssize_t i, draft, k = active.size, slots = active.slots
-    cdef Py_ssize_t terms = k + (active.dictionary.m if active.dictionary.gram == NULL else 0)
     cdef real* column = active.columns[k]
     cdef const real* unit = active.units + (slots if sign > 0 else 2 * slots + LANES) - k
     cdef Combination earlier = Combination(<const real**>active.columns, active.row, k)
     if k % LANES == 0:
         for i in range(k):
             store(active.columns[i] + slots + k, splat(0))
-    if with_top and terms * slots * sizeof(real) > BYTES_WORTH_DRAFTS:
+    if with_top and uses_drafts(active):
         draft = find_draft(&active.ahead, atom)
         if draft < 0:
             write_with_draft(active, atom, column, inverse_root)

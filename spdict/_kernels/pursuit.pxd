@@ -5,7 +5,9 @@ from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, fabs, sqrt
 from libc.string cimport memcpy
 
-from .active_set cimport ActiveSet, add_atom, clear, make_room, pivot_of, work_of_a_step
+from .active_set cimport (
+    ActiveSet, add_atom, clear, make_room, pivot_of, uses_drafts, work_of_a_step,
+)
 from .lookahead cimport note_runners_up
 from .output cimport emit
 from .problem cimport CLASSICAL_OMP, Problem
@@ -63,6 +65,19 @@ cdef inline Ratios update_and_score(Selection s, Py_ssize_t rows, bint is_forwar
         best = larger_ratios(best, scores(&s, row, is_forward))
         row += LANES
     return best
+
+
+cdef inline void forecast(
+    ActiveSet* active, const real* correlations, Py_ssize_t atom, real coefficient
+) noexcept nogil:
+    """Score the runners-up roughly as they will stand with this atom in, to waste fewer drafts."""
+    cdef const real* overlaps = active.dictionary.gram + atom * active.slots
+    cdef Py_ssize_t lane, row
+    cdef real value
+    for lane in range(LANES):
+        row = <Py_ssize_t>active.ahead.rows[lane]
+        value = correlations[row] - coefficient * overlaps[row]
+        active.ahead.numerators[lane] = value * value
 
 
 cdef inline void read_code(Workspace* space, const real* coefficients) noexcept nogil:
@@ -132,6 +147,8 @@ cdef inline Status pursue(Workspace* space) noexcept nogil:
         s.z = splat(z)
         # The last atom needs its coefficients only, and no new correlations.
         is_last = k + 1 == most or max(error, 0.0) + 8 * EPSILON * size * size < problem.max_error
+        if uses_drafts(active) and problem.dictionary.gram != NULL:
+            forecast(active, s.correlations, atom, z * inverse_root)
         s.column = add_atom(active, atom, 1, inverse_root, not is_last)
         if k % LANES == 0:
             store(coefficients + k, splat(0))
