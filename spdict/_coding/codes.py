@@ -80,7 +80,7 @@ class Codes(NamedTuple):
     def outer(self, weight: float = 1.0) -> Array:
         """weight * codes @ codes.T"""
         sums = np.zeros((self.height, self.height), self.values.dtype, order="F")
-        kernels(sums.dtype).add_outer(sums, weight, self)
+        kernels(sums.dtype).add_outer(sums, weight, self, self.transposed(), 1)
         return sums
 
     def transposed(self) -> Codes:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 from spdict import _checks
 from spdict._coding.omp import omp_goal
 from spdict._imaging import restoration, wiener
-from spdict._imaging.patches import Corners, Grid, add_patches, patches_at
+from spdict._imaging.patches import Corners, Grid, overlaid, patches_at
 from spdict._imaging.restoration import PatchCoder
-from spdict._threads import SerialBlas, thread_count
+from spdict._threads import SerialBlas, in_order, thread_count
 from spdict._types import Array, DType, Seed
 
 
@@ -35,17 +35,26 @@ class Noisy:
     def patches(self, grid: Grid, corners: Corners) -> Array:
         shape = math.prod(grid.shape) * self.pixels.shape[2], len(corners.tops)
         patches = np.empty(shape, self.dtype, order="F")
-        for block in _checks.column_blocks(shape):
-            patches[:, block] = self.normalised(
-                patches_at(self.pixels, grid.shape, corners.where(block))
-            )
+        for columns in restoration.strips(self.pixels):
+            within = slice(*np.searchsorted(corners.lefts, [columns.start, columns.stop]))
+            tops, lefts = corners.where(within)
+            strip = self.normalised(self.pixels[:, columns.start : columns.stop + grid.shape[1]])
+            patches[:, within] = patches_at(strip, grid.shape, Corners(tops, lefts - columns.start))
         return patches
 
     def sparse_estimate(self, coder: PatchCoder, grid: Grid, noisy_weight: float) -> Array:
+        strip_coder = replace(coder, threads=1)
+
+        def restore(strip: tuple[slice, Corners]) -> tuple[slice, Array]:
+            columns, corners = strip
+            pixels = self.normalised(self.pixels[:, columns])
+            patches = strip_coder.approximate(patches_at(pixels, grid.shape, corners))
+            return columns, overlaid(pixels.shape, patches, grid.shape, corners)
+
         sums = np.zeros(self.pixels.shape, self.dtype, order="F")
-        for columns, corners in grid.strips(self.pixels.shape[2]):
-            patches = patches_at(self.normalised(self.pixels[:, columns]), grid.shape, corners)
-            add_patches(sums[:, columns], coder.approximate(patches), grid.shape, corners)
+        strips = grid.strips(self.pixels.shape[2])
+        for columns, strip_sums in in_order(restore, strips, coder.threads):
+            sums[:, columns] += strip_sums
         down, across = grid.coverage(self.dtype)
         for rows in restoration.bands(sums):
             sums[rows] += noisy_weight * self.normalised(self.pixels[rows])

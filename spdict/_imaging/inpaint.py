@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from spdict import _checks
 from spdict._coding.engine import Goal, Method
 from spdict._imaging import restoration
-from spdict._imaging.patches import Grid, add_patches, patches_at
+from spdict._imaging.patches import Grid, overlaid, patches_at
 from spdict._imaging.restoration import PatchCoder
 from spdict._threads import SerialBlas, thread_count
 from spdict._types import Array, Seed
@@ -49,7 +49,7 @@ def _fill_once(values: Array, known: Array, grid: Grid, coder: PatchCoder) -> No
     for columns, corners in grid.strips(channels):
         if known[:, columns].all() or not known[:, columns].any():
             continue
-        mask = patches_at(known[:, columns], grid.shape, corners)
+        mask = patches_at(known[:, columns].astype(values.dtype), grid.shape, corners) > 0
         seen = np.count_nonzero(mask.T.reshape(mask.shape[1], channels, -1), axis=2)
         share = seen.sum(axis=1) / len(mask)
         useful = (share > 0) & (share < 1)
@@ -58,8 +58,8 @@ def _fill_once(values: Array, known: Array, grid: Grid, coder: PatchCoder) -> No
         # A patch that sees more is trusted more. It says nothing of a channel that it cannot see.
         trust = ((seen[useful] > 0) * share[useful, None] ** 2).astype(values.dtype)
         trust = np.repeat(trust, len(mask) // channels, axis=1).T
-        add_patches(sums[:, columns], patches * trust, grid.shape, corners)
-        add_patches(weights[:, columns], trust, grid.shape, corners)
+        for total, part in ((sums[:, columns], patches * trust), (weights[:, columns], trust)):
+            total[...] += overlaid(total.shape, part, grid.shape, corners)
     for columns in restoration.strips(values):
         reached = (weights[:, columns] > 0) & ~known[:, columns]
         np.divide(sums[:, columns], weights[:, columns], out=values[:, columns], where=reached)

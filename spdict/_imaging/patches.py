@@ -11,14 +11,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
 from spdict import _checks
 from spdict._kernels import kernels
 from spdict._types import Array, DType
 
-ENTRIES_A_STRIP = 2**21
+ENTRIES_A_STRIP = 2**19
 
 
 class Corners(NamedTuple):
@@ -73,15 +72,20 @@ class Grid(NamedTuple):
 
 
 def patches_at(pixels: Array, shape: tuple[int, int], corners: Corners) -> Array:
-    windows = sliding_window_view(pixels.T, shape[::-1], (1, 2)).transpose(1, 2, 0, 3, 4)
-    chosen = np.ascontiguousarray(windows[corners.lefts, corners.tops])
-    return chosen.reshape(len(chosen), math.prod(chosen.shape[1:])).T
+    """The pixels are floats."""
+    size = math.prod(shape) * pixels.shape[2], len(corners.tops)
+    patches = np.empty(size, pixels.dtype, order="F")
+    kernels(pixels.dtype).move_patches(np.asfortranarray(pixels), patches, *corners, *shape, False)
+    return patches
 
 
-def add_patches(sums: Array, patches: Array, shape: tuple[int, int], corners: Corners) -> None:
-    strip = np.zeros(sums.shape, patches.dtype, order="F")
-    kernels(patches.dtype).add_patches(strip, np.asfortranarray(patches), *corners, *shape)
-    sums += strip
+def overlaid(
+    image_shape: tuple[int, ...], patches: Array, shape: tuple[int, int], corners: Corners
+) -> Array:
+    """The sum of the patches on each pixel."""
+    sums = np.zeros(image_shape, patches.dtype, order="F")
+    kernels(patches.dtype).move_patches(sums, np.asfortranarray(patches), *corners, *shape, True)
+    return sums
 
 
 def extract_patches(image: ArrayLike, size: int | tuple[int, int], step: int = 1) -> Array:
@@ -155,7 +159,7 @@ def combine_patches(
     sums = np.zeros((*sides[:2], channels), dtype, order="F")
     for columns, corners in grid.strips(channels):
         part = np.asfortranarray(values[:, done : done + len(corners.tops)], dtype)
-        add_patches(sums[:, columns], part, patch, corners)
+        sums[:, columns] += overlaid(sums[:, columns].shape, part, patch, corners)
         done += len(corners.tops)
     for factor in grid.coverage(dtype):
         sums /= factor

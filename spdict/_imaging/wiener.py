@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from spdict._imaging.dictionaries import cosine_basis
-from spdict._imaging.patches import Corners, Grid, add_patches, patches_at
+from spdict._imaging.patches import Corners, Grid, overlaid, patches_at
 from spdict._threads import in_order
 from spdict._types import Array
 
@@ -28,9 +28,10 @@ def _filter_plane(noisy: Array, guide: Array, threads: int) -> Array:
         trust = 1 / np.einsum("ij,ij->i", gains, gains)  # the inverse of the noise let through
         spectra *= gains
         spectra *= trust[:, None]
-        sums, weights = np.zeros_like(noisy[:, columns]), np.zeros_like(noisy[:, columns])
-        add_patches(sums, (spectra @ basis.T).T, shape, corners)
-        add_patches(weights, np.repeat(trust[:, None], len(basis), axis=1).T, shape, corners)
+        sums, weights = (
+            overlaid(noisy[:, columns].shape, part.T, shape, corners)
+            for part in (spectra @ basis.T, np.repeat(trust[:, None], len(basis), axis=1))
+        )
         return columns, sums, weights
 
     sums, weights = np.zeros_like(noisy), np.zeros_like(noisy)

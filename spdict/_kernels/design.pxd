@@ -52,13 +52,11 @@ cdef inline Status forward_rows(void* context, Py_ssize_t task, Worker* worker) 
 
 
 cdef inline double sparse_dot(const Sparse* x, Py_ssize_t column, const double* y) noexcept nogil:
-    cdef Py_ssize_t entry = x.starts[column], end = x.starts[column + 1]
-    cdef double even = 0, odd = 0
-    while entry + 1 < end:
-        even += x.values[entry] * y[x.rows[entry]]
-        odd += x.values[entry + 1] * y[x.rows[entry + 1]]
-        entry += 2
-    return even + odd + (x.values[entry] * y[x.rows[entry]] if entry < end else 0)
+    cdef Py_ssize_t entry
+    cdef double total = 0
+    for entry in range(x.starts[column], x.starts[column + 1]):
+        total += x.values[entry] * y[x.rows[entry]]
+    return total
 
 
 cdef inline Status adjoint_rows(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:

@@ -30,6 +30,7 @@ cdef enum Outcome:  # the values of _proximal.fista.Outcome
     NO_STEP = 2
     DIVERGED = 3
     BAD_START = 4
+    STEPPED = -1  # of one step only, so Python never sees it
 
 cdef enum:
     REPORT_ROWS = 5  # objective, dual value, relative gap, iterations, outcome
@@ -143,7 +144,7 @@ cdef void lower_lipschitz(Solver* solver, double factor) noexcept nogil:
 
 
 cdef Outcome take_step(Solver* solver, Point start, Worker* worker) noexcept nogil:
-    """To `trial`, by a step that suits the curvature met on the way. CONVERGED means success."""
+    """To `trial`, by a step that suits the curvature met on the way."""
     cdef Regression* problem = &solver.problem
     cdef Point trial = solver.trial
     cdef double step, distance, curvature
@@ -163,16 +164,16 @@ cdef Outcome take_step(Solver* solver, Point start, Worker* worker) noexcept nog
             if distance <= DBL_EPSILON * DBL_EPSILON * dot(start.w, start.w, problem.size):
                 if not solver.has_met_curvature:  # L0 may be so large that nothing moves
                     lower_lipschitz(solver, 1e-8)
-                return CONVERGED
+                return STEPPED
             curvature = dot_of_changes(
                 trial.slopes, start.slopes, trial.scores, start.scores, problem.score_count
             ) / distance
         solver.has_met_curvature |= not curvature < 0.01 * solver.lipschitz
         if solver.settings.fixed_step:
-            return CONVERGED if isfinite(curvature) else DIVERGED
+            return STEPPED if isfinite(curvature) else DIVERGED
         if curvature <= solver.lipschitz:
             lower_lipschitz(solver, 0.5 if curvature < 0.01 * solver.lipschitz else 0.9)
-            return CONVERGED
+            return STEPPED
         solver.lipschitz *= solver.settings.growth
         if isfinite(curvature):
             solver.lipschitz = max(solver.lipschitz, min(curvature, 100 * solver.lipschitz))
@@ -218,22 +219,22 @@ cdef Outcome descend(Solver* solver, Worker* worker, double* report) noexcept no
         has_converged(solver, 0, True, report)
     for iteration in range(1, settings.max_iterations + 1):
         outcome = take_step(solver, start, worker)
-        if outcome != CONVERGED and (start.w == solver.current.w or outcome == DIVERGED):
+        if outcome != STEPPED and (start.w == solver.current.w or outcome == DIVERGED):
             has_converged(solver, iteration, True, report)
             return outcome
         report[3] = iteration
-        if not settings.is_convex and outcome == CONVERGED:  # momentum must not lose ground
+        if not settings.is_convex and outcome == STEPPED:  # momentum must not lose ground
             value = objective(problem, solver.trial)
             if value > best + 1e-14 * fabs(best) and start.w != solver.current.w:
                 outcome = NO_STEP
             best = min(best, value)
-        if outcome == CONVERGED:
+        if outcome == STEPPED:
             solver.current, solver.trial = solver.trial, solver.current
         if has_converged(solver, iteration, iteration == settings.max_iterations, report):
             return CONVERGED
         new, old = solver.current, solver.trial
         age += 1
-        if (outcome != CONVERGED or not settings.accelerated
+        if (outcome != STEPPED or not settings.accelerated
                 or dot_of_changes(start.w, new.w, new.w, old.w, problem.size) > 0):
             age = 0
         start = new

@@ -56,6 +56,11 @@ class Kernels(Protocol):
     ) -> None:
         """out = base + weight * matrix @ codes. `base` may be `out`."""
 
+    def mix(
+        self, first: Array, weight: float, second: Array, other_weight: float, threads: int
+    ) -> Array:
+        """weight * first + other_weight * second, in one pass, as a new array."""
+
     def sample_product(self, left: Array, right: Array, codes: Codes, threads: int) -> Array:
         """The entries of left.T @ right where the codes have theirs."""
 
@@ -74,8 +79,10 @@ class Kernels(Protocol):
     def project_atoms(self, matrix: Array, constraint: Terms, threads: int) -> None:
         """Project each column, in place, on the set where the terms add up to at most 1."""
 
-    def add_outer(self, sums: Array, weight: float, codes: Codes) -> None:
-        """sums += weight * codes @ codes.T"""
+    def add_outer(
+        self, sums: Array, weight: float, codes: Codes, by_atom: Codes, threads: int
+    ) -> None:
+        """sums += weight * codes @ codes.T, where `by_atom` is codes.T"""
 
     def update_atoms(
         self, matrix: Array, code_sums: Array, data_sums: Array, constraint: Terms, threads: int
@@ -108,10 +115,17 @@ class Kernels(Protocol):
     ) -> tuple[Array, Array]:
         """For each chosen atom, the main direction of its users' residuals, and its energy."""
 
-    def add_patches(
-        self, image: Array, patches: Array, tops: Array, lefts: Array, height: int, width: int
+    def move_patches(
+        self,
+        image: Array,
+        patches: Array,
+        tops: Array,
+        lefts: Array,
+        height: int,
+        width: int,
+        adding: bool,
     ) -> None:
-        """Add each column onto the (rows, columns, channels) image, at its corner."""
+        """Add each column to the (rows, columns, channels) image at its corner, or cut it out."""
 
 
 class ProximalKernels(Protocol):

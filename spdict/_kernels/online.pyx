@@ -19,7 +19,7 @@ cnp.import_array()
 cdef enum:
     ATOMS_A_BLOCK = 32
     ROWS_A_TASK = 64
-    SIGNALS_A_TASK = 256
+    ATOMS_A_TASK = 16
 
 
 cdef struct Atoms:
@@ -81,33 +81,29 @@ def project_atoms(cnp.ndarray matrix, constraint, int threads):
 
 cdef struct Outer:
     real* sums
-    Py_ssize_t p
     Sparse codes
+    Sparse by_atom
     real weight
 
 
-cdef Status add_outer_block(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
+cdef Status add_outer_column(void* context, Py_ssize_t atom, Worker* worker) noexcept nogil:
     cdef const Outer* outer = <Outer*>context
-    cdef const Sparse* codes = &outer.codes
-    cdef Py_ssize_t column, i, j
-    cdef real* target
+    cdef Sparse codes = outer.codes, users = outer.by_atom
+    cdef real* target = outer.sums + atom * users.columns
+    cdef Py_ssize_t user, entry
     cdef real weight
-    for column in range(task * SIGNALS_A_TASK, min((task + 1) * SIGNALS_A_TASK, codes.columns)):
-        for j in range(codes.starts[column], codes.starts[column + 1]):
-            target = outer.sums + codes.rows[j] * outer.p
-            weight = outer.weight * codes.values[j]
-            for i in range(codes.starts[column], codes.starts[column + 1]):
-                target[codes.rows[i]] += weight * codes.values[i]
+    for user in range(users.starts[atom], users.starts[atom + 1]):
+        weight = outer.weight * users.values[user]
+        for entry in range(codes.starts[users.rows[user]], codes.starts[users.rows[user] + 1]):
+            target[codes.rows[entry]] += weight * codes.values[entry]
     return OK
 
 
-def add_outer(cnp.ndarray sums, double weight, codes):
-    cdef Outer outer
-    outer.sums, outer.p, outer.weight = reals(sums), sums.shape[0], weight
-    outer.codes = sparse_of(codes)
-    cdef double k = len(codes.values) / (outer.codes.columns + 1.0)
-    run_once(1, add_outer_block, &outer, outer.codes.columns // SIGNALS_A_TASK + 1,
-             8 * SIGNALS_A_TASK * k * k)
+def add_outer(cnp.ndarray sums, double weight, codes, by_atom, int threads):
+    cdef Outer outer = Outer(reals(sums), sparse_of(codes), sparse_of(by_atom), weight)
+    cdef double entries = len(codes.values)
+    run_once(threads, add_outer_column, &outer, sums.shape[0],
+             8 * entries / (outer.codes.columns + 1) * entries / sums.shape[0])
 
 
 cdef struct Sweep:
@@ -116,14 +112,18 @@ cdef struct Sweep:
     const real* data_sums  # m x p
     Py_ssize_t first  # of the block of atoms
     Py_ssize_t count
+    Py_ssize_t slices  # of ATOMS_A_TASK atoms
     real* steps  # m x count: the gradient of each atom of the block, then its change
 
 
 cdef Status block_gradient(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
     cdef const Sweep* sweep = <Sweep*>context
-    cdef Py_ssize_t m = sweep.atoms.m, p = sweep.atoms.p, row = task * ROWS_A_TASK
-    gemm(b"NN", min(m - row, ROWS_A_TASK), sweep.count, p, -1, sweep.atoms.values + row, m,
-         sweep.code_sums + sweep.first * p, p, 1, sweep.steps + row, m)
+    cdef Py_ssize_t m = sweep.atoms.m, p = sweep.atoms.p
+    cdef Py_ssize_t row = task // sweep.slices * ROWS_A_TASK
+    cdef Py_ssize_t atom = task % sweep.slices * ATOMS_A_TASK
+    gemm(b"NN", min(m - row, ROWS_A_TASK), min(sweep.count - atom, ATOMS_A_TASK), p, -1,
+         sweep.atoms.values + row, m, sweep.code_sums + (sweep.first + atom) * p, p, 1,
+         sweep.steps + atom * m + row, m)
     return OK
 
 
@@ -159,6 +159,7 @@ def update_atoms(cnp.ndarray matrix, cnp.ndarray code_sums, cnp.ndarray data_sum
     cdef Team team
     cdef list errors = []
     cdef Py_ssize_t m = matrix.shape[0], p = matrix.shape[1]
+    cdef Py_ssize_t bands = (m + ROWS_A_TASK - 1) // ROWS_A_TASK
     sweep.code_sums, sweep.data_sums, sweep.first = reals(code_sums), reals(data_sums), 0
     try:
         assemble(&team, threads, errors)
@@ -168,10 +169,11 @@ def update_atoms(cnp.ndarray matrix, cnp.ndarray code_sums, cnp.ndarray data_sum
         with nogil:
             while sweep.first < p:
                 sweep.count = min(p - sweep.first, ATOMS_A_BLOCK)
+                sweep.slices = (sweep.count + ATOMS_A_TASK - 1) // ATOMS_A_TASK
                 memcpy(sweep.steps, sweep.data_sums + sweep.first * m,
                        m * sweep.count * sizeof(real))
-                if not run(&team, block_gradient, &sweep, (m + ROWS_A_TASK - 1) // ROWS_A_TASK,
-                           <double>ROWS_A_TASK * sweep.count * p):
+                if not run(&team, block_gradient, &sweep, bands * sweep.slices,
+                           <double>ROWS_A_TASK * ATOMS_A_TASK * p):
                     break
                 update_block(&sweep)
                 sweep.first += sweep.count

@@ -1,4 +1,4 @@
-"""Patches added back onto an image."""
+"""Patches cut from an image, or added back onto it."""
 
 cimport numpy as cnp
 
@@ -8,20 +8,24 @@ from .simd cimport real
 cnp.import_array()
 
 
-def add_patches(cnp.ndarray image, cnp.ndarray patches, cnp.ndarray tops, cnp.ndarray lefts,
-                Py_ssize_t height, Py_ssize_t width):
+def move_patches(cnp.ndarray image, cnp.ndarray patches, cnp.ndarray tops, cnp.ndarray lefts,
+                 Py_ssize_t height, Py_ssize_t width, bint adding):
     cdef real* pixels = reals(image)
-    cdef const real* source = reals(patches)
+    cdef real* entries = reals(patches)
     cdef const cnp.npy_intp* top = <cnp.npy_intp*>data_of(tops, cnp.NPY_INTP)
     cdef const cnp.npy_intp* left = <cnp.npy_intp*>data_of(lefts, cnp.NPY_INTP)
     cdef Py_ssize_t rows = image.shape[0], columns = image.shape[1], channels = image.shape[2]
     cdef Py_ssize_t patch, channel, i, j, count = patches.shape[1]
-    cdef real* target
+    cdef real* run
     with nogil:
         for patch in range(count):
             for channel in range(channels):
                 for j in range(width):
-                    target = pixels + (channel * columns + left[patch] + j) * rows + top[patch]
-                    for i in range(height):
-                        target[i] += source[i]
-                    source += height
+                    run = pixels + (channel * columns + left[patch] + j) * rows + top[patch]
+                    if adding:
+                        for i in range(height):
+                            run[i] += entries[i]
+                    else:
+                        for i in range(height):
+                            entries[i] = run[i]
+                    entries += height

@@ -19,6 +19,7 @@ cnp.import_array()
 
 cdef enum:
     COLUMNS_A_TASK = 16
+    ENTRIES_A_MIX = 4096
     COLUMNS_A_TRANSPOSITION = 65536
 
 
@@ -138,6 +139,32 @@ def squared_errors(cnp.ndarray signals, cnp.ndarray mask, cnp.ndarray atoms, cod
     finally:
         disband(&team)
     return errors
+
+
+cdef struct Mix:
+    const real* first
+    const real* second
+    real weight
+    real other_weight
+    real* out
+    Py_ssize_t size
+
+
+cdef Status mix_block(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
+    cdef Mix job = (<Mix*>context)[0]
+    cdef Py_ssize_t i
+    for i in range(task * ENTRIES_A_MIX, min((task + 1) * ENTRIES_A_MIX, job.size)):
+        job.out[i] = job.weight * job.first[i] + job.other_weight * job.second[i]
+    return OK
+
+
+def mix(cnp.ndarray first, double weight, cnp.ndarray second, double other_weight, int threads):
+    out = cnp.PyArray_EMPTY(first.ndim, first.shape, real_type(), 1)
+    cdef Mix job = Mix(
+        reals(first), reals(second), weight, other_weight, reals(out), cnp.PyArray_SIZE(first)
+    )
+    run_once(threads, mix_block, &job, job.size // ENTRIES_A_MIX + 1, 4 * ENTRIES_A_MIX)
+    return out
 
 
 cdef struct Transposition:

@@ -1,9 +1,10 @@
 """Proximal operators and projections, part by part of a matrix."""
 
 cimport numpy as cnp
+from cython cimport floating
 from libc.string cimport memset
 
-from .arrays cimport Matrix, data_of, gather, matrix_of, scatter
+from .arrays cimport Matrix, data_of, matrix_of
 from .memory cimport take
 from .penalties cimport COUNT, GROUP_L2, Penalty, group_factor
 from .regulariser cimport (
@@ -29,14 +30,6 @@ cdef struct Job:
     Py_ssize_t room  # for the parts that are read at once
     Py_ssize_t parts_a_task
     bint is_out_of_range
-
-
-cdef Matrix band_of(Matrix view, Py_ssize_t first, Py_ssize_t count) noexcept nogil:
-    """Some columns of a view, as rows."""
-    return Matrix(
-        view.data + first * view.column_step, count, view.rows, view.column_step, view.row_step,
-        view.type,
-    )
 
 
 cdef Status map_parts(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
@@ -67,29 +60,39 @@ cdef Status map_parts(void* context, Py_ssize_t task, Worker* worker) noexcept n
     return OK
 
 
-cdef Status shrink_rows(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
-    """The 2-norms of a band of rows, in two passes along the columns. Gathering each row, as
-    map_parts would, takes three times as long."""
-    cdef Job* job = <Job*>context
-    cdef const Penalty* penalty = &job.settings.penalty
-    cdef double[ROWS_A_BAND] factors, piece
-    cdef Py_ssize_t i, j, count = min(job.parts - task * ROWS_A_BAND, <Py_ssize_t>ROWS_A_BAND)
-    cdef Matrix source = band_of(job.source, task * ROWS_A_BAND, count)
-    cdef Matrix target = band_of(job.target, task * ROWS_A_BAND, count)
-    memset(factors, 0, count * sizeof(double))
-    for j in range(source.columns):
-        gather(&source, j, 1, piece, count)
+cdef void shrink_band(
+    Job* job, const floating* source, floating* target, Py_ssize_t count
+) noexcept nogil:
+    cdef Py_ssize_t i, j, source_step = job.source.row_step // <Py_ssize_t>sizeof(floating)
+    cdef Py_ssize_t target_step = job.target.row_step // <Py_ssize_t>sizeof(floating)
+    cdef double[ROWS_A_BAND] energies
+    cdef floating[ROWS_A_BAND] factors
+    memset(energies, 0, count * sizeof(double))
+    for j in range(job.source.rows):
         for i in range(count):
-            factors[i] += piece[i] * piece[i]
+            energies[i] += <double>source[j * source_step + i] * source[j * source_step + i]
     for i in range(count):
-        if not factors[i] < 1e300:
+        factors[i] = <floating>group_factor(energies[i], job.settings.penalty.weight)
+    for i in range(count):
+        if not energies[i] < 1e300:
             job.is_out_of_range = True
-        factors[i] = group_factor(factors[i], penalty.weight)
-    for j in range(source.columns):
-        gather(&source, j, 1, piece, count)
+    for j in range(job.source.rows):
         for i in range(count):
-            piece[i] *= factors[i]
-        scatter(&target, j, 1, piece)
+            target[j * target_step + i] = factors[i] * source[j * source_step + i]
+
+
+cdef Status shrink_rows(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
+    """The 2-norms of a band of rows of column-major floats, in two passes along the columns.
+    Gathering each row, as map_parts would, takes several times as long."""
+    cdef Job* job = <Job*>context
+    cdef Py_ssize_t first = task * job.parts_a_task
+    cdef Py_ssize_t count = min(job.parts - first, job.parts_a_task)
+    cdef const char* source = job.source.data + first * job.source.column_step
+    cdef const char* target = job.target.data + first * job.target.column_step
+    if job.source.type == cnp.NPY_FLOAT:
+        shrink_band(job, <const float*>source, <float*>target, count)
+    else:
+        shrink_band(job, <const double*>source, <double*>target, count)
     return OK
 
 
@@ -114,8 +117,9 @@ def prox(cnp.ndarray source, cnp.ndarray target, penalty, int threads, measure=N
     job.is_out_of_range = False
     cdef Task task = map_parts
     if (job.settings.penalty.kind == GROUP_L2 and penalty.transposed and measure is None
-            and not any(penalty.terms)):
-        task, job.parts_a_task = shrink_rows, ROWS_A_BAND
+            and not any(penalty.terms) and job.source.type == job.target.type
+            and job.source.column_step == job.target.column_step == source.itemsize):
+        task, job.parts_a_task = shrink_rows, min(job.parts // 32 * 16 + 16, ROWS_A_BAND)
     cdef bint is_light = job.settings.penalty.kind <= COUNT and job.settings.penalty.terms.tv == 0
     try:
         assemble(&team, threads, errors)

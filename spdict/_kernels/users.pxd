@@ -15,7 +15,7 @@ from .vectors cimport Combination, axpy, dot, multiply, subtract, unit_scale
 
 cdef enum:
     MOST_TILES = 256
-    SMALLEST_TILE = 64
+    BATCH = 64
     CACHE_BYTES = 33554432
 
 cdef enum Action:  # flags: what a pass over the users does
@@ -62,9 +62,9 @@ cdef inline void open_users(Users* users, Team* team) noexcept nogil:
     users.residuals = NULL
     users.cache_capacity = min(most, CACHE_BYTES // (m * <Py_ssize_t>sizeof(real)))
     users.cache = <real*>take_raw(&team.arena, users.cache_capacity * m, sizeof(real))
-    users.spare = <real*>take_raw(&team.arena, team.size * (SMALLEST_TILE + 2) * m, sizeof(real))
+    users.spare = <real*>take_raw(&team.arena, team.size * (BATCH + 2) * m, sizeof(real))
     users.partial_sums = <real*>take_raw(
-        &team.arena, min(most // SMALLEST_TILE + 1, MOST_TILES) * 2 * m, sizeof(real)
+        &team.arena, min(most // BATCH + 2, MOST_TILES) * 2 * m, sizeof(real)
     )
     users.image = users.partial_sums
     users.row_energies = users.partial_sums + m
@@ -72,8 +72,8 @@ cdef inline void open_users(Users* users, Team* team) noexcept nogil:
 
 cdef inline Status form_residuals(void* context, Py_ssize_t tile, Worker* worker) noexcept nogil:
     cdef const Users* users = <Users*>context
-    cdef Py_ssize_t column, m = users.m, first = tile * SMALLEST_TILE
-    for column in range(first, min(first + SMALLEST_TILE, users.codes.columns)):
+    cdef Py_ssize_t column, m = users.m, first = tile * BATCH
+    for column in range(first, min(first + BATCH, users.codes.columns)):
         subtract_synthesis(
             users.residuals + column * m, users.signals + column * m, users.atoms, m, &users.codes,
             column, 1, -1,
@@ -87,8 +87,8 @@ cdef inline int keep_residuals_if_small(Users* users) except -1:
         return 0
     users.residuals = <real*>take_raw(&users.team.arena, n * users.m, sizeof(real))
     return run_or_raise(
-        users.team, form_residuals, users, n // SMALLEST_TILE + 1,
-        2.0 * SMALLEST_TILE * users.m * (1 + users.codes.starts[n] // n),
+        users.team, form_residuals, users, n // BATCH + 1,
+        2.0 * BATCH * users.m * (1 + users.codes.starts[n] // n),
     )
 
 
@@ -103,7 +103,8 @@ cdef inline void choose_atom(Users* users, Py_ssize_t atom, bint put_back) noexc
     if not 1e-4 < dot(users.coefficients, users.coefficients, users.count) < 1e12:
         users.scale = min(unit_scale(users.coefficients, users.count, 0), 1e37)
         multiply(users.coefficients, users.coefficients, users.scale, users.count)
-    users.tile_size = max((users.count + MOST_TILES - 1) // MOST_TILES, SMALLEST_TILE)
+    cdef Py_ssize_t pairs = min(users.count // (2 * BATCH) + 1, MOST_TILES // 2)
+    users.tile_size = users.count // (2 * pairs) + 1  # equal shares for two threads
     users.is_cached = False
 
 
@@ -114,13 +115,17 @@ cdef inline void prefetch_column(const real* column, Py_ssize_t m) noexcept nogi
         prefetch(<const char*>column + 64 * line)
 
 
+cdef inline void prefetch_code(const Sparse* codes, Py_ssize_t column) noexcept nogil:
+    prefetch(codes.rows + codes.starts[column])
+    prefetch(codes.values + codes.starts[column])
+
+
 cdef inline void rebuild(const Users* users, Py_ssize_t user, real* out) noexcept nogil:
     cdef Py_ssize_t ahead, m = users.m, column = users.columns[user]
     if user + 4 < users.count:
         prefetch(users.codes.starts + users.columns[user + 4])
         ahead = users.columns[user + 2]
-        prefetch(users.codes.rows + users.codes.starts[ahead])
-        prefetch(users.codes.values + users.codes.starts[ahead])
+        prefetch_code(&users.codes, ahead)
         prefetch_column(users.signals + ahead * m, m)
     subtract_synthesis(
         out, users.signals + column * m, users.atoms, m, &users.codes, column, 1, users.put_back
@@ -183,14 +188,16 @@ cdef inline Status pass_over_tile(void* context, Py_ssize_t tile, Worker* worker
     cdef Py_ssize_t i, column, r, m = users.m, first = tile * users.tile_size
     cdef Py_ssize_t last = min(first + users.tile_size, users.count)
     cdef real* image = users.partial_sums + 2 * tile * m
-    cdef real* spare = users.spare + worker.number * (SMALLEST_TILE + 2) * m
-    cdef const real* residuals[SMALLEST_TILE]
+    cdef real* spare = users.spare + worker.number * (BATCH + 2) * m
+    cdef const real* residuals[BATCH]
     cdef Combination batch = Combination(&residuals[0], NULL, 0)
     memset(image, 0, 2 * m * sizeof(real))
     while first < last:
-        batch.weights, batch.count = users.coefficients + first, min(last - first, SMALLEST_TILE)
+        batch.weights, batch.count = users.coefficients + first, min(last - first, BATCH)
         for i in range(batch.count):
             residuals[i] = residual_of(users, first + i, spare + (i + 1) * m)
+            if users.action & COMMIT:
+                prefetch_code(&users.codes, users.columns[first + i])
         for i in range(batch.count):
             column = users.columns[first + i]
             if users.action & REFIT:

@@ -181,7 +181,7 @@ class OnlineLearner:
             arrays["earlier_A"], arrays["earlier_B"] = arrays["recent_A"], arrays["recent_B"]
             arrays["earlier_weight"], kept = np.array(kept), 0.0
         for name in ("recent_A", "recent_B"):
-            arrays[name] = arrays[name] * kept
+            arrays[name] = self.kernels.mix(arrays[name], kept, arrays[name], 0, self.threads)
         weight = 1.0 if self.options.full_batch else 1 / self.batches.size
         return arrays["recent_A"], arrays["recent_B"], weight
 
@@ -204,10 +204,9 @@ class OnlineLearner:
             signals = product(atoms, codes, self.threads)
             np.copyto(signals, batch[0], where=batch[1])
         code_sums, data_sums, weight = self._fade_sums(arrays, t)
-        self.kernels.add_outer(code_sums, weight, codes)
-        product(
-            signals, codes.transposed(), self.threads, weight=weight, base=data_sums, out=data_sums
-        )
+        by_atom = codes.transposed()
+        self.kernels.add_outer(code_sums, weight, codes, by_atom, self.threads)
+        product(signals, by_atom, self.threads, weight=weight, base=data_sums, out=data_sums)
         return signals, cost
 
     def _replace_useless(
@@ -238,7 +237,7 @@ class OnlineLearner:
         if (absorbed := self._absorb(arrays, t)) is None:
             return None
         signals, cost = absorbed
-        code_sums, data_sums = sums(arrays)
+        code_sums, data_sums = sums(arrays, self.threads)
         usage = code_sums.diagonal().copy()
         atoms = arrays["D"] = arrays["D"].copy(order="F")
         if not options.full_batch and t * self.batches.size < SETTLING_SIGNALS:
@@ -255,10 +254,13 @@ class OnlineLearner:
         return Step(arrays, figures)
 
 
-def sums(arrays: dict[str, Array]) -> tuple[Array, Array]:
+def sums(arrays: dict[str, Array], threads: int = 1) -> tuple[Array, Array]:
     """New arrays of the weighted sums of a @ a.T and of x @ a.T."""
     weight = float(arrays["earlier_weight"])
-    code_sums, data_sums = arrays["earlier_A"] * weight, arrays["earlier_B"] * weight
-    code_sums += arrays["recent_A"]
-    data_sums += arrays["recent_B"]
+    code_sums, data_sums = (
+        kernels(arrays["D"].dtype).mix(
+            arrays[f"earlier_{name}"], weight, arrays[f"recent_{name}"], 1, threads
+        )
+        for name in "AB"
+    )
     return code_sums, data_sums

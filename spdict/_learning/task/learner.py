@@ -165,7 +165,10 @@ class TaskLearner:
         arrays = progress.arrays | model.arrays_of(moved)
         if settings.get("average"):
             means = model.parameters_of(progress, "mean." if "mean.D.0" in arrays else "")
-            moved = [blended(*pair, rates, t + 1) for pair in zip(means, moved, strict=True)]
+            moved = [
+                blended(*pair, rates, t + 1, self.options.threads)
+                for pair in zip(means, moved, strict=True)
+            ]
             arrays |= model.arrays_of(moved, "mean.")
         figures = {"loss": sum(losses) / len(losses)}
         if self.validation is not None and (t + 1) % self.validation_period == 0:

@@ -25,17 +25,18 @@ Parameters: TypeAlias = dict[str, Array]
 AVERAGING_POWER = 9
 
 
-def blended(mean: Parameters, new: Parameters, names: Iterable[str], t: int) -> Parameters:
+def blended(
+    mean: Parameters, new: Parameters, names: Iterable[str], t: int, threads: int
+) -> Parameters:
     """A running mean of iterates, each weighted by about t ** AVERAGING_POWER.
 
     It follows the last tenth of a run of any length, without the noise of the last minibatches.
     """
-    result = dict(new)
-    for name in names if t > 1 else ():
-        result[name] = new[name] - mean[name]
-        result[name] *= (AVERAGING_POWER + 1) / (t + AVERAGING_POWER)
-        result[name] += mean[name]
-    return result
+    share = (AVERAGING_POWER + 1) / (t + AVERAGING_POWER)
+    return new | {
+        name: kernels(new[name].dtype).mix(mean[name], 1 - share, new[name], share, threads)
+        for name in names
+    }
 
 
 @dataclass(frozen=True)

@@ -43,11 +43,11 @@ def climb(score: Callable[[int], float], lowest: int, highest: int) -> int:
     return best
 
 
-def _rung_for_weights(score: Callable[[int], float], start: float) -> int:
+def _rung_for_weights(score: Callable[[int], float], start: float, highest: int) -> int:
     """W starts at its optimum, so a trial barely tells its steps apart, while a long run needs it
     to keep up with D. So go to two rungs under the highest that keeps most of the best gain."""
     best = top = climb(score, -4, HIGHEST_RUNG)
-    while top < HIGHEST_RUNG and start - score(top + 1) > 0.9 * (start - score(best)) > 0:
+    while top < highest and start - score(top + 1) > 0.9 * (start - score(best)) > 0:
         top += 1
     return max(best, top - 2)
 
@@ -151,7 +151,7 @@ class Sample:
                     moved[i], loss = descent.step(part, signals, targets[i], others, mu, now)
                     if has_diverged(loss, self.units.constant_loss, self.units.loss):
                         return np.full(len(self._split[1]), math.inf)
-                    means[i] = blended(means[i], moved[i], averaged, t + 1)
+                    means[i] = blended(means[i], moved[i], averaged, t + 1, self.options.threads)
             return self._held_out_losses(means)
 
         def rates_at(rung: int, extra_for_W: int) -> dict[str, float]:
@@ -167,7 +167,9 @@ class Sample:
         before = self._held_out_losses(parameters)
         rung, extra = climb(lambda rung: trial(rung, 0).mean(), LOWEST_RUNG, HIGHEST_RUNG), 0
         if "W" in self.options.learn and {"D", "Z"} & set(self.options.learn):
-            extra = _rung_for_weights(lambda extra: trial(rung, extra).mean(), before.mean())
+            extra = _rung_for_weights(
+                lambda extra: trial(rung, extra).mean(), before.mean(), HIGHEST_RUNG - rung
+            )
 
         # Among a few held-out signals, a large step can win by luck.
         gains = before - trial(rung, extra)
