@@ -121,7 +121,7 @@ def finite(name: str, array: Signals, mask: Array | None = None) -> None:
     """Entries that `mask` hides may be anything."""
     if not isinstance(array, np.ndarray) or array.dtype.kind != "f":
         return
-    for block in column_blocks(array.shape):
+    for block in column_blocks((16, *array.shape)):  # small, so that the flags stay in cache
         good = np.isfinite(array[..., block])
         if mask is not None:
             good |= ~mask[..., block]
