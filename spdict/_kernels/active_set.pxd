@@ -149,7 +149,7 @@ cdef inline const real* gram_column(ActiveSet* active, Py_ssize_t atom, real* sp
     return spare
 
 
-cdef inline double pivot_of(ActiveSet* active, Py_ssize_t atom) noexcept nogil:
+cdef inline real pivot_of(ActiveSet* active, Py_ssize_t atom) noexcept nogil:
     """The energy of an atom outside the span of the active ones, or 0 if rounding hides it."""
     cdef real energy = active.problem.energies[atom] + active.dictionary.ridges[atom]
     cdef real entry, pivot = energy

@@ -88,7 +88,7 @@ cdef inline Status scale_atoms(void* context, Py_ssize_t task, Worker* worker) n
 
 cdef inline Py_ssize_t gram_columns_a_task(const Dictionary* d) noexcept nogil:
     """BLAS repacks the atoms for each task, so many atoms get wide ones."""
-    return 48 * min(1 + d.p // 512, 4)
+    return 48 * min(1 + d.p // 512, 8)
 
 
 cdef inline void mirror(Dictionary* d, Py_ssize_t first, Py_ssize_t last) noexcept nogil:

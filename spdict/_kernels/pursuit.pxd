@@ -2,7 +2,7 @@
 # its whole energy for classical OMP, and that outside the active span for forward selection.
 
 from libc.float cimport DBL_EPSILON
-from libc.math cimport INFINITY, fabs, sqrt
+from libc.math cimport INFINITY, fabs
 from libc.string cimport memcpy
 
 from .active_set cimport (
@@ -12,8 +12,8 @@ from .lookahead cimport note_runners_up
 from .output cimport emit
 from .problem cimport CLASSICAL_OMP, Problem
 from .simd cimport (
-    EPSILON, LANES, by_precision, lane_numbers, lane_sum, larger, load, real, splat, store, vec,
-    whole_vectors,
+    EPSILON, LANES, by_precision, inverse_sqrt, lane_numbers, lane_sum, larger, load, real, splat,
+    store, vec, whole_vectors,
 )
 from .support cimport (
     SIGNAL, Support, append, copy_code, correlate_support, correlation, form_residual,
@@ -102,8 +102,8 @@ cdef inline Status pursue(Workspace* space) noexcept nogil:
     cdef Py_ssize_t most = min(problem.max_atoms, problem.rank)
     cdef real* coefficients = space.lars.offsets + slots
     cdef Ratios best
-    cdef double score, pivot, error = problem.energy, size = problem.norm
-    cdef real z, inverse_root
+    cdef double score, error = problem.energy, size = problem.norm
+    cdef real z, pivot, inverse_root
     cdef bint is_last
     cdef vec entries, inverse_trace = splat(0)  # of G[S, S]: it bounds the loss of digits
     cdef Selection s = Selection(
@@ -133,7 +133,7 @@ cdef inline Status pursue(Workspace* space) noexcept nogil:
         pivot = pivot_of(active, atom)
         if pivot == 0:
             return NOT_SOLVED
-        inverse_root = 1 / sqrt(pivot)
+        inverse_root = inverse_sqrt(pivot)
         z = s.correlations[atom] * inverse_root
         if <double>z * z <= 2 * problem.lambda1:
             break

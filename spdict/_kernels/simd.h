@@ -9,11 +9,13 @@
 typedef float real;
 typedef int32_t real_bits;
 #define EPSILON FLT_EPSILON
+#define SQRT __builtin_sqrtf
 #define TYPED(name) name##_ps
 #else
 typedef double real;
 typedef int64_t real_bits;
 #define EPSILON DBL_EPSILON
+#define SQRT __builtin_sqrt
 #define TYPED(name) name##_pd
 #endif
 
@@ -46,6 +48,9 @@ PRIMITIVE void prefetch(const void *source) { __builtin_prefetch(source); }
 PRIMITIVE vec splat(real value) { return value - (vec){0}; }
 PRIMITIVE vec bits_and(vec a, vec b) { return (vec)((vec_bits)a & (vec_bits)b); }
 PRIMITIVE vec bits_xor(vec a, vec b) { return (vec)((vec_bits)a ^ (vec_bits)b); }
+
+/* The root and the division do not wait for each other. */
+PRIMITIVE real inverse_sqrt(real a) { return SQRT(a) * (1 / a); }
 
 /* Keeps the compiler from loading a value again for each use. */
 PRIMITIVE vec in_register(vec a) {

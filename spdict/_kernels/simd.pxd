@@ -15,6 +15,7 @@ cdef extern from "simd.h" nogil:
     vec bits_and(vec a, vec b)
     vec bits_xor(vec a, vec b)
     void prefetch(const void* address)
+    real inverse_sqrt(real a)
     vec in_register(vec a)
     vec interleave(vec a, vec b, int half)
     vec lane_numbers()
