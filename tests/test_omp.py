@@ -150,3 +150,14 @@ def test_mask_is_omp_on_the_observed_rows(rule, rng):
             a, slow_omp(x[seen], D[seen], L=3, eps=0.2 * seen.mean(), rule=rule), atol=1e-9
         )
     assert_allclose(dense(spdict.ompMask([1, 1, 9, 9], np.full(4, 0.5), [1, 1, 0, 0], L=1)), [[2]])
+
+
+@pytest.mark.usefixtures("each_variant")
+@pytest.mark.parametrize("norm", [1, 8])
+def test_many_atoms_whether_read_in_place_or_scaled(norm, dtype):
+    from sklearn.linear_model import orthogonal_mp
+
+    atoms, signals = gaussian(170, 811), gaussian(170, 13, seed=1)
+    A = spdict.omp(signals.astype(dtype), (norm * atoms).astype(dtype), L=24, rule="classical")
+    expected = orthogonal_mp(atoms, signals, n_nonzero_coefs=24)
+    assert_allclose(norm * dense(A), expected, atol=1e3 * np.finfo(dtype).eps)

@@ -15,6 +15,7 @@ from .vectors cimport dot, transpose_tile, unit_scale
 cdef enum:
     ATOMS_A_TASK = 16
     FEW_ATOMS = 32
+    TILE_HEIGHT = 384  # no less than the widest tile
     BYTES_IN_CACHE = 524288
 
 
@@ -86,47 +87,55 @@ cdef inline Status scale_atoms(void* context, Py_ssize_t task, Worker* worker) n
     return OK
 
 
-cdef inline Py_ssize_t gram_columns_a_task(const Dictionary* d) noexcept nogil:
-    """BLAS repacks the atoms for each task, so many atoms get wide ones."""
+cdef inline Py_ssize_t tile_width(const Dictionary* d) noexcept nogil:
+    """BLAS repacks the atoms for each tile of the Gram matrix, so many atoms get wide ones."""
     return 48 * min(1 + d.p // 512, 8)
 
 
-cdef inline void mirror(Dictionary* d, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
-    """Copy what lies under these Gram columns to the right of these rows."""
-    cdef Py_ssize_t j, i = last
+cdef inline Py_ssize_t tiles_down(const Dictionary* d) noexcept nogil:
+    return (d.p - 1) // TILE_HEIGHT + 1
+
+
+cdef inline void mirror(
+    Dictionary* d, Py_ssize_t top, Py_ssize_t bottom, Py_ssize_t first, Py_ssize_t last
+) noexcept nogil:
+    """Copy a block that lies under the diagonal to its place above it."""
+    cdef Py_ssize_t j, i = top
     cdef double[16] ones = [1] * 16
-    while d.p - i >= LANES:
+    while bottom - i >= LANES:
         for j in range(first // LANES, last // LANES):
             transpose_tile(
                 d.gram + i * d.padded + j * LANES, d.padded, d.gram + j * LANES * d.padded + i,
                 d.padded, ones,
             )
         i += LANES
-    for i in range(i, d.p):
+    for i in range(i, bottom):
         for j in range(first, last):
             d.gram[i * d.padded + j] = d.gram[j * d.padded + i]
 
 
 cdef inline Status fill_gram(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
-    """Some columns of the lower triangle, and their mirror image."""
+    """A tile on or under the diagonal, and its mirror image. Some tasks lie past the last row."""
     cdef Dictionary* d = <Dictionary*>context
-    cdef Py_ssize_t i, j, first = task * gram_columns_a_task(d)
-    cdef Py_ssize_t last = min(first + gram_columns_a_task(d), d.p)
-    for j in range(first, last):
-        memset(d.gram + j * d.padded + d.p, 0, (d.padded - d.p) * sizeof(real))
+    cdef Py_ssize_t i, j, first = task // tiles_down(d) * tile_width(d)
+    cdef Py_ssize_t top = first + task % tiles_down(d) * TILE_HEIGHT
+    cdef Py_ssize_t last = min(first + tile_width(d), d.p), bottom = min(top + TILE_HEIGHT, d.p)
+    if top >= d.p:
+        return OK
+    cdef real* tile = d.gram + first * d.padded + top
     if d.atoms == NULL:
         for j in range(first, last):
-            for i in range(d.p):
+            for i in range(top, bottom):
                 d.gram[j * d.padded + i] = d.given_gram[j * d.p + i] * d.scales[i] * d.scales[j]
-        return OK
-    cdef real* corner = d.gram + first * d.padded + first
-    if d.rows == NULL:
-        gemm(b"TN", d.p - first, last - first, d.m, 1, d.atoms + first * d.m, d.m,
-             d.atoms + first * d.m, d.m, 0, corner, d.padded)
+    elif d.rows == NULL:
+        gemm(b"TN", bottom - top, last - first, d.m, 1, d.atoms + top * d.m, d.m,
+             d.atoms + first * d.m, d.m, 0, tile, d.padded)
     else:
-        gemm(b"NT", d.padded - first, last - first, d.m, 1, d.rows + first, d.row_stride,
-             d.rows + first, d.row_stride, 0, corner, d.padded)
-    mirror(d, first, last)
+        gemm(b"NT", bottom - top, last - first, d.m, 1, d.rows + top, d.row_stride,
+             d.rows + first, d.row_stride, 0, tile, d.padded)
+    for j in range(first, last if bottom == d.p else first):
+        memset(d.gram + j * d.padded + d.p, 0, (d.padded - d.p) * sizeof(real))
+    mirror(d, max(top, last), bottom, first, last)
     return OK
 
 
@@ -135,7 +144,7 @@ cdef inline Py_ssize_t scale_tasks(const Dictionary* d) noexcept nogil:
 
 
 cdef inline Py_ssize_t gram_tasks(const Dictionary* d) noexcept nogil:
-    return (d.p - 1) // gram_columns_a_task(d) + 1
+    return ((d.p - 1) // tile_width(d) + 1) * tiles_down(d)
 
 
 cdef inline void open_dictionary(
@@ -195,7 +204,7 @@ cdef inline int prepare(
     if memory == NULL:
         return 0
     return run_or_raise(
-        team, fill_gram, d, gram_tasks(d), gram_columns_a_task(d) * d.p * (d.m / 2.0 + 4)
+        team, fill_gram, d, gram_tasks(d), tile_width(d) * min(d.p, TILE_HEIGHT) * (d.m / 2.0 + 4)
     )
 
 
