@@ -65,6 +65,9 @@ CASES = {
     "lasso, 256 x 1,024": coding("lasso", on_noise(256, 1024, 1500), lambda1=0.12),
     "lasso, 512 x 2,048": coding("lasso", on_noise(512, 2048, 400), lambda1=0.085),
     "lasso, 3 x 2, pos": coding("lasso", on_noise(3, 2, 1_000_000), lambda1=0.01, pos=True),
+    "lasso, 3 x 2, pos, mode 0": coding(
+        "lasso", on_noise(3, 2, 1_000_000), lambda1=0.5, mode=0, pos=True
+    ),
     "lasso, 20 x 50": coding("lasso", on_noise(20, 50, 40_000), lambda1=0.15),
     "lasso, 15,000 x 15": coding("lasso", on_noise(15_000, 15, 2000), lambda1=0.005),
     "lassoMask, 8x8": coding("lassoMask", on_patches(8, 256, 4000), lambda1=0.15),

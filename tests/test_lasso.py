@@ -260,11 +260,13 @@ def test_zero_weight_is_a_free_coefficient(rng):
 @pytest.mark.usefixtures("each_variant")
 @pytest.mark.parametrize("p", [1, 2, 5, 8])
 @pytest.mark.parametrize("options", [{}, {"pos": True}, {"lambda2": 0.1}], ids=str)
-def test_a_handful_of_atoms(p, options, rng, dtype):
+@pytest.mark.parametrize("mode", [0, 1, 2])
+def test_a_handful_of_atoms(p, options, mode, rng, dtype):
     """These are guessed a vector at a time, unless L asks for the homotopy."""
     X = (gaussian(9, 203) * 10 ** rng.uniform(-9, 9, 203)).astype(dtype)
     D = ((gaussian(9, p, seed=1) + 0.5) * rng.uniform(0.1, 10, p)).astype(dtype)
-    lambda1 = np.linalg.norm(X, axis=0) * rng.choice([0, 0.01, 0.3], 203)
+    sizes = np.linalg.norm(X, axis=0) ** (2 if mode == 1 else 1)
+    lambda1, options = sizes * rng.choice([0, 0.01, 0.3, 0.8], 203), options | {"mode": mode}
     A = spdict.lasso(X, D, lambda1=lambda1, **options)
     assert_optimal(X, D, A, lambda1, **options)
     assert_array_equal(A.indices, spdict.lasso(X, D, lambda1=lambda1, L=p, **options).indices)

@@ -7,7 +7,7 @@ from .arrays cimport Matrix, gather, in_place
 from .blas cimport gemm
 from .dictionary cimport BYTES_IN_CACHE, FEW_ATOMS, Dictionary
 from .memory cimport Arena, take, take_raw
-from .problem cimport L1_BOUND, PENALTY, ROW_PENALTY, Problem
+from .problem cimport L1_BOUND, PENALTY, ROW_PENALTY, Method, Problem
 from .simd cimport real
 from .threads cimport NO_MEMORY, OK, SIGNAL_NOT_FINITE, Status, Worker
 from .tiles cimport Combinations, combine
@@ -221,8 +221,12 @@ cdef inline void pose(Chunk* chunk, Py_ssize_t i, Problem* problem) noexcept nog
     problem.has_free_atoms = chunk.has_free_atoms
 
 
-cdef inline double penalty_level(const Chunk* chunk, double lambda1, double scale) noexcept nogil:
-    return min(lambda1 * scale * chunk.weight_unit, 1e18)
+cdef inline double scaled_lambda1(
+    const Chunk* chunk, Method method, double lambda1, double scale
+) noexcept nogil:
+    if method in (PENALTY, ROW_PENALTY):
+        return min(lambda1 * scale * chunk.weight_unit, 1e18)
+    return lambda1 * scale / chunk.weight_unit if method == L1_BOUND else lambda1 * scale * scale
 
 
 cdef inline void set_limits(
@@ -230,11 +234,6 @@ cdef inline void set_limits(
     double max_atoms,
 ) noexcept nogil:
     """Follows `pose`. Puts the caller's limits in the units of a signal with this scale."""
-    if problem.method in (PENALTY, ROW_PENALTY):
-        problem.lambda1 = penalty_level(chunk, lambda1, scale)
-    elif problem.method == L1_BOUND:
-        problem.lambda1 = lambda1 * scale / chunk.weight_unit
-    else:
-        problem.lambda1 = lambda1 * scale * scale
+    problem.lambda1 = scaled_lambda1(chunk, problem.method, lambda1, scale)
     problem.max_error = max_error * scale * scale
     problem.max_atoms = <Py_ssize_t>min(max_atoms, chunk.dictionary.p)

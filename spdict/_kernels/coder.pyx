@@ -9,12 +9,12 @@ from libc.string cimport memcpy, memset
 from .arrays cimport data_of, matrix_of, new_vector, real_type, reals
 from .block_descent cimport solve_rows
 from .chunk cimport (
-    FEW_SIGNALS, SMALL_FOR_BLAS, Chunk, Signals, open_chunk, penalty_level, pose, read_chunk,
+    FEW_SIGNALS, SMALL_FOR_BLAS, Chunk, Signals, open_chunk, pose, read_chunk, scaled_lambda1,
     set_limits,
 )
 from .dictionary cimport Dictionary, add_squares, prepare
 from .group cimport Group, gather_group
-from .guesses cimport MOST_GUESSED_ATOMS, Guesses, make_guesses, read_guess
+from .guesses cimport Guesses, make_guesses, most_guessed_atoms, read_guess
 from .joint_pursuit cimport solve_jointly
 from .lasso cimport is_optimal, solve_lasso
 from .memory cimport take
@@ -125,16 +125,21 @@ cdef bint guess_is_right(
     if own_lane == 0:
         for lane in range(LANES):
             i = min(column + lane, end - 1)
-            scratch.guesses.levels[lane] = penalty_level(
-                chunk, job.lambda1.values[i * job.lambda1.step], chunk.scales[i - chunk.first]
+            scratch.guesses.limits[lane] = scaled_lambda1(
+                chunk, problem.method, job.lambda1.values[i * job.lambda1.step],
+                chunk.scales[i - chunk.first],
             )
+            scratch.guesses.energies[lane] = chunk.energies[i - chunk.first]
             for j in range(d.p):
                 scratch.guesses.correlations[j][lane] = chunk.correlations[
                     (i - chunk.first) * d.padded + j
                 ]
-        make_guesses(&scratch.guesses, d, problem.vector_weights, problem.positive)
+        make_guesses(&scratch.guesses, problem)
     read_guess(&scratch.guesses, own_lane, d.p, 2 * EPSILON * problem.norm, &scratch.space.code)
-    return is_optimal(&scratch.space, problem, problem.lambda1)
+    cdef double level = scratch.guesses.levels[own_lane]
+    return is_optimal(
+        &scratch.space, problem, problem.lambda1 if problem.method == PENALTY else level
+    )
 
 
 cdef Status code_signal(
@@ -337,8 +342,8 @@ def encode(
             atoms is None or gram_pays(&job.signals, atoms.shape[1]),
         )
         job.guessing = (
-            job.dictionary.p <= min(<Py_ssize_t>MOST_GUESSED_ATOMS, signals.shape[0])
-            and job.dictionary.gram != NULL and job.settings.method == PENALTY
+            job.dictionary.p <= min(most_guessed_atoms(job.settings.method), signals.shape[0])
+            and job.dictionary.gram != NULL and job.settings.method <= PENALTY
             and weights is None and factors is None and not (tracing or goal.refit)
             and goal.follows_whole_path
         )

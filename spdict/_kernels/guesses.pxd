@@ -1,22 +1,30 @@
-# With a handful of atoms, the homotopy spends its time waiting on one short vector. So penalised
-# codes are first guessed, with a signal in each lane: solve on a set of signs, correct the signs,
-# and repeat. That may cycle or be singular, and so each guess is checked like any other code.
+# With a handful of atoms, the homotopy spends its time waiting on one short vector. So codes are
+# first guessed, with a signal in each lane: solve on a set of signs, correct the signs, and repeat.
+# That may cycle or be singular, and so each guess is checked like any other code.
 
 from libc.math cimport fabs
 from libc.stdint cimport int32_t
 
 from .dictionary cimport Dictionary
-from .problem cimport Code
-from .simd cimport larger, largest_lane, load, real, splat, store, vec, where_greater
+from .lars cimport level_at_bound
+from .problem cimport PENALTY, Code, Method, Problem
+from .simd cimport LANES, larger, largest_lane, load, real, splat, store, vec, where_greater
 
 cdef enum:
     MOST_GUESSED_ATOMS = 8
 
 
 cdef struct Guesses:
-    real levels[16]  # lambda, for each lane
+    real limits[16]  # lambda1, for each lane
+    real levels[16]  # the penalty, or else the multiplier of the bound
+    real energies[16]
     real correlations[MOST_GUESSED_ATOMS][16]
     real values[MOST_GUESSED_ATOMS][16]
+
+
+cdef inline Py_ssize_t most_guessed_atoms(Method method) noexcept nogil:
+    """A bound takes two solves a round."""
+    return MOST_GUESSED_ATOMS if method == PENALTY else MOST_GUESSED_ATOMS - 2
 
 
 cdef inline void solve_on_signs(
@@ -45,9 +53,37 @@ cdef inline void solve_on_signs(
         values[j] = values[j] * lower[j][j]
 
 
-cdef inline void make_guesses(
-    Guesses* guesses, const Dictionary* d, const real* weights, bint positive
+cdef inline void solve_to_bound(
+    Guesses* guesses, const Problem* problem, const vec* signs, vec* values
 ) noexcept nogil:
+    """Along the segment of the path that has these signs, find the level that meets the bound."""
+    cdef const Dictionary* d = problem.dictionary
+    cdef vec correlations[MOST_GUESSED_ATOMS]
+    cdef vec pulls[MOST_GUESSED_ATOMS]
+    cdef vec slopes[MOST_GUESSED_ATOMS]
+    cdef vec l1_offset = splat(0), least_error = load(guesses.energies), rate = splat(0)
+    cdef Py_ssize_t j, lane
+    for j in range(d.p):
+        correlations[j] = load(guesses.correlations[j])
+        pulls[j] = signs[j] * splat(problem.vector_weights[j])
+    solve_on_signs(d, signs, correlations, values)
+    solve_on_signs(d, signs, pulls, slopes)
+    for j in range(d.p):
+        l1_offset = l1_offset + pulls[j] * values[j]
+        least_error = least_error - correlations[j] * values[j]
+        rate = rate + pulls[j] * slopes[j]
+    for lane in range(LANES):
+        if (<real*>&rate)[lane] > 0:
+            guesses.levels[lane] = level_at_bound(
+                problem.method, guesses.limits[lane], (<real*>&l1_offset)[lane],
+                (<real*>&least_error)[lane], (<real*>&rate)[lane],
+            )
+    for j in range(d.p):
+        values[j] = values[j] - load(guesses.levels) * slopes[j]
+
+
+cdef inline void make_guesses(Guesses* guesses, const Problem* problem) noexcept nogil:
+    cdef const Dictionary* d = problem.dictionary
     cdef vec signs[MOST_GUESSED_ATOMS]
     cdef vec targets[MOST_GUESSED_ATOMS]
     cdef vec values[MOST_GUESSED_ATOMS]
@@ -55,6 +91,7 @@ cdef inline void make_guesses(
     cdef Py_ssize_t i, j, _round
     for j in range(d.p):
         signs[j] = values[j] = zero
+    store(guesses.levels, load(guesses.limits) if problem.method == PENALTY else zero)
     for _round in range(d.p + 3):
         changes = zero
         for j in range(d.p):
@@ -62,15 +99,18 @@ cdef inline void make_guesses(
             for i in range(d.p):
                 if i != j:
                     pull = pull - splat(d.gram[j * d.padded + i]) * values[i]
-            limit = load(guesses.levels) * splat(weights[j])
+            limit = load(guesses.levels) * splat(problem.vector_weights[j])
             sign = where_greater(pull, limit, splat(1), zero)
-            sign = where_greater(-limit, pull, splat(0 if positive else -1), sign)
+            sign = where_greater(-limit, pull, splat(0 if problem.positive else -1), sign)
             sign = where_greater(zero, sign * signs[j], zero, sign)  # by way of zero
             changes = larger((sign - signs[j]) * (sign - signs[j]), changes)
             signs[j], targets[j] = sign, targets[j] - sign * limit
         if largest_lane(changes) == 0:
             break
-        solve_on_signs(d, signs, targets, values)
+        if problem.method == PENALTY:
+            solve_on_signs(d, signs, targets, values)
+        else:
+            solve_to_bound(guesses, problem, signs, values)
     for j in range(d.p):
         store(guesses.values[j], where_greater(signs[j] * values[j], zero, values[j], zero))
 

@@ -13,7 +13,7 @@ from .active_set cimport (
 )
 from .lookahead cimport note_runners_up
 from .memory cimport take_raw
-from .problem cimport ERROR_BOUND, L1_BOUND, Code, Problem
+from .problem cimport ERROR_BOUND, L1_BOUND, PENALTY, Code, Method, Problem
 from .simd cimport (
     EPSILON, LANES, bits_and, bits_xor, lane_numbers, larger, load, real, splat, store, vec,
 )
@@ -112,6 +112,15 @@ cdef inline void start_path(Lars* lars) noexcept nogil:
     update_and_scan(lars, lars.active.zeros, 0, 0)
 
 
+cdef inline double level_at_bound(
+    Method method, double bound, double l1_offset, double least_error, double rate
+) noexcept nogil:
+    """The lambda at which a segment, with the figures of `Lars`, meets the bound; or else 0."""
+    if method == L1_BOUND:
+        return max(l1_offset - bound, 0.0) / rate
+    return sqrt(max(bound - least_error, 0.0) / rate)
+
+
 cdef inline bint reaches_goal(Lars* lars, double end) noexcept nogil:
     """If the solution lies on this segment, which runs down to `end`, go to it."""
     cdef const Problem* problem = lars.active.problem
@@ -121,16 +130,17 @@ cdef inline bint reaches_goal(Lars* lars, double end) noexcept nogil:
     if problem.method == L1_BOUND:
         if lars.rate <= 0 or lars.l1_offset - end * lars.rate < problem.lambda1:
             return False
-        goal = (lars.l1_offset - problem.lambda1) / lars.rate
     elif problem.method == ERROR_BOUND:
         if lars.least_error + end * end * lars.rate > problem.lambda1:
             return False
-        if lars.rate > 0:
-            goal = sqrt((problem.lambda1 - lars.least_error) / lars.rate)
     elif end > problem.lambda1:
         return False
     else:
         goal = problem.lambda1
+    if problem.method != PENALTY and lars.rate > 0:
+        goal = level_at_bound(
+            problem.method, problem.lambda1, lars.l1_offset, lars.least_error, lars.rate
+        )
     lars.level = min(lars.level, goal)
     return True
 
