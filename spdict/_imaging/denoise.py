@@ -52,7 +52,7 @@ class Noisy:
             return columns, overlaid(pixels.shape, patches, grid.shape, corners)
 
         sums = np.zeros(self.pixels.shape, self.dtype, order="F")
-        strips = grid.strips(self.pixels.shape[2])
+        strips = grid.strips(self.pixels.shape[2], 4 * coder.atoms.size)  # to repay the Gram matrix
         for columns, strip_sums in in_order(restore, strips, coder.threads):
             sums[:, columns] += strip_sums
         down, across = grid.coverage(self.dtype)

@@ -17,7 +17,7 @@ from spdict import _checks
 from spdict._kernels import kernels
 from spdict._types import Array, DType
 
-ENTRIES_A_STRIP = 2**19
+ENTRIES_A_STRIP = 2**19  # small enough to stay in cache
 
 
 class Corners(NamedTuple):
@@ -50,11 +50,10 @@ class Grid(NamedTuple):
         across, down = np.divmod(np.sort(chosen), len(self.tops))
         return Corners(self.tops[down], self.lefts[across])
 
-    def strips(self, channels: int, entries: int | None = None) -> Iterator[tuple[slice, Corners]]:
+    def strips(self, channels: int, least_entries: int = 0) -> Iterator[tuple[slice, Corners]]:
         """A few columns of the image at a time, and the corners of their patches within them."""
-        step = max(
-            (entries or ENTRIES_A_STRIP) // (math.prod(self.shape) * channels * len(self.tops)), 1
-        )
+        entries = max(ENTRIES_A_STRIP, least_entries)
+        step = max(entries // (math.prod(self.shape) * channels * len(self.tops)), 1)
         for first in range(0, len(self.lefts), step):
             lefts = self.lefts[first : first + step]
             corners = Corners(

@@ -35,8 +35,7 @@ def _filter_plane(noisy: Array, guide: Array, threads: int) -> Array:
         return columns, sums, weights
 
     sums, weights = np.zeros_like(noisy), np.zeros_like(noisy)
-    strips = grid.strips(1, entries=2**18)  # small enough to stay in cache
-    for columns, strip_sums, strip_weights in in_order(filter_strip, strips, threads):
+    for columns, strip_sums, strip_weights in in_order(filter_strip, grid.strips(1), threads):
         sums[:, columns] += strip_sums
         weights[:, columns] += strip_weights
     return sums / weights
