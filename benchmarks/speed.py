@@ -9,11 +9,17 @@ import numpy as np
 import proximal
 import reporting
 import solvers
+from scipy.stats import gmean
 from timing import race
 
 import spdict
 
 SETTINGS = [("float64", 1), ("float64", 2), ("float32", 1), ("float32", 2)]
+FAMILIES = {
+    "lasso": "lasso",
+    "omp": "omp",
+    "learners": ("train", "ksvd", "denoise", "nmf", "nnsc"),
+}
 
 
 def duration(seconds):
@@ -22,7 +28,7 @@ def duration(seconds):
 
 
 def measure(name, build, settings):
-    """Print a row, and return the ratios."""
+    """Print a row, and return the ratios and the gains from threads."""
     times, ratios, multiples, qualities = {}, [], [], []
     for dtype, threads in settings:
         case = build(dtype, threads)
@@ -36,14 +42,23 @@ def measure(name, build, settings):
             multiples.append(f"{seconds['ours'] / seconds['product']:.1f}")
         if case.quality and not qualities:
             qualities = [f"{case.quality(results[who]):.5g}" for who in ("ours", "rival")]
-    gains = [f"{times[d, 1] / times[d, t]:.2f}" for d, t in settings if t > 1 and (d, 1) in times]
+    gains = [times[d, 1] / times[d, t] for d, t in settings if t > 1 and (d, 1) in times]
     reporting.row(
         name,
         duration(times[settings[0]]),
         *(f"{ratio:.2f}" if ratio < 2.05 else f"{ratio:.1f}" for ratio in ratios),
-        *(", ".join(cells) for cells in (gains, multiples, qualities)),
+        ", ".join(f"{gain:.2f}" for gain in gains),
+        *(", ".join(cells) for cells in (multiples, qualities)),
     )
-    return ratios
+    return ratios, gains
+
+
+def summarise(results):
+    reporting.header("cases", "geometric mean of the ratios", "least", "of the thread gains")
+    for family, prefixes in FAMILIES.items():
+        if rows := [result for name, result in results.items() if name.startswith(prefixes)]:
+            ratios, gains = (np.ravel(part) for part in zip(*rows, strict=True))
+            reporting.row(family, gmean(ratios), ratios.min(), gmean(gains) if gains.size else "")
 
 
 def draw(ratios):
@@ -77,16 +92,14 @@ def main():
     spdict.show_config()
     columns = (f"f{dtype[-2:]} x{threads}" for dtype, threads in settings)
     reporting.header("case", "time", *columns, "thread gain", "over DᵀX", "quality: ours, rival's")
-    ratios = {
+    results = {
         name: measure(name, build, settings)
         for name, build in (cases | interfaces.CASES).items()
         if re.search(arguments.only or "", name)
     }
-    for coder in ("lasso", "omp"):
-        if batch := [ratios[n] for n in ratios.keys() & coders.CASES.keys() if n.startswith(coder)]:
-            print(f"\nGeometric mean of the {coder} cases: {np.exp(np.log(batch).mean()):.2f}")
+    summarise(results)
     if arguments.only is None and settings == SETTINGS:
-        draw(ratios)
+        draw({name: ratios for name, (ratios, _) in results.items()})
 
 
 if __name__ == "__main__":
