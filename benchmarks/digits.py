@@ -46,7 +46,7 @@ def report(arguments, training, held_out):
 
 def with_defaults(training, test):
     X, Y = digit_data.shifted(*training)
-    for seed in range(3):
+    for seed in range(10):
         began = time.perf_counter()
         model = spdict.train_task_driven(X, Y, K=100, lambda1=0.1, loss="multi-logistic", seed=seed)
         seconds = time.perf_counter() - began

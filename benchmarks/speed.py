@@ -54,7 +54,7 @@ def measure(name, build, settings):
 
 
 def summarise(results):
-    reporting.header("cases", "geometric mean of the ratios", "least", "of the thread gains")
+    reporting.header("cases", "ratio, geometric mean", "least ratio", "thread gain, geometric mean")
     for family, prefixes in FAMILIES.items():
         if rows := [result for name, result in results.items() if name.startswith(prefixes)]:
             ratios, gains = (np.ravel(part) for part in zip(*rows, strict=True))

@@ -46,7 +46,7 @@ def _fill_once(values: Array, known: Array, grid: Grid, coder: PatchCoder) -> No
     channels = values.shape[2]
     sums = np.zeros(values.shape, values.dtype, order="F")
     weights = np.zeros(values.shape, values.dtype, order="F")
-    for columns, corners in grid.strips(channels):
+    for columns, corners in grid.strips(channels, 2**21):  # wide, since the threads share each
         if known[:, columns].all() or not known[:, columns].any():
             continue
         mask = patches_at(known[:, columns].astype(values.dtype), grid.shape, corners) > 0
