@@ -182,3 +182,11 @@ def test_a_hole_wider_than_a_patch_is_filled():
 def test_bad_arguments(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_training_patches_do_not_depend_on_how_the_image_is_cut(rng, monkeypatch):
+    noisy = GREY + rng.normal(0, 20, GREY.shape)
+    options = {"iter": 1, "training_patches": 900, "return_dictionary": True}
+    whole = spdict.denoise(noisy, 20, **options)[1]
+    monkeypatch.setattr(spdict._checks, "_ENTRIES_AT_ONCE", 5 * len(noisy))
+    assert_allclose(spdict.denoise(noisy, 20, **options)[1], whole, atol=1e-4)
