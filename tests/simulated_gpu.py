@@ -26,7 +26,7 @@ def install():
     sys.modules["cupy"] = cupy
 
     from numba import cuda
-    from numba.cuda.simulator.kernelapi import FakeCUDAModule
+    from numba.cuda.simulator.kernelapi import FakeCUDAModule, FakeCUDAShared
 
     lanes = {}
 
@@ -38,7 +38,14 @@ def install():
         self.syncthreads()
         return other
 
+    def shared_array(self, shape, dtype):
+        """One for each line that asks. The simulator's own may give racing threads one each."""
+        caller = sys._getframe(1)
+        line = caller.f_code.co_filename, caller.f_lineno
+        return self._allocations.setdefault(line, np.empty(shape, dtype))
+
     FakeCUDAModule.shfl_xor_sync = shuffle
+    FakeCUDAShared.array = shared_array
     jit = cuda.jit
     cuda.jit = lambda *function, device=False, **for_compiler: jit(*function, device=device)
 
