@@ -42,13 +42,8 @@ def regression_data(m, p, n, loss, density):
 
 
 def regression(m, p, n, loss="square", density=1, one_by_one=False, **penalty):
-    options = {
-        "loss": loss,
-        "tol": 0.0,
-        "it0": 10**6,
-        "L0": 1e-4,
-        **penalty,
-    }  # SPAMS never lowers L0
+    # L0 is small because SPAMS never lowers it.
+    options = {"loss": loss, "tol": 0.0, "it0": 10**6, "L0": 1e-4, **penalty}
     exact = functools.cache(lambda: regression_data(m, p, n, loss, density))
 
     def objective(W):

@@ -77,10 +77,10 @@ class Codes(NamedTuple):
         matrix.indptr = self.starts.astype(index)
         return matrix
 
-    def outer(self, weight: float = 1.0) -> Array:
-        """weight * codes @ codes.T"""
+    def outer(self, by_atom: Codes, weight: float = 1.0) -> Array:
+        """weight * codes @ codes.T, where `by_atom` is codes.T"""
         sums = np.zeros((self.height, self.height), self.values.dtype, order="F")
-        kernels(sums.dtype).add_outer(sums, weight, self, self.transposed(), 1)
+        kernels(sums.dtype).add_outer(sums, weight, self, by_atom, 1)
         return sums
 
     def transposed(self) -> Codes:

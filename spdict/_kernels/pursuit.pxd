@@ -147,7 +147,7 @@ cdef inline Status pursue(Workspace* space) noexcept nogil:
         s.z = splat(z)
         # The last atom needs its coefficients only, and no new correlations.
         is_last = k + 1 == most or max(error, 0.0) + 8 * EPSILON * size * size < problem.max_error
-        if uses_drafts(active) and problem.dictionary.gram != NULL:
+        if not is_last and uses_drafts(active) and problem.dictionary.gram != NULL:
             forecast(active, s.correlations, atom, z * inverse_root)
         s.column = add_atom(active, atom, 1, inverse_root, not is_last)
         if k % LANES == 0:

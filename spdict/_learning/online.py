@@ -80,7 +80,8 @@ def _piece_sums(options: Options, atoms: Array, piece: Batch) -> tuple[Array, Ar
     piece, atoms = _prepared(options, piece), atoms.copy(order="F")  # which aligns them
     with SerialBlas():
         codes, cost = _coded(options.goal, piece, atoms, 1)
-    return codes.outer(), product(piece[0], codes.transposed(), 1), cost * codes.width, codes.width
+    by_atom = codes.transposed()
+    return codes.outer(by_atom), product(piece[0], by_atom, 1), cost * codes.width, codes.width
 
 
 class OnlineLearner:

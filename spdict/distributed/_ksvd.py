@@ -38,8 +38,9 @@ def _block_sums(block: Any, atoms: Array, goal: Goal) -> tuple[Array, Array, Arr
     with SerialBlas():
         fit = _fit(take(block, slice(None)), atoms, goal, 1)
     figures = fit.costs().sum(), fit.errors.sum(), len(fit.codes.values)
-    data_sums = product(np.asarray(fit.inputs.signals), fit.codes.transposed(), 1)
-    return fit.codes.outer(), data_sums, np.array(figures)
+    by_atom = fit.codes.transposed()
+    data_sums = product(np.asarray(fit.inputs.signals), by_atom, 1)
+    return fit.codes.outer(by_atom), data_sums, np.array(figures)
 
 
 class _Learner(KsvdLearner):

@@ -76,7 +76,7 @@ class HeadFit:
         )
         self.with_intercept = with_intercept
         p, count = codes.height, codes.width
-        self.moments = np.pad(self.codes.outer(self.gain**2 / count), (0, 1))
+        self.moments = np.pad(self.codes.outer(self.by_atom, self.gain**2 / count), (0, 1))
         self.moments[p, p] = 1
         if with_intercept and not predictor.bilinear:
             means = self.by_atom.column_sums(self.by_atom.values) / count
