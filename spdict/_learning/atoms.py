@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from spdict import _checks
+from spdict._scales import ordinary_rms
 from spdict._types import Array, DType
 
 
@@ -25,7 +26,7 @@ def unit_columns(matrix: Array, dtype: DType) -> Array:
 
 
 def typical_norm(signals: Array, dtype: DType) -> float:
-    """The root mean square of the norms, or 1 for blank data. Learners need its square to fit."""
+    """The root mean square of the ordinary norms, or 1 for blank data. Its square must fit."""
     peak = max(float(signals.max()), -float(signals.min()))
     if peak == 0:
         return 1.0
@@ -35,7 +36,7 @@ def typical_norm(signals: Array, dtype: DType) -> float:
         f"X has entries of size {peak:.0e}; to learn in {dtype}, rescale it to lie"
         f" between {1 / limit:.0e} and {limit:.0e}",
     )
-    return float(np.sqrt(np.mean(norms(signals) ** 2)))
+    return ordinary_rms(norms(signals))
 
 
 def fill_blanks(
