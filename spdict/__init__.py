@@ -1,5 +1,7 @@
 """Sparse coding and dictionary learning. Signals and atoms are columns, as in SPAMS."""
 
+import typing as _typing
+
 from spdict._coding.gradient import lasso_grad
 from spdict._coding.groups import l1L2BCD, somp
 from spdict._coding.lasso import cd, lasso, lassoMask, lassoWeighted
@@ -39,6 +41,18 @@ from spdict._proximal.projection import sparseProject
 
 # SPAMS's names for the values of `mode`
 L1COEFFS, L2ERROR, PENALTY, SPARSITY, L2ERROR2, PENALTY2 = range(6)
+
+if _typing.TYPE_CHECKING:  # a type checker that saw __getattr__ would accept every misspelt name
+    __version__: str
+else:
+
+    def __getattr__(name: str) -> str:
+        if name != "__version__":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from importlib.metadata import version  # slow to import
+
+        return version(__name__)
+
 
 __all__ = [
     "L1COEFFS",

@@ -7,8 +7,9 @@ from collections.abc import Collection
 from typing import Any, TypeVar
 
 import numpy as np
-from scipy import sparse
 
+from spdict import _arrays
+from spdict._arrays import real_array as real_array
 from spdict._types import Array, DType, Seed, Signals
 
 T = TypeVar("T")
@@ -18,32 +19,12 @@ FLOAT64: DType = np.dtype(np.float64)
 MOST_ATOMS = 2**24 - 1024  # atoms are numbered in float32 vector lanes
 MOST_ROWS = 2**31 - 1  # BLAS and the indices of sparse matrices count in 32 bits
 _ENTRIES_AT_ONCE = 2**22
+_TRUE_IN_MASKS = 1, 255, 65535  # the last two are white in 8-bit and 16-bit images
 
 
 def require(condition: object, message: str) -> None:
     if not condition:
         raise ValueError(message)
-
-
-def real_array(name: str, value: Any) -> Array:
-    """An array that the kernels can read. It is a view wherever that is possible."""
-    if type(value) is not np.ndarray:
-        if value is None:
-            raise ValueError(f"{name} is required")
-        if np.ma.is_masked(value):
-            raise ValueError(f"{name} is a masked array with hidden entries: fill them")
-        try:
-            value = value.toarray() if hasattr(value, "toarray") else np.asarray(value)
-        except ValueError as error:
-            raise ValueError(f"{name} is not a rectangular array") from error
-    array: Array = value
-    if array.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
-    if array.dtype.char in "eg":
-        return array.astype(FLOAT64)
-    if not (array.dtype.isnative and array.flags.aligned):
-        return array.astype(array.dtype.newbyteorder("="))
-    return array
 
 
 def matrix(name: str, value: object) -> Array:
@@ -56,14 +37,19 @@ def matrix(name: str, value: object) -> Array:
     return array
 
 
-def signals(name: str, value: object) -> Signals:
+def signals(name: str, value: Any) -> Signals:
     """Signals stay in the layout and type that they came in; sparse ones stay sparse."""
     result: Signals
-    if type(value) is not np.ndarray and sparse.issparse(value) and value.ndim == 2:  # type: ignore[attr-defined]
-        result = sparse.csc_matrix(value)  # type: ignore[call-overload]
-        finite(name, real_array(name, result.data))
-    else:
+    if type(value) is not np.ndarray:
+        value = _arrays.unwrapped(name, value)
+    if type(value) is np.ndarray or value.ndim != 2:
         result = matrix(name, value)
+    else:
+        result = _arrays.csc(name, value)
+        if not (good := np.isfinite(result.data)).all():
+            entry = good.argmin()
+            column = np.searchsorted(result.indptr, entry, side="right") - 1
+            raise ValueError(f"{name} has NaN or infinity at [{result.indices[entry]}, {column}]")
     if not 0 < result.shape[0] <= MOST_ROWS:
         raise ValueError(f"{name} must have from 1 to {MOST_ROWS} rows, not {result.shape[0]}")
     return result
@@ -76,20 +62,42 @@ def training_signals(name: str, value: object) -> Signals:
     return result
 
 
-def atoms(name: str, value: object, rows: int, rows_of: str = "X") -> Array:
+def transposition_hint(*names: str) -> str:
+    """The end of a message about shapes that would fit if these arguments were transposed."""
+    return f". Signals and atoms are columns: try {' and '.join(f'{name}.T' for name in names)}"
+
+
+def require_rows(name: str, given: Signals, rows: int, source: str) -> None:
+    """`source` says who asks for this many rows, as in "the model takes"."""
+    if given.shape[0] != rows:
+        hint = transposition_hint(name) if given.shape[1] == rows else ": signals are columns"
+        raise ValueError(f"{name} has {given.shape[0]} rows but {source} {rows}{hint}")
+
+
+def atoms(
+    name: str, value: object, rows: int, rows_of: str = "X", columns: int | None = None
+) -> Array:
+    """`rows` and `columns` are the shape of the signals, whose name is `rows_of`."""
     array = matrix(name, value)
     if array.shape[0] != rows:
-        raise ValueError(
-            f"{name} has {array.shape[0]} rows but {rows_of} has {rows}:"
-            " signals and atoms are columns of the same length"
-        )
+        if array.shape[0] == columns:
+            hint = transposition_hint(rows_of)
+        elif array.shape[1] == rows:
+            hint = transposition_hint(name)
+        elif array.shape[1] == columns:
+            hint = transposition_hint(rows_of, name)
+        else:
+            hint = ": signals and atoms are columns of the same length"
+        raise ValueError(f"{name} has {array.shape[0]} rows but {rows_of} has {rows}{hint}")
     if not 0 < array.shape[1] <= MOST_ATOMS:
         raise ValueError(f"{name} must have from 1 to {MOST_ATOMS} columns, not {array.shape[1]}")
     return array
 
 
-def finite_atoms(name: str, value: object, rows: int, rows_of: str = "X") -> Array:
-    array = atoms(name, value, rows, rows_of)
+def finite_atoms(
+    name: str, value: object, rows: int, rows_of: str = "X", columns: int | None = None
+) -> Array:
+    array = atoms(name, value, rows, rows_of, columns)
     finite(name, array)
     return array
 
@@ -107,7 +115,8 @@ def column_major(array: Array, dtype: DType) -> Array:
 def shaped(name: str, value: object, shape: tuple[int, ...], meaning: str) -> Array:
     array = matrix(name, value)
     if array.shape != shape:
-        raise ValueError(f"{name} must have shape {shape}, {meaning}, not {array.shape}")
+        hint = f": try {name}.T" if array.shape[::-1] == shape else ""
+        raise ValueError(f"{name} must have shape {shape}, {meaning}, not {array.shape}{hint}")
     return array
 
 
@@ -132,10 +141,15 @@ def finite(name: str, array: Signals, mask: Array | None = None) -> None:
 
 
 def booleans(name: str, array: Array) -> Array:
+    """A mask from `real_array` as booleans. Apart from 0, it may hold one value that means True."""
     if array.dtype == bool:
         return array
     observed: Array = array != 0
-    require(np.all(array[observed] == 1), f"{name} must hold only True and False, or 1 and 0")
+    count = np.count_nonzero(observed)
+    require(
+        any(np.count_nonzero(array == true) == count for true in _TRUE_IN_MASKS),
+        f"{name} must hold only True and False, or 1 and 0, or 255 and 0",
+    )
     return observed
 
 
@@ -194,10 +208,12 @@ def optional_count(name: str, value: object, least: int = 1) -> int | None:
     return integer(name, value, least)
 
 
-def unless_infinite(value: Any) -> object:
+def unless_infinite(value: Any, name: str = "L") -> object:
     """None for an infinite limit, which is MATLAB's way to set none."""
-    is_plain = value is None or type(value) is int
-    return None if not is_plain and np.size(value) == 1 and np.all(value == math.inf) else value
+    if value is None or type(value) is int:
+        return value
+    array = real_array(name, value)
+    return None if array.size == 1 and array.item() == math.inf else array
 
 
 def flag(name: str, value: object) -> bool:
@@ -245,14 +261,12 @@ def image(value: object) -> Array:
 
 
 def image_mask(value: object, shape: tuple[int, ...]) -> Array:
-    """Shaped like the image, whether or not it has channels. 8-bit masks may use 255 for True."""
+    """Shaped like the image, whether or not it has channels."""
     array = real_array("mask", value)
     require(
         array.shape in (shape[:2], shape, (*shape[:2], 1)),
         f"mask must have shape {shape[:2]} or that of the image, not {array.shape}",
     )
-    if array.dtype == np.uint8:
-        array = np.where(array == 255, np.uint8(1), array)
     observed = booleans("mask", array).reshape(*shape[:2], -1)
     require(
         all(plane.any() for plane in np.moveaxis(observed, 2, 0)),

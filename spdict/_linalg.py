@@ -12,7 +12,10 @@ from scipy import sparse
 
 from spdict import _checks
 from spdict._learning.atoms import unit_columns
+from spdict._scales import ordinary_limit
 from spdict._types import Array, MatrixLike
+
+SYMMETRY_TOLERANCE = 1e-5  # relative; it admits matrices that were computed in float32
 
 
 def _floats(**given: object) -> list[Any]:
@@ -23,14 +26,31 @@ def _floats(**given: object) -> list[Any]:
     return [matrix.astype(_checks.precision(*matrices), copy=False) for matrix in matrices]
 
 
-def _symmetric(matrix: Any) -> Array:
-    dense = _checks.matrix("A", matrix)
+def _vector(name: str, value: object) -> Array:
+    """One column, from a vector, a row or a column."""
+    array = _checks.real_array(name, value)
     _checks.require(
-        dense.shape == dense.T.shape
-        and scipy.linalg.issymmetric(dense, atol=1e-5 * abs(dense).max()),
-        "A must be square and symmetric",
+        array.squeeze().ndim <= 1, f"{name} must be a vector, not of shape {array.shape}"
     )
-    return dense
+    return array.reshape(-1, 1)
+
+
+def _require_symmetric(matrix: Any) -> None:
+    """Each pair of entries is judged on its own scale, which no other row can change.
+
+    That scale is |A[i, j]| + sqrt(|A[i, i] A[j, j]|). In a block of zeros it vanishes, so the
+    rounding errors of the smaller of the two rows are also allowed for.
+    """
+    message = "A must be square and symmetric"
+    _checks.require(matrix.shape[0] == matrix.shape[1], message)
+    gaps = sparse.coo_array(matrix - matrix.T)
+    if not gaps.nnz:
+        return
+    i, j, sizes = gaps.row, gaps.col, abs(matrix)
+    roots, peaks = np.sqrt(sizes.diagonal()), _vector("A", sizes.max(axis=1))[:, 0]
+    slack = SYMMETRY_TOLERANCE * (np.ravel(sizes[i, j]) + roots[i] * roots[j])
+    slack += np.finfo(matrix.dtype).eps ** (2 / 3) * np.minimum(peaks[i], peaks[j])
+    _checks.require(np.all(abs(gaps.data) <= slack), message)
 
 
 def mult(X: MatrixLike, Y: MatrixLike, transX: bool = False, transY: bool = False) -> Array:
@@ -97,7 +117,8 @@ def calcXAt(X: MatrixLike, A: MatrixLike) -> Array:
     >>> spdict.calcXAt([[1, 2]], [[0, 3]])
     array([[6.]])
     """
-    return mult(X, A, transY=True)
+    left, right = _floats(X=X, A=A)
+    return mult(left, right, transY=True)
 
 
 def calcAAt(A: MatrixLike) -> Array:
@@ -109,7 +130,8 @@ def calcAAt(A: MatrixLike) -> Array:
     >>> spdict.calcAAt([[1, 2]])
     array([[5.]])
     """
-    return mult(A, A, transY=True)
+    (matrix,) = _floats(A=A)
+    return mult(matrix, matrix, transY=True)
 
 
 def sort(X: ArrayLike, mode: bool = True) -> Array:
@@ -151,7 +173,9 @@ def invSym(A: MatrixLike) -> Array:
     >>> spdict.invSym([[4]])
     array([[0.25]])
     """
-    return np.asfortranarray(scipy.linalg.inv(_symmetric(*_floats(A=A))))
+    (matrix,) = _floats(A=_checks.matrix("A", A))
+    _require_symmetric(matrix)
+    return np.asfortranarray(scipy.linalg.inv(matrix))
 
 
 def conjGrad(
@@ -164,6 +188,7 @@ def conjGrad(
     """Solve ``Ax = b`` for a positive definite A, by conjugate gradients from `x0` or from zero.
 
     It stops when the squared residual is `tol` times that of zero, or after `itermax` steps.
+    Extreme entries of b are clipped in this measure, so that they cannot hide the others' errors.
     If `itermax` is left out and `tol` cannot be met, that is an error.
 
     Examples
@@ -174,18 +199,23 @@ def conjGrad(
     """
     from scipy.sparse.linalg import cg  # slow to import
 
-    matrix, right = _floats(A=A, b=np.ravel(b))
-    size = len(_symmetric(matrix))
+    matrix, right = _floats(A=A, b=_vector("b", b))
+    _require_symmetric(matrix)
+    size = matrix.shape[0]
     _checks.require(len(right) == size, f"b must have {size} entries, not {len(right)}")
-    start = (
-        None
-        if x0 is None
-        else _floats(x0=_checks.shaped("x0", np.ravel(x0), (size, 1), "like b"))[0]
-    )
+    # A power of two brings b near 1 without rounding, so that squared norms stay in range.
+    exponent = int(np.frexp(abs(right).max())[1])
+    right, start = np.ldexp(right[:, 0], -exponent), None
+    if x0 is not None:
+        (given,) = _floats(x0=_checks.shaped("x0", _vector("x0", x0), (size, 1), "like b"))
+        start = np.ldexp(given[:, 0], -exponent).astype(right.dtype)
+    clipped = np.minimum(abs(right), ordinary_limit(abs(right)))
+    reference = max(float(np.linalg.norm(clipped)), float(np.finfo(right.dtype).eps))
+    bound = math.sqrt(_checks.number("tol", tol)) * reference
     steps = 100 * size if itermax is None else _checks.integer("itermax", itermax, 1)
-    solution, failed = cg(
-        matrix, right, start, rtol=math.sqrt(_checks.number("tol", tol)), maxiter=steps
-    )
+    with np.errstate(all="ignore"):  # a breakdown is reported below
+        scaled, failed = cg(matrix, right, start, rtol=0, atol=bound, maxiter=steps)
+        solution: Array = np.ldexp(scaled, exponent)
     _checks.require(
         np.isfinite(solution).all() and not (failed and itermax is None),
         "no solution met tol: is A positive definite?",
@@ -204,7 +234,8 @@ def bayer(X: ArrayLike, offset: int) -> Array:
     >>> spdict.bayer([1.0] * 12, 0).nonzero()[0]
     array([ 0,  5,  6, 11])
     """
-    (patch,) = _floats(X=np.ravel(X))
+    given = _checks.real_array("X", X)
+    (patch,) = _floats(X=given.ravel())
     side = math.isqrt(len(patch) // 3)
     _checks.require(
         3 * side**2 == len(patch), f"X has {len(patch)} entries: not a square RGB patch"
@@ -212,4 +243,4 @@ def bayer(X: ArrayLike, offset: int) -> Array:
     red = (0, 2, 1, 3)[_checks.integer("offset", offset, 0, 3)]
     cell = (np.arange(side)[:, None] % 2 * 2 + np.arange(side) % 2).ravel()
     kept = np.concatenate([cell == red, (cell != red) & (cell != 3 - red), cell == 3 - red])
-    return np.where(kept, patch[:, 0], 0).reshape(np.shape(X))
+    return np.where(kept, patch[:, 0], 0).reshape(given.shape)

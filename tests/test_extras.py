@@ -1,9 +1,27 @@
-"""The optional parts stay optional."""
+"""What importing spdict does. The optional parts stay optional."""
+
+import re
+import shutil
+from pathlib import Path
 
 import pytest
 from processes import run_python
 
-OPTIONAL = ["cupy", "dask", "distributed", "matplotlib", "numba", "sklearn", "torch"]
+import spdict
+
+CHECKOUT = Path(__file__).parent.parent
+
+OPTIONAL = [
+    "cupy",
+    "dask",
+    "distributed",
+    "matplotlib",
+    "numba",
+    "pandas",
+    "sklearn",
+    "torch",
+    "xarray",
+]
 
 
 def test_importing_spdict_loads_none_of_them():
@@ -29,3 +47,27 @@ def test_a_missing_one_says_what_to_install(statement, extra):
             print(error)
     """
     assert f'pip install ".[{extra}]"' in run_python(script)
+
+
+def test_the_version_is_that_of_the_build():
+    declared = re.search(r"\bversion: '(.+)'", (CHECKOUT / "meson.build").read_text())[1]
+    assert spdict.__version__ == declared
+    assert not hasattr(spdict, "version")
+
+
+def test_an_unbuilt_checkout_says_what_is_wrong(tmp_path):
+    binaries = shutil.ignore_patterns("*.so", "*.pyd", "__pycache__")
+    shutil.copytree(CHECKOUT / "spdict", tmp_path / "spdict", ignore=binaries)
+    script = f"""
+        import sys
+        sys.path.insert(0, {str(tmp_path)!r})
+        # An editable installation has a finder of its own, which would be asked first.
+        sys.meta_path[:] = [f for f in sys.meta_path if "Mesonpy" not in type(f).__name__]
+        try:
+            import spdict
+        except ImportError as error:
+            print(error)
+    """
+    message = run_python(script)
+    assert str(tmp_path / "spdict") in message
+    assert "source directory" in message

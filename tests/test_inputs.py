@@ -1,12 +1,15 @@
-"""Input as users hold it gives the clean result, or an error that names the cause."""
+"""Types, shapes and messages. test_array_forms.py tries each way of holding each array."""
 
 import numpy as np
 import pytest
+from array_forms import true_as
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import dense, gaussian
 from scipy import sparse
 
 import spdict
+from spdict import _checks, matlab
+from spdict._coding import engine
 
 D = gaussian(9, 14)
 X = np.asfortranarray(np.random.default_rng(1).integers(0, 2, (9, 70)), float)
@@ -23,36 +26,6 @@ CALLS = {
         X, D, spdict.lasso(X, D, lambda1=0.1), np.ones((14, 70))
     )[1],
 }
-
-
-def read_only(array):
-    copy = array.copy(order="F")
-    copy.flags.writeable = False
-    return copy
-
-
-def unaligned(array):
-    return np.frombuffer(b"\0" + array.tobytes(), offset=1).reshape(array.shape)
-
-
-FORMS = {
-    "C order": np.ascontiguousarray,
-    "strided": lambda X: np.kron(X, np.ones((2, 3)))[::2, ::3],
-    "reversed": lambda X: X[::-1, ::-1].copy()[::-1, ::-1],
-    "read-only": read_only,
-    "unaligned": unaligned,
-    "list": lambda X: X.tolist(),
-    "list of rows": list,
-    "csr": sparse.csr_matrix,
-    "coo array": sparse.coo_array,
-    "masked array": np.ma.masked_array,
-} | {code: lambda X, code=code: X.astype(code) for code in [*"?bBhHiIlLqQefg", ">f8", ">i2"]}
-
-
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("call", CALLS)
-def test_any_layout_or_type(call, form):
-    assert_allclose(CALLS[call](FORMS[form](X)), CALLS[call](X), atol=1e-9)
 
 
 @pytest.mark.parametrize("call", CALLS)
@@ -166,3 +139,90 @@ def test_bad_types(change):
 def test_other_bad_arguments(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def classify(X, Y, **options):
+    return spdict.train_task_driven(X, Y, D=D, loss="logistic", iter=1, rho=1, nu=1e-3, **options)
+
+
+def regress(X, Y=None):
+    return spdict.train_task_driven(X, Y, K=3, loss="square", iter=1)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: spdict.lasso(X, D, 0.1), "lambda1="),
+        (lambda: spdict.lasso(X, D, 0.1, device="cuda"), "lambda1="),
+        (lambda: spdict.lassoMask(X, D, X, 0.1), "lambda1="),
+        (lambda: spdict.lassoMask(X, D, X, 1), "lambda1="),
+        (lambda: spdict.lassoWeighted(X, D, np.ones((14, 70)), 0.1), "lambda1="),
+        (lambda: spdict.cd(X, D, 0.1), "lambda1="),
+        (lambda: spdict.omp(X, D, 0.1), "eps="),
+        (lambda: spdict.ompMask(X, D, X, np.float32(0.1)), "eps="),
+        (lambda: spdict.somp(X, D, [0], 0.1), "eps="),
+        (lambda: spdict.lasso(X.T, D, lambda1=1), "try X.T$"),
+        (lambda: spdict.omp(X, D.T, 2), "try D.T$"),
+        (lambda: spdict.omp(X.T, D.T, 2), "try X.T and D.T$"),
+        (lambda: spdict.ompMask(X, D, X.T, 2), "try B.T$"),
+        (lambda: classify(X.T, LABELS), "try X.T$"),
+        (lambda: classify(iter([(X.T, LABELS)]), None), "try X.T$"),
+        (lambda: classify(X, LABELS, validation=(X.T, LABELS)), "try X.T$"),
+        (lambda: classify(X, LABELS, X_unlabelled=X.T), "try X_unlabelled.T$"),
+        (lambda: regress(X.T, X[0]), "try X.T$"),
+        (lambda: regress(X.T, X[:1].T), "try X.T$"),
+        (lambda: regress(X, X[:2].T), "try Y.T$"),
+        (lambda: regress(X.T, X[:2].T), "try X.T and Y.T$"),
+    ],
+)
+def test_a_slip_gets_the_remedy(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
+
+
+def test_labels_of_text():
+    pandas = pytest.importorskip("pandas")
+    names = np.where(LABELS, "yes", "no")
+    expected = classify(X, names).predict(X)
+    for hold in (list, tuple, pandas.Categorical, lambda v: pandas.Series(v, dtype="string")):
+        assert_array_equal(classify(X, hold(names.tolist())).predict(X), expected)
+        for missing in (np.nan, None, pandas.NA):
+            with pytest.raises(ValueError, match="none missing"):
+                classify(X, hold([missing, *names[1:].tolist()]))
+    with pytest.raises(ValueError, match="masked array"):
+        classify(X, np.ma.masked_equal(names, "no"))
+
+
+@pytest.mark.parametrize("columns", [1, 1000])
+def test_booleans_are_copied_only_if_true_is_not_one(columns, rng):
+    plain = rng.random((9, columns)) < 0.5
+    assert _checks.mask("B", plain, plain.shape) is plain
+    given = true_as(255, plain)
+    assert_array_equal(_checks.mask("B", given, plain.shape).view(np.uint8), plain)
+    assert given.view(np.uint8).max() == 255
+
+
+@pytest.mark.parametrize("code", ["e", "g", "D", "O", ">f8"])
+def test_the_kernels_refuse_an_unknown_type(code):
+    problem = engine.Inputs(X.astype(code), np.asfortranarray(D))
+    with pytest.raises(TypeError, match="wrong type"):
+        engine.solve(problem, engine.Goal(engine.Method.PENALTY, 0.1), 1, False)
+
+
+def test_nan_in_a_sparse_matrix_is_located():
+    with pytest.raises(ValueError, match=r"X has NaN or infinity at \[2, 41\]"):
+        spdict.omp(sparse.coo_array(([1, np.nan], ([0, 2], [3, 41]))), D[:3], 1)
+
+
+def test_tensors_as_options():
+    torch = pytest.importorskip("torch")
+    rows, half = list(torch.tensor(X, requires_grad=True)), torch.tensor(0.5, requires_grad=True)
+    A = spdict.lasso(rows, D, lambda1=half, L=torch.tensor(np.inf), device=torch.device("cpu"))
+    assert_array_equal(A.toarray(), spdict.lasso(X, D, lambda1=0.5, dense=True))
+    with pytest.raises(TypeError, match="X cannot be read.*meta"):
+        spdict.omp(torch.ones(9, device="meta"), D, 2)
+
+
+def test_a_row_of_characters_in_a_struct():
+    V = matlab.mexProximalFlat(X, {"lambda": np.array([[0.25]]), "regul": np.array([["l", "1"]])})
+    assert_allclose(V, 0.75 * X)

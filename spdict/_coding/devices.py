@@ -20,10 +20,11 @@ def is_on_device(value: object) -> bool:
 
 
 def wants_gpu(device: object, X: object, D: object) -> bool:
+    is_cpu = device is not None and str(device) in ("cpu", "cpu:0")  # it may be a torch.device
     if is_on_device(X) or is_on_device(D):
-        _checks.require(device != "cpu", "device is 'cpu', but X or D is on a GPU: move it")
+        _checks.require(not is_cpu, "device is 'cpu', but X or D is on a GPU: move it")
         return True
-    return not (device is None or device == "cpu")
+    return not (device is None or is_cpu)
 
 
 def on_host(value: Any) -> Any:

@@ -65,7 +65,7 @@ def checked_matrices(
     X: object, D: object, A: object, grad_A: object
 ) -> tuple[Signals, Array, Signals, Signals]:
     signals = _checks.signals("X", X)
-    atoms = _checks.atoms("D", D, signals.shape[0])
+    atoms = _checks.atoms("D", D, signals.shape[0], "X", signals.shape[1])
     codes, slopes = _checks.signals("A", A), _checks.signals("grad_A", grad_A)
     shape = atoms.shape[1], signals.shape[1]
     for name, given in (("A", codes.shape), ("grad_A", slopes.shape)):

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from spdict import _checks
 from spdict._coding import engine, inputs
 from spdict._coding.engine import Goal, Method
+from spdict._coding.omp import require_whole_atom
 from spdict._threads import thread_count
 from spdict._types import Array, CscMatrix, MatrixLike
 
@@ -73,6 +74,7 @@ def somp(
         max_error=_checks.number("eps", eps) * np.diff(bounds),
         max_atoms=_checks.number("L", L),
     )
+    require_whole_atom(goal.max_atoms)
     return engine.solve_groups(problem, goal, bounds, thread_count(numThreads)).to_csc()
 
 

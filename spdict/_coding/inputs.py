@@ -10,7 +10,7 @@ from spdict._coding.engine import Inputs
 
 def with_atoms(X: object, D: object) -> Inputs:
     signals = _checks.signals("X", X)
-    atoms = _checks.atoms("D", D, signals.shape[0])
+    atoms = _checks.atoms("D", D, signals.shape[0], "X", signals.shape[1])
     return Inputs(signals, np.asfortranarray(atoms, _checks.precision(signals, atoms)))
 
 

@@ -19,6 +19,8 @@ from spdict._types import MatrixLike
 def lasso_goal(
     count: int, lambda1: object, lambda2: object, mode: object, pos: object, L: object = -1
 ) -> Goal:
+    if lambda1 is None:  # checked before L, which takes a penalty that is given by position
+        raise ValueError("lambda1 is required: give it by keyword, as in lambda1=0.1")
     most_atoms = _checks.optional_count("L", _checks.unless_infinite(L), least=0)
     return Goal(
         Method(_checks.integer("mode", mode, 0, 2)),
@@ -69,16 +71,16 @@ def lasso(
     Parameters
     ----------
     X : (m, n) array or sparse matrix
-        One signal a column. A vector is one signal.
+        One signal per column. A vector is one signal.
     D : (m, p) array
-        One atom a column, of any norm.
+        One atom per column, of any norm.
     Q, q : (p, p) and (p, n) arrays
         ``D.T @ D`` and ``D.T @ X``, in place of D.
     return_reg_path : bool
         Also return the path of the first signal.
     L : int
         Stop at the point of the path where more than L atoms would be needed. -1 is no limit.
-    lambda1 : float, or one a signal
+    lambda1 : float, or one value per signal
         Required. In mode 1 it bounds the *squared* error; if no code meets the bound, the result
         is the least-squares fit.
     lambda2 : float
@@ -120,6 +122,11 @@ def lasso(
     >>> spdict.lasso([3.0, 3.0, 0.2], D=np.eye(3), lambda1=0.5).toarray().ravel()
     array([2.5, 2.5, 0. ])
     """
+    if D is not None and not (Q is None and q is None):
+        raise ValueError(
+            "give either D, or Q= and q= by keyword, but not both. The third positional argument"
+            " is Q: give the penalty by keyword, as in lasso(X, D, lambda1=0.1)"
+        )
     _checks.flag("cholesky", cholesky)
     points = _checks.optional_count("max_length_path", max_length_path)
     refit, with_path = _checks.flag("ols", ols), _checks.flag("return_reg_path", return_reg_path)
@@ -138,11 +145,7 @@ def lasso(
             ols=refit,
             max_length_path=points not in (None, 1),
         )
-    if Q is None and q is None:
-        problem = inputs.with_atoms(X, D)
-    else:
-        _checks.require(D is None, "give either D, or Q= and q= by keyword, but not both")
-        problem = inputs.with_gram(X, Q, q)
+    problem = inputs.with_atoms(X, D) if Q is None and q is None else inputs.with_gram(X, Q, q)
     goal = lasso_goal(problem.signals.shape[1], lambda1, lambda2, mode, pos, L)
     if refit:
         goal = goal._replace(refit=True)
@@ -173,7 +176,7 @@ def lassoMask(
 ) -> Any:
     """Minimise ``0.5*|b*(x - Da)|^2 + f*lambda1*|a|_1 + 0.5*lambda2*|a|^2`` for each column x.
 
-    This is `lasso` on the observed entries. b is the column of B, and f the share of it that is
+    This is `lasso` on the observed entries. b is the column of B, and f the fraction of it that is
     true. f scales `lambda1` in mode 1 too, but not in mode 0.
 
     Parameters
@@ -264,9 +267,8 @@ def cd(
     """
     problem = inputs.with_atoms(X, D)
     shape = problem.basis.shape[1], problem.signals.shape[1]
+    goal = lasso_goal(shape[1], lambda1, 0.0, mode, False)
     _checks.require(_checks.signals("A0", A0).shape == shape, f"A0 must have shape {shape}")
     _checks.integer("itermax", itermax)
     _checks.number("tol", tol)
-    return _solve(
-        problem, lasso_goal(shape[1], lambda1, 0.0, mode, False), numThreads, False, False
-    )
+    return _solve(problem, goal, numThreads, False, False)

@@ -16,15 +16,25 @@ from spdict._types import MatrixLike
 RULES = {"forward": Method.FORWARD_SELECTION, "classical": Method.CLASSICAL_OMP}
 
 
+def require_whole_atom(L: object) -> None:
+    """A limit between 0 and 1 would give empty codes. It is a tolerance in the place of L."""
+    if isinstance(L, float) and 0 < L < 1:
+        raise ValueError(
+            f"L counts atoms, so it cannot be {L:g}. Give a bound on the error by keyword, as eps="
+        )
+
+
 def omp_goal(count: int, L: object, eps: object, lambda1: object, rule: object) -> Goal:
     if L is None and eps is None and lambda1 is None:
         raise ValueError("give at least one of L, eps and lambda1")
     L = _checks.unless_infinite(L)
+    most_atoms = math.inf if L is None else _checks.per_signal("L", L, count)
+    require_whole_atom(most_atoms)
     return Goal(
         RULES[_checks.choice("rule", rule, RULES)],
         lambda1=0.0 if lambda1 is None else _checks.per_signal("lambda1", lambda1, count),
         max_error=0.0 if eps is None else _checks.per_signal("eps", eps, count),
-        max_atoms=math.inf if L is None else _checks.per_signal("L", L, count),
+        max_atoms=most_atoms,
     )
 
 
@@ -53,14 +63,14 @@ def omp(
     """Make ``|x - Da|^2`` small with few atoms, chosen one at a time, for each column x of X.
 
     Give at least one of `L`, `eps` and `lambda1`. The first that is met ends the search, as does
-    an exact fit. Each is a number, or one number a signal.
+    an exact fit. Each is a number, or one number per signal.
 
     Parameters
     ----------
     X : (m, n) array or sparse matrix
-        One signal a column. A vector is one signal.
+        One signal per column. A vector is one signal.
     D : (m, p) array
-        One atom a column. The choice of atoms does not depend on their norms.
+        One atom per column. The choice of atoms does not depend on their norms.
     L : int
         The most atoms in a code. A fraction is dropped.
     eps : float
@@ -129,7 +139,7 @@ def ompMask(
 ) -> Any:
     """Make ``|b*(x - Da)|^2`` small with few atoms, for each column x of X and b of B.
 
-    This is `omp` on the observed entries. `eps` is multiplied by the share of b that is true.
+    This is `omp` on the observed entries. `eps` is multiplied by the fraction of b that is true.
 
     Parameters
     ----------

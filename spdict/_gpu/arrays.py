@@ -11,6 +11,7 @@ import cupy
 import numpy as np
 from numba import cuda
 
+from spdict._arrays import is_instance
 from spdict._coding.codes import Codes
 from spdict._coding.devices import is_on_device
 from spdict._gpu import kernels
@@ -24,15 +25,18 @@ def as_cupy(value: Any) -> Any:
     if not is_on_device(value):
         return value
     if is_tensor(value):
-        value = value.to_dense()
+        value = value.detach().to_dense().resolve_conj().resolve_neg()
         is_half = value.is_floating_point() and value.element_size() < 4
-        return cupy.from_dlpack(value.double() if is_half else value)
-    array = value.toarray() if hasattr(value, "toarray") else value
+        array = cupy.from_dlpack(value.double() if is_half else value)
+    else:
+        array = value.toarray() if hasattr(value, "toarray") else value
+    if array.dtype == bool:  # any non-zero byte is True, but CUDA's conversions assume 1
+        return array.view(np.uint8) != 0
     return array.astype(np.float64) if array.dtype == np.float16 else array
 
 
 def is_tensor(value: object) -> bool:
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+    return is_instance(value, "torch", "Tensor")
 
 
 def on_host(value: Any) -> Any:

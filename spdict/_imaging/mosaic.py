@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from spdict import _checks
+from spdict._scales import ordinary_limit
 from spdict._types import Array
 
 if TYPE_CHECKING:
@@ -42,13 +43,14 @@ def _tiled(atoms: Array) -> Array:
 def displayPatches(D: ArrayLike, *, deviations: float = 4.5) -> Array:
     """A mosaic of square atoms, row by row, as in SPAMS. Nothing is drawn: see `plot_atoms`.
 
-    All the atoms share one grey scale.
+    All the atoms share one grey scale. Values that are extreme beside the peaks of the other atoms
+    have no part in it, and are shown as black or white.
 
     Parameters
     ----------
     D : (e**2, K) or (3 * e**2, K) array
     deviations : float
-        Values are clipped at so many deviations from their mean.
+        Values are clipped at this many standard deviations from their mean.
 
     Returns
     -------
@@ -62,8 +64,12 @@ def displayPatches(D: ArrayLike, *, deviations: float = 4.5) -> Array:
     (145, 145, 1)
     """
     atoms = _finite_atoms(D)
-    reach = _checks.positive("deviations", deviations) * atoms.std()
-    atoms = atoms.clip(atoms.mean() - reach, atoms.mean() + reach)
+    distances = abs(atoms - np.median(atoms))
+    ordinary = atoms[distances <= ordinary_limit(distances.max(axis=0))]
+    unit = abs(ordinary).max() or 1  # keeps the squares in range
+    mean, spread = unit * (ordinary / unit).mean(), unit * (ordinary / unit).std()
+    reach = _checks.positive("deviations", deviations) * spread
+    atoms = atoms.clip(max(mean - reach, ordinary.min()), min(mean + reach, ordinary.max()))
     return _tiled((atoms - atoms.min()) / (np.ptp(atoms) or 1))
 
 

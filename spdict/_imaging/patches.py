@@ -88,7 +88,7 @@ def overlaid(
 
 
 def extract_patches(image: ArrayLike, size: int | tuple[int, int], step: int = 1) -> Array:
-    """The patches of an image, one a column.
+    """The patches of an image, one per column.
 
     A column is ``patch.ravel(order="F")``. The patches go down the image, then across.
 
@@ -166,7 +166,7 @@ def combine_patches(
 
 
 def im2col_sliding(A: ArrayLike, m: int, n: int, RGB: bool = False) -> Array:
-    """All the m x n patches of the matrix A, one a column, as in SPAMS.
+    """All the m x n patches of the matrix A, one per column, as in SPAMS.
 
     With `RGB`, the columns of A are red, green and blue in turn. They are regrouped into three
     planes side by side, and patches run across the joins. For colour patches, use
@@ -181,6 +181,6 @@ def im2col_sliding(A: ArrayLike, m: int, n: int, RGB: bool = False) -> Array:
     """
     pixels = _checks.matrix("A", A)
     if _checks.flag("RGB", RGB):
-        _checks.require(pixels.shape[1] % 3 == 0, "with RGB, A must have three columns a pixel")
+        _checks.require(pixels.shape[1] % 3 == 0, "with RGB, A must have three columns per pixel")
         pixels = np.hstack([pixels[:, channel::3] for channel in range(3)])
     return extract_patches(pixels, (_checks.integer("m", m, 1), _checks.integer("n", n, 1)))

@@ -8,9 +8,17 @@ import importlib
 import os
 from typing import cast
 
-from spdict._kernels import runtime
 from spdict._kernels.interface import Kernels, ProximalKernels
 from spdict._types import DType
+
+try:
+    import spdict._kernels.runtime as runtime
+except ModuleNotFoundError as error:
+    raise ImportError(
+        f"spdict was imported from {os.path.dirname(__path__[0])}, which has no compiled kernels"
+        " for this Python. If that is the source directory, run `pip install .` in the checkout,"
+        " then leave it and start Python from another directory."
+    ) from error
 
 
 def _choose_instruction_set() -> str:

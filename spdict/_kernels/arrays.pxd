@@ -63,10 +63,15 @@ cdef inline real* reals(cnp.ndarray array) except? NULL:
     return <real*>data_of(array, real_type())
 
 
-cdef inline Matrix matrix_of(cnp.ndarray array) noexcept:
-    """`array` is None, or 2-D, aligned and of a native type."""
+cdef inline Matrix matrix_of(cnp.ndarray array) except *:
+    """Describe `array`, which may be None. Refuse one that `gather` cannot read."""
     if array is None:
         return Matrix(NULL, 0, 0, 0, 0, 0)
+    cdef int type = cnp.PyArray_TYPE(array)
+    cdef bint is_known = (type == cnp.NPY_DOUBLE or type == cnp.NPY_FLOAT or type == cnp.NPY_BOOL
+                          or cnp.PyTypeNum_ISINTEGER(type))
+    if not (is_known and cnp.PyArray_NDIM(array) == 2 and cnp.PyArray_ISBEHAVED_RO(array)):
+        raise TypeError("a kernel was given an array of the wrong type or layout")
     return Matrix(
         cnp.PyArray_BYTES(array), array.shape[0], array.shape[1], array.strides[0],
         array.strides[1], cnp.PyArray_TYPE(array),
@@ -112,7 +117,7 @@ cdef inline void gather(
         gather_as(<const double*>source, matrix, count, out, stride)
     elif type == cnp.NPY_FLOAT:
         gather_as(<const float*>source, matrix, count, out, stride)
-    elif type == cnp.NPY_BOOL or type == cnp.NPY_UBYTE:
+    elif type == cnp.NPY_BOOL or type == cnp.NPY_UBYTE:  # _arrays.py has made each True a 1
         gather_as(<const unsigned char*>source, matrix, count, out, stride)
     elif type == cnp.NPY_BYTE:
         gather_as(<const signed char*>source, matrix, count, out, stride)
@@ -126,7 +131,7 @@ cdef inline void gather(
         gather_as(<const unsigned int*>source, matrix, count, out, stride)
     elif type == cnp.NPY_LONG or type == cnp.NPY_LONGLONG:
         gather_as(<const long long*>source, matrix, count, out, stride)
-    else:
+    elif type == cnp.NPY_ULONG or type == cnp.NPY_ULONGLONG:
         gather_as(<const unsigned long long*>source, matrix, count, out, stride)
 
 
@@ -154,5 +159,5 @@ cdef inline void scatter(
     cdef char* target = <char*>matrix.data + first * matrix.column_step
     if matrix.type == cnp.NPY_FLOAT:
         scatter_as(<float*>target, matrix, count, source)
-    else:
+    elif matrix.type == cnp.NPY_DOUBLE:
         scatter_as(<double*>target, matrix, count, source)

@@ -51,6 +51,13 @@ def omp2(D: Any, X: Any, G: Any, epsilon: Any, *, maxatoms: Any = None) -> Any:
     )
 
 
+def _finite_matrix(name: str, value: object) -> Array:
+    """Checked here, so that a message has the toolbox's name for it."""
+    array = _checks.matrix(name, value)
+    _checks.finite(name, array)
+    return array
+
+
 def _rmse(errors: Any, rows: int) -> Array:
     return np.sqrt(np.divide(errors, rows))  # type: ignore[no-any-return]
 
@@ -64,7 +71,7 @@ def _initial_atoms(given: dict[str, Any], data: Array, count: int | None) -> Arr
             _checks.integer("params.initdict", i, 1, data.shape[1]) - 1 for i in start.ravel()
         ]
         start = data[:, columns]
-    return _checks.matrix("params.initdict", start)[:, :count]
+    return _finite_matrix("params.initdict", start)[:, :count]
 
 
 def ksvd(params: Any, verbose: str = "", *, nargout: int = 1) -> Any:
@@ -74,7 +81,7 @@ def ksvd(params: Any, verbose: str = "", *, nargout: int = 1) -> Any:
     with Tdata, and the mean number of atoms with Edata. `memusage` has no effect.
     """
     given = fields("params", params, _KSVDBOX)
-    data = _checks.matrix("params.data", given.get("data"))
+    data = _finite_matrix("params.data", given.get("data"))
     _checks.require(
         _checks.number("params.muthresh", given.get("muthresh", 0.99)) == 0.99,
         "params.muthresh is not available: similar atoms are replaced if that lowers the error",
@@ -95,7 +102,8 @@ def ksvd(params: Any, verbose: str = "", *, nargout: int = 1) -> Any:
     test_errors = []
 
     def test(state: spdict.State) -> None:
-        signals = _checks.matrix("params.testdata", given["testdata"])
+        signals = _finite_matrix("params.testdata", given["testdata"])
+        _checks.require_rows("params.testdata", signals, len(data), "params.data has")
         codes = spdict.omp(signals, state.D, **limits)
         error = np.sum((signals - state.D @ codes) ** 2) / signals.shape[1]
         test_errors.append(codes.nnz / signals.shape[1] if by_error else _rmse(error, len(data)))
@@ -125,7 +133,7 @@ def KSVD(Data: Any, param: Any, *, nargout: int = 1) -> Any:
 
     `output` has CoefMatrix and, for each iteration, totalerr (the RMSE) and numCoef.
     """
-    given, data = fields("param", param, _ORIGINAL), _checks.matrix("Data", Data)
+    given, data = fields("param", param, _ORIGINAL), _finite_matrix("Data", Data)
     count = _checks.integer("param.K", given.get("K"), 1)
     limits: dict[str, Any]
     if _checks.flag("param.errorFlag", given.get("errorFlag", False)):
@@ -139,7 +147,7 @@ def KSVD(Data: Any, param: Any, *, nargout: int = 1) -> Any:
         _checks.choice("param.InitializationMethod", method, ("DataElements", "GivenMatrix"))
         == "GivenMatrix"
     ):
-        start = _checks.atoms(
+        start = _checks.finite_atoms(
             "param.initialDictionary", given.get("initialDictionary"), len(data), "Data"
         )
     fixed = int(_checks.flag("param.preserveDCAtom", given.get("preserveDCAtom", False)))

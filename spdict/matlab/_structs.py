@@ -12,8 +12,10 @@ from spdict import _checks
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, np.ndarray) and value.dtype.kind == "U" and value.size == 1:
-        return value.item()
+    """Text as a str, whether `loadmat` made one string of it or a row of characters."""
+    is_text = isinstance(value, np.ndarray) and value.dtype.kind == "U"
+    if is_text and (value.size == 1 or (value.shape[0] == 1 and value.itemsize == 4)):
+        return "".join(value.flat)
     return value
 
 

@@ -6,9 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from spdict import _checks
+from spdict import _arrays, _checks
 from spdict._learning import batches as batching
 from spdict._learning.batches import Batches, Shuffled, Stream
 from spdict._learning.storage import Progress
@@ -31,30 +29,35 @@ def _pair(names: tuple[str, str], pair: Any, loss_name: str) -> tuple[Signals, A
     )
     signals = _checks.signals(names[0], pair[0])
     _checks.finite(names[0], signals)
-    return signals, targets.checked_targets(names[1], pair[1], signals.shape[1], loss_name)
+    rows, count = signals.shape
+    return signals, targets.checked_targets(names[1], pair[1], count, loss_name, rows)
+
+
+def _is_vector(Y: object) -> bool:
+    return len(_arrays.unwrapped("Y", Y).shape) == 1
 
 
 def labelled_batches(X: Any, Y: object, loss_name: str, size: int) -> tuple[Batches, bool]:
     """The batches, and whether the targets came as a vector."""
     if not batching.is_stream(X):
         signals = _checks.training_signals("X", X)
-        return Shuffled(_pair(("X", "Y"), (signals, Y), loss_name), size), np.ndim(Y) == 1  # type: ignore[arg-type]
+        return Shuffled(_pair(("X", "Y"), (signals, Y), loss_name), size), _is_vector(Y)
     _checks.require(Y is None, "a stream X yields pairs (X, Y): leave Y out")
-    dimensions = set()
+    are_vectors = set()
 
     def check(item: Any) -> tuple[Array, Array]:
         signals, labels = _pair(("each batch of X", "its Y"), item, loss_name)
-        dimensions.add(np.ndim(item[1]))
+        are_vectors.add(_is_vector(item[1]))
         return _checks.matrix("X", signals), labels
 
-    return Stream(X, check, size), dimensions == {1}
+    return Stream(X, check, size), are_vectors == {True}
 
 
 def unlabelled_batches(X: object, rows: int, size: int) -> Batches | None:
     if X is None:
         return None
     source = batching.of_signals("X_unlabelled", X, size)
-    _checks.require(source.parts[0].shape[0] == rows, f"X_unlabelled must have {rows} rows, like X")
+    _checks.require_rows("X_unlabelled", source.parts[0], rows, "X has")
     return source
 
 
@@ -65,7 +68,8 @@ def validation_pair(pair: object, source: Batches, loss_name: str) -> tuple[Sign
     heights = [part.shape[0] for part in source.parts]
     _checks.require(
         [part.shape[0] for part in held_out] == heights and held_out[0].shape[1],
-        f"validation must have some columns, and the {heights} rows of X and Y",
+        f"validation must have some columns, and the {heights} rows of X and Y"
+        + (_checks.transposition_hint("X") if held_out[0].shape[1] == heights[0] else ""),
     )
     return held_out
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from spdict import _checks
+from spdict import _arrays, _checks
 from spdict._losses import LOSSES, Loss
 from spdict._types import Array
 
@@ -24,38 +24,52 @@ def checked_loss(loss: object) -> tuple[str, Loss]:
 
 def checked_labels(name: str, value: object) -> Array:
     """A vector of numbers or of text."""
-    _checks.require(value is not None, f"{name} is required")
-    labels = np.asarray(value)
-    if labels.dtype.kind in "OT" or (labels.dtype.kind == "U" and isinstance(value, list)):
-        items = np.asarray(value, object).ravel().tolist()
+    labels = _arrays.unwrapped(name, value)
+    if labels.dtype.kind in "OT":
+        items = labels.ravel().tolist()
         labels = np.array(items).reshape(labels.shape)
         _checks.require(
             labels.dtype != object and labels.ravel().tolist() == items,
             f"the labels in {name} must be all numbers or all text, with none missing",
         )
+    if labels.dtype.kind not in "SU":
+        labels = _checks.real_array(name, labels)
     _checks.require(
         labels.squeeze().ndim <= 1,
         f"{name} must be a vector of labels, not of shape {labels.shape}",
     )
     _checks.finite(name, labels.ravel())
-    return labels.ravel()
+    return np.ravel(labels)
 
 
-def checked_targets(name: str, value: Any, count: int, loss_name: str) -> Array:
-    """A column for each of `count` signals: one row of labels, or a row for each output."""
+def checked_targets(
+    name: str, value: Any, count: int, loss_name: str, rows: int | None = None
+) -> Array:
+    """A column for each of `count` signals: one row of labels, or a row for each output.
+
+    `rows` is the length of the signals, by which a transposed X is recognised.
+    """
+    given = _arrays.unwrapped(name, value)
     if loss_name in CLASSIFICATION:
-        targets = checked_labels(name, value)[None]
+        targets = checked_labels(name, given)[None]
     else:
-        targets = _checks.real_array(name, value)
+        targets = _checks.real_array(name, given)
         if targets.ndim == 1 or targets.shape == (count, 1):
             targets = targets.reshape(1, -1)
         _checks.require(targets.ndim == 2 and len(targets), f"{name} must be a vector or a matrix")
         _checks.finite(name, targets)
-    _checks.require(
-        targets.shape[1] == count,
-        f"{name} must have a column or a label for each of the {count} signals,"
-        f" not shape {np.shape(value)}",
-    )
+    if targets.shape[1] != count:
+        hint = ""
+        if len(targets) == count > 1:
+            hint = _checks.transposition_hint("Y")
+        elif rows in (targets.shape[1], targets.size):
+            hint = _checks.transposition_hint("X")
+        elif rows == len(targets) > 1:
+            hint = _checks.transposition_hint("X", "Y")
+        raise ValueError(
+            f"{name} must have a column or a label for each of the {count} signals,"
+            f" not shape {given.shape}{hint}"
+        )
     return targets
 
 
