@@ -5,6 +5,7 @@ No library is imported to recognise its arrays: whoever holds one has loaded tha
 
 from __future__ import annotations
 
+import collections
 import copy
 import decimal
 import numbers
@@ -17,6 +18,7 @@ from scipy import sparse
 from spdict._types import Array, CscMatrix
 
 _PLAIN_TYPES = frozenset({float, int, bool, str, np.float64, np.float32, np.int64, np.ndarray})
+_SEQUENCES = list, tuple, collections.deque
 _SHORT_ARRAY = 2048  # up to this size, bytes.translate is faster than a NumPy reduction
 
 
@@ -50,7 +52,7 @@ def _from_pandas(table: Any) -> Any:
 
 def _unwrapped(name: str, value: Any) -> Any:
     """A SciPy sparse matrix, or something that `np.asarray` reads without losing a mask."""
-    if isinstance(value, list | tuple):
+    if isinstance(value, _SEQUENCES):
         is_plain = _PLAIN_TYPES.issuperset(map(type, value))
         return value if is_plain else [_densified(name, _unwrapped(name, item)) for item in value]
     if isinstance(value, np.ndarray):
@@ -142,7 +144,10 @@ def _readable(name: str, array: Array) -> Array:
 
 
 def unwrapped(name: str, value: object) -> Any:
-    """A SciPy sparse matrix, or a NumPy array of any type. Text mixed with numbers is kept so."""
+    """A SciPy sparse matrix, or a NumPy array of any type.
+
+    A list with text becomes an array of objects, since NumPy would turn a NaN in it into "nan".
+    """
     if value is None:
         raise ValueError(f"{name} is required")
     try:
@@ -155,7 +160,7 @@ def unwrapped(name: str, value: object) -> Any:
             raise ValueError(f"{name} is not a rectangular array") from error
     except (TypeError, RuntimeError) as error:  # as from an array on a GPU
         raise TypeError(f"{name} cannot be read as a NumPy array: {error}") from error
-    is_mixed = array.dtype.kind in "SU" and isinstance(contents, list | tuple)
+    is_mixed = array.dtype.kind in "SU" and isinstance(contents, _SEQUENCES)
     return np.array(contents, object) if is_mixed else array
 
 

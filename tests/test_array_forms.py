@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import spdict
-from spdict import matlab
+from spdict import _checks, matlab
 
 rng = np.random.default_rng(0)
 
@@ -236,6 +236,17 @@ def test_masks_as_images_hold_them(function, arguments, name):
     for weights in (mask / 2, -mask, array_forms.with_last(255 * mask, 128, np.uint8)):
         with pytest.raises(ValueError, match=f"{name} must hold only"):
             function(**arguments | {name: weights})
+
+
+@pytest.mark.parametrize("library", ["torch", "sparse"])
+def test_sparse_signals_of_other_libraries_stay_sparse(library):
+    module, entries = pytest.importorskip(library), sparse.coo_array(X)
+    given = (
+        module.tensor(X).to_sparse()
+        if library == "torch"
+        else module.COO(np.array(entries.coords), entries.data, X.shape, False, True)
+    )
+    assert sparse.issparse(_checks.signals("X", given))
 
 
 @each_argument

@@ -219,7 +219,7 @@ def test_tensors_as_options():
     rows, half = list(torch.tensor(X, requires_grad=True)), torch.tensor(0.5, requires_grad=True)
     A = spdict.lasso(rows, D, lambda1=half, L=torch.tensor(np.inf), device=torch.device("cpu"))
     assert_array_equal(A.toarray(), spdict.lasso(X, D, lambda1=0.5, dense=True))
-    with pytest.raises(TypeError, match="X cannot be read.*meta"):
+    with pytest.raises(TypeError, match=r"X cannot be read.*meta"):
         spdict.omp(torch.ones(9, device="meta"), D, 2)
 
 

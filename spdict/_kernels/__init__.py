@@ -20,6 +20,8 @@ except ModuleNotFoundError as error:
         " then leave it and start Python from another directory."
     ) from error
 
+__all__ = ["instruction_set", "kernels", "proximal_kernels", "runtime"]
+
 
 def _choose_instruction_set() -> str:
     available = runtime.instruction_sets()
