@@ -1,0 +1,217 @@
+"""A differentiable lasso for PyTorch."""
+
+from __future__ import annotations
+
+import copy
+import math
+from typing import Any
+
+import numpy as np
+
+from spdict import _checks
+from spdict._extras import needing
+
+with needing("torch"):
+    import torch
+    from torch.nn.utils import parametrize
+
+from spdict.torch import _autograd
+
+__all__ = ["Lasso", "lasso"]
+
+
+def lasso(
+    X: torch.Tensor,
+    D: torch.Tensor,
+    lambda1: float | torch.Tensor,
+    lambda2: float = 0.0,
+    pos: bool = False,
+) -> torch.Tensor:
+    """Minimise ``0.5*|x - Da|^2 + lambda1*|a|_1 + 0.5*lambda2*|a|^2`` for each column x of X.
+
+    This is `spdict.lasso`, with exact first derivatives in X, D and `lambda1`.
+
+    Parameters
+    ----------
+    X : (m, n) or (m,) tensor
+        One signal per column. A signal that contains NaN or infinity gets a code of NaN.
+    D : (m, p) tensor
+        On the device of X.
+    lambda1 : float, or tensor of one value or of one value per signal
+        It must be above 0 if it requires a gradient.
+    lambda2 : float
+        Above 0, it keeps the gradients bounded where atoms are nearly dependent.
+    pos : bool
+        Add the constraint ``a >= 0``.
+
+    Returns
+    -------
+    A : dense (p, n) or (p,) tensor
+
+    Examples
+    --------
+    >>> import torch, spdict.torch
+    >>> x = torch.tensor([3.0, 0.2], requires_grad=True)
+    >>> spdict.torch.lasso(x, torch.eye(2), 0.5).sum().backward()
+    >>> x.grad
+    tensor([1., 0.])
+    """
+    for name, value in (("X", X), ("D", D)):
+        if not isinstance(value, torch.Tensor):
+            raise TypeError(f"{name} must be a tensor, not {type(value).__name__}")
+    _checks.require(X.device == D.device, f"X is on {X.device} but D is on {D.device}")
+    if isinstance(lambda2, torch.Tensor):
+        _checks.require(not lambda2.requires_grad, "lambda2 has no gradient")
+    _checks.require(
+        X.ndim in (1, 2) and D.ndim == 2 and X.shape[0] == D.shape[0],
+        "X must have shape (m, n) or (m,) and D shape (m, p): signals and atoms are columns",
+    )
+    if isinstance(lambda1, float):
+        _checks.require(lambda1 < math.inf, "lambda1 must be finite")
+    if not isinstance(lambda1, torch.Tensor):
+        lambda1 = torch.tensor(lambda1, dtype=torch.float64, device="cpu")
+    dtype = torch.promote_types(X.dtype, D.dtype)
+    if not (dtype.is_floating_point or dtype.is_complex):
+        dtype = torch.float64
+    precision = torch.promote_types(dtype, torch.float32)
+    columns = X[:, None] if X.ndim == 1 else X
+    needs_gradient = X.requires_grad or D.requires_grad or lambda1.requires_grad
+    with_parts = needs_gradient and X.is_cpu and not torch.compiler.is_compiling()
+    codes: torch.Tensor = _autograd.codes(
+        columns.to(precision), D.to(precision), lambda1, float(lambda2), bool(pos), with_parts
+    )[0].to(dtype)
+    return codes[:, 0] if X.ndim == 1 else codes
+
+
+def _host_copy(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.detach().to("meta" if tensor.is_meta else "cpu", copy=True)
+
+
+class Lasso(torch.nn.Module):
+    """Map each x to the a that minimises ``0.5*|x - Da|^2 + lambda1*|a|_1 + 0.5*lambda2*|a|^2``.
+
+    As in ``torch.nn.Linear``, the input is ``(..., in_features)`` and the output
+    ``(..., out_features)``. The atoms D are the columns of `weight` scaled to unit norm, so that
+    training cannot escape the penalty by lengthening them.
+
+    Parameters
+    ----------
+    in_features, out_features : int
+        The length of a signal, and the number of atoms.
+    lambda1, lambda2, pos
+        As in `lasso`. A ``torch.nn.Parameter`` for `lambda1` is learned, and any other tensor
+        is a buffer.
+    D : (in_features, out_features) array or tensor
+        Atoms to start from, such as those of `spdict.trainDL`. By default they are random.
+    device, dtype
+        Of `weight`.
+
+    Attributes
+    ----------
+    weight : (in_features, out_features) torch.nn.Parameter
+        The atoms, before they are scaled to unit norm.
+
+    Examples
+    --------
+    >>> import torch, spdict.torch
+    >>> network = torch.nn.Sequential(spdict.torch.Lasso(8, 16, 0.1), torch.nn.Linear(16, 2))
+    >>> network(torch.ones(5, 8)).shape
+    torch.Size([5, 2])
+    """
+
+    _version = 2  # A state_dict of version 1 has no entry for a lambda1 that is a buffer.
+    lambda1: float | torch.Tensor
+    # The values for `reset_parameters`. They are not buffers, because `to_empty` erases those.
+    _first_weight: torch.Tensor | None = None
+    _first_lambda1: torch.Tensor | None = None
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        lambda1: float | torch.Tensor,
+        lambda2: float = 0.0,
+        pos: bool = False,
+        *,
+        D: Any = None,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        self.in_features, self.out_features = shape = in_features, out_features
+        self.lambda1, self.lambda2, self.pos = lambda1, lambda2, pos
+        self.weight = torch.nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
+        if "lambda1" in self._buffers:
+            self._buffers["lambda1"] = torch.as_tensor(lambda1, device=self.weight.device)
+        if D is not None:
+            atoms = _host_copy(D) if isinstance(D, torch.Tensor) else torch.from_numpy(np.array(D))
+            _checks.require(atoms.shape == shape, f"D must have shape {shape}")
+            self._first_weight = atoms
+        self._reset_weight()
+
+    def _reset_weight(self) -> None:
+        if self._first_weight is None:
+            torch.nn.init.normal_(self.weight, std=self.in_features**-0.5)
+        else:
+            self.weight.detach().copy_(self._first_weight)
+
+    def reset_parameters(self) -> None:
+        """Draw new atoms, or return to the given `D`. A tensor `lambda1` gets its given value."""
+        self._reset_weight()
+        if isinstance(self.lambda1, torch.Tensor) and self._first_lambda1 is not None:
+            _checks.require(
+                self.lambda1.is_meta or not self._first_lambda1.is_meta,
+                'lambda1 was created on the meta device, so it has no value: use device="cpu"',
+            )
+            self.lambda1.detach().copy_(self._first_lambda1)
+
+    @property
+    def D(self) -> torch.Tensor:
+        """The atoms, of unit norm. An atom that is zero, as after pruning, stays zero."""
+        weight = self.weight
+        norms: torch.Tensor = torch.linalg.vector_norm(weight, dim=0)
+        return weight / norms.where(norms != 0, 1)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        """The codes of the last dimension of x."""
+        D = self.D
+        m, p = D.shape
+        if x.shape[-1:] != (m,):
+            raise ValueError(f"the input must end in {m} features, not {x.shape}")
+        codes = lasso(x.reshape(-1, m).T, D, self.lambda1, self.lambda2, self.pos)
+        return codes.T.reshape(*x.shape[:-1], p)
+
+    def extra_repr(self) -> str:
+        sizes = f"{self.in_features}, {self.out_features}"
+        return f"{sizes}, lambda1={self.lambda1}, lambda2={self.lambda2}, pos={self.pos}"
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Keep `lambda1` as a number, a buffer or a parameter, according to its latest value."""
+        if name == "lambda1" and not parametrize.is_parametrized(self, name):
+            self._buffers.pop(name, None)
+            is_tensor = isinstance(value, torch.Tensor)
+            self.__dict__["_first_lambda1"] = _host_copy(value) if is_tensor else None
+            if is_tensor and not (
+                isinstance(value, torch.nn.Parameter) or name in self._parameters
+            ):
+                self.__dict__.pop(name, None)
+                self.register_buffer(name, value)
+                return
+        super().__setattr__(name, value)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle of version 1 has no sizes, no buffer, and a weight that is not contiguous."""
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        if "in_features" not in state:
+            self.in_features, self.out_features = self.weight.shape
+            self.weight.data = self.weight.data.contiguous()
+            self.lambda1 = self.lambda1
+
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, local_metadata: dict[str, Any], *rest: Any
+    ) -> None:
+        if "lambda1" in self._buffers and local_metadata.get("version", 1) < 2:
+            state_dict.setdefault(prefix + "lambda1", copy.deepcopy(self._first_lambda1))
+        if isinstance(weight := state_dict.get(prefix + "weight"), torch.Tensor):
+            state_dict[prefix + "weight"] = weight.contiguous()  # assign=True keeps the layout
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest)
