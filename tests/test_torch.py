@@ -89,6 +89,8 @@ def test_bad_input():
         lasso(X * torch.nan, X, -1.0)
     with pytest.raises(ValueError, match="lambda1 must be finite"):
         lasso(X, X, torch.nan)
+    with pytest.raises(ValueError, match="meta device"):
+        lasso(X, X, torch.empty((), device="meta"))
     with pytest.raises(ValueError, match="atoms are columns"):
         lasso(X.T, X, 0.1)
     with pytest.raises(ValueError, match="must end in 2 features"):
@@ -267,7 +269,8 @@ def test_export(layer, x):
     program = torch.export.export(layer, (x,), dynamic_shapes=({0: torch.export.Dim("n")},))
     torch.export.save(program, file)
     loaded = torch.export.load(file).module()
-    assert_close(results(loaded, x[:3], loaded), results(layer, x[:3], layer))
+    same_order = torch.nn.ParameterList([loaded.lambda1, loaded.weight])
+    assert_close(results(loaded, x[:3], same_order), results(layer, x[:3], layer))
 
 
 def test_opcheck(layer, x):

@@ -70,16 +70,19 @@ def lasso(
         _checks.require(lambda1 < math.inf, "lambda1 must be finite")
     if not isinstance(lambda1, torch.Tensor):
         lambda1 = torch.tensor(lambda1, dtype=torch.float64, device="cpu")
+    _checks.require(X.is_meta or not lambda1.is_meta, "lambda1 is on the meta device but X is not")
     dtype = torch.promote_types(X.dtype, D.dtype)
     if not (dtype.is_floating_point or dtype.is_complex):
         dtype = torch.float64
     precision = torch.promote_types(dtype, torch.float32)
     columns = X[:, None] if X.ndim == 1 else X
+    # Devices that have no solver, such as MPS, compute through the CPU.
+    columns, D, lambda1 = (t if t.is_cuda or t.is_meta else t.cpu() for t in (columns, D, lambda1))
     needs_gradient = X.requires_grad or D.requires_grad or lambda1.requires_grad
-    with_parts = needs_gradient and X.is_cpu and not torch.compiler.is_compiling()
+    with_parts = needs_gradient and columns.is_cpu and not torch.compiler.is_compiling()
     codes: torch.Tensor = _autograd.codes(
         columns.to(precision), D.to(precision), lambda1, float(lambda2), bool(pos), with_parts
-    )[0].to(dtype)
+    )[0].to(X.device, dtype)
     return codes[:, 0] if X.ndim == 1 else codes
 
 

@@ -1,11 +1,10 @@
 """`spdict.lasso` and `spdict.lasso_grad` as PyTorch operators, which compilers treat as opaque.
 
-X and D have the same type, float32 or float64. The codes and the gradient in X are column-major,
-and the gradient in D is row-major, so that all three are contiguous as a layer sees them.
+X and D are both float32 or both float64, on the CPU or a CUDA device. The codes and the gradient in
+X are column-major, and the gradient in D is row-major, so that a layer's results are contiguous.
 """
 
-from __future__ import annotations
-
+# The annotations are not postponed here, because PyTorch 2.4 reads the schemas from them.
 from typing import Any
 
 import numpy as np
@@ -18,15 +17,14 @@ from spdict import _checks
 
 
 def _array(tensor: Tensor) -> Any:
-    """What the flat functions take. Every device but CUDA computes through the CPU."""
+    """What the flat functions take."""
     return tensor.detach().resolve_neg() if tensor.is_cuda else tensor.numpy(force=True)
 
 
 def _tensor(matrix: Any, like: Tensor) -> Tensor:
     """Column-major. It is detached because autograd forbids changing a returned view in place."""
     dense = matrix.toarray() if sparse.issparse(matrix) else matrix  # type: ignore[attr-defined]
-    tensor = torch.as_tensor(dense, device=like.device if like.is_cuda else "cpu")
-    return tensor.T.contiguous().T.to(like.device).detach()
+    return torch.as_tensor(dense, device=like.device).T.contiguous().T.detach()
 
 
 def _column_major(like: Tensor, rows: int, columns: int) -> Tensor:
