@@ -1,14 +1,17 @@
 """spdict.distributed, on a cluster of processes on the loopback interface."""
 
+import copy
 import logging
 import os
+import re
 import signal
 
 import dask
 import dask.array as da
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
+import sparse as pydata
+from distributed import Client, LocalCluster, futures_of
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import gaussian, lasso_objective
 from scipy import sparse
@@ -16,8 +19,13 @@ from skimage import data
 
 import spdict
 import spdict.distributed as remote
+from spdict.distributed._blocks import Blocks
 
-WORKER_BYTES = 400e6
+WORKER_BYTES = 500e6
+LEARNERS = {
+    "trainDL": lambda X, **options: remote.trainDL(X, lambda1=0.2, verbose=False, **options),
+    "ksvd": lambda X, **options: remote.ksvd(X, L=2, **options)[0],
+}
 # Dask warns from its own threads, and leaves the sockets of a killed worker to the collector.
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore:Sending large graph")
 
@@ -25,6 +33,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore:Sendi
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
     options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # its health checks
     with (
         dask.config.set({"temporary-directory": str(tmp_path_factory.mktemp("dask"))}),
         LocalCluster(n_workers=2, threads_per_worker=1, memory_limit=WORKER_BYTES, **options) as it,
@@ -55,19 +64,99 @@ def signals():
 def test_codes_equal_the_local_ones(name, options, signals):
     D = gaussian(16, 30)
     lazy = getattr(remote, name)(da.from_array(signals, (16, 1700)), D, **options)
-    assert isinstance(lazy.blocks[0, 1].compute(), sparse.csc_matrix)
+    assert isinstance(lazy.blocks[0, 1].compute(), pydata.COO)
     expected = getattr(spdict, name)(signals, D, dense=True, **options)
     assert_allclose(lazy.compute().toarray(), expected, atol=1e-12)
 
 
-def test_other_blocks_without_a_cluster(signals):
-    D, X = gaussian(16, 30).astype("f4"), signals[:, :100].astype("f4")
-    for blocks in (
-        da.from_array(X, (5, 30)),
-        da.from_array(X, (16, 30)).map_blocks(sparse.csr_array),
-    ):
-        codes = remote.omp(blocks, D, 2, dense=True).compute(scheduler="sync")
+@pytest.mark.parametrize("rows", [5, 16])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        np.asarray,
+        sparse.csr_array,
+        sparse.coo_matrix,
+        pydata.COO.from_numpy,
+        pydata.GCXS.from_numpy,
+        lambda block: pydata.COO.from_numpy(block, fill_value=1),
+    ],
+    ids=["dense", "csr_array", "coo_matrix", "COO", "GCXS", "filled"],
+)
+def test_kinds_of_blocks(kind, rows, signals):
+    D, X = gaussian(16, 30).astype("f4"), signals[:, :100].clip(0, 1).astype("f4")
+    dense = da.from_array(X, (rows, 30))
+    blocks = dense.map_blocks(kind, meta=kind(X[:0, :0]))
+    with dask.config.set(scheduler="sync"):
+        codes = remote.omp(blocks, D, 2, dense=True).compute()
         assert_allclose(codes, spdict.omp(X, D, 2, dense=True), atol=1e-5, strict=True)
+        for learn in LEARNERS.values():
+            assert_array_equal(learn(blocks, K=8, iter=2), learn(dense, K=8, iter=2))
+
+
+ARITHMETIC = """
+    D @ A; X - D @ A; np.dot(D, A); X @ A.T; A @ A.T; A.T; A * A; A**2; abs(A); -A; A + 1
+    A * X[0]; A * -X[:1]; A - A.mean(axis=0); A + np.arange(18) // 9; np.where(A > 0, A, X[0])
+    A.sum(); A.sum(axis=0); A.sum(axis=1); A.mean(); A.mean(axis=1); A.std(axis=0); A.cumsum(axis=1)
+    (A != 0).sum(axis=0); abs(A).max(axis=0); np.linalg.norm(A, axis=0); A[2]; A[2, 3]; A[:, 3:9]
+    np.concatenate([A, A]); np.concatenate([A, A], axis=1); np.concatenate([A, X]); A.ravel()
+"""
+
+
+@pytest.mark.parametrize("expression", re.split(r"\s*[;\n]\s*", ARITHMETIC.strip()))
+@pytest.mark.parametrize("width", [6, 7], ids=["square", "oblong"])
+def test_arithmetic_on_the_codes(expression, width):
+    X, D = gaussian(4, 18), gaussian(4, 6, seed=1)
+    lazy = remote.omp(da.from_array(X, (4, width)), D, 2)
+    result, expected = (
+        eval(expression, {"np": np, "X": X, "D": D, "A": A})
+        for A in (lazy, spdict.omp(X, D, 2, dense=True))
+    )
+    assert_allclose(np.asarray(result.compute(scheduler="sync")), expected, atol=1e-12, strict=True)
+
+
+@pytest.mark.usefixtures("client")
+def test_codes_stay_sparse_on_a_cluster():
+    X, D = gaussian(4, 18), gaussian(4, 6, seed=1)
+    A, local = remote.omp(da.from_array(X, (4, 6)), D, 2).persist(), spdict.omp(X, D, 2)
+    for lazy in (A, A.rechunk((4, 5)), A.T.T, da.concatenate([A[:, :5], A[:, 5:]], axis=1)):
+        codes = lazy.compute()
+        assert (codes.nnz, codes.tocsc().nnz) == (36, 36)
+        assert_allclose(codes.toarray(), local.toarray())
+        assert_allclose(codes.sum(), local.sum())
+    assert_allclose((X - D @ A).compute(), X - D @ local, atol=1e-12)
+    assert_allclose((A + 1).compute(), local.toarray() + 1)
+
+
+def test_codes_depend_on_the_arguments_at_the_call():
+    X, D = da.from_array(gaussian(4, 18), (4, 6)), gaussian(4, 6, seed=1)
+    arguments = {"D": D, "lambda1": np.full(18, 0.1), "lambda2": np.array(0.1)}
+    expected = spdict.lasso(np.asarray(X), dense=True, **arguments)
+    lazy = remote.lasso(X, **arguments)
+    assert lazy.dask.keys() == remote.lasso(X, **copy.deepcopy(arguments)).dask.keys()
+    names = {lazy.name}
+    for array in arguments.values():
+        array *= 2
+        names.add(remote.lasso(X, **arguments).name)
+    assert len(names) == 4
+    assert_allclose(lazy.compute(scheduler="sync").toarray(), expected, atol=1e-12)
+
+
+@pytest.mark.usefixtures("client")
+@pytest.mark.parametrize("scheduler", ["sync", "threads"])
+def test_a_local_scheduler_while_a_client_is_open(scheduler, signals):
+    X = da.from_array(signals[:, :300], (16, 100))
+    for learn in LEARNERS.values():
+        on_the_cluster = learn(X, K=8, iter=2)
+        with dask.config.set(scheduler=scheduler):
+            assert_array_equal(learn(X, K=8, iter=2), on_the_cluster)
+    assert remote.ksvd(X, 8, 2, iter=1)[1].compute(scheduler=scheduler).nnz == 600
+
+
+def test_blocks_are_kept_and_digested_on_the_workers(client):
+    blocks = Blocks(da.ones((2, 9), chunks=(2, (4, 0, 3, 2))))
+    assert len(futures_of(blocks.array)) == 4
+    assert blocks.block_digests(np.sum) == [8, 0, 6, 4]
+    assert set(blocks.block_digests(lambda _: os.getpid())) <= set(client.run(os.getpid).values())
 
 
 @pytest.mark.usefixtures("client")
@@ -105,14 +194,7 @@ def test_fixed_atoms_and_checkpoints(signals, tmp_path):
     assert_allclose(D[:, 0], 0.25)
 
 
-@pytest.mark.parametrize(
-    "learn",
-    [
-        lambda X, **options: remote.trainDL(X, lambda1=0.2, verbose=False, **options),
-        lambda X, **options: remote.ksvd(X, L=2, **options)[0],
-    ],
-    ids=["trainDL", "ksvd"],
-)
+@pytest.mark.parametrize("learn", LEARNERS.values(), ids=LEARNERS)
 def test_a_killed_worker_loses_nothing(learn, client):
     def kill(state):
         if state.iteration == 2:
@@ -126,11 +208,11 @@ def test_a_killed_worker_loses_nothing(learn, client):
 
 @pytest.mark.usefixtures("client")
 def test_data_larger_than_the_workers_memory():
-    X = da.random.default_rng(0).random((512, 220_000), chunks=(512, 4000))
+    X = da.random.default_rng(0).random((512, 248_000), chunks=(512, 4000))
     assert X.nbytes > 2 * WORKER_BYTES
     X = X.persist()
     D, A = remote.ksvd(X, K=4, L=1, iter=1)
-    assert A.map_blocks(lambda block: np.array([[block.nnz]]), dtype=int).compute().sum() == 220_000
+    assert A.map_blocks(lambda block: np.array([[block.nnz]]), dtype=int).compute().sum() == 248_000
     assert remote.trainDL(X, D=D, lambda1=0.1, iter=2, verbose=False).shape == (512, 4)
 
 

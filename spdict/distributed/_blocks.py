@@ -16,6 +16,7 @@ from spdict import _checks
 from spdict._coding.engine import dense_columns
 from spdict._learning.batches import Purpose, generator
 from spdict._types import Array
+from spdict.distributed._sparse import for_coder
 
 FAN_IN = 8
 
@@ -29,6 +30,7 @@ def whole_columns(X: Any) -> Any:
     _checks.require(
         not np.isnan(X.shape).any(), "X has unknown sizes: call X.compute_chunk_sizes()"
     )
+    X = X.map_blocks(for_coder, meta=np.empty((0, 0), X.dtype))
     if X.numblocks[0] > 1:
         X = X.rechunk({0: -1, 1: "auto"})
     return X
@@ -57,15 +59,18 @@ class Blocks:
             "X", np.broadcast_to(np.zeros((), X.dtype), X.shape)
         )
         X = X.map_blocks(_checked, meta=X._meta)
-        try:
-            self.array = distributed.get_client().persist(X)
-        except ValueError:  # there is no cluster, and memory may not hold X
-            self.array = X
+        # Without a cluster, memory may not hold X. An open Client need not be the chosen scheduler.
+        scheduler = getattr(dask.base.get_scheduler(), "__self__", None)
+        self.array = X.persist() if isinstance(scheduler, distributed.Client) else X
         self.widths = np.array(X.chunks[1])
         self._parts = self.array.to_delayed(optimize_graph=False).ravel()
 
     def call(self, function: Callable[..., Any], index: int, *arguments: Any) -> Any:
         return dask.delayed(function)(self._parts[index], *arguments)
+
+    def block_digests(self, function: Callable[[Any], Any]) -> list[Any]:
+        """`function(block)` for all the blocks in order, computed on the workers."""
+        return list(dask.compute(*(self.call(function, i) for i in range(len(self.widths)))))
 
     def sample(self, seed: int, count: int) -> Array:
         """Signals drawn at random from all the blocks."""

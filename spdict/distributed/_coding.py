@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,35 +13,36 @@ import numpy as np
 import spdict
 from spdict import _checks
 from spdict._types import MatrixLike
-from spdict.distributed._blocks import shared, whole_columns
+from spdict.distributed._blocks import whole_columns
+from spdict.distributed._sparse import from_coder
 
 
-def _code_block(
-    block: Any, coder: Callable[..., Any], atoms: Any, options: dict[str, Any], *limits: Any
-) -> Any:
-    return coder(block, atoms, **options | dict(zip(limits[::2], limits[1::2], strict=True)))
+def _code_block(block: Any, coder: Callable[..., Any], names: tuple[str, ...], *values: Any) -> Any:
+    return from_coder(coder(block, **dict(zip(names, values, strict=True))))
 
 
 def code(coder: Callable[..., Any], X: Any, D: Any, options: dict[str, Any]) -> Any:
     signals = whole_columns(X)
-    atoms = _checks.finite_atoms("D", D, signals.shape[0])
+    # Copies, because the caller may change D or an option before the codes are computed.
+    atoms = np.array(_checks.finite_atoms("D", D, signals.shape[0]), order="F")
     _checks.require(not options.get("return_reg_path"), "return_reg_path needs a local array")
-    options, limits = {"numThreads": 1} | options, []
+    options, limits = {"numThreads": 1} | copy.deepcopy(options), {}
     for name in ("lambda1", "eps", "L") if coder is spdict.omp else ("lambda1",):
         if np.size(options.get(name, 0)) != 1:
             values = _checks.per_signal(name, options[name], signals.shape[1])
-            limits += [name, dask.array.from_array(values, (signals.chunks[1],))]
+            limits[name] = dask.array.from_array(values, (signals.chunks[1],))
             options[name] = 0
-    empty = coder(np.empty((len(atoms), 0), signals.dtype), atoms, **options)
+    bound = functools.partial(coder, D=atoms, **options)
+    empty = bound(np.empty((len(atoms), 0), signals.dtype))
+    token = dask.base.tokenize(signals, atoms, options, limits)
     return signals.map_blocks(
         _code_block,
-        coder,
-        shared(atoms),
-        shared(options),
-        *limits,
+        dask.delayed(bound, name=f"{coder.__name__}-coder-{token}", traverse=False),
+        tuple(limits),
+        *limits.values(),
         chunks=(atoms.shape[1:], signals.chunks[1]),
-        meta=empty[:0],
-        token=coder.__name__,
+        meta=from_coder(empty[:0]),
+        name=f"{coder.__name__}-{token}",
     )
 
 
@@ -56,7 +59,7 @@ def lasso(X: Any, D: MatrixLike, **options: Any) -> Any:
     Returns
     -------
     A : (p, n) dask array
-        Lazy, with a ``scipy.sparse.csc_matrix`` a block, or an array with `dense`.
+        Lazy. Each block is a ``sparse.COO`` array, or a NumPy array with `dense`.
 
     Examples
     --------

@@ -146,6 +146,6 @@ def ksvd(
     learner.blocks = blocks
     atoms = loop.run(learner, plan.iterations).arrays["D"]
     if coder == "lasso":
-        return atoms, code(spdict.lasso, blocks.array, atoms, {"lambda1": lambda1, "L": L})
+        return atoms, code(spdict.lasso, X, atoms, {"lambda1": lambda1, "L": L})
     limits = {"L": L, "eps": eps, "lambda1": lambda1, "rule": rule or "forward"}
-    return atoms, code(spdict.omp, blocks.array, atoms, limits)
+    return atoms, code(spdict.omp, X, atoms, limits)

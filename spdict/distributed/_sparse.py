@@ -1,0 +1,108 @@
+"""Sparse blocks. The coders use SciPy's matrices, but Dask's arithmetic needs pydata sparse."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import sparse
+from dask.array.dispatch import concatenate_lookup
+from distributed.protocol import dask_deserialize
+
+from spdict._types import Array
+
+
+class COO(sparse.COO):  # type: ignore[misc]
+    """A `sparse.COO` array whose reductions are NumPy arrays, as those of SciPy's arrays are.
+
+    Its fill value is always +0. In plain COO blocks, ``A * weights`` has a fill value of +0 or -0,
+    depending on the weights of each block, and blocks that differ in it cannot be joined.
+    Dask also drops the fill value when it sends a block to another worker.
+    The class keeps its parent's name, from which pydata sparse reads the format.
+    """
+
+    def toarray(self) -> Array:
+        """The same values as a NumPy array."""
+        return np.asarray(self.todense())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("sparse codes cannot become a NumPy array without a copy")
+        return np.asarray(self.todense(), dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        try:
+            result = super().__array_ufunc__(ufunc, method, *inputs, **options)
+        except ValueError:  # COO refuses to broadcast into a dense result, as in A - A.mean(0)
+            result = getattr(ufunc, method)(*_dense(inputs), **options)
+        return _dense(result) if method == "reduce" else _as_block(result)
+
+    def __array_function__(
+        self, function: Callable[..., Any], types: Any, inputs: Any, options: dict[str, Any]
+    ) -> Any:
+        try:
+            result = super().__array_function__(function, types, inputs, options)
+        except ValueError:
+            result = NotImplemented
+        if result is NotImplemented:  # there is no sparse form, as for cumsum
+            return function(*_dense(inputs), **{k: _dense(v) for k, v in options.items()})
+        return _as_block(result)
+
+    def __getitem__(self, index: Any) -> Any:
+        return _as_block(super().__getitem__(index))
+
+    def transpose(self, axes: Sequence[int] | None = None) -> Any:
+        return _as_block(super().transpose(axes))
+
+    def reshape(self, shape: Any, order: str = "C") -> Any:
+        return _as_block(super().reshape(shape, order))
+
+    def squeeze(self, axis: Any = None) -> Any:
+        return _as_block(super().squeeze(axis))
+
+
+def _dense(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return type(value)(map(_dense, value))
+    return value.todense()[()] if isinstance(value, sparse.SparseArray) else value
+
+
+def _as_block(value: Any) -> Any:
+    """Results that are not mostly zero, such as ``A + 1``, become NumPy arrays."""
+    if isinstance(value, sparse.COO) and value.ndim and value.fill_value == 0:
+        return COO(value, fill_value=0)
+    return _dense(value)
+
+
+def _concatenate(blocks: Sequence[Any], axis: int = 0) -> Any:
+    blocks = [_as_block(block) for block in blocks]
+    if all(isinstance(block, COO) for block in blocks):
+        return _as_block(sparse.concatenate(blocks, axis))
+    return np.concatenate(_dense(blocks), axis)
+
+
+def _deserialize(header: Any, frames: Any) -> COO:
+    return COO(dask_deserialize.dispatch(sparse.COO)(header, frames))
+
+
+concatenate_lookup.register(COO, _concatenate)
+dask_deserialize.register(COO, _deserialize)
+
+
+def from_coder(codes: Any) -> Any:
+    """A block of the result. Dense codes stay as they are."""
+    if not scipy.sparse.issparse(codes):
+        return codes
+    return COO(sparse.COO.from_scipy_sparse(codes.tocsr()))  # rows first, which is COO's order
+
+
+def for_coder(block: Any) -> Any:
+    """A block of X, as a NumPy array or in a SciPy format that Dask can slice and join."""
+    if isinstance(block, sparse.SparseArray):
+        if block.fill_value != 0:
+            return block.todense()
+        entries = block.asformat("coo")
+        return scipy.sparse.csc_array((entries.data, tuple(entries.coords)), entries.shape)
+    return scipy.sparse.csc_array(block) if scipy.sparse.issparse(block) else block
