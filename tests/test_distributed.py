@@ -27,7 +27,10 @@ LEARNERS = {
     "ksvd": lambda X, **options: remote.ksvd(X, L=2, **options)[0],
 }
 # Dask warns from its own threads, and leaves the sockets of a killed worker to the collector.
-pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore:Sending large graph")
+# Dask 2025.1 also warns whenever a local scheduler is chosen while a client is open.
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::ResourceWarning", "ignore:Sending large graph", "ignore:Running on a single-machine"
+)
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,7 @@ from spdict import _checks
 from spdict._coding.engine import dense_columns
 from spdict._learning.batches import Purpose, generator
 from spdict._types import Array
-from spdict.distributed._sparse import for_coder
+from spdict.distributed._sparse import for_coder, for_dask
 
 FAN_IN = 8
 
@@ -30,10 +30,10 @@ def whole_columns(X: Any) -> Any:
     _checks.require(
         not np.isnan(X.shape).any(), "X has unknown sizes: call X.compute_chunk_sizes()"
     )
-    X = X.map_blocks(for_coder, meta=np.empty((0, 0), X.dtype))
+    meta = np.empty((0, 0), X.dtype)
     if X.numblocks[0] > 1:
-        X = X.rechunk({0: -1, 1: "auto"})
-    return X
+        X = X.map_blocks(for_dask, meta=meta).rechunk({0: -1, 1: "auto"})
+    return X.map_blocks(for_coder, meta=meta)
 
 
 def take(block: Any, columns: Array | slice) -> Array:

@@ -14,11 +14,11 @@ import spdict
 from spdict import _checks
 from spdict._types import MatrixLike
 from spdict.distributed._blocks import whole_columns
-from spdict.distributed._sparse import from_coder
+from spdict.distributed._sparse import for_dask
 
 
 def _code_block(block: Any, coder: Callable[..., Any], names: tuple[str, ...], *values: Any) -> Any:
-    return from_coder(coder(block, **dict(zip(names, values, strict=True))))
+    return for_dask(coder(block, **dict(zip(names, values, strict=True))))
 
 
 def code(coder: Callable[..., Any], X: Any, D: Any, options: dict[str, Any]) -> Any:
@@ -41,7 +41,7 @@ def code(coder: Callable[..., Any], X: Any, D: Any, options: dict[str, Any]) -> 
         tuple(limits),
         *limits.values(),
         chunks=(atoms.shape[1:], signals.chunks[1]),
-        meta=from_coder(empty[:0]),
+        meta=for_dask(empty[:0]),
         name=f"{coder.__name__}-{token}",
     )
 

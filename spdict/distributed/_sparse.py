@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-import sparse
+import sparse  # type: ignore[import-untyped]
 from dask.array.dispatch import concatenate_lookup
 from distributed.protocol import dask_deserialize
 
@@ -91,18 +91,16 @@ concatenate_lookup.register(COO, _concatenate)
 dask_deserialize.register(COO, _deserialize)
 
 
-def from_coder(codes: Any) -> Any:
-    """A block of the result. Dense codes stay as they are."""
-    if not scipy.sparse.issparse(codes):
-        return codes
-    return COO(sparse.COO.from_scipy_sparse(codes.tocsr()))  # rows first, which is COO's order
+def for_dask(block: Any) -> Any:
+    """A sparse block of any kind as a COO array, which Dask can slice, join and compute with."""
+    if scipy.sparse.issparse(block):  # CSR has its entries in COO's order
+        return COO(sparse.COO.from_scipy_sparse(block.tocsr()))  # type: ignore[attr-defined]
+    return _as_block(block.asformat("coo")) if isinstance(block, sparse.SparseArray) else block
 
 
 def for_coder(block: Any) -> Any:
-    """A block of X, as a NumPy array or in a SciPy format that Dask can slice and join."""
-    if isinstance(block, sparse.SparseArray):
-        if block.fill_value != 0:
-            return block.todense()
-        entries = block.asformat("coo")
-        return scipy.sparse.csc_array((entries.data, tuple(entries.coords)), entries.shape)
-    return scipy.sparse.csc_array(block) if scipy.sparse.issparse(block) else block
+    """A block of pydata sparse as a SciPy array, or as a NumPy array if its fill value is not 0."""
+    if not isinstance(block, sparse.SparseArray):
+        return block
+    entries = for_dask(block)
+    return entries.tocsc() if isinstance(entries, COO) else entries
