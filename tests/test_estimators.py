@@ -1,17 +1,27 @@
 """spdict.estimators."""
 
 import pickle
+from pathlib import Path
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import gaussian, lasso_objective
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import make_moons
+from sklearn.decomposition import sparse_encode
+from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, cross_val_predict
 from sklearn.pipeline import make_pipeline
+from sklearn.utils import estimator_checks
 from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.validation import check_is_fitted
 
 import spdict
 from spdict import estimators
@@ -22,6 +32,24 @@ from spdict.estimators import (
     TaskDrivenClassifier,
     TaskDrivenRegressor,
 )
+
+LEARNERS = [
+    kind(max_iter=3)
+    for kind in (KSVD, OnlineDictionaryLearning, TaskDrivenClassifier, TaskDrivenRegressor)
+]
+ALL = [SparseCoder(), *LEARNERS]
+with (Path(__file__).parent / "data" / "estimators_1.pickle").open("rb") as file:
+    SAVED = pickle.load(file)
+
+
+def output(estimator, X):
+    method = next(m for m in ("transform", "decision_function", "predict") if hasattr(estimator, m))
+    return getattr(estimator, method)(X)
+
+
+def labelled(count=60):
+    X = gaussian(4, count).T
+    return X, (X[:, 0] > 0).astype(int)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
@@ -94,3 +122,176 @@ def test_transformer_in_a_pipeline():
 def test_bad_parameters(estimator, message):
     with pytest.raises(ValueError, match=message):
         estimator.fit(np.eye(3), [0, 1, 0])
+
+
+@pytest.mark.parametrize("estimator", ALL, ids=repr)
+def test_scikit_learn_checks_of_frames_and_names(estimator):
+    names = ["dataframe_column_names_consistency"]
+    if hasattr(estimator, "transform"):
+        names += ["get_feature_names_out_error", "transformer_get_feature_names_out_pandas"]
+        names += ["transformer_get_feature_names_out", "set_output_transform"]
+    for name in names:
+        getattr(estimator_checks, f"check_{name}")(type(estimator).__name__, clone(estimator))
+
+
+def test_a_coder_with_a_dictionary_needs_no_fit():
+    X, atoms = pd.DataFrame(gaussian(4, 9).T, range(9, 18), list("abcd")), gaussian(4, 6, seed=1).T
+    pipeline = make_pipeline(SparseCoder(atoms)).set_output(transform="pandas")
+    check_is_fitted(pipeline)
+    codes, fitted = pipeline.transform(X), clone(pipeline).fit(X)
+    pd.testing.assert_frame_equal(codes, fitted.transform(X))
+    assert_array_equal(codes.index, X.index)
+    assert_array_equal(pipeline.get_feature_names_out(), [f"sparsecoder{i}" for i in range(6)])
+    assert_allclose(pipeline.inverse_transform(codes), codes @ atoms)
+    assert pipeline.score(X) == fitted.score(X)
+    assert not hasattr(pipeline[0], "n_features_in_")
+    with pytest.raises(NotFittedError):
+        SparseCoder().transform(X)
+
+
+@pytest.mark.parametrize("first", [None, np.eye(4)[:2]])
+def test_a_fitted_coder_follows_a_new_dictionary(first):
+    X, atoms = gaussian(4, 9).T, gaussian(4, 6, seed=1).T
+    coder = SparseCoder(first).fit(X).set_params(dictionary=atoms)
+    assert_array_equal(coder.transform(X).T, spdict.lasso(X.T, atoms.T, lambda1=0.1, dense=True))
+    assert_array_equal(coder.inverse_transform(np.eye(6)), atoms)
+    assert len(coder.get_feature_names_out()) == 6
+
+
+@pytest.mark.parametrize("estimator", LEARNERS, ids=repr)
+def test_levels_of_verbose(estimator, capsys):
+    for level in (0, 2, np.int64(10)):
+        clone(estimator).set_params(verbose=level).fit(*labelled())
+        assert bool(capsys.readouterr().err) == (level > 0)
+
+
+@pytest.mark.parametrize(
+    ("n_jobs", "config", "threads"),
+    [(None, {}, -1), (None, {"n_jobs": 1}, 1), (None, {"n_jobs": 3}, 3), (2, {"n_jobs": 1}, 2)],
+)
+def test_threads_follow_joblib(n_jobs, config, threads, monkeypatch):
+    asked, lasso = [], spdict.lasso
+
+    def recording(*arguments, **options):
+        asked.append(options["numThreads"])
+        return lasso(*arguments, **options)
+
+    monkeypatch.setattr(spdict, "lasso", recording)
+    with joblib.parallel_config(**config):
+        SparseCoder(np.eye(2), n_jobs=n_jobs).transform(np.eye(2))
+    assert asked == [threads]
+
+
+@pytest.mark.skipif("sparse_interface" not in sklearn.get_config(), reason="no such option")
+@pytest.mark.parametrize("estimator", ALL[:3], ids=repr)
+def test_sparse_interface(estimator):
+    X, _ = labelled()
+    dense = clone(estimator).fit_transform(X)
+    for interface, kind in (("sparray", sparse.csr_array), ("spmatrix", sparse.csr_matrix)):
+        with sklearn.config_context(sparse_interface=interface):
+            codes = clone(estimator).set_params(sparse_output=True).fit_transform(X)
+        assert type(codes) is kind
+        assert_array_equal(codes.toarray(), dense)
+
+
+@pytest.mark.parametrize("estimator", LEARNERS[1:], ids=repr)
+@pytest.mark.parametrize(
+    ("max_iter", "batch_size", "expected"), [(None, 25, 6), (None, 500, 2), (4, 25, 4), (9, 25, 6)]
+)
+def test_max_epochs(estimator, max_iter, batch_size, expected):
+    by_epochs, by_batches = (
+        clone(estimator).set_params(batch_size=batch_size, **limits).fit(*labelled())
+        for limits in ({"max_iter": max_iter, "max_epochs": 2}, {"max_iter": expected})
+    )
+    assert by_epochs.n_iter_ == expected
+    assert_array_equal(by_epochs.components_, by_batches.components_)
+
+
+@pytest.mark.parametrize("estimator", ALL, ids=repr)
+def test_hidden_entries_are_refused(estimator):
+    X, y = labelled()
+    hidden = np.ma.masked_greater(X, X.max() - 1e-9)
+    fitted = clone(estimator).fit(np.ma.array(X), y)
+    start = "dictionary" if isinstance(estimator, SparseCoder) else "dict_init"
+    calls = [
+        lambda: clone(estimator).fit(hidden, y),
+        lambda: clone(estimator).fit(list(hidden), y),
+        lambda: clone(estimator).set_params(**{start: hidden}).fit(X, y),
+        lambda: output(fitted, hidden),
+        lambda: fitted.score(hidden, y),
+    ]
+    if hasattr(fitted, "transform"):
+        calls.append(lambda: fitted.inverse_transform(np.ma.masked_less(fitted.transform(X), 0)))
+    else:
+        calls.append(lambda: clone(estimator).fit(X, np.ma.masked_equal(y, 1)))
+    for call in calls:
+        with pytest.raises(ValueError, match="hidden entries"):
+            call()
+
+
+@pytest.mark.parametrize("estimator", ALL, ids=repr)
+def test_float32_stays_float32(estimator):
+    X, y = (array.astype("f4") for array in labelled())
+    fitted = clone(estimator).fit(X, y)
+    assert output(fitted, X).dtype == "f4"
+    if hasattr(fitted, "transform"):
+        assert fitted.inverse_transform(fitted.transform(X)).dtype == "f4"
+
+
+@pytest.mark.parametrize("estimator", LEARNERS, ids=repr)
+@pytest.mark.parametrize("kind", [int, np.random.RandomState, np.random.default_rng])
+def test_random_state(estimator, kind):
+    first, again, other = (
+        clone(estimator).set_params(random_state=kind(seed)).fit(*labelled()).components_
+        for seed in (1, 1, 2)
+    )
+    assert_array_equal(first, again)
+    assert not np.array_equal(first, other)
+
+
+def test_a_missing_label_is_not_a_class():
+    with pytest.raises(ValueError, match="NaN"):
+        TaskDrivenClassifier().fit(np.eye(3), ["a", "b", np.nan])
+
+
+def test_scikit_learns_coders_as_the_porting_guide_maps_them():
+    X, atoms = gaussian(20, 9).T, spdict.normalize(gaussian(20, 30, seed=1)).T
+    for theirs, ours in (
+        ({"algorithm": "lasso_lars", "alpha": 0.1}, {"lambda1": 0.1}),
+        ({"algorithm": "lasso_cd", "alpha": 0.2, "positive": True}, {"lambda1": 0.2, "pos": True}),
+        ({"algorithm": "omp", "n_nonzero_coefs": 2}, {"algorithm": "omp", "rule": "classical"}),
+        ({"algorithm": "lars", "n_nonzero_coefs": 3}, {"lambda1": 0, "L": 3}),
+    ):
+        expected = sparse_encode(X, atoms, **theirs)
+        tolerance = 1e-3 if theirs["algorithm"] == "lasso_cd" else 1e-10  # theirs is approximate
+        assert_allclose(SparseCoder(atoms, **ours).transform(X), expected, atol=tolerance)
+
+
+def test_fit_forgets_partial_fit():
+    X, _ = labelled()
+    learner = OnlineDictionaryLearning(max_iter=3).partial_fit(gaussian(7, 20).T)
+    assert_array_equal(learner.fit(X).components_, clone(learner).fit(X).components_)
+    assert learner.partial_fit(X[:1]).n_iter_ == 4
+
+
+@pytest.mark.parametrize("loss", ["multi-logistic", "hinge"])
+def test_calibration_and_cross_validated_predictions(loss):
+    X = gaussian(2, 150).T
+    y = np.array(["low", "middle", "high"])[np.digitize(X[:, 0], [-0.5, 0.5])]
+    calibrated = CalibratedClassifierCV(TaskDrivenClassifier(loss=loss, max_iter=20), cv=2)
+    probabilities = cross_val_predict(calibrated, X, y, cv=2, method="predict_proba")
+    assert_allclose(probabilities.sum(axis=1), 1)
+    assert np.mean(np.unique(y)[probabilities.argmax(axis=1)] == y) > 0.6  # chance is 0.4
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_older_pickles(name):
+    pickled, X, y, expected = SAVED[name]
+    estimator = pickle.loads(pickled)
+    assert_allclose(output(estimator, X), expected, atol=1e-9)
+    assert estimator.get_params().keys() == type(estimator)().get_params().keys()
+    assert output(clone(estimator).fit(X, y), X).shape == expected.shape
+    if hasattr(estimator, "partial_fit"):
+        before, steps = estimator.score(X), estimator.n_iter_
+        assert estimator.partial_fit(X).n_iter_ == steps + 1
+        assert estimator.score(X) > 1.1 * before

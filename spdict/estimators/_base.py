@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeVar
 
+import joblib
 import numpy as np
-from joblib import effective_n_jobs
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
+from spdict import _checks
 from spdict._types import Array, Seed
 
-MATRIX = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
+T = TypeVar("T")
+
+MATRIX: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 
 
 class Estimator(BaseEstimator):  # type: ignore[misc]
@@ -27,13 +30,41 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     @property
     def _threads(self) -> int:
-        return -1 if self.n_jobs in (None, -1) else int(effective_n_jobs(self.n_jobs))
+        """Without `n_jobs`, that of the enclosing `joblib.parallel_config`, or else all."""
+        jobs = joblib.parallel.get_active_backend()[1] if self.n_jobs is None else self.n_jobs
+        return -1 if jobs in (None, -1) else int(joblib.effective_n_jobs(jobs))
 
     def _signals(self, X: object, *, reset: bool = False) -> Any:
         """The samples as columns, without a copy."""
         if not reset:
             check_is_fitted(self)
-        return validate_data(self, X, reset=reset, **MATRIX).T
+        return validate_data(self, unmasked("X", X), reset=reset, **MATRIX).T
+
+
+def unmasked(name: str, value: T) -> T:
+    """scikit-learn's validation drops a mask, and would read the hidden entries as data."""
+    rows = value if isinstance(value, list | tuple) else [value]
+    _checks.require(
+        not any(map(np.ma.is_masked, rows)),
+        f"{name} is a masked array with hidden entries: fill them",
+    )
+    return value
+
+
+def is_verbose(verbose: int) -> bool:
+    """scikit-learn's levels above 0 all show the one progress bar."""
+    return _checks.integer("verbose", verbose) > 0
+
+
+def minibatch_count(
+    max_iter: int | None, max_epochs: int | None, batch_size: int, samples: int
+) -> int | None:
+    """The smaller of the two limits, or None if neither is given."""
+    limits = [] if max_iter is None else [_checks.integer("max_iter", max_iter)]
+    if max_epochs is not None:
+        epoch = -(-samples // _checks.integer("batch_size", batch_size, 1))
+        limits.append(_checks.integer("max_epochs", max_epochs) * epoch)
+    return min(limits, default=None)
 
 
 def seed_of(random_state: Seed | np.random.RandomState) -> Seed:
@@ -42,11 +73,23 @@ def seed_of(random_state: Seed | np.random.RandomState) -> Seed:
     return random_state
 
 
-def atoms_of(name: str, rows: object, signals: Any) -> Array | None:
-    """As columns, in the precision of the signals."""
-    if rows is None:
+def atom_rows(name: str, value: object) -> Array:
+    """A matrix of floats skips `check_array`, which would add a third to the time of one code."""
+    if type(value) is np.ndarray and value.ndim == 2 and value.dtype in MATRIX["dtype"]:
+        _checks.finite(name, value)
+        return value
+    return np.asarray(check_array(unmasked(name, value), dtype=MATRIX["dtype"], input_name=name))
+
+
+def starting_atoms(dict_init: object, signals: Any) -> Array | None:
+    if dict_init is None:
         return None
-    atoms: Array = check_array(rows, dtype=signals.dtype, input_name=name, copy=True).T
+    return atoms_of("dict_init", atom_rows("dict_init", dict_init), signals).copy(order="F")
+
+
+def atoms_of(name: str, rows: Array, signals: Any) -> Array:
+    """As columns, in the precision of the signals."""
+    atoms = rows.T.astype(signals.dtype, copy=False)
     if len(atoms) != signals.shape[0]:
         raise ValueError(
             f"{name} has {len(atoms)} columns but X has {signals.shape[0]} features: atoms are rows"

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
+from sklearn.utils import assert_all_finite
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
@@ -16,10 +17,20 @@ import spdict
 from spdict import _checks
 from spdict._learning.task.targets import CLASSIFICATION
 from spdict._types import Array, MatrixLike, Seed
-from spdict.estimators._base import MATRIX, Estimator, atoms_of, seed_of
+from spdict.estimators._base import (
+    MATRIX,
+    Estimator,
+    is_verbose,
+    minibatch_count,
+    seed_of,
+    starting_atoms,
+    unmasked,
+)
 
 
 class _TaskDriven(Estimator):
+    max_epochs: int | None = None  # for pickles that lack it
+
     def __init__(
         self,
         n_components: int | None = None,
@@ -32,10 +43,11 @@ class _TaskDriven(Estimator):
         posD: bool = False,
         rho: str | float | Mapping[str, float] = "auto",
         max_iter: int | None = None,
+        max_epochs: int | None = None,
         batch_size: int = 200,
         dict_init: ArrayLike | None = None,
         random_state: Seed = 0,
-        verbose: bool = False,
+        verbose: int = False,
         n_jobs: int | None = None,
     ) -> None:
         self.n_components = n_components
@@ -47,6 +59,7 @@ class _TaskDriven(Estimator):
         self.posD = posD
         self.rho = rho
         self.max_iter = max_iter
+        self.max_epochs = max_epochs
         self.batch_size = batch_size
         self.dict_init = dict_init
         self.random_state = random_state
@@ -62,16 +75,16 @@ class _TaskDriven(Estimator):
             loss=loss,
             lambda2=self.lambda2,
             nu=self.nu,
-            D=atoms_of("dict_init", self.dict_init, signals),
+            D=starting_atoms(self.dict_init, signals),
             intercept=self.fit_intercept,
             posAlpha=self.posAlpha,
             posD=self.posD,
             rho=self.rho,
-            iter=self.max_iter,
+            iter=minibatch_count(self.max_iter, self.max_epochs, self.batch_size, signals.shape[1]),
             batchsize=self.batch_size,
             seed=seed_of(self.random_state),
             numThreads=self._threads,
-            verbose=self.verbose,
+            verbose=is_verbose(self.verbose),
         )
         self.components_ = np.swapaxes(self.model_.D, -1, -2)
         self.n_iter_ = self.model_.iteration
@@ -89,16 +102,21 @@ class TaskDrivenClassifier(ClassifierMixin, _TaskDriven):  # type: ignore[misc]
     ----------
     n_components : int
     loss : {"multi-logistic", "logistic", "hinge"}
-    lambda1, lambda2, nu, posAlpha, posD, rho, verbose
+    lambda1, lambda2, nu, posAlpha, posD, rho
         As in `spdict.train_task_driven`, whose defaults follow the data.
     fit_intercept : bool
     max_iter : int
         The number of minibatches.
+    max_epochs : int
+        The number of passes through X. If `max_iter` is also given, the first limit reached counts.
     batch_size : int
     dict_init : (n_components, n_features) array
     random_state : int, Generator, RandomState or None
+    verbose : bool or int
+        Any level above 0 shows a progress bar.
     n_jobs : int
-        The number of threads. By default, all that the process may use.
+        The number of threads. By default, that of an enclosing ``joblib.parallel_config``, or else
+        all that the process may use.
 
     Attributes
     ----------
@@ -132,10 +150,11 @@ class TaskDrivenClassifier(ClassifierMixin, _TaskDriven):  # type: ignore[misc]
         posD: bool = False,
         rho: str | float | Mapping[str, float] = "auto",
         max_iter: int | None = None,
+        max_epochs: int | None = None,
         batch_size: int = 200,
         dict_init: ArrayLike | None = None,
         random_state: Seed = 0,
-        verbose: bool = False,
+        verbose: int = False,
         n_jobs: int | None = None,
     ) -> None:
         super().__init__(
@@ -148,6 +167,7 @@ class TaskDrivenClassifier(ClassifierMixin, _TaskDriven):  # type: ignore[misc]
             posD=posD,
             rho=rho,
             max_iter=max_iter,
+            max_epochs=max_epochs,
             batch_size=batch_size,
             dict_init=dict_init,
             random_state=random_state,
@@ -158,7 +178,9 @@ class TaskDrivenClassifier(ClassifierMixin, _TaskDriven):  # type: ignore[misc]
 
     def fit(self, X: MatrixLike, y: ArrayLike) -> Self:
         """Learn the atoms and the linear model."""
-        samples, labels = validate_data(self, X, y, **MATRIX)
+        samples, labels = validate_data(self, unmasked("X", X), unmasked("y", y), **MATRIX)
+        if isinstance(y, list | tuple):  # among strings, NaN has become the label "nan"
+            assert_all_finite(np.array(y, object), input_name="y")
         check_classification_targets(labels)
         self.classes_, positions = np.unique(labels, return_inverse=True)
         return self._train(samples.T, positions, _checks.choice("loss", self.loss, CLASSIFICATION))
@@ -195,7 +217,9 @@ class TaskDrivenRegressor(MultiOutputMixin, RegressorMixin, _TaskDriven):  # typ
 
     def fit(self, X: MatrixLike, y: ArrayLike) -> Self:
         """Learn the atoms and the linear model."""
-        samples, values = validate_data(self, X, y, multi_output=True, y_numeric=True, **MATRIX)
+        samples, values = validate_data(
+            self, unmasked("X", X), unmasked("y", y), multi_output=True, y_numeric=True, **MATRIX
+        )
         return self._train(samples.T, _checks.real_array("y", values).T, "square")
 
     def predict(self, X: MatrixLike) -> Array:

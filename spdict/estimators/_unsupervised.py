@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import abc
-import copy
+import functools
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn import get_config
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted
 
 import spdict
@@ -18,7 +21,17 @@ from spdict._learning.atoms import unit_columns
 from spdict._learning.ksvd import MOST_ITERATIONS, TOLERANCE
 from spdict._learning.train_dl import BATCH_SIZE, CONVERGING_RHO
 from spdict._types import Array, MatrixLike, Seed
-from spdict.estimators._base import MATRIX, Estimator, atoms_of, seed_of
+from spdict.estimators._base import (
+    MATRIX,
+    Estimator,
+    atom_rows,
+    atoms_of,
+    is_verbose,
+    minibatch_count,
+    seed_of,
+    starting_atoms,
+    unmasked,
+)
 
 
 class _Coder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator, abc.ABC):  # type: ignore[misc]
@@ -35,21 +48,30 @@ class _Coder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator, abc.A
     def transform(self, X: MatrixLike) -> Any:
         """The (n_samples, n_components) codes: an array, or a CSR matrix with `sparse_output`."""
         signals = self._signals(X)
-        atoms = self.components_.T.astype(signals.dtype, copy=False)
+        atoms = atoms_of("the dictionary", self.components_, signals)
         dense = not _checks.flag("sparse_output", self.sparse_output)
-        return self._encode(signals, atoms, numThreads=self._threads, dense=dense).T
+        codes = self._encode(signals, atoms, numThreads=self._threads, dense=dense).T
+        if dense:
+            return codes
+        wants_array = get_config().get("sparse_interface") == "sparray"
+        return sparse.csr_array(codes) if wants_array else sparse.csr_matrix(codes)
 
     def inverse_transform(self, X: MatrixLike) -> Array:
         """The samples that these codes stand for."""
         check_is_fitted(self)
-        return np.asarray(check_array(X, **MATRIX) @ self.components_)
+        codes, atoms = check_array(unmasked("X", X), **MATRIX), self.components_
+        _checks.require(
+            codes.shape[1] == len(atoms),
+            f"X has {codes.shape[1]} columns, but a code has {len(atoms)} components",
+        )
+        return np.asarray(codes @ atoms.astype(codes.dtype, copy=False))
 
     def score(self, X: MatrixLike, y: object = None) -> float:
         """Minus the mean squared distance of a sample from its reconstruction."""
         signals = self._signals(X)
-        codes = self._encode(signals, self.components_.T, numThreads=self._threads)
-        errors = self.components_.T @ codes - signals
-        return -float(np.square(errors).sum()) / int(signals.shape[1])
+        atoms = atoms_of("the dictionary", self.components_, signals)
+        errors = atoms @ self._encode(signals, atoms, numThreads=self._threads) - signals
+        return -float(np.square(errors, dtype=np.float64).sum()) / int(signals.shape[1])
 
 
 def _limits(L: int | None, eps: float | None, lambda1: float | None, rows: int) -> dict[str, Any]:
@@ -68,13 +90,20 @@ def _atom_count(n_components: int | None, start: Array | None, rows: int) -> int
     return count
 
 
+@functools.lru_cache(maxsize=1)
+def _cosine_rows(features: int) -> Array:
+    rows = unit_columns(cosines(features, 2 * features), _checks.FLOAT64).T
+    rows.flags.writeable = False  # all coders without a dictionary use this one array
+    return rows
+
+
 class SparseCoder(_Coder):
     """Minimise ``0.5*|x - a @ dictionary|^2 + lambda1*|a|_1`` for each sample, or code it by OMP.
 
     Parameters
     ----------
     dictionary : (n_components, n_features) array
-        By default, ``2*n_features`` cosines.
+        With it, the coder needs no `fit`. By default, ``2*n_features`` cosines.
     algorithm : {"lasso", "omp"}
     lambda1 : float
         As in `spdict.lasso`, where it is 0.1 by default, or in `spdict.omp`.
@@ -86,11 +115,8 @@ class SparseCoder(_Coder):
         For OMP.
     sparse_output : bool
     n_jobs : int
-        The number of threads. By default, all that the process may use.
-
-    Attributes
-    ----------
-    components_ : (n_components, n_features) array
+        The number of threads. By default, that of an enclosing ``joblib.parallel_config``, or else
+        all that the process may use.
 
     Examples
     --------
@@ -130,18 +156,27 @@ class SparseCoder(_Coder):
     def fit(self, X: MatrixLike, y: object = None) -> Self:
         """Check the parameters against X. Nothing is learned."""
         signals = self._signals(X, reset=True)
-        rows = signals.shape[0]
-        atoms = atoms_of("dictionary", self.dictionary, np.empty((rows, 0)))
-        if atoms is None:
-            atoms = unit_columns(cosines(rows, 2 * rows), _checks.FLOAT64)
-        self._encode(signals[:, :0], atoms)
-        self.components_ = atoms.T
+        self._encode(signals[:, :0], atoms_of("the dictionary", self.components_, signals))
         return self
 
-    def transform(self, X: MatrixLike) -> Any:
-        """The (n_samples, n_components) codes. With a dictionary, it needs no `fit`."""
-        needs_fit = self.dictionary is not None and not hasattr(self, "components_")
-        return _Coder.transform(copy.copy(self).fit(X) if needs_fit else self, X)
+    @property
+    def components_(self) -> Array:  # type: ignore[override]
+        """The atoms, as rows. They follow the current value of `dictionary`."""
+        if self.dictionary is not None:
+            return atom_rows("dictionary", self.dictionary)
+        check_is_fitted(self)
+        return _cosine_rows(self.n_features_in_)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.requires_fit = self.dictionary is None
+        return tags
+
+    def _signals(self, X: object, *, reset: bool = False) -> Any:
+        if reset or hasattr(self, "n_features_in_"):
+            return super()._signals(X, reset=reset)
+        check_is_fitted(self)  # Without a fit, there are no feature names to compare with.
+        return check_array(unmasked("X", X), input_name="X", estimator=self, **MATRIX).T
 
     def _encode(self, signals: Any, atoms: Array, **output: Any) -> Any:
         if _checks.choice("algorithm", self.algorithm, ("lasso", "omp")) == "omp":
@@ -175,11 +210,14 @@ class KSVD(_Coder):
         By default `n_features`, or the rows of `dict_init`.
     L, eps, lambda1, rule
         As in `spdict.omp`. With no limit at all, L is a tenth of `n_features`.
-    exact, tol, verbose
+    exact, tol
         As in `spdict.ksvd`.
     max_iter : int
+        The most passes through X.
     dict_init : (n_components, n_features) array
     random_state : int, Generator, RandomState or None
+    verbose : bool or int
+        Any level above 0 shows a progress bar.
     sparse_output, n_jobs
         As in `SparseCoder`.
 
@@ -212,7 +250,7 @@ class KSVD(_Coder):
         max_iter: int = MOST_ITERATIONS,
         dict_init: ArrayLike | None = None,
         random_state: Seed = 0,
-        verbose: bool = False,
+        verbose: int = False,
         sparse_output: bool = False,
         n_jobs: int | None = None,
     ) -> None:
@@ -233,7 +271,7 @@ class KSVD(_Coder):
     def fit(self, X: MatrixLike, y: object = None) -> Self:
         """Learn the atoms."""
         signals = self._signals(X, reset=True)
-        start = atoms_of("dict_init", self.dict_init, signals)
+        start = starting_atoms(self.dict_init, signals)
         atoms, _, history = spdict.ksvd(
             signals,
             _atom_count(self.n_components, start, signals.shape[0]),
@@ -245,7 +283,7 @@ class KSVD(_Coder):
             rule=self.rule,
             seed=seed_of(self.random_state),
             numThreads=self._threads,
-            verbose=self.verbose,
+            verbose=is_verbose(self.verbose),
             return_history=True,
         )
         self.components_, self.error_ = atoms.T, history.get("error", [])
@@ -264,13 +302,18 @@ class OnlineDictionaryLearning(_Coder):
     ----------
     n_components : int
         By default `n_features`, or the rows of `dict_init`.
-    lambda1, lambda2, posAlpha, posD, verbose
+    lambda1, lambda2, posAlpha, posD
         As in `spdict.trainDL`.
     max_iter : int
-        The number of minibatches in `fit`. By default, until converged.
+        The number of minibatches in `fit`.
+    max_epochs : int
+        The number of passes through X in `fit`. If `max_iter` is also given, the first limit
+        reached counts. With neither, `fit` runs until it has converged.
     batch_size : int
     dict_init : (n_components, n_features) array
     random_state : int, Generator, RandomState or None
+    verbose : bool or int
+        Any level above 0 shows a progress bar.
     sparse_output, n_jobs
         As in `SparseCoder`.
 
@@ -293,6 +336,8 @@ class OnlineDictionaryLearning(_Coder):
     ((12, 8), 3)
     """
 
+    max_epochs: int | None = None  # for pickles that lack it
+
     def __init__(
         self,
         n_components: int | None = None,
@@ -302,10 +347,11 @@ class OnlineDictionaryLearning(_Coder):
         posAlpha: bool = False,
         posD: bool = False,
         max_iter: int | None = None,
+        max_epochs: int | None = None,
         batch_size: int = BATCH_SIZE,
         dict_init: ArrayLike | None = None,
         random_state: Seed = 0,
-        verbose: bool = False,
+        verbose: int = False,
         sparse_output: bool = False,
         n_jobs: int | None = None,
     ) -> None:
@@ -315,6 +361,7 @@ class OnlineDictionaryLearning(_Coder):
         self.posAlpha = posAlpha
         self.posD = posD
         self.max_iter = max_iter
+        self.max_epochs = max_epochs
         self.batch_size = batch_size
         self.dict_init = dict_init
         self.random_state = random_state
@@ -323,7 +370,7 @@ class OnlineDictionaryLearning(_Coder):
         self.n_jobs = n_jobs
 
     def _start(self, signals: Any) -> dict[str, Any]:
-        start = atoms_of("dict_init", self.dict_init, signals)
+        start = starting_atoms(self.dict_init, signals)
         count = _atom_count(self.n_components, start, signals.shape[0])
         return {"D": start, "K": count, "seed": seed_of(self.random_state)}
 
@@ -336,7 +383,7 @@ class OnlineDictionaryLearning(_Coder):
             posAlpha=self.posAlpha,
             posD=self.posD,
             numThreads=self._threads,
-            verbose=self.verbose,
+            verbose=is_verbose(self.verbose),
             **options,
         )
         self.components_, self.n_iter_ = atoms.T, int(self.model_["iter"])
@@ -345,11 +392,11 @@ class OnlineDictionaryLearning(_Coder):
     def fit(self, X: MatrixLike, y: object = None) -> Self:
         """Learn the atoms afresh."""
         signals = self._signals(X, reset=True)
-        steps = None if self.max_iter is None else _checks.integer("max_iter", self.max_iter)
+        steps = minibatch_count(self.max_iter, self.max_epochs, self.batch_size, signals.shape[1])
         return self._train(signals, iter=steps, batchsize=self.batch_size, **self._start(signals))
 
     def partial_fit(self, X: MatrixLike, y: object = None) -> Self:
-        """Go on with one pass through X, in minibatches of at most `batch_size`."""
+        """Resume with one pass through X, in minibatches of at most `batch_size`."""
         is_first = not hasattr(self, "model_")
         signals = self._signals(X, reset=is_first)
         steps = -(-signals.shape[1] // _checks.integer("batch_size", self.batch_size, 1))
