@@ -12,25 +12,33 @@ from numpy.typing import ArrayLike
 from spdict import _checks
 from spdict._coding.omp import omp_goal
 from spdict._imaging import restoration, wiener
+from spdict._imaging.levels import Levels
 from spdict._imaging.patches import Corners, Grid, overlaid, patches_at
 from spdict._imaging.restoration import PatchCoder
 from spdict._threads import SerialBlas, in_order, thread_count
 from spdict._types import Array, DType, Seed
 
+# The following are in units of sigma.
+# Extreme pixels are clipped to this distance from the centre while patches are coded, so that
+# rounding does not hide the noise beside them. They are returned unchanged.
+LEAST_REACH = 1000.0
+FLOAT32_CONTRAST = 300.0  # under this contrast, float32 resolves the noise well
+ROUNDING_CONTRAST = 1e12  # over this contrast, the noise is below the rounding of the pixels
+CLEAR_RMS = 10.0  # training patches are not scaled under this, so that they stand out from noise
+
 
 @dataclass(frozen=True)
 class Noisy:
-    """An image, read a part at a time, about its mean and in units of the noise."""
+    """An image, read a part at a time, about its centre and in units of the noise."""
 
     pixels: Array
-    level: float
-    sigma: float
+    levels: Levels
+    units: Array  # of each channel, as is the reach
+    reach: Array
     dtype: DType
 
-    def normalised(self, values: Array) -> Array:
-        return np.asfortranarray(
-            np.subtract(values, self.level, dtype=float) / self.sigma, self.dtype
-        )
+    def normalised(self, pixels: Array) -> Array:
+        return np.asfortranarray(self.levels.normalised(pixels, self.units, self.reach), self.dtype)
 
     def patches(self, grid: Grid, corners: Corners) -> Array:
         shape = math.prod(grid.shape) * self.pixels.shape[2], len(corners.tops)
@@ -72,9 +80,10 @@ class Noisy:
                     self.normalised(self.pixels[wider]), estimate[wider], threads
                 )
                 band = filtered[margin : margin + len(band)]
-            clean[rows] = restoration.in_type_of(
-                self.level + self.sigma * band.astype(float), self.pixels
-            )
+            pixels = self.pixels[rows]
+            clean[rows] = restoration.in_type_of(self.levels.restored(band, self.units), pixels)
+            lowest, highest = self.levels.centre - self.reach, self.levels.centre + self.reach
+            np.copyto(clean[rows], pixels, where=(pixels < lowest) | (pixels > highest))
         return clean
 
 
@@ -106,13 +115,14 @@ def denoise(
     ----------
     image : (height, width) or (height, width, channels) array
     sigma : float
-        The deviation of the noise, in the image's own units.
+        The standard deviation of the noise, in the image's own units.
     D : (patch_size**2 * channels, K) array
         A dictionary for patches less their means, laid out as by `extract_patches`.
     K : int
         The number of atoms to learn. By default 256, and 64 more for each further channel.
     patch_size : int
-        By default 8, or 10 if the image's deviation is under 1.4 sigma.
+        By default 8, or 10 if the image's contrast is under 1.4 sigma. The contrast is the
+        standard deviation of the pixels, without the extreme ones.
     iter : int
         K-SVD iterations: by default 10, or 0 if D is given.
     gain : float
@@ -120,7 +130,7 @@ def denoise(
         By default ``1 + 0.9 / sqrt(entries of a patch)``.
     noisy_weight : float
         The weight of the noisy pixel in the average, in which each patch weighs 1.
-        By default 0.6 times the image's deviation over sigma.
+        By default 0.6 times the image's contrast over sigma.
     training_patches : int
         At most so many, drawn at random, are learned from.
     rule : {"forward", "classical"}
@@ -138,7 +148,7 @@ def denoise(
     Returns
     -------
     clean : array
-        Of the image's shape and type. Integers are rounded and clipped.
+        Of the image's shape and type, and within the range of each channel. Integers are rounded.
     D : array
         With `return_dictionary`.
 
@@ -157,16 +167,17 @@ def denoise(
     pixels = _checks.image(image)
     _checks.finite("image", pixels)
     sigma, channels = _checks.number("sigma", sigma), pixels.shape[2]
-    level, contrast = restoration.level_and_contrast(pixels)
-    # Patches are coded in units of sigma, for which float32 is ample unless the noise is faint.
-    dtype = _checks.FLOAT32 if contrast < 300 * sigma else _checks.FLOAT64
+    levels = Levels.of(pixels)
+    contrast, apart = levels.common_contrast(sigma)
     ratio = contrast / sigma if sigma else math.inf
+    dtype = _checks.FLOAT32 if ratio < FLOAT32_CONTRAST else _checks.FLOAT64
     atoms, side = restoration.starting_atoms(
         D, K, patch_size, 8 if ratio > 1.4 else 10, pixels.shape, dtype
     )
-    gain = 1 + 0.9 / math.sqrt(len(atoms)) if gain is None else _checks.positive("gain", gain)
+    margin = 1 + 0.9 / math.sqrt(len(atoms)) if gain is None else _checks.positive("gain", gain)
     weight = 0.6 * ratio if noisy_weight is None else _checks.number("noisy_weight", noisy_weight)
-    goal = omp_goal(1, None, len(atoms) * gain**2, None, rule)
+    noisy_entries = side**2 * np.count_nonzero(~apart)
+    goal = omp_goal(1, None, noisy_entries * margin**2, None, rule)
     coder = PatchCoder(atoms, goal, channels, thread_count(numThreads))
     iterations = restoration.iteration_count(iter, D, 10)
     training_count = _checks.integer("training_patches", training_patches, 1)
@@ -175,15 +186,24 @@ def denoise(
     with_dictionary = _checks.flag("return_dictionary", return_dictionary)
     rng, grid = np.random.default_rng(_checks.seed(seed)), Grid.over(pixels.shape, (side, side))
 
-    if ratio > 1e12:  # the noise is below the rounding of the pixels
+    if ratio > ROUNDING_CONTRAST:
         clean = pixels.copy()
     else:
-        noisy = Noisy(pixels, level, sigma, dtype)
+        # A channel in other units only guides the rest, at their contrast.
+        units = np.where(apart, levels.contrast / max(ratio, 1), sigma)
+        noisy = Noisy(pixels, levels, units, np.maximum(levels.reach, LEAST_REACH * units), dtype)
         with SerialBlas():
             if iterations:
-                corners = grid.drawn(training_count, rng)
-                coder = coder.adapted(noisy.patches(grid, corners), iterations, exact, verbose)
+                patches = noisy.patches(grid, grid.drawn(training_count, rng))
+                largest = max(restoration.LARGEST_TRAINING_RMS * ratio, CLEAR_RMS)
+                coder = coder.adapted(patches, largest, iterations, exact, verbose)
+                del patches
             estimate = noisy.sparse_estimate(coder, grid, weight)
             clean = noisy.image_from(estimate, with_wiener, coder.threads)
-    clean = clean.reshape(np.shape(image))
+            del estimate
+    for channel in np.flatnonzero(apart):
+        clean[..., channel] = denoise(
+            pixels[..., channel], sigma, patch_size=side, iter=iterations, gain=gain, noisy_weight=noisy_weight,
+            training_patches=training_count, rule=rule, exact=exact, second_stage=with_wiener, seed=rng, numThreads=numThreads, verbose=verbose)
+    clean = restoration.shaped_like(image, clean)
     return (clean, coder.atoms.astype(_checks.precision(pixels))) if with_dictionary else clean

@@ -11,16 +11,18 @@ from numpy.typing import ArrayLike
 from spdict import _checks
 from spdict._coding.engine import Goal, Method
 from spdict._imaging import restoration
+from spdict._imaging.levels import Levels
 from spdict._imaging.patches import Grid, overlaid, patches_at
 from spdict._imaging.restoration import PatchCoder
 from spdict._threads import SerialBlas, thread_count
 from spdict._types import Array, Seed
 
 PATCH_SIZE = 8
-# Penalties, in units of the image's deviation
+# Penalties, in units of the image's contrast
 FILLING_LAMBDA1 = 0.03
 LEARNING_LAMBDA1 = 0.3
 TRAINING_PATCHES = 20_000
+LARGEST_VALUE = 1e13  # in units of the contrast; sums of its squares fit in float32
 
 
 def _favouring_smooth(atoms: Array, side: int, channels: int) -> Array:
@@ -100,12 +102,14 @@ def inpaint(
     iter : int
         K-SVD iterations: by default 5, or 0 if D is given.
     lambda1 : float
-        As in `lassoMask`, for an atom of typical roughness. By default 3% of the image's deviation.
+        As in `lassoMask`, for an atom of typical roughness. By default 3% of the standard
+        deviation of the image, without its extreme pixels.
 
     Returns
     -------
     whole : array
-        Of the image's shape and type, with the observed pixels unchanged.
+        Of the image's shape and type, with the observed pixels unchanged. Filled pixels stay
+        within the observed range of their channel.
     D : array
         With `return_dictionary`.
 
@@ -120,8 +124,10 @@ def inpaint(
     pixels = _checks.image(image)
     observed = _checks.image_mask(mask, pixels.shape)
     _checks.finite("image", pixels, observed)
-    level, contrast = restoration.level_and_contrast(pixels, observed)
+    levels = Levels.of(pixels, observed)
+    contrast, apart = levels.common_contrast()
     contrast, dtype = contrast or 1.0, _checks.FLOAT32
+    units = np.where(apart, levels.contrast, contrast)
     atoms, side = restoration.starting_atoms(D, K, patch_size, PATCH_SIZE, pixels.shape, dtype)
     _checks.require(side > 1, "inpainting needs patches, and an image, at least 2 pixels on a side")
     penalty = FILLING_LAMBDA1 if lambda1 is None else _checks.number("lambda1", lambda1) / contrast
@@ -134,19 +140,20 @@ def inpaint(
 
     values = np.empty(pixels.shape, dtype, order="F")
     for columns in restoration.strips(pixels):
-        part = np.where(observed[:, columns], pixels[:, columns], np.float64(level))
-        values[:, columns] = (part - level) / contrast
+        part = np.where(observed[:, columns], pixels[:, columns], levels.centre)
+        values[:, columns] = levels.normalised(part, units, LARGEST_VALUE * units)
     with SerialBlas():
         if iterations:
             _fill(values, observed, Grid.over(pixels.shape, grid.shape, max(side // 3, 1)), coder)
             patches = patches_at(values, grid.shape, grid.drawn(TRAINING_PATCHES, rng))
             learner = replace(coder, goal=Goal(Method.PENALTY, LEARNING_LAMBDA1))
-            coder = replace(coder, atoms=learner.adapted(patches, iterations, False, verbose).atoms)
+            learner = learner.adapted(patches, restoration.LARGEST_TRAINING_RMS, iterations, False, verbose)
+            coder = replace(coder, atoms=learner.atoms)
         _fill(values, observed, grid, coder)
     whole = np.empty(pixels.shape, pixels.dtype)
     for rows in restoration.bands(pixels):
-        estimate = restoration.in_type_of(level + contrast * values[rows].astype(float), pixels)
+        estimate = restoration.in_type_of(levels.restored(values[rows], units), pixels)
         whole[rows] = pixels[rows]
         np.copyto(whole[rows], estimate, casting="unsafe", where=~observed[rows])
-    whole = whole.reshape(np.shape(image))
+    whole = restoration.shaped_like(image, whole)
     return (whole, coder.atoms.astype(_checks.precision(pixels))) if with_dictionary else whole

@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from spdict import _checks
 from spdict._coding import engine
@@ -17,6 +18,9 @@ from spdict._learning.loop import Loop
 from spdict._learning.rank_one import KsvdLearner, Options
 from spdict._types import Array, DType
 
+# In units of the contrast. The patches of ordinary photographs stay under it.
+LARGEST_TRAINING_RMS = 2.0
+
 
 def bands(pixels: Array) -> list[slice]:
     """Slices of rows that are light to copy."""
@@ -26,18 +30,6 @@ def bands(pixels: Array) -> list[slice]:
 def strips(pixels: Array) -> list[slice]:
     """Slices of columns that are light to copy."""
     return bands(pixels.swapaxes(0, 1))
-
-
-def level_and_contrast(pixels: Array, observed: Array | None = None) -> tuple[float, float]:
-    """The mean and the deviation of the observed values, or of a sample of them."""
-    stride = 1 + 12 * (pixels.size >> 22)  # prime to the usual numbers of channels
-    parts = (
-        pixels[rows].ravel() if observed is None else pixels[rows][observed[rows]]
-        for rows in bands(pixels)
-    )
-    values = np.concatenate([part[::stride].astype(float) for part in parts])
-    peak = abs(values).max() or 1.0
-    return peak * float((values / peak).mean()), peak * float((values / peak).std())
 
 
 def starting_atoms(
@@ -100,12 +92,20 @@ class PatchCoder:
         """Smooth patches often meet the error bound as they are, and skipping them saves much."""
         return np.flatnonzero(np.einsum("ij,ij->j", patches, patches) > self.goal.max_error)
 
-    def adapted(self, patches: Array, iterations: int, exact: bool, verbose: bool) -> PatchCoder:
-        """After K-SVD on these patches, which are overwritten."""
+    def adapted(
+        self, patches: Array, largest_rms: float, iterations: int, exact: bool, verbose: bool
+    ) -> PatchCoder:
+        """Return the coder after K-SVD on these patches, which are overwritten.
+
+        A patch weighs on its atoms by its squared norm, so a few extreme patches would hold all
+        the atoms in place. Patches are therefore scaled down to a root mean square of `largest_rms`.
+        """
         self._centre(patches, None)
         patches = patches.T[self._needing_atoms(patches)].T
         if not patches.size:
             return self
+        rms = np.sqrt(np.einsum("ij,ij->j", patches, patches) / len(patches))
+        patches /= np.maximum(rms / largest_rms, 1)
         options = Options(self.goal, exact=exact, split=False)
         learner = KsvdLearner(Inputs(patches, self.atoms), options, self.threads)
         return replace(self, atoms=Loop(verbose).run(learner, iterations).arrays["D"])
@@ -124,6 +124,12 @@ class PatchCoder:
             codes = engine.encode(inputs, self.goal.under_mask(mask), self.threads)
         self._planes(patches)[...] = means
         return product(self.atoms, codes, self.threads, base=patches, out=patches)
+
+
+def shaped_like(image: ArrayLike, pixels: Array) -> Array:
+    """Return the result in the shape of the image. A float16 image was read as float64."""
+    is_half = getattr(image, "dtype", None) == np.float16
+    return pixels.reshape(np.shape(image)).astype(np.float16 if is_half else pixels.dtype, copy=False)
 
 
 def in_type_of(values: Array, pixels: Array) -> Array:
