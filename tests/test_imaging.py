@@ -111,6 +111,7 @@ def test_bands_leave_no_seams(rng, monkeypatch):
         (1, 1e9, float),
         (200, -30_000, np.int16),
         (1, 0, np.uint8),
+        (1, 0, np.float16),
     ],
 )
 def test_images_of_any_range_and_type(scale, offset, dtype, rng):
@@ -190,3 +191,72 @@ def test_training_patches_do_not_depend_on_how_the_image_is_cut(rng, monkeypatch
     whole = spdict.denoise(noisy, 20, **options)[1]
     monkeypatch.setattr(spdict._checks, "_ENTRIES_AT_ONCE", 5 * len(noisy))
     assert_allclose(spdict.denoise(noisy, 20, **options)[1], whole, atol=1e-4)
+
+
+def restorations(image, noise, seen):
+    return (
+        spdict.denoise(image + noise, 10, **QUICK),
+        spdict.inpaint(image, seen, iter=1),
+    )
+
+
+@pytest.mark.parametrize(
+    ("place", "value"),
+    [
+        (np.s_[4:12, 4:12], 6e4),
+        (np.s_[4:12, 4:12], -6e13),
+        (np.s_[9, 9], 6e13),
+        (np.s_[:20], -9999),
+        (np.s_[:20], 3e38),
+    ],
+)
+def test_extreme_pixels_are_kept_and_change_nothing_far_away(place, value, rng):
+    noise, seen = rng.normal(0, 10, GREY.shape), rng.random(GREY.shape) < 0.5
+    spotted = GREY.astype(float)
+    spotted[place], seen[place] = value, True
+    plain, results = (restorations(image, noise, seen) for image in (GREY * 1.0, spotted))
+    for without, result in zip(plain, results, strict=True):
+        assert rmse(result[35:], GREY[35:]) < 1.05 * rmse(without[35:], GREY[35:])
+        assert_allclose(result[place], value, rtol=0.01)
+
+
+def test_a_fill_value_may_cover_most_of_the_image(rng):
+    noise, seen = rng.normal(0, 10, GREY.shape), rng.random(GREY.shape) < 0.5
+    padding = (0, 240), (0, 0)
+    padded = restorations(
+        np.pad(GREY * 1.0, padding, constant_values=-1e9),
+        np.pad(noise, padding),
+        np.pad(seen, padding, constant_values=True),
+    )
+    for without, result in zip(restorations(GREY * 1.0, noise, seen), padded, strict=True):
+        assert rmse(result[:65], GREY[:65]) < 1.05 * rmse(without[:65], GREY[:65])
+
+
+@pytest.mark.parametrize("unit", [30, 1e9])
+def test_a_channel_in_other_units_does_not_harm_the_rest(unit, rng):
+    image = COLOUR[:40, :40] * 1.0
+    noise, seen = rng.normal(0, 10, image.shape), rng.random((40, 40)) < 0.5
+    plain, results = (restorations(image * [1, 1, u], noise, seen) for u in (1, unit))
+    for without, result in zip(plain, results, strict=True):
+        assert rmse(result[..., :2], image[..., :2]) < 1.05 * rmse(without[..., :2], image[..., :2])
+        assert rmse(result[..., 2] / unit, image[..., 2]) < 1.05 * rmse(
+            without[..., 2], image[..., 2]
+        )
+
+
+@pytest.mark.parametrize("kind", ["star", "stroke"])
+def test_mostly_flat_images(kind, rng):
+    rows, columns = np.indices((64, 64))
+    star = 2000 * np.exp(-((rows - 20) ** 2 + (columns - 30) ** 2) / 8)
+    image = star if kind == "star" else np.where(abs(columns - 30) < 2, 0.0, 255)
+    seen = rng.random(image.shape) < 0.7
+    clean, whole = restorations(image, rng.normal(0, 10, image.shape), seen)
+    assert rmse(clean, image) < 3
+    assert rmse(whole, image) < 0.1 * image.std()
+
+
+def test_results_stay_in_the_range_of_each_channel(rng):
+    image = np.dstack([COLOUR[:40, :40] > 128, np.ones((40, 40))]) * [1, 2, 3, 4]
+    seen = rng.random((40, 40)) < 0.5
+    for result in (spdict.inpaint(image, seen, iter=0), spdict.denoise(image, 0.3, iter=0)):
+        assert_array_equal(result.clip([0, 0, 0, 4], [1, 2, 3, 4]), result)

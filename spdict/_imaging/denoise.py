@@ -203,7 +203,19 @@ def denoise(
             del estimate
     for channel in np.flatnonzero(apart):
         clean[..., channel] = denoise(
-            pixels[..., channel], sigma, patch_size=side, iter=iterations, gain=gain, noisy_weight=noisy_weight,
-            training_patches=training_count, rule=rule, exact=exact, second_stage=with_wiener, seed=rng, numThreads=numThreads, verbose=verbose)
+            pixels[..., channel],
+            sigma,
+            patch_size=side,
+            iter=iterations,
+            gain=gain,
+            noisy_weight=noisy_weight,
+            training_patches=training_count,
+            rule=rule,
+            exact=exact,
+            second_stage=with_wiener,
+            seed=rng,
+            numThreads=numThreads,
+            verbose=verbose,
+        )
     clean = restoration.shaped_like(image, clean)
     return (clean, coder.atoms.astype(_checks.precision(pixels))) if with_dictionary else clean

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import statistics
 from dataclasses import replace
 from typing import Any
 
@@ -22,6 +24,7 @@ PATCH_SIZE = 8
 FILLING_LAMBDA1 = 0.03
 LEARNING_LAMBDA1 = 0.3
 TRAINING_PATCHES = 20_000
+LARGEST_TINT = 2.0  # in units of the contrast, so that the offset of a channel has little effect
 LARGEST_VALUE = 1e13  # in units of the contrast; sums of its squares fit in float32
 
 
@@ -126,7 +129,9 @@ def inpaint(
     _checks.finite("image", pixels, observed)
     levels = Levels.of(pixels, observed)
     contrast, apart = levels.common_contrast()
-    contrast, dtype = contrast or 1.0, _checks.FLOAT32
+    # Colour photographs gain from counting the differences between their channels as contrast.
+    tint = min(statistics.pstdev(levels.centre[~apart].tolist()), LARGEST_TINT * contrast)
+    contrast, dtype = math.hypot(contrast, tint) or 1.0, _checks.FLOAT32
     units = np.where(apart, levels.contrast, contrast)
     atoms, side = restoration.starting_atoms(D, K, patch_size, PATCH_SIZE, pixels.shape, dtype)
     _checks.require(side > 1, "inpainting needs patches, and an image, at least 2 pixels on a side")
@@ -147,7 +152,9 @@ def inpaint(
             _fill(values, observed, Grid.over(pixels.shape, grid.shape, max(side // 3, 1)), coder)
             patches = patches_at(values, grid.shape, grid.drawn(TRAINING_PATCHES, rng))
             learner = replace(coder, goal=Goal(Method.PENALTY, LEARNING_LAMBDA1))
-            learner = learner.adapted(patches, restoration.LARGEST_TRAINING_RMS, iterations, False, verbose)
+            learner = learner.adapted(
+                patches, restoration.LARGEST_TRAINING_RMS, iterations, False, verbose
+            )
             coder = replace(coder, atoms=learner.atoms)
         _fill(values, observed, grid, coder)
     whole = np.empty(pixels.shape, pixels.dtype)

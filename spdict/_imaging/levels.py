@@ -16,7 +16,7 @@ from spdict._types import Array
 LARGEST_REPEAT = 0.01
 # Distances of over this many times the median distance are extreme, even if over a tenth of the
 # pixels have them.
-FAR_FACTOR = 300.0
+FAR_FACTOR = 50.0
 # The tails of a simulated star fall towards zero in steps that are smaller than this factor.
 TAIL_STEP = 1e6
 

@@ -98,7 +98,7 @@ class PatchCoder:
         """Return the coder after K-SVD on these patches, which are overwritten.
 
         A patch weighs on its atoms by its squared norm, so a few extreme patches would hold all
-        the atoms in place. Patches are therefore scaled down to a root mean square of `largest_rms`.
+        the atoms in place. Their root mean square is therefore limited to `largest_rms`.
         """
         self._centre(patches, None)
         patches = patches.T[self._needing_atoms(patches)].T
@@ -129,7 +129,9 @@ class PatchCoder:
 def shaped_like(image: ArrayLike, pixels: Array) -> Array:
     """Return the result in the shape of the image. A float16 image was read as float64."""
     is_half = getattr(image, "dtype", None) == np.float16
-    return pixels.reshape(np.shape(image)).astype(np.float16 if is_half else pixels.dtype, copy=False)
+    return pixels.reshape(np.shape(image)).astype(
+        np.float16 if is_half else pixels.dtype, copy=False
+    )
 
 
 def in_type_of(values: Array, pixels: Array) -> Array:
