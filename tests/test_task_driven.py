@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import dense, gaussian
-from sklearn.datasets import load_diabetes, load_iris
+from sklearn.datasets import load_diabetes, load_iris, make_moons
 
 import spdict
 
@@ -305,3 +305,99 @@ def test_divergence_says_what_to_change(loss, Y, rho):
 def test_bad_arguments(Y, loss, options, message):
     with pytest.raises(ValueError, match=message):
         train(Y, loss, **options)
+
+
+LINEAR = ALL[0] + ALL[1] / 2
+SHORT = {"K": 12, "iter": 60, "batchsize": 50}
+
+
+def spoiled(array, value):
+    array = array.copy()
+    array.flat[7] = value
+    return array
+
+
+@pytest.mark.parametrize("value", [-9999, 1e30])
+@pytest.mark.parametrize("place", ["X", "Y", "X_unlabelled"])
+@pytest.mark.parametrize(
+    "given", [{}, {"lambda1": 0.3, "D": np.hstack([np.eye(6), gaussian(6, 6)])}]
+)
+def test_one_extreme_value_does_not_change_a_regression(place, value, given):
+    data = {"X": X, "Y": LINEAR[:600], "X_unlabelled": X[:, ::2]}
+    plain, model = (
+        spdict.train_task_driven(**arrays, loss="square", **SHORT, **given)
+        for arrays in (data, data | {place: spoiled(data[place], value)})
+    )
+    assert model.lambda1 == pytest.approx(plain.lambda1, rel=0.02)
+    assert unexplained(model, LINEAR) < unexplained(plain, LINEAR) + 0.02
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"Z": 5}, {"bilinear": True}, {"batchsize": 1, "iter": 600}]
+)
+def test_fill_values_do_not_change_a_classifier(options, rng):
+    labels = ALL[0] * (ALL[1] if "bilinear" in options else 1) > 0
+    signals = X * np.array([2, 2, 1, 1, 1, 1])[:, None]
+    filled = np.where(rng.random(X.shape) < 0.005, -9999, signals)
+    scores = [
+        np.mean(
+            spdict.train_task_driven(s, labels[:600], loss="logistic", **SHORT | options).predict(
+                signals
+            )
+            == labels[:600]
+        )
+        for s in (signals, filled)
+    ]
+    assert scores[1] > max(scores[0] - 0.03, 0.85)
+
+
+def test_a_rare_class_of_large_signals_is_learned():
+    labels = np.arange(1000) % 25 == 0
+    signals = ALL + 100 * labels
+    model = spdict.train_task_driven(signals[:, :600], labels[:600], loss="logistic", **SHORT)
+    assert_array_equal(model.predict(signals[:, 600:]), labels[600:])
+
+
+def test_a_group_of_large_targets_is_learned():
+    is_large = np.arange(1000) % 20 == 0
+    signals, Y = ALL + 8 * is_large, LINEAR + 1000 * is_large
+    model = spdict.train_task_driven(signals[:, :600], Y[:600], loss="square", **SHORT)
+    assert unexplained(model, Y, signals[:, 600:]) < 0.1
+
+
+def test_most_signals_get_a_code_when_their_gains_vary(rng):
+    signals = X * np.exp(1.5 * rng.standard_normal(600))
+    model = spdict.train_task_driven(signals, QUADRANTS[:600], loss="multi-logistic", **SHORT)
+    assert np.mean(dense(model.transform(signals)).any(axis=0)) > 0.85
+
+
+@pytest.mark.parametrize("offset", [0, 5])
+@pytest.mark.parametrize("outlier", [0, 1e6])
+@pytest.mark.parametrize("is_given", [False, True])
+def test_training_is_no_worse_than_its_start(offset, outlier, is_given, rng):
+    signals, Y = spoiled(ALL + offset, outlier), VALUES[0] + 100 * offset
+    given = {"D": gaussian(6, 12), "W": rng.standard_normal((1, 12))} if is_given else {}
+    start, model = (
+        spdict.train_task_driven(
+            signals[:, :600], Y[:600], loss="square", **SHORT | {"iter": n}, **given
+        )
+        for n in (0, 60)
+    )
+    assert unexplained(model, Y, signals[:, 600:]) < 1.02 * unexplained(start, Y, signals[:, 600:])
+
+
+@pytest.mark.parametrize("average", [True, False])
+def test_automatic_steps_that_are_too_large_are_lowered(average, monkeypatch):
+    steps = {"D": 30.0, "W": 30.0, "intercept": 1.0}
+    monkeypatch.setattr("spdict._learning.task.tuning.Sample.tuned_rates", lambda *_: steps)
+    assert unexplained(train(LINEAR, "square", rho="auto", iter=200, average=average), LINEAR) < 0.1
+
+
+def test_automatic_steps_survive_nearly_parallel_atoms():
+    points, labels = make_moons(1000, noise=0.15, random_state=0)
+    signals = (points - points.mean(axis=0)).T
+    for seed in range(4):
+        model = spdict.train_task_driven(
+            signals[:, :667], labels[:667], loss="multi-logistic", seed=seed
+        )
+        assert np.mean(model.predict(signals[:, 667:]) == labels[667:]) > 0.83

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from spdict import _checks
-from spdict._learning.batches import Batches
+from spdict._learning.batches import Batch, Batches
 from spdict._learning.loop import Step
 from spdict._learning.storage import Progress
 from spdict._learning.task import model, start
@@ -15,6 +16,22 @@ from spdict._learning.task.head import has_diverged
 from spdict._learning.task.options import Options
 from spdict._learning.task.predictor import Descent, Parameters, blended
 from spdict._types import Array, Signals
+
+# Both are in the units of the loss. A model is clearly worse than another if its loss on the probe
+# is HARM higher. That is checked when the loss of a minibatch is SUSPICION / sqrt(size) over those
+# of the start and of a constant, which is about five standard errors.
+HARM = 0.05
+SUSPICION = 4.0
+BACKOFF = 0.5  # automatic steps are multiplied by this each time that they harm the model
+
+
+def _latest(progress: Progress) -> list[Parameters]:
+    """Return the running mean, or the last iterate if there is none."""
+    return model.parameters_of(progress, "mean." if "mean.D.0" in progress.arrays else "")
+
+
+def _ceiling(progress: Progress) -> float:
+    return float(max(progress.settings["constant_loss"], progress.settings["start_loss"]))
 
 
 class TaskLearner:
@@ -67,7 +84,12 @@ class TaskLearner:
         self.descent = Descent(
             self.predictor, self.options.loss, settings["nu"], settings["nu2"], settings["posD"]
         )
-        self.probe = self.batches.sample(settings["seed"], start.PROBE_SIGNALS)
+        self.screen = start.screen_of(self.batches, self.options, settings["seed"])
+        self.probe = self.screen.reference
+        if self.unlabelled is not None:
+            self.unlabelled_screen = start.screen_of(
+                self.unlabelled, self.options, settings["seed"]
+            )
 
     def start(self) -> Progress:
         progress = self.earlier or start.first_progress(
@@ -142,45 +164,95 @@ class TaskLearner:
             f" {progress.settings['start_loss']:.3g} to {loss:.3g}. Lower rho (it is {steps})"
         )
 
+    @np.errstate(over="ignore", invalid="ignore")
+    def _probe_loss(self, parameters: list[Parameters]) -> float:
+        loss = self._scores(parameters, *self.probe)["loss"]
+        return loss if math.isfinite(loss) else math.inf
+
+    def _is_harmed(self, progress: Progress, parameters: list[Parameters]) -> bool:
+        limit = _ceiling(progress) + HARM * progress.settings["loss_unit"]
+        return bool(self._probe_loss(parameters) > limit)
+
+    def _backed_off(self, progress: Progress) -> dict[str, Array]:
+        """Return to the better of the running mean and the last sound model, with smaller steps.
+
+        Short trials cannot rule out a bad step: the gradient has rare peaks where two atoms of one
+        code are nearly parallel.
+        """
+        prefixes = [prefix for prefix in ("sound.", "mean.") if f"{prefix}D.0" in progress.arrays]
+        best = min((model.parameters_of(progress, p) for p in prefixes), key=self._probe_loss)
+        arrays = progress.arrays | {
+            "backoff": np.array(BACKOFF * progress.arrays.get("backoff", 1))
+        }
+        for prefix in ("", *prefixes):
+            arrays |= model.arrays_of(best, prefix)
+        return arrays
+
+    def _descended(
+        self, progress: Progress, batch: Batch, unlabelled: Array | None
+    ) -> tuple[dict[str, Array], list[float]]:
+        """Return the arrays after a gradient step, and the loss of each predictor before it."""
+        settings, t = progress.settings, progress.iteration
+        decay, mu = min(1, settings["t0"] / (t + 1)), self._mu(progress)
+        if self.options.rho is None:
+            decay *= float(progress.arrays.get("backoff", 1))
+        rates = {name: rate * decay for name, rate in settings["rho"].items()}
+        pairs = zip(model.parameters_of(progress), self.task.encode(batch[1]), strict=True)
+        steps = [self.descent.step(part, batch[0], y, unlabelled, mu, rates) for part, y in pairs]
+        moved, losses = [step[0] for step in steps], [step[1] for step in steps]
+
+        worst, ceiling, unit = float(np.max(losses)), _ceiling(progress), settings["loss_unit"]
+        if has_diverged(worst, ceiling, unit * self.batches.size):
+            if self.options.rho is not None:
+                raise self._divergence(progress, worst)
+            return self._backed_off(progress), losses
+        arrays = progress.arrays | model.arrays_of(moved)
+        suspect = ceiling + SUSPICION * unit / math.sqrt(self.batches.size)
+        if self.options.rho is None and worst > suspect:
+            # The iterates often recover, so only harm to the running mean lowers the steps.
+            latest, sound = _latest(progress), model.parameters_of(progress, "sound.")
+            rise = self._probe_loss(latest) - self._probe_loss(sound)
+            if rise > HARM * unit:
+                return self._backed_off(progress), losses
+            if rise < 0:
+                arrays |= model.arrays_of(latest, "sound.")
+        if settings.get("average"):
+            means = [
+                blended(*pair, rates, t + 1, self.options.threads)
+                for pair in zip(_latest(progress), moved, strict=True)
+            ]
+            arrays |= model.arrays_of(means, "mean.")
+        return arrays, losses
+
     def step(self, progress: Progress) -> Step | None:
         settings, t = progress.settings, progress.iteration
         if progress.arrays.get("best.checks", -1) >= (self.options.patience or np.inf):
             return None
         batch = self.batches.at(settings["seed"], t)
-        others = self.unlabelled.at(settings["seed"], t) if self.unlabelled else (None,)
+        others = self.unlabelled.at(settings["seed"], t) if self.unlabelled else ()
         if batch is None or others is None:
             return None
-        decay, mu = min(1, settings["t0"] / (t + 1)), self._mu(progress)
-        rates = {name: rate * decay for name, rate in settings["rho"].items()}
-        moved, losses = [], []
-        for part, targets in zip(
-            model.parameters_of(progress), self.task.encode(batch[1]), strict=True
+        is_automatic = self.options.rho is None
+        if is_automatic and (t == self.first_iteration or "sound.D.0" not in progress.arrays):
+            sound = model.arrays_of(model.parameters_of(progress), "sound.")
+            progress = replace(progress, arrays=progress.arrays | sound)
+        unlabelled = self.unlabelled_screen.ordinary(others)[0] if others else None
+        arrays, losses = self._descended(progress, self.screen.ordinary(batch), unlabelled)
+        is_last = t + 1 == self.first_iteration + self.iterations
+        if (
+            is_automatic
+            and is_last
+            and self._is_harmed(progress, _latest(replace(progress, arrays=arrays)))
         ):
-            new, loss = self.descent.step(part, batch[0], targets, others[0], mu, rates)
-            ceiling = max(settings["constant_loss"], settings["start_loss"])
-            if has_diverged(loss, ceiling, settings["loss_unit"] * self.batches.size):
-                raise self._divergence(progress, loss)
-            moved.append(new)
-            losses.append(loss)
-        arrays = progress.arrays | model.arrays_of(moved)
-        if settings.get("average"):
-            means = model.parameters_of(progress, "mean." if "mean.D.0" in arrays else "")
-            moved = [
-                blended(*pair, rates, t + 1, self.options.threads)
-                for pair in zip(means, moved, strict=True)
-            ]
-            arrays |= model.arrays_of(moved, "mean.")
+            arrays = self._backed_off(progress)
         figures = {"loss": sum(losses) / len(losses)}
         if self.validation is not None and (t + 1) % self.validation_period == 0:
-            figures |= self._validate(moved, arrays, t + 1)
+            figures |= self._validate(_latest(replace(progress, arrays=arrays)), arrays, t + 1)
         return Step(arrays, figures)
 
     def require_useful(self, progress: Progress) -> None:
         """The final model must not be clearly worse than both its start and a constant."""
-        settings = progress.settings
         parameters = model.shown_parameters(progress)
-        loss = self._scores(parameters, *self.probe)["loss"]
-        ceiling = max(settings["constant_loss"], settings["start_loss"])
-        if not loss <= ceiling + 0.05 * settings["loss_unit"]:
-            raise self._divergence(progress, loss)
+        if self._is_harmed(progress, parameters):
+            raise self._divergence(progress, self._probe_loss(parameters))
         start.require_codes(self.predictor, parameters, self.probe[0])

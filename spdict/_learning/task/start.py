@@ -18,6 +18,7 @@ from spdict._learning.task.head import Units
 from spdict._learning.task.model import arrays_of
 from spdict._learning.task.options import Options, Schedule
 from spdict._learning.task.predictor import Descent, Parameters, Predictor
+from spdict._learning.task.screen import Screen, distances, median_column
 from spdict._learning.task.targets import CLASSIFICATION, Task
 from spdict._learning.task.tuning import Sample, labelled_share
 from spdict._proximal.penalties import unit_ball
@@ -27,14 +28,22 @@ SAMPLE_SIGNALS = 100_000
 SAMPLE_ENTRIES = 2**25
 PROBE_SIGNALS = 2000
 LAMBDA1 = 0.1  # of the spread of the signals
+# If signals vary widely in size, their spread is that of the largest few, and many would get no
+# code. The median distance is used if the spread is over this many times as large.
+SPREAD_PER_MEDIAN = 2.0
+LEAST_SPREAD = 0.1  # of the spread, in case most signals are nearly the same
 EPOCHS = 30
 
 
 def sample_of(batches: Batches, options: Options, seed: int) -> tuple[Array, ...]:
     rows = batches.parts[0].shape[0] * (8 if options.bilinear else 1)
     count = min(max(SAMPLE_ENTRIES // rows, 1000), SAMPLE_SIGNALS)
-    signals, *targets = batches.sample(seed, count)
+    signals, *targets = screen_of(batches, options, seed).ordinary(batches.sample(seed, count))
     return (_checks.column_major(signals, options.dtype), *targets)
+
+
+def screen_of(batches: Batches, options: Options, seed: int) -> Screen:
+    return Screen(batches.sample(seed, PROBE_SIGNALS), options.loss_name in CLASSIFICATION)
 
 
 def _task(options: Options, targets: Array) -> Task:
@@ -132,7 +141,9 @@ def first_progress(
     mapped = Predictor.mapped(parameters[0], pool)
     code_norm = atom_tools.typical_norm(mapped, options.dtype)
     _checks.require(mapped.any(), "every signal in X is zero, so there is nothing to learn from")
-    lambda1 = LAMBDA1 * _spread(mapped, code_norm) if options.lambda1 is None else options.lambda1
+    lambda1 = (
+        LAMBDA1 * _spread(mapped, code_norm, seed) if options.lambda1 is None else options.lambda1
+    )
     goal = Goal(Method.PENALTY, lambda1, options.lambda2 or 0.0, positive=options.positive_codes)
     predictor = Predictor(goal, options.bilinear, options.threads)
     for part, atoms in zip(
@@ -184,10 +195,16 @@ def first_progress(
     return Progress(arrays_of(parameters) | classes, settings)
 
 
-def _spread(signals: Array, norm: float) -> float:
+def _spread(signals: Array, norm: float, seed: int) -> float:
     """The typical distance from the mean signal: what the codes must resolve."""
     mean_norm = float(np.linalg.norm(signals.mean(axis=1, dtype=float)))
-    return math.sqrt(max(norm**2 - mean_norm**2, 1e-6 * norm**2))
+    spread = math.sqrt(max(norm**2 - mean_norm**2, 1e-6 * norm**2))
+    some = Shuffled((signals,), 1).sample(seed, PROBE_SIGNALS)[0]
+    sizes = distances(some, median_column(some))
+    if not sizes.any():
+        return spread
+    median = float(np.median(sizes[sizes > 0]))
+    return spread if spread <= SPREAD_PER_MEDIAN * median else max(median, LEAST_SPREAD * spread)
 
 
 def _typical(mu: float | tuple[float, ...] | Schedule) -> float:
