@@ -18,6 +18,8 @@ from spdict._imaging.restoration import PatchCoder
 from spdict._threads import SerialBlas, in_order, thread_count
 from spdict._types import Array, DType, Seed
 
+LARGEST_TRAINING_RMS = 2.0  # in units of the contrast; the patches of photographs stay under it
+
 # The following are in units of sigma.
 # Extreme pixels are clipped to this distance from the centre while patches are coded, so that
 # rounding does not hide the noise beside them. They are returned unchanged.
@@ -195,7 +197,7 @@ def denoise(
         with SerialBlas():
             if iterations:
                 patches = noisy.patches(grid, grid.drawn(training_count, rng))
-                largest = max(restoration.LARGEST_TRAINING_RMS * ratio, CLEAR_RMS)
+                largest = max(LARGEST_TRAINING_RMS * ratio, CLEAR_RMS)
                 coder = coder.adapted(patches, largest, iterations, exact, verbose)
                 del patches
             estimate = noisy.sparse_estimate(coder, grid, weight)

@@ -24,6 +24,8 @@ PATCH_SIZE = 8
 FILLING_LAMBDA1 = 0.03
 LEARNING_LAMBDA1 = 0.3
 TRAINING_PATCHES = 20_000
+# In units of the contrast. Strong edges are scaled down too, which gains 0.1 dB on photographs.
+LARGEST_TRAINING_RMS = 0.5
 LARGEST_TINT = 2.0  # in units of the contrast, so that the offset of a channel has little effect
 LARGEST_VALUE = 1e13  # in units of the contrast; sums of its squares fit in float32
 
@@ -152,9 +154,7 @@ def inpaint(
             _fill(values, observed, Grid.over(pixels.shape, grid.shape, max(side // 3, 1)), coder)
             patches = patches_at(values, grid.shape, grid.drawn(TRAINING_PATCHES, rng))
             learner = replace(coder, goal=Goal(Method.PENALTY, LEARNING_LAMBDA1))
-            learner = learner.adapted(
-                patches, restoration.LARGEST_TRAINING_RMS, iterations, False, verbose
-            )
+            learner = learner.adapted(patches, LARGEST_TRAINING_RMS, iterations, False, verbose)
             coder = replace(coder, atoms=learner.atoms)
         _fill(values, observed, grid, coder)
     whole = np.empty(pixels.shape, pixels.dtype)

@@ -18,9 +18,6 @@ from spdict._learning.loop import Loop
 from spdict._learning.rank_one import KsvdLearner, Options
 from spdict._types import Array, DType
 
-# In units of the contrast. The patches of ordinary photographs stay under it.
-LARGEST_TRAINING_RMS = 2.0
-
 
 def bands(pixels: Array) -> list[slice]:
     """Slices of rows that are light to copy."""
