@@ -10,12 +10,13 @@ from libc.math cimport INFINITY, NAN, fabs, isfinite, sqrt
 from libc.string cimport memcpy, memset
 
 from .arrays cimport data_of, reals, sparse_of
-from .data_fit cimport fit_slopes, fit_value
+from .data_fit cimport fit_conjugate, fit_slopes, fit_value, weight_of
 from .design cimport adjoint, forward, open_design
 from .duality cimport Regression, as_matrix, dual_value, open_duality, relative_gap
-from .loss_terms cimport LossKind, Samples
+from .loss_terms cimport POISSON, SOFTMAX, Samples, checked_loss
 from .memory cimport take
-from .regulariser cimport apply_prox, describe, open_regulariser, total
+from .metric cimport Step, along_means, metric_product, proximal_step
+from .regulariser cimport describe, open_regulariser, total
 from .threads cimport (
     NO_MEMORY, OK, STOPPED, Status, Team, Worker, assemble, disband, raise_failure, run_or_raise,
     should_stop,
@@ -34,7 +35,8 @@ cdef enum Outcome:  # the values of _proximal.fista.Outcome
 
 cdef enum:
     REPORT_ROWS = 5  # objective, dual value, relative gap, iterations, outcome
-    QUIET_ITERATIONS = 20  # without a dual, W must hold still for so long
+    STATIONARITY_PERIOD = 10  # iterations between two checks without a dual
+    ROUNDING_UNITS = 8  # the rounding error of a sum of products, in units of the last place
 
 
 cdef struct Settings:
@@ -63,12 +65,14 @@ cdef struct Solver:
     Point ahead  # where the gradient is taken
     Point trial
     double* gradient
-    double* landmark  # W at the last check
+    double step  # the length of the last one
     double lipschitz
     bint has_met_curvature  # until then, a short step says nothing of convergence
     double pull  # the norm of the last step times `lipschitz`: zero at a solution
     double pull_to_check  # at which the gap is expected to meet the tolerance
-    double floor  # objectives under this are rounding
+    double least_loss  # of any scores: a dual value that is always available
+    double stationarity  # see `measure_stationarity`, as for the next one
+    double noise
     char[128] padding
 
 
@@ -76,7 +80,8 @@ cdef struct Job:
     Solver template
     Solver* solvers  # for each worker
     double* coefficients
-    const double* constants
+    const double* constants  # one for each column of Y
+    Py_ssize_t constants_per_problem
     double* reports
 
 
@@ -94,10 +99,13 @@ cdef bint open_solver(Solver* solver, Worker* worker) noexcept nogil:
     solver.ahead = new_point(problem, worker)
     solver.trial = new_point(problem, worker)
     solver.gradient = <double*>take(&worker.arena, problem.size, sizeof(double))
-    solver.landmark = <double*>take(&worker.arena, problem.size, sizeof(double))
     open_design(&problem.design, &worker.arena)
     open_duality(problem, &worker.arena)
     cdef Py_ssize_t room = 16 if problem.regulariser.transposed else 1
+    if problem.diagonal != NULL:
+        problem.regulariser.metrics = <double*>take(
+            &worker.arena, room * problem.regulariser.penalty.size, sizeof(double)
+        )
     return open_regulariser(&problem.regulariser, room, worker) and not worker.arena.refused
 
 
@@ -117,6 +125,30 @@ cdef double dot_of_changes(
     for i in range(16):
         result += sums[i]
     return result
+
+
+cdef double inner_product(
+    const Regression* problem, const double* a, const double* old_a, const double* b,
+    const double* old_b,
+) noexcept nogil:
+    if problem.diagonal == NULL:
+        return dot_of_changes(a, old_a, b, old_b, problem.size)
+    return metric_product(problem, a, old_a, b, old_b)
+
+
+cdef double rounding_energy(const Regression* problem, const double* w) noexcept nogil:
+    """Return the squared length, in the metric, of a change of W in the last place."""
+    cdef double result = 0
+    cdef Py_ssize_t c, j, p = problem.design.p
+    if problem.diagonal == NULL:
+        return DBL_EPSILON * DBL_EPSILON * dot(w, w, problem.size)
+    for c in range(problem.design.width):
+        for j in range(p):
+            result += w[c * p + j] * w[c * p + j] * (
+                problem.diagonal[c * p + j]
+                + (0 if problem.means == NULL else problem.means[j] * problem.means[j])
+            )
+    return DBL_EPSILON * DBL_EPSILON * result
 
 
 cdef void extrapolate(
@@ -147,21 +179,19 @@ cdef Outcome take_step(Solver* solver, Point start, Worker* worker) noexcept nog
     """To `trial`, by a step that suits the curvature met on the way."""
     cdef Regression* problem = &solver.problem
     cdef Point trial = solver.trial
-    cdef double step, distance, curvature
-    cdef Py_ssize_t i, _attempt
+    cdef double distance, curvature
+    cdef Py_ssize_t _attempt
     adjoint(&problem.design, start.slopes, solver.gradient)
     for _attempt in range(solver.settings.max_backtracks + 1):
         if should_stop(worker, problem.design.work):
             break
-        step = 1 / solver.lipschitz
-        for i in range(problem.size):
-            trial.w[i] = start.w[i] - step * solver.gradient[i]
-        apply_prox(&problem.regulariser, as_matrix(problem, trial.w), step)
-        distance = dot_of_changes(trial.w, start.w, trial.w, start.w, problem.size)
+        solver.step = 1 / solver.lipschitz
+        proximal_step(problem, Step(start.w, solver.gradient, solver.step, trial.w))
+        distance = inner_product(problem, trial.w, start.w, trial.w, start.w)
         solver.pull = solver.lipschitz * sqrt(distance)
         curvature = NAN
         if evaluate(problem, trial):
-            if distance <= DBL_EPSILON * DBL_EPSILON * dot(start.w, start.w, problem.size):
+            if distance <= rounding_energy(problem, start.w):
                 if not solver.has_met_curvature:  # L0 may be so large that nothing moves
                     lower_lipschitz(solver, 1e-8)
                 return STEPPED
@@ -180,31 +210,94 @@ cdef Outcome take_step(Solver* solver, Point start, Worker* worker) noexcept nog
     return NO_STEP
 
 
-cdef bint has_converged(
-    Solver* solver, Py_ssize_t iteration, bint is_last, double* report
-) noexcept nogil:
-    """The gap is measured when it is due, and when the steps suggest that it has closed."""
-    cdef Regression* problem = &solver.problem
-    cdef const Settings* settings = &solver.settings
+cdef void measure_stationarity(Solver* solver, const double* start) noexcept nogil:
+    """Measure how far the step from `start` to the current point is from that of a solution, zero.
+
+    The step over its length is a subgradient of the objective. Each entry is divided by the norm of
+    its column of X, and the whole by the norm of the loss's slopes. For least squares, these are
+    the cosines between the residual and the columns, whatever their units. The worst task counts,
+    so that a huge one cannot hide the others. The result is 0 if only rounding is left, and `noise`
+    is that rounding, in the units of the slopes.
+    """
+    cdef const Regression* problem = &solver.problem
+    cdef const Samples* samples = &problem.fit.samples
     cdef const double* w = solver.current.w
-    cdef double change
-    if not settings.has_dual:
-        if iteration % min(settings.check_period, <Py_ssize_t>QUIET_ITERATIONS) or not iteration:
-            return False
-        change = dot_of_changes(w, solver.landmark, w, solver.landmark, problem.size)
-        memcpy(solver.landmark, w, problem.size * sizeof(double))
-        change = sqrt(change) / max(sqrt(dot(w, w, problem.size)), 1e-300)
-        return change < settings.tolerance and solver.has_met_curvature
+    cdef Py_ssize_t i, j, c, task, p = problem.design.p, width = problem.design.width
+    cdef Py_ssize_t tasks = 1 if samples.kind == SOFTMAX or problem.design.two_sided else width
+    cdef Py_ssize_t count = problem.score_count // tasks
+    cdef double gradient, grain, slopes, noise, weight, target
+    cdef double unit = (ROUNDING_UNITS * DBL_EPSILON) ** 2
+    solver.stationarity = solver.noise = 0
+    for task in range(tasks):
+        gradient = grain = noise = 0
+        for c in range(task * width // tasks, (task + 1) * width // tasks):
+            gradient += (along_means(problem, w + c * p, start + c * p) / solver.step) ** 2
+            for j in range(p):
+                i = c * p + j
+                weight = (1 if problem.diagonal == NULL else problem.diagonal[i]) / solver.step
+                gradient += (weight * (w[i] - start[i])) ** 2 / problem.energies[j]
+                grain += (weight * w[i]) ** 2 / problem.energies[j]
+                if problem.means != NULL:
+                    noise += (problem.means[j] * w[i] / solver.step) ** 2
+        for i in range(task * count, (task + 1) * count):
+            target = 1 if samples.kind == POISSON else samples.targets[i]
+            noise += (weight_of(&problem.fit, i) * target) ** 2 if target == target else 0
+        if problem.is_matched:
+            noise += grain
+        else:  # a step that is too short for a column may have been rounded to zero
+            gradient += DBL_EPSILON * DBL_EPSILON * grain
+        solver.noise += unit * noise
+        if not gradient <= unit * noise:
+            slopes = 2 * problem.unfit[task] + dot(
+                solver.current.slopes + task * count, solver.current.slopes + task * count, count
+            )
+            solver.stationarity = max(sqrt(gradient / slopes), solver.stationarity)
+    solver.noise = sqrt(solver.noise)
+
+
+cdef void measure_gap(Solver* solver, double* report) noexcept nogil:
+    cdef Regression* problem = &solver.problem
+    cdef Point point = solver.current
+    cdef double tolerance = max(solver.settings.tolerance, DBL_EPSILON)
+    # An objective under this is the rounding of an exact fit.
+    cdef double floor = max(solver.noise * solver.noise / tolerance, 1e-300)
+    report[0] = objective(problem, point)
+    report[1] = max(
+        dual_value(problem, point.scores, solver.step, solver.noise, NULL), solver.least_loss
+    )
+    if solver.stationarity == 0 and relative_gap(report[0], report[1], floor) >= tolerance:
+        report[1] = max(
+            dual_value(problem, point.scores, solver.step, solver.noise, point.w), report[1]
+        )
+    report[2] = relative_gap(report[0], report[1], floor)
+
+
+cdef bint has_converged(
+    Solver* solver, const double* start, Py_ssize_t iteration, bint is_last, double* report
+) noexcept nogil:
+    """The gap is measured when it is due, and when the steps suggest that it has closed.
+    `start` is where the step to the current point began, or NULL if there was no such step."""
+    cdef const Settings* settings = &solver.settings
+    cdef double tolerance = settings.tolerance
+    cdef bint is_due = is_last or iteration % settings.check_period == 0
     if iteration == 1:
-        solver.pull_to_check = solver.pull * sqrt(settings.tolerance)
-    if not (is_last or iteration % settings.check_period == 0
-            or solver.pull <= solver.pull_to_check):
+        solver.pull_to_check = solver.pull * sqrt(tolerance)
+    if settings.has_dual:
+        is_due |= solver.pull <= solver.pull_to_check
+    else:
+        is_due |= iteration % STATIONARITY_PERIOD == 0
+    if not is_due:
         return False
-    report[0] = objective(problem, solver.current)
-    report[1] = dual_value(problem, solver.current.scores, 1 / solver.lipschitz)
-    report[2] = relative_gap(report[0], report[1], solver.floor)
-    solver.pull_to_check = solver.pull * min(max(settings.tolerance / report[2], 1e-3), 0.7)
-    return report[2] < settings.tolerance and iteration > 0
+    solver.stationarity = INFINITY
+    if start != NULL:
+        measure_stationarity(solver, start)
+    if not settings.has_dual:
+        return solver.stationarity < tolerance and solver.has_met_curvature
+    measure_gap(solver, report)
+    solver.pull_to_check = solver.pull * min(max(tolerance / report[2], 1e-3), 0.7)
+    if report[2] < tolerance:  # one huge term of the objective must not hide the others
+        return solver.stationarity < sqrt(tolerance)
+    return solver.stationarity == 0 < tolerance and solver.has_met_curvature
 
 
 cdef Outcome descend(Solver* solver, Worker* worker, double* report) noexcept nogil:
@@ -216,11 +309,11 @@ cdef Outcome descend(Solver* solver, Worker* worker, double* report) noexcept no
     cdef Py_ssize_t iteration
     cdef Outcome outcome
     if settings.max_iterations == 0:
-        has_converged(solver, 0, True, report)
+        has_converged(solver, NULL, 0, True, report)
     for iteration in range(1, settings.max_iterations + 1):
         outcome = take_step(solver, start, worker)
         if outcome != STEPPED and (start.w == solver.current.w or outcome == DIVERGED):
-            has_converged(solver, iteration, True, report)
+            has_converged(solver, NULL, iteration, True, report)
             return outcome
         report[3] = iteration
         if not settings.is_convex and outcome == STEPPED:  # momentum must not lose ground
@@ -230,12 +323,13 @@ cdef Outcome descend(Solver* solver, Worker* worker, double* report) noexcept no
             best = min(best, value)
         if outcome == STEPPED:
             solver.current, solver.trial = solver.trial, solver.current
-        if has_converged(solver, iteration, iteration == settings.max_iterations, report):
+        if has_converged(solver, start.w if outcome == STEPPED else NULL, iteration,
+                         iteration == settings.max_iterations, report):
             return CONVERGED
         new, old = solver.current, solver.trial
         age += 1
         if (outcome != STEPPED or not settings.accelerated
-                or dot_of_changes(start.w, new.w, new.w, old.w, problem.size) > 0):
+                or inner_product(problem, start.w, new.w, new.w, old.w) > 0):
             age = 0
         start = new
         if age > 0:
@@ -256,6 +350,7 @@ cdef Status solve_problem(void* context, Py_ssize_t index, Worker* worker) noexc
     cdef const Regression* first = &job.template.problem
     cdef double* w = job.coefficients + index * first.size
     cdef double* report = job.reports + index * REPORT_ROWS
+    cdef Py_ssize_t task
     if solver.gradient == NULL:
         solver[0] = job.template
         if not open_solver(solver, worker):
@@ -263,15 +358,17 @@ cdef Status solve_problem(void* context, Py_ssize_t index, Worker* worker) noexc
     problem.fit.samples.targets = first.fit.samples.targets + index * first.score_count
     if first.fit.weights != NULL:
         problem.fit.weights = first.fit.weights + index * first.score_count
-    problem.fit.constant = job.constants[index]
-    memset(problem.scores, 0, problem.score_count * sizeof(double))
-    solver.floor = 1e-7 * fabs(fit_value(&problem.fit, problem.scores))
-    if not 0 < solver.floor < INFINITY:
-        solver.floor = 1e-300
+    problem.unfit = job.constants + index * job.constants_per_problem
+    problem.fit.constant = 0
+    for task in range(job.constants_per_problem):
+        problem.fit.constant += problem.unfit[task]
+    solver.least_loss = problem.fit.constant
+    if problem.fit.samples.kind == POISSON:
+        solver.least_loss = -fit_conjugate(&problem.fit, problem.fit.samples.targets, 0)
+    solver.step, solver.noise = 1 / solver.settings.lipschitz, 0
     solver.lipschitz = solver.settings.lipschitz
     solver.has_met_curvature = solver.settings.fixed_step
     memcpy(solver.current.w, w, problem.size * sizeof(double))
-    memcpy(solver.landmark, w, problem.size * sizeof(double))
     report[1] = report[2] = -1
     report[4] = <int>BAD_START
     if evaluate(problem, solver.current):
@@ -302,12 +399,15 @@ cdef int pose_regression(Regression* problem, regression, penalty) except -1:
     problem.design.work += 50.0 * (m + problem.design.p) * regression.width
     problem.size, problem.score_count = problem.design.p * regression.width, m * outputs
     problem.fit.samples = Samples(
-        <LossKind><int>regression.loss, m, outputs, 1, m, reals(regression.targets)
+        checked_loss(regression.loss), m, outputs, 1, m, reals(regression.targets)
     )
     if not regression.has_classes:  # each entry is a sample, with a weight of its own
         problem.fit.samples.count, problem.fit.samples.outputs = m * outputs, 1
     problem.fit.weights, problem.fit.shift = reals(regression.weights), regression.shift
     problem.intercept_column = reals(regression.intercept_column)
+    metric = regression.metric
+    problem.energies, problem.is_matched = reals(metric.energies), metric.is_matched
+    problem.diagonal, problem.means = reals(metric.diagonal), reals(metric.means)
     return describe(&problem.regulariser, penalty)
 
 
@@ -322,6 +422,7 @@ def fista(regression, penalty, dict settings, cnp.ndarray coefficients, cnp.ndar
     job.template.settings = settings
     job.coefficients, job.reports = reals(coefficients), reals(reports)
     job.constants = reals(regression.constants)
+    job.constants_per_problem = len(regression.constants) // max(count, 1)
     try:
         assemble(&team, threads, errors)
         job.solvers = <Solver*>take(&team.arena, threads, sizeof(Solver))

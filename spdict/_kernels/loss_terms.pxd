@@ -19,6 +19,12 @@ cdef struct Samples:
     const double* targets
 
 
+cdef inline LossKind checked_loss(int kind) except *:
+    if not SQUARE <= kind <= POISSON:
+        raise ValueError(f"unknown kind of loss: {kind}")
+    return <LossKind>kind
+
+
 cdef inline double x_log_x(double x) noexcept nogil:
     return x * log(x) if x > 0 else 0 if x > -1e-15 else INFINITY
 
@@ -72,7 +78,7 @@ cdef inline void find_slopes(
         for i in range(size):
             rate = z[i] + shift
             slopes[i] = 1 - y[i] / rate if rate > 0 else 1 if rate == 0 == y[i] else NAN
-    else:
+    elif samples.kind == SOFTMAX:
         for i in range(samples.count):
             top, mass = top_score(samples, z + i * samples.sample_step), 0
             for c in range(samples.outputs):

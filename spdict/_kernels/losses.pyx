@@ -3,7 +3,7 @@
 cimport numpy as cnp
 
 from .arrays cimport new_matrix, new_vector, reals
-from .loss_terms cimport LossKind, Samples, find_slopes, sample_value
+from .loss_terms cimport Samples, checked_loss, find_slopes, sample_value
 
 cnp.import_array()
 
@@ -12,7 +12,7 @@ cdef Samples samples_of(int kind, cnp.ndarray targets, cnp.ndarray scores) excep
     if not cnp.PyArray_SAMESHAPE(targets, scores):
         raise ValueError("the targets and the predictions differ in shape")
     cdef Py_ssize_t outputs = targets.shape[0]
-    return Samples(<LossKind>kind, targets.shape[1], outputs, outputs, 1, reals(targets))
+    return Samples(checked_loss(kind), targets.shape[1], outputs, outputs, 1, reals(targets))
 
 
 def loss_values(int kind, cnp.ndarray targets, cnp.ndarray scores):

@@ -39,7 +39,7 @@ cdef int open_atoms(Atoms* atoms, Team* team, cnp.ndarray matrix, constraint) ex
     atoms.lines = <Line*>take_raw(&team.arena, team.size, sizeof(Line))
     raise_failure(team)
     for i in range(0 if atoms.is_ball else team.size):
-        open_line(atoms.lines + i, atoms.m, constraint.tv > 0, &team.arena)
+        open_line(atoms.lines + i, atoms.m, constraint.tv > 0, team.workers + i)
     return raise_failure(team)
 
 

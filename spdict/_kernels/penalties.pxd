@@ -1,12 +1,16 @@
 # The penalties of the proximal toolbox, each on one vector, in double precision.
 # A solver sees only a Penalty's three methods: a new penalty is a Kind and a line in open_penalty.
 
+from libc.float cimport DBL_EPSILON
 from libc.math cimport fabs, sqrt
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
 from .blas cimport Svd, decompose, gemm, open_svd
 from .memory cimport take_raw
+from .metric_prox cimport (
+    fuse_in_metric, level_in_metric, shrink_group_in_metric, soften_in_metric,
+)
 from .shrinkage cimport Line, Terms, open_line, project, shrink, soften, sparse_multiplier
 from .threads cimport Worker, should_stop
 from .vectors cimport dot, multiply
@@ -20,6 +24,13 @@ cdef enum Kind:  # the values of _proximal.penalties.Kind
     ROW_COLUMN = 5
     TRACE_NORM = 6
     RANK = 7
+
+cdef extern from *:
+    """
+    /* An iterated prox stops at this error in each entry, relative to the entry or its shrinkage */
+    #define SUM_TOLERANCE 1e-12
+    """
+    const double SUM_TOLERANCE
 
 ctypedef void (*Prox)(Penalty* penalty, double* v, double step) noexcept nogil
 
@@ -39,6 +50,7 @@ cdef struct Penalty:
     const int64_t* starts  # of the groups, then the end
     Py_ssize_t groups
 
+    const double* metric  # of the prox: a weight for each entry, or NULL if all are 1
     Worker* worker
     Py_ssize_t unconverged  # calls of an iterative prox
     Line line  # all scratch, as are the rest
@@ -54,13 +66,23 @@ cdef inline double peak(const double* v, Py_ssize_t n, Py_ssize_t step) noexcept
     return largest
 
 
-cdef inline void clip_peak(double* v, Py_ssize_t n, double weight, double* spare) noexcept nogil:
+cdef inline const double* metric_at(const Penalty* penalty, Py_ssize_t first) noexcept nogil:
+    return NULL if penalty.metric == NULL else penalty.metric + first
+
+
+cdef inline void clip_peak(
+    Penalty* penalty, double* v, const double* metric, Py_ssize_t n, double weight
+) noexcept nogil:
     """The prox of weight * max(abs(v)): what the projection on an l1 ball leaves over."""
     cdef Terms l1 = Terms(1, 0, 0, False)
     cdef Py_ssize_t i
+    cdef double level
     if weight == 0:
         return
-    cdef double level = sparse_multiplier(v, n, &l1, weight, spare)
+    if metric == NULL:
+        level = sparse_multiplier(v, n, &l1, weight, &penalty.line)
+    else:
+        level = level_in_metric(v, metric, n, weight, False)
     for i in range(n):
         v[i] = min(max(v[i], -level), level)
 
@@ -74,7 +96,7 @@ cdef inline double norm_conjugate(Penalty* penalty, const double* u, double* sca
         multiply(v, u, scale[0], penalty.size)
         penalty.prox(penalty, v, 1)
         energy = dot(v, v, penalty.size)
-        if energy == 0:
+        if energy == 0 or should_stop(penalty.worker, 20.0 * penalty.size):
             return 0
         decrease = energy / dot(u, v, penalty.size)
         if not 1e-12 * scale[0] < decrease:
@@ -93,7 +115,10 @@ cdef inline void prox_of_sum(
     cdef double* share = given + n  # of the shrinkage, that the second is responsible for
     cdef double* ahead = share + n
     cdef double* halfway = ahead + n
-    cdef double mismatch, agreement, moved, age = 0, tolerance = 1e-12 * peak(v, n, 1)
+    cdef double agreement, moved, shrinkage, age = 0
+    cdef bint is_solved
+    # An SVD spreads the rounding of the largest entry over all. The other operators are local.
+    cdef double rounding = 0 if penalty.kind == ROW_COLUMN else 16 * DBL_EPSILON * peak(v, n, 1)
     memcpy(given, v, n * sizeof(double))
     memset(share, 0, 2 * n * sizeof(double))
     for _round in range(50000):
@@ -103,14 +128,22 @@ cdef inline void prox_of_sum(
         for i in range(n):
             v[i] = halfway[i] + ahead[i]
         second(penalty, v, step)
-        mismatch = agreement = 0
+        agreement = shrinkage = 0
         for i in range(n):
             moved = halfway[i] - v[i]
-            mismatch = max(mismatch, fabs(moved))
-            agreement += moved * (ahead[i] + moved - share[i])
-        if mismatch <= tolerance or should_stop(penalty.worker, 100.0 * n):
-            for i in range(n):
-                v[i] = v[i] if fabs(halfway[i]) > tolerance else 0
+            shrinkage = max(shrinkage, fabs(given[i] - v[i]))
+            agreement += moved * (ahead[i] + moved - share[i]) * (
+                1 if penalty.metric == NULL else penalty.metric[i]
+            )
+        is_solved = True
+        for i in range(n):
+            is_solved &= fabs(halfway[i] - v[i]) <= rounding + SUM_TOLERANCE * (
+                fabs(given[i]) + (shrinkage if penalty.metric == NULL else 0)
+            )
+        if is_solved or should_stop(penalty.worker, 100.0 * n):
+            for i in range(n):  # what either operator sets to zero is zero
+                if fabs(halfway[i]) <= rounding + SUM_TOLERANCE * fabs(given[i] - v[i]):
+                    v[i] = 0
             return
         age = age + 1 if agreement > 0 else 0
         for i in range(n):
@@ -123,8 +156,16 @@ cdef inline void prox_of_sum(
 # l1, total variation and squared l2: as a penalty, or bounded by `weight`
 
 cdef inline void terms_prox(Penalty* penalty, double* v, double step) noexcept nogil:
-    cdef Line line = Line(v, penalty.line.spare, penalty.line.knots)
-    shrink(&line, penalty.size, &penalty.terms, step)
+    cdef Line line = Line(v, penalty.line.spare, penalty.line.knots, penalty.worker)
+    cdef Terms terms = penalty.terms
+    if penalty.metric == NULL:
+        shrink(&line, penalty.size, &terms, step)
+        return
+    terms = Terms(step * terms.l1, step * terms.tv, step * terms.l2, terms.positive)
+    if terms.tv > 0:
+        fuse_in_metric(v, penalty.metric, penalty.size, terms, line.knots, penalty.worker)
+    else:
+        soften_in_metric(v, penalty.metric, penalty.size, terms.l1, terms.l2, terms.positive)
 
 
 cdef inline double terms_value(Penalty* penalty, const double* v) noexcept nogil:
@@ -147,8 +188,14 @@ cdef inline double ridge_conjugate(Penalty* penalty, const double* u, double* sc
 
 
 cdef inline void ball_prox(Penalty* penalty, double* v, double step) noexcept nogil:
-    cdef Line line = Line(v, penalty.line.spare, penalty.line.knots)
-    project(&line, penalty.size, &penalty.terms, penalty.weight)
+    cdef Line line = Line(v, penalty.line.spare, penalty.line.knots, penalty.worker)
+    cdef double level
+    if penalty.metric == NULL or penalty.weight == 0:
+        project(&line, penalty.size, &penalty.terms, penalty.weight)
+        return
+    soften(v, penalty.size, 0, 1, penalty.terms.positive)  # only the l1 ball comes with a metric
+    level = level_in_metric(v, penalty.metric, penalty.size, penalty.weight, True)
+    soften_in_metric(v, penalty.metric, penalty.size, level, 0, False)
 
 
 cdef inline double no_value(Penalty* penalty, const double* v) noexcept nogil:
@@ -169,6 +216,8 @@ cdef inline void count_prox(Penalty* penalty, double* v, double step) noexcept n
     cdef Py_ssize_t i
     terms_prox(penalty, v, step)
     for i in range(penalty.size):
+        if penalty.metric != NULL:
+            threshold = sqrt(2 * step * penalty.weight / penalty.metric[i])
         v[i] = v[i] if fabs(v[i]) > threshold else 0
 
 
@@ -191,9 +240,13 @@ cdef inline void group_prox(Penalty* penalty, double* v, double step) noexcept n
     cdef Py_ssize_t g, n
     terms_prox(penalty, v, step)
     for g in range(penalty.groups if weight > 0 else 0):
+        if g % 4096 == 4095 and should_stop(penalty.worker, 1e5 * penalty.size / penalty.groups):
+            return
         group, n = v + penalty.starts[g], penalty.starts[g + 1] - penalty.starts[g]
         if penalty.kind == GROUP_LINF:
-            clip_peak(group, n, weight, penalty.line.spare)
+            clip_peak(penalty, group, metric_at(penalty, penalty.starts[g]), n, weight)
+        elif penalty.metric != NULL:
+            shrink_group_in_metric(group, penalty.metric + penalty.starts[g], n, weight)
         else:
             multiply(group, group, group_factor(dot(group, group, n), weight), n)
 
@@ -213,18 +266,27 @@ cdef inline double group_value(Penalty* penalty, const double* v) noexcept nogil
 cdef inline void row_prox(Penalty* penalty, double* v, double step) noexcept nogil:
     cdef Py_ssize_t i, j, height = penalty.height, width = penalty.groups
     cdef double* row = penalty.sum_memory + 4 * penalty.size
+    cdef double* metric = NULL if penalty.metric == NULL else penalty.line.values
     for i in range(height):
         for j in range(width):
             row[j] = v[j * height + i]
-        clip_peak(row, width, step * penalty.row_weight, penalty.line.spare)
+        for j in range(0 if metric == NULL else width):
+            metric[j] = penalty.metric[j * height + i]
+        clip_peak(penalty, row, metric, width, step * penalty.row_weight)
+        if should_stop(penalty.worker, 20.0 * width):
+            return
         for j in range(width):
             v[j * height + i] = row[j]
 
 
 cdef inline void column_prox(Penalty* penalty, double* v, double step) noexcept nogil:
-    cdef Py_ssize_t j
+    cdef Py_ssize_t j, height = penalty.height
     for j in range(penalty.groups):
-        clip_peak(v + j * penalty.height, penalty.height, step * penalty.weight, penalty.line.spare)
+        clip_peak(
+            penalty, v + j * height, metric_at(penalty, j * height), height, step * penalty.weight
+        )
+        if should_stop(penalty.worker, 20.0 * height):
+            return
 
 
 cdef inline void row_column_prox(Penalty* penalty, double* v, double step) noexcept nogil:
@@ -246,10 +308,16 @@ cdef inline double row_column_value(Penalty* penalty, const double* v) noexcept 
 # Singular values
 
 cdef inline void spectral_prox(Penalty* penalty, double* v, double step) noexcept nogil:
+    """A metric must be constant, or for the rank constant along each row or each column."""
     cdef Svd* svd = &penalty.svd
     cdef double kept, weight = step * penalty.weight
+    cdef Py_ssize_t i, rank = 0
+    cdef bint is_scaled = penalty.metric != NULL and penalty.kind == RANK
+    if penalty.metric != NULL and not is_scaled:
+        weight /= penalty.metric[0]
     cdef double threshold = weight if penalty.kind == TRACE_NORM else sqrt(2 * weight)
-    cdef Py_ssize_t rank = 0
+    for i in range(penalty.size if is_scaled else 0):
+        v[i] *= sqrt(penalty.metric[i])
     penalty.unconverged += not decompose(svd, v, True)
     should_stop(penalty.worker, 20.0 * penalty.size * svd.count)
     while rank < svd.count and svd.values[rank] > threshold:
@@ -258,6 +326,8 @@ cdef inline void spectral_prox(Penalty* penalty, double* v, double step) noexcep
         rank += 1
     gemm(b"NN", svd.rows, svd.columns, rank, 1, svd.left, svd.rows, svd.right, svd.count, 0, v,
          svd.rows)
+    for i in range(penalty.size if is_scaled else 0):
+        v[i] /= sqrt(penalty.metric[i])
 
 
 cdef inline void positive_spectral_prox(Penalty* penalty, double* v, double step) noexcept nogil:
@@ -270,8 +340,10 @@ cdef inline double spectral_value(Penalty* penalty, const double* v) noexcept no
     cdef Py_ssize_t i
     penalty.unconverged += not decompose(&penalty.svd, v, False)
     for i in range(penalty.svd.count):
-        if values[i] > 1e-12 * values[0]:
-            total += values[i] if penalty.kind == TRACE_NORM else 1
+        if penalty.kind == TRACE_NORM:
+            total += values[i]
+        else:  # the usual numerical rank: smaller values are the rounding of the largest
+            total += values[i] > DBL_EPSILON * (penalty.height + penalty.groups + 4) * values[0]
     return penalty.weight * total
 
 
@@ -293,10 +365,10 @@ cdef inline bint open_penalty(Penalty* penalty, Worker* worker) noexcept nogil:
         penalty.prox, penalty.value = group_prox, group_value
     elif kind == ROW_COLUMN:
         penalty.prox, penalty.value = row_column_prox, row_column_value
-    else:
+    elif kind in (TRACE_NORM, RANK):
         penalty.prox, penalty.value = spectral_prox, spectral_value
         if is_sum:
             penalty.prox = positive_spectral_prox
         open_svd(&penalty.svd, penalty.height, penalty.size // penalty.height, &worker.arena)
     penalty.sum_memory = <double*>take_raw(&worker.arena, 5 * penalty.size * is_sum, sizeof(double))
-    return open_line(&penalty.line, penalty.size, penalty.terms.tv > 0, &worker.arena)
+    return open_line(&penalty.line, penalty.size, penalty.terms.tv > 0, worker)

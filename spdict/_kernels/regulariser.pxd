@@ -2,11 +2,11 @@
 
 cimport numpy as cnp
 from libc.stdint cimport int64_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from .arrays cimport Matrix, data_of, gather, scatter
 from .memory cimport take_raw
-from .penalties cimport Kind, Penalty, open_penalty
+from .penalties cimport RANK, TERMS, Kind, Penalty, open_penalty
 from .shrinkage cimport terms_of
 from .threads cimport Worker
 
@@ -20,11 +20,14 @@ cdef struct Regulariser:
     Py_ssize_t room  # for so many parts
     double* parts
     double* unordered
+    double* metrics  # of the parts; the solver that uses a metric provides the memory
 
 
 cdef inline int describe(Regulariser* regulariser, spec) except -1:
     """From a _proximal.penalties.Penalty, which must outlive it."""
     cdef Penalty* penalty = &regulariser.penalty
+    if not TERMS <= <int>spec.kind <= RANK:
+        raise ValueError(f"unknown kind of penalty: {spec.kind}")
     memset(regulariser, 0, sizeof(Regulariser))
     penalty.kind, penalty.terms = <Kind><int>spec.kind, terms_of(spec.terms)
     penalty.weight, penalty.row_weight = spec.weight, spec.row_weight
@@ -95,16 +98,25 @@ cdef inline void write_parts(
     scatter(view, first, 1, regulariser.unordered)
 
 
-cdef inline void apply_prox(Regulariser* regulariser, Matrix matrix, double step) noexcept nogil:
-    cdef Matrix view = penalised(regulariser, matrix)
+cdef inline void apply_prox(
+    Regulariser* regulariser, Matrix matrix, Matrix metric, double step
+) noexcept nogil:
+    """`metric` has a weight for each entry of the matrix, or no data if all are 1."""
+    cdef Matrix view = penalised(regulariser, matrix), weights = penalised(regulariser, metric)
     cdef Penalty* penalty = &regulariser.penalty
     cdef Py_ssize_t i, count, first = 0
     while first < count_parts(regulariser, &view):
+        if metric.data != NULL:
+            count = read_parts(regulariser, &weights, first)
+            memcpy(regulariser.metrics, regulariser.parts, count * penalty.size * sizeof(double))
         count = read_parts(regulariser, &view, first)
         for i in range(count):
+            if metric.data != NULL:
+                penalty.metric = regulariser.metrics + i * penalty.size
             penalty.prox(penalty, regulariser.parts + i * penalty.size, step)
         write_parts(regulariser, &view, first, count)
         first += count
+    penalty.metric = NULL
 
 
 cdef inline double total(Regulariser* regulariser, Matrix matrix, double* scale) noexcept nogil:

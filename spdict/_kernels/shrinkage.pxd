@@ -4,8 +4,16 @@
 from libc.math cimport copysign, fabs, sqrt
 from libc.string cimport memcpy, memset
 
-from .memory cimport Arena, take_raw
+from .memory cimport take_raw
 from .simd cimport real
+from .threads cimport Worker, should_stop
+
+cdef enum:
+    ENTRIES_BETWEEN_POLLS = 65536
+    # A difference of neighbours over 4 times the weight of TV is sure to stay a jump. `fuse` cuts
+    # only at much larger ones, which are rare enough for the branch to be predictable.
+    CERTAIN_JUMP = 1024
+    FAR_OUTSIDE = 1024  # a threshold this many times the radius costs the result three digits
 
 
 cdef struct Terms:
@@ -19,22 +27,27 @@ cdef struct Line:
     double* values
     double* spare
     double* knots  # 8 entries for each value, if there is a total variation
+    Worker* worker  # the long loops ask it whether to stop
 
 
 cdef inline bint open_line(
-    Line* line, Py_ssize_t length, bint with_tv, Arena* arena
+    Line* line, Py_ssize_t length, bint with_tv, Worker* worker
 ) noexcept nogil:
-    line.values = <double*>take_raw(arena, length, sizeof(double))
-    line.spare = <double*>take_raw(arena, length, sizeof(double))
-    line.knots = <double*>take_raw(arena, 8 * length * with_tv, sizeof(double))
-    return not arena.refused
+    line.worker = worker
+    line.values = <double*>take_raw(&worker.arena, length, sizeof(double))
+    line.spare = <double*>take_raw(&worker.arena, length, sizeof(double))
+    line.knots = <double*>take_raw(&worker.arena, (8 * length + 8) * with_tv, sizeof(double))
+    return not worker.arena.refused
 
 
-cdef inline void fuse(double* v, Py_ssize_t n, double weight, double* memory) noexcept nogil:
+cdef inline void fuse(
+    double* v, Py_ssize_t n, double weight, double* memory, Worker* worker
+) noexcept nogil:
     """The prox of weight * TV, by dynamic programming (Johnson, 2013).
 
     The derivative of the least cost of v[:i + 1], as a function of v[i], is piecewise linear.
     Its knots sit in a double-ended queue, each with the change in slope and offset there.
+    The queue is emptied at a certain jump, so that a huge entry does not round off later ones.
     """
     cdef double* places = memory
     cdef double* slopes = memory + 2 * n
@@ -42,10 +55,18 @@ cdef inline void fuse(double* v, Py_ssize_t n, double weight, double* memory) no
     cdef double* floors = memory + 6 * n
     cdef double* ceilings = memory + 7 * n
     cdef Py_ssize_t i, first = n, last = n - 1
-    cdef double slope, offset, clip = 0, target
+    cdef double slope, offset, target
+    cdef double left = 0, right = 0  # the derivative for the entries before, beyond its knots
     for i in range(n):
-        # From the left, where it is v - v[i] - clip, find where the derivative reaches `target`.
-        slope, offset, target = 1, -v[i] - clip, -weight if i < n - 1 else 0
+        if (i + 1) % ENTRIES_BETWEEN_POLLS == 0 and should_stop(
+            worker, 100.0 * ENTRIES_BETWEEN_POLLS
+        ):
+            return
+        if i > 0 and fabs(v[i] - v[i - 1]) > CERTAIN_JUMP * weight:
+            first, last = n, n - 1
+            left = right = copysign(weight, v[i] - v[i - 1])
+        # From the left, where it is v - v[i] + left, find where the derivative reaches `target`.
+        slope, offset, target = 1, left - v[i], -weight if i < n - 1 else 0
         while first <= last and slope * places[first] + offset < target:
             slope += slopes[first]
             offset += offsets[first]
@@ -55,7 +76,7 @@ cdef inline void fuse(double* v, Py_ssize_t n, double weight, double* memory) no
             break
         first -= 1
         places[first], slopes[first], offsets[first] = floors[i], slope, offset + weight
-        slope, offset = 1, -v[i] + clip
+        slope, offset = 1, right - v[i]
         while first < last and slope * places[last] + offset > weight:
             slope -= slopes[last]
             offset -= offsets[last]
@@ -63,7 +84,7 @@ cdef inline void fuse(double* v, Py_ssize_t n, double weight, double* memory) no
         ceilings[i] = (weight - offset) / slope
         last += 1
         places[last], slopes[last], offsets[last] = ceilings[i], -slope, weight - offset
-        clip = weight
+        left, right = -weight, weight
     v[n - 1] = floors[n - 1]
     for i in range(n - 2, -1, -1):
         v[i] = min(max(v[i + 1], floors[i]), ceilings[i])
@@ -85,7 +106,7 @@ cdef inline void shrink(
     Line* line, Py_ssize_t n, const Terms* terms, double step
 ) noexcept nogil:
     if step * terms.tv > 0 and n > 1:
-        fuse(line.values, n, step * terms.tv, line.knots)
+        fuse(line.values, n, step * terms.tv, line.knots, line.worker)
     soften(line.values, n, step * terms.l1, 1 / (1 + step * terms.l2), terms.positive)
 
 
@@ -128,9 +149,10 @@ cdef inline Slope sparse_slope(const double* magnitudes, Py_ssize_t n, double l1
 
 
 cdef inline double sparse_multiplier(
-    const double* v, Py_ssize_t n, const Terms* terms, double radius, double* kept
+    const double* v, Py_ssize_t n, const Terms* terms, double radius, const Line* line
 ) noexcept nogil:
     """Each round drops the magnitudes that the step so far would zero (Michelot, 1986)."""
+    cdef double* kept = line.spare
     cdef Py_ssize_t i, count = n, before
     cdef double step = 0, growth, cut, magnitude
     for i in range(n):
@@ -139,7 +161,7 @@ cdef inline double sparse_multiplier(
         growth = step_to_radius(sparse_slope(kept, count, terms.l1), step, terms.l2, radius)
         step += growth
         before, count, cut = count, 0, growth * terms.l1
-        if cut == 0:
+        if cut == 0 or (n > ENTRIES_BETWEEN_POLLS and should_stop(line.worker, 10.0 * before)):
             return step
         for i in range(before):
             magnitude = kept[i] - cut
@@ -173,13 +195,15 @@ cdef inline Slope fused_slope(const double* w, Py_ssize_t n, const Terms* terms)
 cdef inline double fused_multiplier(
     Line* line, Py_ssize_t n, const Terms* terms, double radius
 ) noexcept nogil:
-    cdef Line trial = Line(line.spare, NULL, line.knots)
+    cdef Line trial = Line(line.spare, NULL, line.knots, line.worker)
     cdef Terms homogeneous = Terms(terms.l1, terms.tv, 0, terms.positive)
     cdef double growth, step = 0
     cdef Py_ssize_t _round
     for _round in range(2 * n + 20):
         memcpy(trial.values, line.values, n * sizeof(double))
         shrink(&trial, n, &homogeneous, step)
+        if should_stop(line.worker, 50.0 * n):
+            break
         growth = step_to_radius(fused_slope(trial.values, n, terms), step, terms.l2, radius)
         step += growth
         if growth <= 1e-14 * step:
@@ -187,16 +211,35 @@ cdef inline double fused_multiplier(
     return step
 
 
+cdef inline void remove_rounding(
+    Line* line, Py_ssize_t n, const Terms* terms, double radius
+) noexcept nogil:
+    """Before a projection on an l1 ball, lower all magnitudes until the largest equals the radius.
+    The result is the same, but a peak far above the radius cannot round it away."""
+    cdef double* v = line.values
+    cdef double top = 0, reach = radius / terms.l1
+    cdef Py_ssize_t i
+    for i in range(n):
+        top = max(top, v[i] if terms.positive else fabs(v[i]))
+    for i in range(n if top > reach else 0):
+        v[i] = copysign(max((v[i] if terms.positive else fabs(v[i])) - top + reach, 0.0), v[i])
+
+
 cdef inline void project(
     Line* line, Py_ssize_t n, const Terms* terms, double radius
 ) noexcept nogil:
     """On the set where the terms add up to at most `radius`: the prox, for the right step."""
+    cdef double step
     if radius == 0 and (terms.l1 > 0 or terms.l2 > 0):
         memset(line.values, 0, n * sizeof(double))
     elif terms.tv > 0:
         shrink(line, n, terms, fused_multiplier(line, n, terms, radius))
     else:
-        shrink(line, n, terms, sparse_multiplier(line.values, n, terms, radius, line.spare))
+        step = sparse_multiplier(line.values, n, terms, radius, line)
+        if terms.l2 == 0 and step * terms.l1 * terms.l1 > FAR_OUTSIDE * radius:
+            remove_rounding(line, n, terms, radius)
+            step = sparse_multiplier(line.values, n, terms, radius, line)
+        shrink(line, n, terms, step)
 
 
 cdef inline void read_line(Line* line, const real* source, Py_ssize_t n) noexcept nogil:

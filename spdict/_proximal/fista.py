@@ -214,11 +214,14 @@ def fistaFlat(
 
     coefficients = np.array(start, float, order="F")
     with SerialBlas():
-        problems = regression.pose(
-            loss, targets, design, width, penalty.couples_columns, choice.intercept, shift
-        )
-        reports = np.zeros((5, len(problems.constants) if start.size else 0), order="F")
+        adapts = bool(start.size and settings["max_iterations"] and not settings["fixed_step"])
+        problems = regression.pose(loss, targets, design, width, penalty, shift, adapts)
+        reports = np.zeros((5, problems.problems if start.size else 0), order="F")
+        if problems.offsets:
+            problems.offsets.enter(coefficients)
         proximal_kernels().fista(problems, penalty, settings, coefficients, reports, threads)
+        if problems.offsets:
+            problems.offsets.leave(coefficients)
     if is_verbose:
         for objective, _, gap, iterations, _ in reports.T:
             print(f"objective {objective:g}, gap {gap:.2g}, {iterations:g} steps", file=sys.stderr)

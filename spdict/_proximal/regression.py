@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
@@ -10,8 +10,9 @@ from scipy import sparse
 
 from spdict import _checks
 from spdict._coding.codes import Codes
-from spdict._coding.engine import dense_columns
 from spdict._losses import Kind
+from spdict._proximal.conditioning import Metric, Offsets, condition
+from spdict._proximal.penalties import Penalty
 from spdict._types import Array, Signals
 
 LOSSES = {
@@ -32,12 +33,15 @@ class Regression(NamedTuple):
     design: Array | Codes
     targets: Array  # shaped like the scores of all the problems, side by side
     weights: Array | None  # of each entry's loss
-    constants: Array  # added to the objective of each problem
+    constants: Array  # added to the loss of each column of Y
+    problems: int
     width: int  # the columns of W in one problem
     has_classes: bool  # the columns of a problem are those of one softmax
     two_sided: bool  # the scores are X @ W @ X
     shift: float
     intercept_column: Array | None
+    metric: Metric
+    offsets: Offsets | None
 
 
 def unknowns_width(loss: str, targets: Array, design: Signals, start: Array) -> int:
@@ -90,38 +94,48 @@ def _shortened(design: Array, targets: Array) -> tuple[Array, Array, Array]:
 
 
 def pose(
-    loss: str, Y: Array, X: Signals, width: int, is_joint: bool, intercept: bool, delta: float
+    loss: str, Y: Array, X: Signals, width: int, penalty: Penalty, delta: float, adapts: bool
 ) -> Regression:
-    """With `is_joint`, the columns of Y make one problem."""
+    """With `adapts`, the solver may change the variables and the metric of its steps."""
     (m, p), n = X.shape, Y.shape[1]
     has_classes, two_sided = loss == "multi-logistic", loss == "cur"
     targets, weights = _weighted_targets(loss, _checks.column_major(Y, _checks.FLOAT64), width)
-    constants = np.zeros(n)
-    design: Array | Codes
-    if isinstance(X, np.ndarray) or two_sided:
-        shortens = loss == "square" and 2 * p <= m and p <= 20 * n
-        keeps_single = not (shortens or two_sided or width > 1 or (is_joint and n > 1))
-        dtype = _checks.precision(X) if keeps_single else _checks.FLOAT64
+    is_joint = two_sided or (penalty.couples_columns and not has_classes)
+    if is_joint and not two_sided:
+        width = n
+    is_dense = isinstance(X, np.ndarray) or two_sided
+    shortens = is_dense and loss == "square" and 2 * p <= m and p <= 20 * n
+    design: Any
+    if is_dense:
+        dtype = _checks.FLOAT64 if shortens or two_sided or width > 1 else _checks.precision(X)
         design = _checks.column_major(_checks.matrix("X", X), dtype)
-        if shortens:
-            design, targets, constants = _shortened(design, targets)
     else:
-        design = Codes.of(sparse.csc_matrix(X, dtype=float))
+        design = sparse.csc_array(X, dtype=float)
     last_column = None
-    if intercept:
-        matrix = X if isinstance(design, Codes) else design
-        last_column = dense_columns(matrix, slice(-1, None)).ravel().astype(float)
-    if two_sided or (is_joint and not has_classes):
-        width, constants = width if two_sided else n, constants.sum(keepdims=True)
+    if penalty.intercept:
+        last_column = _checks.matrix("X", design[:, -1:]).ravel().astype(float)
+    with np.errstate(over="ignore", invalid="ignore"):  # the solver reports data out of range
+        design, targets, metric, offsets = condition(
+            design, targets, loss, last_column, penalty, width, adapts
+        )
+    constants = np.zeros(n)
+    if shortens:
+        design, targets, constants = _shortened(design, targets)
+        last_column = design[:, -1] if penalty.intercept else None
+    if two_sided:
+        constants = np.zeros(1)
     return Regression(
         LOSSES[loss],
-        design,
+        design if is_dense else Codes.of(design),
         targets,
         weights,
         constants,
+        1 if is_joint else n,
         width,
         has_classes,
         two_sided,
         delta,
         last_column,
+        metric,
+        offsets,
     )
