@@ -167,3 +167,75 @@ def test_mex_form():
     W, info = matlab.mexFistaFlat([[2.0], [0.2]], np.eye(2), np.zeros((2, 1)), param, nargout=2)
     assert_allclose(W, [[1.5], [0]], atol=1e-3)
     assert info.shape == (4, 1)
+
+
+def raw_problem(loss, case, intercept, rng):
+    """A problem with an offset or with columns in very unequal units."""
+    Y, X, W0 = problem(loss, rng, intercept)
+    if case == "mean of y":
+        Y += 1e6 * ("logistic" not in loss)
+    elif case == "times":
+        X[:, 0] = 1.7e9 + 3600 * np.arange(len(X))
+    elif case == "means":
+        X[:, :6] += 1e3 * np.arange(1, 7)
+    else:
+        X[:, :6] *= np.geomspace(1e-3, 1e5, 6)
+    return Y, X, W0
+
+
+RAW = ["mean of y", "times", "means", "units"]
+
+
+@pytest.mark.parametrize("case", RAW)
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
+def test_least_squares_on_raw_data(case, intercept, storage, rng):
+    Y, X, W0 = raw_problem("square", case, intercept, rng)
+    W = spdict.fistaFlat(Y, storage(X), W0, loss="square", regul="none", intercept=intercept)
+    unit = X / np.linalg.norm(X, axis=0)
+    best = loss_value("square", Y, unit, np.linalg.lstsq(unit, Y, rcond=None)[0])
+    assert_allclose(loss_value("square", Y, X, W), best, rtol=1e-7)
+
+
+@pytest.mark.parametrize("loss", ["square", "square-missing", "logistic"])
+@pytest.mark.parametrize("case", RAW)
+@pytest.mark.parametrize("intercept", [False, True])
+def test_the_gap_closes_on_raw_data(loss, case, intercept, rng):
+    Y, X, W0 = raw_problem(loss, case, intercept, rng)
+    for regul in sorted(set(CONVEX) - {"none", "trace-norm-vec"}):
+        options = weights(loss) | {"regul": regul, "intercept": intercept}
+        W, info = spdict.fistaFlat(Y, X, W0, True, loss=loss, **options)
+        objective = loss_value(loss, Y, X, W) + penalty(W, **options)
+        assert_allclose(info[0].sum(), objective, rtol=1e-8, err_msg=regul)
+        assert_allclose(info[1], info[0], rtol=1e-5, err_msg=regul)
+
+
+@pytest.mark.parametrize("regul", CONVEX)
+@pytest.mark.parametrize("pos", [False, True])
+@pytest.mark.parametrize("intercept", [False, True])
+def test_steps_in_a_metric_reach_the_solution_of_plain_steps(regul, pos, intercept, rng):
+    Y, X, W0 = problem("square", rng, intercept)
+    X[:, :6] = (X[:, :6] + np.array([4, 0, 0, 4, 0, 0])) * np.array([0.3, 1, 12, 1, 0.3, 2])
+    options = weights("square") | {"loss": "square", "regul": regul, "pos": pos}
+    options |= {"intercept": intercept, "tol": 1e-10, "max_it": 50_000}
+    plain = spdict.fistaFlat(Y, X, W0, fixed_step=True, L0=np.sum(X * X), **options)
+    assert_allclose(spdict.fistaFlat(Y, X, W0, **options), plain, atol=1e-4)
+
+
+def test_a_sparse_design_is_centred_where_it_is_dense(rng):
+    X = rng.standard_normal((80, 9)) * (rng.random((80, 9)) < 0.15)
+    X[:, 2], X[:, 5], X[:, 6], X[:, -1] = 1e7 + rng.standard_normal(80), 0, 0.1, 1
+    y, options = rng.standard_normal(80) + X[:, 2], {"loss": "square", "regul": "l1"}
+    w = spdict.fistaFlat(y, sparse.csc_array(X), np.zeros(9), intercept=True, **options)
+    expected = spdict.lasso(y - y.mean(), (X - X.mean(axis=0))[:, :-1], lambda1=1, dense=True)
+    assert_allclose(w[:-1], expected.ravel(), atol=1e-4)
+    assert_allclose(np.mean(y - X @ w), 0, atol=1e-4)
+
+
+def test_one_outlying_target_leaves_the_other_coefficients_alone(rng):
+    Y, X, W0 = problem("square", rng)
+    X[:, 1] += 3 * X[:, 2]
+    X[0], X[:, 0] = 0, 5 * (np.arange(len(X)) == 0)
+    Y[0] = 1e10
+    W = spdict.fistaFlat(Y, X, W0, loss="square", regul="l1")
+    assert_allclose(W[1:], spdict.lasso(Y[1:], X[1:, 1:], lambda1=1, dense=True), atol=5e-3)

@@ -7,6 +7,8 @@ from proximal_oracles import CONVEX, ON_MATRICES, PENALTIES, SIZE_GROUP, penalty
 from scipy import sparse
 
 import spdict
+from spdict._kernels import proximal_kernels
+from spdict._proximal.penalties import Penalty, Terms
 from spdict import matlab
 
 WEIGHTS = {"lambda1": 0.8, "lambda2": 0.3, "lambda3": 0.2, "size_group": SIZE_GROUP}
@@ -113,3 +115,25 @@ def test_mex_form():
     assert (V.tolist(), value.tolist()) == ([[1.5], [0]], [1.5])
     with pytest.raises(ValueError, match=r"param\.lambda is required"):
         matlab.mexProximalFlat([[2.0]], {"lambda1": 0.5, "regul": "l1"})
+
+
+@pytest.mark.parametrize("regul", ["fused-lasso", "l1linf-row-column", "linf", "l1-constraint"])
+@pytest.mark.parametrize("huge", [1e9, 1e17])
+def test_one_huge_entry_does_not_round_off_the_others(regul, huge, rng):
+    U, results = rng.standard_normal((12, 6)), []
+    for U[3, 2] in 1e3, huge:
+        V = spdict.proximalFlat(U, regul=regul, lambda1=0.5, lambda2=0.4)
+        results.append(np.where(V > 100, 0, V))
+    assert_allclose(*results, atol=1e-9)
+
+
+def test_the_rank_counts_values_far_below_the_largest():
+    assert spdict.proximalFlat(np.diag([1e13, 5, 4]), True, regul="rank")[1] == 3
+
+
+def test_the_kernels_refuse_unknown_kinds():
+    kernels, U = proximal_kernels(), np.ones((2, 1), order="F")
+    with pytest.raises(ValueError, match="unknown kind of penalty"):
+        kernels.prox(U, U.copy(), Penalty(99, 2, Terms()), 1)
+    with pytest.raises(ValueError, match="unknown kind of loss"):
+        kernels.loss_values(99, U, U)

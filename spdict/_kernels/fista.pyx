@@ -15,13 +15,13 @@ from .design cimport adjoint, forward, open_design
 from .duality cimport Regression, as_matrix, dual_value, open_duality, relative_gap
 from .loss_terms cimport POISSON, SOFTMAX, Samples, checked_loss
 from .memory cimport take
-from .metric cimport Step, along_means, metric_product, proximal_step
+from .metric cimport Step, along_means, find_class_shift, metric_product, proximal_step
 from .regulariser cimport describe, open_regulariser, total
 from .threads cimport (
     NO_MEMORY, OK, STOPPED, Status, Team, Worker, assemble, disband, raise_failure, run_or_raise,
     should_stop,
 )
-from .vectors cimport dot
+from .vectors cimport axpy, dot
 
 cnp.import_array()
 
@@ -36,6 +36,7 @@ cdef enum Outcome:  # the values of _proximal.fista.Outcome
 cdef enum:
     REPORT_ROWS = 5  # objective, dual value, relative gap, iterations, outcome
     STATIONARITY_PERIOD = 10  # iterations between two checks without a dual
+    SHIFT_PERIOD = 50  # iterations between two calls of `shift_classes`
     ROUNDING_UNITS = 8  # the rounding error of a sum of products, in units of the last place
 
 
@@ -65,6 +66,7 @@ cdef struct Solver:
     Point ahead  # where the gradient is taken
     Point trial
     double* gradient
+    double* spare  # for `shift_classes`
     double step  # the length of the last one
     double lipschitz
     bint has_met_curvature  # until then, a short step says nothing of convergence
@@ -103,6 +105,7 @@ cdef bint open_solver(Solver* solver, Worker* worker) noexcept nogil:
     open_duality(problem, &worker.arena)
     cdef Py_ssize_t room = 16 if problem.regulariser.transposed else 1
     if problem.diagonal != NULL:
+        solver.spare = <double*>take(&worker.arena, problem.size, sizeof(double))
         problem.regulariser.metrics = <double*>take(
             &worker.arena, room * problem.regulariser.penalty.size, sizeof(double)
         )
@@ -175,22 +178,29 @@ cdef void lower_lipschitz(Solver* solver, double factor) noexcept nogil:
     solver.has_met_curvature |= solver.lipschitz == 1e-150
 
 
+cdef bint goes_down(Solver* solver) noexcept nogil:
+    """An inexact step counts only if the objective does not rise."""
+    cdef double before = objective(&solver.problem, solver.current)
+    return objective(&solver.problem, solver.trial) <= before + 1e-14 * fabs(before)
+
+
 cdef Outcome take_step(Solver* solver, Point start, Worker* worker) noexcept nogil:
     """To `trial`, by a step that suits the curvature met on the way."""
     cdef Regression* problem = &solver.problem
     cdef Point trial = solver.trial
     cdef double distance, curvature
     cdef Py_ssize_t _attempt
+    cdef bint is_exact
     adjoint(&problem.design, start.slopes, solver.gradient)
     for _attempt in range(solver.settings.max_backtracks + 1):
         if should_stop(worker, problem.design.work):
             break
         solver.step = 1 / solver.lipschitz
-        proximal_step(problem, Step(start.w, solver.gradient, solver.step, trial.w))
+        is_exact = proximal_step(problem, Step(start.w, solver.gradient, solver.step, trial.w))
         distance = inner_product(problem, trial.w, start.w, trial.w, start.w)
         solver.pull = solver.lipschitz * sqrt(distance)
         curvature = NAN
-        if evaluate(problem, trial):
+        if evaluate(problem, trial) and (is_exact or goes_down(solver)):
             if distance <= rounding_energy(problem, start.w):
                 if not solver.has_met_curvature:  # L0 may be so large that nothing moves
                     lower_lipschitz(solver, 1e-8)
@@ -198,6 +208,8 @@ cdef Outcome take_step(Solver* solver, Point start, Worker* worker) noexcept nog
             curvature = dot_of_changes(
                 trial.slopes, start.slopes, trial.scores, start.scores, problem.score_count
             ) / distance
+        elif not is_exact and start.w != solver.current.w:
+            break  # try again without momentum
         solver.has_met_curvature |= not curvature < 0.01 * solver.lipschitz
         if solver.settings.fixed_step:
             return STEPPED if isfinite(curvature) else DIVERGED
@@ -300,6 +312,16 @@ cdef bint has_converged(
     return solver.stationarity == 0 < tolerance and solver.has_met_curvature
 
 
+cdef void shift_classes(Solver* solver) noexcept nogil:
+    """Move the last two points alike, which keeps the momentum."""
+    cdef Regression* problem = &solver.problem
+    if find_class_shift(problem, solver.current.w, solver.spare, solver.ahead.w, solver.gradient):
+        axpy(solver.current.w, 1, solver.spare, problem.size)
+        axpy(solver.trial.w, 1, solver.spare, problem.size)
+        evaluate(problem, solver.current)
+        evaluate(problem, solver.trial)
+
+
 cdef Outcome descend(Solver* solver, Worker* worker, double* report) noexcept nogil:
     cdef Regression* problem = &solver.problem
     cdef const Settings* settings = &solver.settings
@@ -331,6 +353,10 @@ cdef Outcome descend(Solver* solver, Worker* worker, double* report) noexcept no
         if (outcome != STEPPED or not settings.accelerated
                 or inner_product(problem, start.w, new.w, new.w, old.w) > 0):
             age = 0
+        if (iteration % SHIFT_PERIOD == 0 and iteration < settings.max_iterations
+                and problem.fit.samples.kind == SOFTMAX and problem.diagonal != NULL
+                and settings.has_dual):
+            shift_classes(solver)
         start = new
         if age > 0:
             momentum = age / (age + 3)

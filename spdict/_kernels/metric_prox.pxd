@@ -2,12 +2,25 @@
 # in place. They let the solver take a step of its own length for each column of the design.
 
 from libc.math cimport copysign, fabs, sqrt
-from libc.string cimport memmove
+from libc.string cimport memcpy, memmove
 
+from .blas cimport Svd, decompose, gemm
 from .shrinkage cimport Terms
 from .threads cimport Worker, should_stop
+from .vectors cimport multiply
+
+cdef extern from *:
+    """
+    /* The trace norm's sweeps stop at this change, relative to the argument's norm in the metric */
+    #define SWEEP_TOLERANCE 1e-13
+    /* A singular value that one sweep multiplies by less than this is on its way to zero */
+    #define VANISHING_RATE 0.9
+    """
+    const double SWEEP_TOLERANCE
+    const double VANISHING_RATE
 
 cdef enum:
+    MAX_SWEEPS = 1000  # reached only by a singular value at the threshold, which matters little
     MAX_NEWTON_STEPS = 100  # they converge monotonically, and usually in under ten
 
 
@@ -58,6 +71,59 @@ cdef inline void shrink_group_in_metric(
         norm += growth
     for i in range(n):
         v[i] *= norm / (norm + weight / d[i])
+
+
+cdef inline void shrink_spectrum_in_metric(
+    double* v, const double* d, double weight, Svd* svd, double* memory, Worker* worker
+) noexcept nogil:
+    """For the trace norm, with a weight d[i] for each row. `memory` holds three such matrices.
+
+    The trace norm of V is the least (|A|^2 + |B|^2) / 2 with V = A B'. Each sweep solves for B and
+    then for A, from the balanced factors that an SVD gives (Hastie et al., "Matrix completion and
+    low-rank SVD via fast alternating least squares", 2015). Both are ridge regressions.
+    """
+    cdef Py_ssize_t rows = svd.rows, columns = svd.columns, count = svd.count
+    cdef Py_ssize_t i, k, _sweep, size = rows * columns
+    cdef double* given = memory
+    cdef double* old = memory + size
+    cdef double* work = memory + 2 * size
+    cdef double change, growth, energy = 0
+    cdef bint is_last = False
+    memcpy(given, v, size * sizeof(double))
+    for i in range(size):
+        energy += d[i] * v[i] * v[i]
+    for _sweep in range(MAX_SWEEPS):
+        memcpy(old, v, size * sizeof(double))
+        decompose(svd, v, True)
+        for i in range(size):  # sqrt(d) A, padded with zeros
+            v[i] = sqrt(d[i] * svd.values[i // rows]) * svd.left[i] if i < rows * count else 0
+        decompose(svd, v, True)
+        for i in range(size):
+            v[i] = sqrt(d[i]) * given[i]
+        gemm(b"TN", count, columns, rows, 1, svd.left, rows, v, rows, 0, work, count)
+        for k in range(count):
+            multiply(svd.left + k * rows, svd.left + k * rows,
+                     1 / (1 + weight / (svd.values[k] * svd.values[k])), rows)
+        gemm(b"NN", rows, columns, count, 1, svd.left, rows, work, count, 0, v, rows)
+        for i in range(size):
+            v[i] /= sqrt(d[i])
+
+        decompose(svd, v, True)
+        gemm(b"NT", rows, count, columns, 1, given, rows, svd.right, count, 0, work, rows)
+        for k in range(count):
+            growth = 0
+            for i in range(k * rows, (k + 1) * rows):
+                work[i] /= svd.values[k] + weight / d[i]
+                growth += work[i] * work[i]
+            multiply(work + k * rows, work + k * rows,
+                     0 if is_last and growth < VANISHING_RATE else svd.values[k], rows)
+        gemm(b"NN", rows, columns, count, 1, work, rows, svd.right, count, 0, v, rows)
+        if is_last or should_stop(worker, 60.0 * size * count):
+            return
+        change = 0
+        for i in range(size):
+            change += d[i] * (v[i] - old[i]) * (v[i] - old[i])
+        is_last = not change > SWEEP_TOLERANCE * SWEEP_TOLERANCE * energy
 
 
 cdef struct Knot:

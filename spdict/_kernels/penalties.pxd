@@ -4,14 +4,17 @@
 from libc.float cimport DBL_EPSILON
 from libc.math cimport fabs, sqrt
 from libc.stdint cimport int64_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy
 
 from .blas cimport Svd, decompose, gemm, open_svd
 from .memory cimport take_raw
 from .metric_prox cimport (
-    fuse_in_metric, level_in_metric, shrink_group_in_metric, soften_in_metric,
+    fuse_in_metric, level_in_metric, shrink_group_in_metric, shrink_spectrum_in_metric,
+    soften_in_metric,
 )
-from .shrinkage cimport Line, Terms, open_line, project, shrink, soften, sparse_multiplier
+from .shrinkage cimport (
+    ENTRIES_BETWEEN_POLLS, Line, Terms, open_line, project, shrink, soften, sparse_multiplier,
+)
 from .threads cimport Worker, should_stop
 from .vectors cimport dot, multiply
 
@@ -67,7 +70,9 @@ cdef inline double peak(const double* v, Py_ssize_t n, Py_ssize_t step) noexcept
 
 
 cdef inline const double* metric_at(const Penalty* penalty, Py_ssize_t first) noexcept nogil:
-    return NULL if penalty.metric == NULL else penalty.metric + first
+    if penalty.metric == NULL:
+        return NULL
+    return penalty.metric + first
 
 
 cdef inline void clip_peak(
@@ -119,15 +124,23 @@ cdef inline void prox_of_sum(
     cdef bint is_solved
     # An SVD spreads the rounding of the largest entry over all. The other operators are local.
     cdef double rounding = 0 if penalty.kind == ROW_COLUMN else 16 * DBL_EPSILON * peak(v, n, 1)
-    memcpy(given, v, n * sizeof(double))
-    memset(share, 0, 2 * n * sizeof(double))
+    for i in range(n):
+        given[i], share[i], ahead[i], halfway[i] = v[i], 0, 0, 0
+        if i % ENTRIES_BETWEEN_POLLS == 0 and should_stop(
+            penalty.worker, 100.0 * min(n, <Py_ssize_t>ENTRIES_BETWEEN_POLLS)
+        ):
+            return
     for _round in range(50000):
         for i in range(n):
             halfway[i] = given[i] - ahead[i]
         first(penalty, halfway, step)
+        if should_stop(penalty.worker, 50.0 * n):
+            return
         for i in range(n):
             v[i] = halfway[i] + ahead[i]
         second(penalty, v, step)
+        if should_stop(penalty.worker, 50.0 * n):
+            return
         agreement = shrinkage = 0
         for i in range(n):
             moved = halfway[i] - v[i]
@@ -140,7 +153,7 @@ cdef inline void prox_of_sum(
             is_solved &= fabs(halfway[i] - v[i]) <= rounding + SUM_TOLERANCE * (
                 fabs(given[i]) + (shrinkage if penalty.metric == NULL else 0)
             )
-        if is_solved or should_stop(penalty.worker, 100.0 * n):
+        if is_solved:
             for i in range(n):  # what either operator sets to zero is zero
                 if fabs(halfway[i]) <= rounding + SUM_TOLERANCE * fabs(given[i] - v[i]):
                     v[i] = 0
@@ -308,12 +321,18 @@ cdef inline double row_column_value(Penalty* penalty, const double* v) noexcept 
 # Singular values
 
 cdef inline void spectral_prox(Penalty* penalty, double* v, double step) noexcept nogil:
-    """A metric must be constant, or for the rank constant along each row or each column."""
+    """A metric must be constant along each row."""
     cdef Svd* svd = &penalty.svd
     cdef double kept, weight = step * penalty.weight
     cdef Py_ssize_t i, rank = 0
     cdef bint is_scaled = penalty.metric != NULL and penalty.kind == RANK
     if penalty.metric != NULL and not is_scaled:
+        for i in range(svd.rows if weight > 0 else 0):
+            if penalty.metric[i] != penalty.metric[0]:
+                shrink_spectrum_in_metric(
+                    v, penalty.metric, weight, svd, penalty.sum_memory, penalty.worker
+                )
+                return
         weight /= penalty.metric[0]
     cdef double threshold = weight if penalty.kind == TRACE_NORM else sqrt(2 * weight)
     for i in range(penalty.size if is_scaled else 0):
@@ -350,7 +369,7 @@ cdef inline double spectral_value(Penalty* penalty, const double* v) noexcept no
 cdef inline bint open_penalty(Penalty* penalty, Worker* worker) noexcept nogil:
     """The fields from `kind` to `groups` are set. False if there is no memory."""
     cdef Kind kind = penalty.kind
-    cdef bint is_sum = kind == ROW_COLUMN or (kind == TRACE_NORM and penalty.terms.positive)
+    cdef bint iterates = kind == ROW_COLUMN or kind == TRACE_NORM
     penalty.worker = worker
     penalty.conjugate = norm_conjugate
     if kind == TERMS:
@@ -367,8 +386,10 @@ cdef inline bint open_penalty(Penalty* penalty, Worker* worker) noexcept nogil:
         penalty.prox, penalty.value = row_column_prox, row_column_value
     elif kind in (TRACE_NORM, RANK):
         penalty.prox, penalty.value = spectral_prox, spectral_value
-        if is_sum:
+        if penalty.terms.positive:
             penalty.prox = positive_spectral_prox
         open_svd(&penalty.svd, penalty.height, penalty.size // penalty.height, &worker.arena)
-    penalty.sum_memory = <double*>take_raw(&worker.arena, 5 * penalty.size * is_sum, sizeof(double))
+    penalty.sum_memory = <double*>take_raw(
+        &worker.arena, 5 * penalty.size * iterates, sizeof(double)
+    )
     return open_line(&penalty.line, penalty.size, penalty.terms.tv > 0, worker)

@@ -10,7 +10,10 @@ from .penalties cimport COUNT, GROUP_L2, Penalty, group_factor
 from .regulariser cimport (
     Regulariser, count_parts, describe, open_regulariser, penalised, read_parts, write_parts,
 )
-from .threads cimport NO_MEMORY, OK, Status, Task, Team, Worker, assemble, disband, run_or_raise
+from .threads cimport (
+    NO_MEMORY, OK, STOPPED, Status, Task, Team, Worker, assemble, disband, run_or_raise,
+    should_stop,
+)
 from .vectors cimport dot
 
 cnp.import_array()
@@ -52,7 +55,11 @@ cdef Status map_parts(void* context, Py_ssize_t task, Worker* worker) noexcept n
             if not dot(part, part, penalty.size) < 1e300:
                 job.is_out_of_range = True
                 return OK
+            if should_stop(worker, 5.0 * penalty.size):
+                return STOPPED
             penalty.prox(penalty, part, 1)
+            if should_stop(worker, 5.0 * penalty.size):
+                return STOPPED
             if job.values != NULL:
                 job.values[first + i] = measure.value(measure, part)
         write_parts(regulariser, &job.target, first, count)

@@ -105,7 +105,7 @@ cdef inline void soften(
 cdef inline void shrink(
     Line* line, Py_ssize_t n, const Terms* terms, double step
 ) noexcept nogil:
-    if step * terms.tv > 0 and n > 1:
+    if step * terms.tv > 0 and n > 1 and not should_stop(line.worker, 10.0 * n):
         fuse(line.values, n, step * terms.tv, line.knots, line.worker)
     soften(line.values, n, step * terms.l1, 1 / (1 + step * terms.l2), terms.positive)
 
@@ -200,6 +200,8 @@ cdef inline double fused_multiplier(
     cdef double growth, step = 0
     cdef Py_ssize_t _round
     for _round in range(2 * n + 20):
+        if should_stop(line.worker, 10.0 * n):
+            break
         memcpy(trial.values, line.values, n * sizeof(double))
         shrink(&trial, n, &homogeneous, step)
         if should_stop(line.worker, 50.0 * n):
@@ -233,7 +235,12 @@ cdef inline void project(
     if radius == 0 and (terms.l1 > 0 or terms.l2 > 0):
         memset(line.values, 0, n * sizeof(double))
     elif terms.tv > 0:
-        shrink(line, n, terms, fused_multiplier(line, n, terms, radius))
+        step = fused_multiplier(line, n, terms, radius)
+        shrink(line, n, terms, step)
+        if terms.l2 == 0 and step * terms.l1 * terms.l1 > FAR_OUTSIDE * radius:
+            # The result is a difference of huge numbers, whose rounding may leave the set.
+            soften(line.values, n, 0,
+                   radius / max(fused_slope(line.values, n, terms).value, radius), False)
     else:
         step = sparse_multiplier(line.values, n, terms, radius, line)
         if terms.l2 == 0 and step * terms.l1 * terms.l1 > FAR_OUTSIDE * radius:

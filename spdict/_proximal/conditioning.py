@@ -11,13 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from spdict._proximal.penalties import SPECTRAL, Kind, Penalty
+from spdict._proximal.penalties import SPECTRAL, Penalty
 from spdict._types import Array
 
 # Plain steps are cheaper, so they are used while the squared norms of the columns are within this
 # ratio, and the means hold at most this fraction of them.
 MAX_ENERGY_RATIO = 100.0
 MAX_MEAN_FRACTION = 0.9
+# A step of the trace norm in a metric costs many SVDs, so plain steps are cheaper up to this ratio.
+MAX_SPECTRAL_RATIO = 1000.0
 # A sparse column whose mean holds this fraction of its squared norm is at least this dense, so
 # centring it needs little more memory. The other columns gain little from centring.
 DENSE_FRACTION = 0.25
@@ -95,10 +97,13 @@ def _metric(
 ) -> Metric:
     """`weights` is the best diagonal, with a column for each column of W or one for all."""
     diagonal = np.array(np.broadcast_to(weights, (len(weights), width)), order="F")
-    scales_rows = penalty.kind == Kind.RANK and penalty.whole and weights.shape[1] == 1
-    if penalty.kind in SPECTRAL and penalty.size and not scales_rows:
+    if penalty.kind in SPECTRAL and penalty.size and penalty.weight:
         penalised = diagonal[: len(diagonal) - penalty.intercept]
-        penalised[:] = penalised.max()  # these operators have no closed form in other metrics
+        is_worthwhile = penalised.max() > MAX_SPECTRAL_RATIO * penalised.min()
+        if penalty.whole and is_worthwhile and not penalty.terms.positive:
+            penalised[:] = penalised.max(axis=1, keepdims=True)
+        else:  # these operators take at most a weight for each row
+            penalised[:] = penalised.max()
     ratios = diagonal[:, 0] / energies
     return Metric(energies, ratios.max() <= MAX_ENERGY_RATIO * ratios.min(), diagonal, means)
 
@@ -155,6 +160,7 @@ def condition(
     needs_means = (_has_large_mean(means, raw, column) & ~is_constant).any()
     if needs_means and penalty.is_convex:
         metric = _metric(energies, energies[:, None], means * len(Y) ** 0.5, penalty, width)
-        return given, Y, metric, None
-    raw = _positive(raw)
-    return given, Y, _metric(energies if needs_means else raw, raw[:, None], None, penalty, width), None
+    else:
+        raw = _positive(raw)
+        metric = _metric(energies if needs_means else raw, raw[:, None], None, penalty, width)
+    return given, Y, metric, None

@@ -138,7 +138,8 @@ def fistaFlat(
     tol : float
         Stop at this relative duality gap. Where there is no dual (l0, rank, the trace norm
         with `pos`, cur with `intercept`, and penalties that leave a direction free), stop when
-        20 iterations change W by less than this share. With 0, run all `max_it` iterations.
+        the gradient, scaled by the norms of the columns and of the residual, is this small.
+        With 0, run all `max_it` iterations.
     it0 : int
         The most iterations between two such checks.
     intercept : bool

@@ -181,7 +181,7 @@ class Choice(NamedTuple):
         weights = {"l1": 1.0} if kind == Kind.BALL else {}
         weights |= zip(fields.split(), self.lambdas, strict=False)
         is_joint = scope in (Scope.ROW, Scope.MATRIX)
-        transposed = is_joint and self.transpose != (scope == Scope.ROW)
+        transposed = is_joint and self.transpose != (scope == Scope.ROW) and kind not in SPECTRAL
         rows, columns = (shape[0] - self.intercept, shape[1])[:: -1 if transposed else 1]
         size, height, order = rows, rows, None
         starts: Array = np.array([0, rows], np.int64)
