@@ -7,9 +7,9 @@ from proximal_oracles import CONVEX, ON_MATRICES, PENALTIES, SIZE_GROUP, penalty
 from scipy import sparse
 
 import spdict
+from spdict import matlab
 from spdict._kernels import proximal_kernels
 from spdict._proximal.penalties import Penalty, Terms
-from spdict import matlab
 
 WEIGHTS = {"lambda1": 0.8, "lambda2": 0.3, "lambda3": 0.2, "size_group": SIZE_GROUP}
 FLAGS = [{}, {"pos": True}, {"intercept": True}, {"intercept": True, "transpose": True}]

@@ -1,8 +1,9 @@
 # The linear map from the coefficients W to the scores, and its adjoint: X @ W, or X @ W @ X.
 
+cimport numpy as cnp
 from libc.string cimport memset
 
-from .arrays cimport Sparse
+from .arrays cimport Sparse, data_of, reals, sparse_of
 from .blas cimport gemm
 from .memory cimport Arena, take_raw
 from .threads cimport OK, Status, Task, Team, Worker, run
@@ -25,6 +26,20 @@ cdef struct Design:
     Py_ssize_t block
     Combination used  # the columns of X that a single column of W uses
     double* halfway  # m x m, if two-sided
+
+
+cdef inline int set_matrix(Design* design, matrix) except -1:
+    """From a column-major array of floats or from Codes, either of which must outlive it."""
+    if isinstance(matrix, cnp.ndarray):
+        design.p, design.work = matrix.shape[1], matrix.size
+        if matrix.itemsize == sizeof(float):
+            design.single = <float*>data_of(matrix, cnp.NPY_FLOAT)
+        else:
+            design.dense = reals(matrix)
+    else:
+        design.sparse, design.p = sparse_of(matrix), matrix.width
+        design.work = 4.0 * len(matrix.values)
+    return 0
 
 
 cdef inline void open_design(Design* design, Arena* arena) noexcept nogil:
@@ -57,6 +72,23 @@ cdef inline double sparse_dot(const Sparse* x, Py_ssize_t column, const double* 
     for entry in range(x.starts[column], x.starts[column + 1]):
         total += x.values[entry] * y[x.rows[entry]]
     return total
+
+
+cdef inline double column_energy(
+    const Design* d, Py_ssize_t j, const double* other, double* scratch, double* product
+) noexcept nogil:
+    """Return the squared norm of a column of X, and store its inner product with `other`."""
+    cdef const double* values = scratch
+    cdef Py_ssize_t i
+    if d.sparse.starts != NULL:
+        values, product[0] = d.sparse.values + d.sparse.starts[j], sparse_dot(&d.sparse, j, other)
+        return dot(values, values, d.sparse.starts[j + 1] - d.sparse.starts[j])
+    if d.single == NULL:
+        values = d.dense + j * d.m
+    for i in range(0 if d.single == NULL else d.m):
+        scratch[i] = d.single[j * d.m + i]
+    product[0] = dot(values, other, d.m)
+    return dot(values, values, d.m)
 
 
 cdef inline Status adjoint_rows(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:

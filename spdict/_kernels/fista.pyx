@@ -5,13 +5,14 @@ uphill (O'Donoghue and Candes, 2015).
 """
 
 cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
 from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, NAN, fabs, isfinite, sqrt
 from libc.string cimport memcpy, memset
 
-from .arrays cimport data_of, reals, sparse_of
+from .arrays cimport new_vector, reals
 from .data_fit cimport fit_conjugate, fit_slopes, fit_value, weight_of
-from .design cimport adjoint, forward, open_design
+from .design cimport Design, adjoint, column_energy, forward, open_design, set_matrix
 from .duality cimport Regression, as_matrix, dual_value, open_duality, relative_gap
 from .loss_terms cimport POISSON, SOFTMAX, Samples, checked_loss
 from .memory cimport take
@@ -406,20 +407,11 @@ cdef Status solve_problem(void* context, Py_ssize_t index, Worker* worker) noexc
 
 
 cdef int pose_regression(Regression* problem, regression, penalty) except -1:
-    matrix = regression.design
     problem.design.m = regression.targets.shape[0]
     problem.design.width = regression.width
     problem.design.two_sided = regression.two_sided
-    if isinstance(matrix, cnp.ndarray):
-        problem.design.p = matrix.shape[1]
-        if matrix.itemsize == sizeof(float):
-            problem.design.single = <float*>data_of(matrix, cnp.NPY_FLOAT)
-        else:
-            problem.design.dense = reals(matrix)
-        problem.design.work = <double>matrix.size * regression.width
-    else:
-        problem.design.sparse, problem.design.p = sparse_of(matrix), matrix.width
-        problem.design.work = 4.0 * len(matrix.values) * regression.width
+    set_matrix(&problem.design, regression.design)
+    problem.design.work *= regression.width
     cdef Py_ssize_t m = problem.design.m
     cdef Py_ssize_t outputs = problem.design.p if regression.two_sided else regression.width
     problem.design.work += 50.0 * (m + problem.design.p) * regression.width
@@ -435,6 +427,32 @@ cdef int pose_regression(Regression* problem, regression, penalty) except -1:
     problem.energies, problem.is_matched = reals(metric.energies), metric.is_matched
     problem.diagonal, problem.means = reals(metric.diagonal), reals(metric.means)
     return describe(&problem.regulariser, penalty)
+
+
+def summarise_columns(matrix, cnp.ndarray column, Py_ssize_t skipped):
+    cdef Design design
+    memset(&design, 0, sizeof(Design))
+    set_matrix(&design, matrix)
+    design.m = len(column)
+    cdef cnp.ndarray result = new_vector(design.p, cnp.NPY_DOUBLE)
+    cdef cnp.ndarray scratch = new_vector(design.m, cnp.NPY_DOUBLE)
+    cdef double* energies = reals(result)
+    cdef double* spare = reals(scratch)
+    cdef const double* other = reals(column)
+    cdef double product, fraction = 0, least = INFINITY, most = 0
+    cdef double norm = dot(other, other, design.m)
+    cdef Py_ssize_t j
+    for j in range(design.p):
+        PyErr_CheckSignals()
+        energies[j] = column_energy(&design, j, other, spare, &product)
+        if energies[j] > 0:
+            least, most = min(least, energies[j]), max(most, energies[j])
+            if j < design.p - skipped and norm > 0:
+                fraction = max(fraction, product / norm * product / energies[j])
+    for j in range(design.p):
+        if energies[j] == 0:
+            energies[j] = least if most > 0 else 1
+    return result, most / least, fraction
 
 
 def fista(regression, penalty, dict settings, cnp.ndarray coefficients, cnp.ndarray reports,

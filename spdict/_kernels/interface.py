@@ -151,6 +151,15 @@ class ProximalKernels(Protocol):
         `values` receives the value of `measure` on each part of the result.
         """
 
+    def summarise_columns(
+        self, matrix: Array | Codes, column: Array, skipped: int
+    ) -> tuple[Array, float, float]:
+        """Return the squared norms of the columns, their largest ratio, and the largest fraction
+        of one that lies along `column`, apart from the last `skipped`.
+
+        A column of zeros counts as the smallest of the others. `matrix` may be float32.
+        """
+
     def fista(
         self,
         regression: Regression,

@@ -2,6 +2,7 @@
 
 An intercept absorbs the means of X and Y by an exact change of variables. The scales of the columns
 of X, and means that no intercept absorbs, go into the metric of the steps (see metric.pxd).
+Without a penalty, any change of variables is allowed, and X is made orthonormal.
 """
 
 from __future__ import annotations
@@ -9,9 +10,12 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from scipy import sparse
 
-from spdict._proximal.penalties import SPECTRAL, Penalty
+from spdict._coding.codes import Codes
+from spdict._kernels import proximal_kernels
+from spdict._proximal.penalties import SPECTRAL, Kind, Penalty
 from spdict._types import Array
 
 # Plain steps are cheaper, so they are used while the squared norms of the columns are within this
@@ -27,6 +31,8 @@ DENSE_FRACTION = 0.25
 CONSTANT_FRACTION = (4 * np.finfo(float).eps) ** 2
 # The diagonal metric of a constant column, as a fraction of its squared norm. It must be positive.
 CONSTANT_WEIGHT = 1e-4
+# The SVD of X costs about as much as this many iterations if X has this many columns.
+MAX_WHITENED_COLUMNS = 2000
 
 
 class Metric(NamedTuple):
@@ -53,10 +59,27 @@ class Offsets(NamedTuple):
         W[-1] += (0 if self.targets is None else self.targets) - self.design @ W
 
 
+class Whitening(NamedTuple):
+    """The variables are `values * (rotation @ (norms * W))`, from an SVD of the scaled X."""
+
+    norms: Array
+    rotation: Array
+    values: Array
+
+    def enter(self, W: Array) -> None:
+        W[:] = self.values * (self.rotation @ (self.norms * W))
+
+    def leave(self, W: Array) -> None:
+        W[:] = self.rotation.T @ (W / self.values) / self.norms
+
+
+Changes = tuple[Offsets | Whitening, ...]
+
+
 def _energies(X: Any) -> Array:
     if isinstance(X, np.ndarray):
         return np.asarray(np.einsum("ij,ij->j", X, X), float)
-    return np.asarray(X.power(2).sum(axis=0))
+    return np.asarray(X.multiply(X).sum(axis=0))
 
 
 def _means(X: Any, column: Array) -> Array:
@@ -88,8 +111,13 @@ def _positive(energies: Array) -> Array:
     return np.where(is_used, energies, energies[is_used].min() if is_used.any() else 1)
 
 
-def _has_large_mean(means: Array, energies: Array, column: Array) -> Array:
-    return np.asarray(means * means * (column @ column / MAX_MEAN_FRACTION) > energies)
+def _whitened(X: Array) -> tuple[Array, Whitening]:
+    """Directions that X sends to zero become columns of zeros, so W keeps its start there."""
+    norms = np.sqrt(_positive(_energies(X)))
+    basis, values, rotation = scipy.linalg.svd(X / norms, full_matrices=False, check_finite=False)
+    is_used = values > np.finfo(float).eps * len(X) * values[0]
+    change = Whitening(norms[:, None], rotation, np.where(is_used, values, 1)[:, None])
+    return np.asfortranarray(basis * is_used), change
 
 
 def _metric(
@@ -108,59 +136,62 @@ def _metric(
     return Metric(energies, ratios.max() <= MAX_ENERGY_RATIO * ratios.min(), diagonal, means)
 
 
+def _without_intercept(X: Any, column: Array, penalty: Penalty, width: int) -> Metric:
+    raw = _energies(X)
+    centred, means = _centred(X, column, raw, 0)
+    energies = _energies(centred)
+    needs_means = np.any((energies > 0) & (energies < (1 - MAX_MEAN_FRACTION) * raw))
+    energies = _positive(np.where(energies > 0, energies, CONSTANT_WEIGHT * raw))
+    if needs_means and penalty.is_convex:
+        return _metric(energies, energies[:, None], means * len(column) ** 0.5, penalty, width)
+    raw = _positive(raw)
+    return _metric(energies if needs_means else raw, raw[:, None], None, penalty, width)
+
+
+def _with_intercept(X: Any, Y: Array, column: Array, fits_mean: bool) -> tuple[Any, Array, Offsets]:
+    X, means = _centred(X, column, _energies(X), 1)
+    levels = None
+    if fits_mean:
+        levels = column @ np.nan_to_num(Y) / _positive(column**2 @ ~np.isnan(Y))
+        Y = np.asfortranarray(Y - np.outer(levels, column).T)
+    remaining = _means(X, column)
+    remaining[-1] = 0
+    return X, Y, Offsets(means, levels, remaining)
+
+
 def condition(
     X: Any, Y: Array, loss: str, column: Array | None, penalty: Penalty, width: int, adapts: bool
-) -> tuple[Any, Array, Metric, Offsets | None]:
-    """Return X and Y in the new variables, the metric, and the way back.
+) -> tuple[Any, Array, Metric, Changes]:
+    """Return X and Y in the new variables, the metric, and the changes in the order of their use.
 
     X is column-major or a sparse array of doubles, and `column` is that of the intercept. Without
     `adapts`, the steps must be plain ones in the given variables.
     """
-    free = int(column is not None)
-    fits_mean = bool(free) and loss in ("square", "square-missing")
+    summarise, is_dense = proximal_kernels().summarise_columns, isinstance(X, np.ndarray)
+    fits_mean = penalty.intercept and loss in ("square", "square-missing")
     column = np.ones(len(Y)) if column is None else column
-    energies = _energies(X)
-    means = _means(X, column.astype(X.dtype, copy=False))
-    is_offset = _has_large_mean(means, energies, column)[: len(means) - free].any()
-    least = energies.min()
-    if least == 0 and (X.dtype == float or not X[:, energies == 0].any()):  # not an underflow
-        energies = _positive(energies)
-        least = energies.min()
-    is_even = not is_offset and 0 < energies.max() <= MAX_ENERGY_RATIO * least < np.inf
-    observed = np.nan_to_num(Y) if loss == "square-missing" else Y
-    if is_even and not (
-        fits_mean
-        and (
-            loss == "square-missing"
-            or _has_large_mean(_means(Y, column), _energies(Y), column).any()
-        )
-    ):
-        return X, Y, Metric(energies, True), None
+    energies, ratio, fraction = summarise(X if is_dense else Codes.of(X), column, penalty.intercept)
+    is_even = ratio <= MAX_ENERGY_RATIO and fraction <= MAX_MEAN_FRACTION
+    has_level = fits_mean and (loss != "square" or summarise(Y, column, 0)[2] > MAX_MEAN_FRACTION)
+    if (is_even and not (has_level and adapts)) or not ratio < np.inf:  # the solver reports overflow
+        return X, Y, Metric(energies, is_even), ()
 
     given, X = X, X.astype(float, copy=False)
-    raw = _energies(X)
-    centred, means = _centred(X, column, raw, free) if free or is_offset else (X, 0 * raw)
-    energies = _energies(centred)
-    is_constant = energies == 0
-    energies = _positive(energies if free else np.where(is_constant, CONSTANT_WEIGHT * raw, energies))
-    if not adapts:
-        return given, Y, Metric(energies, bool(is_even)), None
-    if loss == "cur":  # X is also the right factor, which must stay as it is
-        weights = np.outer(_positive(raw), _positive(_energies(X.T)))
-        return X, Y, _metric(energies, weights, None, penalty, width), None
-    if free:
-        levels = None
-        if fits_mean:
-            levels = column @ observed / _positive(column**2 @ ~np.isnan(Y))
-            Y = Y - np.outer(levels, column).T
-        remaining = _means(centred, column)
-        remaining[-1] = 0
-        metric = _metric(energies, energies[:, None], None, penalty, width)
-        return centred, Y, metric, Offsets(means, levels, remaining)
-    needs_means = (_has_large_mean(means, raw, column) & ~is_constant).any()
-    if needs_means and penalty.is_convex:
-        metric = _metric(energies, energies[:, None], means * len(Y) ** 0.5, penalty, width)
-    else:
-        raw = _positive(raw)
-        metric = _metric(energies if needs_means else raw, raw[:, None], None, penalty, width)
-    return given, Y, metric, None
+    if not adapts or loss == "cur":  # for cur, X is also the right factor, which must not change
+        spread = _positive(_energies(_centred(X, column, energies, penalty.intercept)[0]))
+        if not adapts:
+            return given, Y, Metric(spread, False), ()
+        weights = np.outer(energies, _positive(_energies(X.T)))
+        return X, Y, _metric(spread, weights, None, penalty, width), ()
+    changes: Changes = ()
+    if penalty.intercept:
+        X, Y, offsets = _with_intercept(X, Y, column, fits_mean)
+        changes = (offsets,)
+    is_free = penalty.kind == Kind.TERMS and not any(penalty.terms)
+    if is_free and is_dense and X.shape[1] <= min(len(X), MAX_WHITENED_COLUMNS):
+        X, whitening = _whitened(X)
+        return X, Y, Metric(np.ones(X.shape[1]), True), (*changes, whitening)
+    if not penalty.intercept:
+        return given, Y, _without_intercept(X, column, penalty, width), ()
+    energies = _positive(_energies(X))
+    return X, Y, _metric(energies, energies[:, None], None, penalty, width), changes

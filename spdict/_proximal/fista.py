@@ -218,11 +218,11 @@ def fistaFlat(
         adapts = bool(start.size and settings["max_iterations"] and not settings["fixed_step"])
         problems = regression.pose(loss, targets, design, width, penalty, shift, adapts)
         reports = np.zeros((5, problems.problems if start.size else 0), order="F")
-        if problems.offsets:
-            problems.offsets.enter(coefficients)
+        for change in problems.changes:
+            change.enter(coefficients)
         proximal_kernels().fista(problems, penalty, settings, coefficients, reports, threads)
-        if problems.offsets:
-            problems.offsets.leave(coefficients)
+        for change in reversed(problems.changes):
+            change.leave(coefficients)
     if is_verbose:
         for objective, _, gap, iterations, _ in reports.T:
             print(f"objective {objective:g}, gap {gap:.2g}, {iterations:g} steps", file=sys.stderr)

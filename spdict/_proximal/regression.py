@@ -11,7 +11,7 @@ from scipy import sparse
 from spdict import _checks
 from spdict._coding.codes import Codes
 from spdict._losses import Kind
-from spdict._proximal.conditioning import Metric, Offsets, condition
+from spdict._proximal.conditioning import Changes, Metric, condition
 from spdict._proximal.penalties import Penalty
 from spdict._types import Array, Signals
 
@@ -41,7 +41,7 @@ class Regression(NamedTuple):
     shift: float
     intercept_column: Array | None
     metric: Metric
-    offsets: Offsets | None
+    changes: Changes
 
 
 def unknowns_width(loss: str, targets: Array, design: Signals, start: Array) -> int:
@@ -114,10 +114,9 @@ def pose(
     last_column = None
     if penalty.intercept:
         last_column = _checks.matrix("X", design[:, -1:]).ravel().astype(float)
-    with np.errstate(over="ignore", invalid="ignore"):  # the solver reports data out of range
-        design, targets, metric, offsets = condition(
-            design, targets, loss, last_column, penalty, width, adapts
-        )
+    design, targets, metric, changes = condition(
+        design, targets, loss, last_column, penalty, width, adapts
+    )
     constants = np.zeros(n)
     if shortens:
         design, targets, constants = _shortened(design, targets)
@@ -137,5 +136,5 @@ def pose(
         delta,
         last_column,
         metric,
-        offsets,
+        changes,
     )
