@@ -173,7 +173,9 @@ def condition(
     energies, ratio, fraction = summarise(X if is_dense else Codes.of(X), column, penalty.intercept)
     is_even = ratio <= MAX_ENERGY_RATIO and fraction <= MAX_MEAN_FRACTION
     has_level = fits_mean and (loss != "square" or summarise(Y, column, 0)[2] > MAX_MEAN_FRACTION)
-    if (is_even and not (has_level and adapts)) or not ratio < np.inf:  # the solver reports overflow
+    if (
+        is_even and not (has_level and adapts)
+    ) or not ratio < np.inf:  # the solver reports overflow
         return X, Y, Metric(energies, is_even), ()
 
     given, X = X, X.astype(float, copy=False)
