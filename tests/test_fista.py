@@ -239,3 +239,10 @@ def test_one_outlying_target_leaves_the_other_coefficients_alone(rng):
     Y[0] = 1e10
     W = spdict.fistaFlat(Y, X, W0, loss="square", regul="l1")
     assert_allclose(W[1:], spdict.lasso(Y[1:], X[1:, 1:], lambda1=1, dense=True), atol=5e-3)
+
+
+@pytest.mark.parametrize("regul", ["l0", "rank"])
+def test_large_means_do_not_stall_penalties_that_are_not_convex(regul, rng):
+    Y, X, W0 = raw_problem("square", "means", False, rng)
+    W = spdict.fistaFlat(Y, X, W0, loss="square", regul=regul, lambda1=1e-6)
+    assert_allclose(W, np.linalg.lstsq(X, Y, rcond=None)[0], atol=1e-4)

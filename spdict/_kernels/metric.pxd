@@ -10,7 +10,7 @@ from libc.math cimport INFINITY, fabs, sqrt
 from libc.string cimport memset
 
 from .duality cimport Regression, as_matrix
-from .penalties cimport BALL, Penalty, terms_prox, terms_value
+from .penalties cimport BALL, COUNT, RANK, Penalty, terms_prox, terms_value
 from .regulariser cimport Regulariser, apply_prox, total
 from .threads cimport should_stop
 from .vectors cimport axpy, dot
@@ -137,7 +137,8 @@ cdef inline bint step_with_means(Regression* problem, Step step) noexcept nogil:
         curvature += problem.means[j] * problem.means[j] / problem.diagonal[j]
     memset(problem.multipliers, 0, 3 * width * sizeof(double))
     try_multipliers(problem, step)
-    for _cycle in range(MAX_CYCLES):
+    # If the penalty is not convex, the errors can jump over zero, and more cycles do not help.
+    for _cycle in range(1 if problem.regulariser.penalty.kind in (COUNT, RANK) else MAX_CYCLES):
         old_energy = INFINITY
         for k in range(2 * width):
             energy = dot(errors, errors, width)

@@ -142,10 +142,10 @@ def _without_intercept(X: Any, column: Array, penalty: Penalty, width: int) -> M
     energies = _energies(centred)
     needs_means = np.any((energies > 0) & (energies < (1 - MAX_MEAN_FRACTION) * raw))
     energies = _positive(np.where(energies > 0, energies, CONSTANT_WEIGHT * raw))
-    if needs_means and penalty.is_convex:
+    if needs_means:
         return _metric(energies, energies[:, None], means * len(column) ** 0.5, penalty, width)
     raw = _positive(raw)
-    return _metric(energies if needs_means else raw, raw[:, None], None, penalty, width)
+    return _metric(raw, raw[:, None], None, penalty, width)
 
 
 def _with_intercept(X: Any, Y: Array, column: Array, fits_mean: bool) -> tuple[Any, Array, Offsets]:
