@@ -138,7 +138,8 @@ def fistaFlat(
     tol : float
         Stop at this relative duality gap. Where there is no dual (l0, rank, the trace norm
         with `pos`, cur with `intercept`, and penalties that leave a direction free), stop when
-        20 iterations change W by less than this share. With 0, run all `max_it` iterations.
+        the gradient, scaled by the norms of the columns and of the residual, is this small.
+        With 0, run all `max_it` iterations.
     it0 : int
         The most iterations between two such checks.
     intercept : bool
@@ -214,11 +215,14 @@ def fistaFlat(
 
     coefficients = np.array(start, float, order="F")
     with SerialBlas():
-        problems = regression.pose(
-            loss, targets, design, width, penalty.couples_columns, choice.intercept, shift
-        )
-        reports = np.zeros((5, len(problems.constants) if start.size else 0), order="F")
+        adapts = bool(start.size and settings["max_iterations"] and not settings["fixed_step"])
+        problems = regression.pose(loss, targets, design, width, penalty, shift, adapts)
+        reports = np.zeros((5, problems.problems if start.size else 0), order="F")
+        for change in problems.changes:
+            change.enter(coefficients)
         proximal_kernels().fista(problems, penalty, settings, coefficients, reports, threads)
+        for change in reversed(problems.changes):
+            change.leave(coefficients)
     if is_verbose:
         for objective, _, gap, iterations, _ in reports.T:
             print(f"objective {objective:g}, gap {gap:.2g}, {iterations:g} steps", file=sys.stderr)
