@@ -24,6 +24,7 @@ install_subdir(
     'distributed/__pycache__',
     'estimators/__pycache__',
     'matlab/__pycache__',
+    'torch/__pycache__',
   ],
   exclude_files: ['cython_api.pyx'],
   install_tag: 'python-runtime',

@@ -15,8 +15,8 @@ from spdict._imaging.mosaic import displayPatches, plot_atoms
 from spdict._imaging.patches import combine_patches, extract_patches, im2col_sliding
 from spdict._learning.archetypes import archetypalAnalysis
 from spdict._learning.ksvd import ksvd
-from spdict._learning.loading import load
 from spdict._learning.loop import State
+from spdict._learning.results import load, save
 from spdict._learning.task.model import TaskDrivenModel
 from spdict._learning.task.train import train_task_driven
 from spdict._learning.train_dl import trainDL
@@ -100,6 +100,7 @@ __all__ = [
     "overcomplete_haar",
     "plot_atoms",
     "proximalFlat",
+    "save",
     "show_config",
     "somp",
     "sort",

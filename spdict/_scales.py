@@ -25,3 +25,14 @@ def ordinary_rms(magnitudes: Array) -> float:
     """Return the root mean square of these non-negative values, without the extreme ones."""
     ordinary = magnitudes[magnitudes <= ordinary_limit(magnitudes)]
     return float(np.sqrt(np.mean(np.square(ordinary, dtype=float))))
+
+
+def median_column(columns: Array) -> Array:
+    return np.quantile(np.asarray(columns, float), 0.5, axis=1, keepdims=True, method="lower")
+
+
+@np.errstate(over="ignore")  # an infinite distance is extreme too
+def distances(columns: Array, centre: Array, mask: Array | None = None) -> Array:
+    """Return the distance of each column from `centre`, on the entries that `mask` shows."""
+    differences = columns - centre if mask is None else np.where(mask, columns - centre, 0)
+    return np.asarray(np.sqrt(np.einsum("ij,ij->j", differences, differences)))

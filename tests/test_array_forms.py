@@ -128,6 +128,7 @@ WITHOUT_ARRAYS = {
     "State",
     "get_include",
     "load",
+    "save",
     "show_config",
     "overcomplete_dct",
     "overcomplete_haar",

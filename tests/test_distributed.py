@@ -155,11 +155,34 @@ def test_a_local_scheduler_while_a_client_is_open(scheduler, signals):
     assert remote.ksvd(X, 8, 2, iter=1)[1].compute(scheduler=scheduler).nnz == 600
 
 
-def test_blocks_are_kept_and_digested_on_the_workers(client):
-    blocks = Blocks(da.ones((2, 9), chunks=(2, (4, 0, 3, 2))))
-    assert len(futures_of(blocks.array)) == 4
-    assert blocks.block_digests(np.sum) == [8, 0, 6, 4]
-    assert set(blocks.block_digests(lambda _: os.getpid())) <= set(client.run(os.getpid).values())
+@pytest.mark.usefixtures("client")
+def test_blocks_are_kept_on_the_workers():
+    assert len(futures_of(Blocks(da.ones((2, 9), chunks=(2, (4, 0, 3, 2)))).array)) == 4
+
+
+LEARNERS = {
+    "ksvd": lambda X, **options: remote.ksvd(X, L=2, **options)[0],
+    "trainDL": lambda X, **options: remote.trainDL(X, lambda1=0.1, verbose=False, **options),
+}
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_a_checkpoint_knows_every_block(learner, tmp_path):
+    signals = np.random.default_rng(0).standard_normal((4, 5000))
+    options = {"K": 5, "iter": 2, "checkpoint": tmp_path / "run.npz"}
+    LEARNERS[learner](da.from_array(signals, (4, 2000)), **options)
+    signals[2, 4321] = 0
+    with pytest.raises(ValueError, match="X has other values"):
+        LEARNERS[learner](da.from_array(signals, (4, 2000)), **options)
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_one_wrong_value_leaves_the_atoms_as_they_were(learner, rng):
+    truth = spdict.normalize(rng.standard_normal((16, 20)))
+    signals = truth @ (rng.standard_normal((20, 3000)) * (rng.random((20, 3000)).argsort(0) < 2))
+    signals[3, 7] = 1e6
+    D = LEARNERS[learner](da.from_array(signals, (16, 1000)), D=truth, iter=10)
+    assert (truth * D).sum(axis=0).min() > 0.99
 
 
 @pytest.mark.usefixtures("client")

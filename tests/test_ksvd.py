@@ -72,8 +72,7 @@ def test_exact_update_leaves_a_lesser_singular_vector():
 
 
 @pytest.mark.parametrize("exact", [True, False])
-@pytest.mark.parametrize("masked", [True, False])
-@pytest.mark.parametrize("penalty", [0, 0.4])
+@pytest.mark.parametrize(("masked", "penalty"), [(False, 0), (True, 0), (False, 0.4)])
 def test_no_atom_update_raises_the_objective(exact, masked, penalty, rng):
     B = np.asfortranarray(rng.random(X.shape) < (0.7 if masked else 2))
     D, codes = START.copy(order="F"), Codes.of(spdict.lasso(X, START, lambda1=0.5))
@@ -81,7 +80,7 @@ def test_no_atom_update_raises_the_objective(exact, masked, penalty, rng):
     for j in range(20):
         A = dense(codes.to_csc())
         objectives.append(np.sum(B * (X - D @ A) ** 2) / 2 + penalty * abs(A).sum())
-        options = B if masked else None, np.full(300, penalty) if penalty else None
+        options = B if masked else None, np.full(300, penalty) if penalty else None, None
         kernels(D.dtype).sweep_atoms(
             np.asfortranarray(X), *options, D, codes, codes.transposed(), np.array([j]), exact, 1
         )

@@ -1,12 +1,11 @@
-"""What all the learners share: callback, progress bar, checkpoints and the file format."""
+"""What all the learners share: callback, progress bar, and resuming."""
 
-import json
-import pickle
-from pathlib import Path
+import io
+import time
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 from processes import run_python
 
 import spdict
@@ -62,7 +61,8 @@ def test_an_interrupted_run_resumes_to_the_same_result(learn, tmp_path):
     path, seen = tmp_path / "run.npz", []
     with pytest.raises(KeyboardInterrupt):
         learn(iter=20, checkpoint=path, callback=interrupt)
-    assert spdict.load(path) is not None
+    saved = spdict.load(path)
+    assert (saved["iter"] if isinstance(saved, dict) else saved.iteration) == 10
     D = learn(iter=20, checkpoint=path, callback=lambda state: seen.append(state.iteration))
     assert seen == list(range(11, 21))
     assert_array_equal(D, learn(iter=20))
@@ -91,7 +91,7 @@ def test_a_checkpoint_of_another_job_is_refused_and_kept(learn, tmp_path):
     path = tmp_path / "run.npz"
     learn(iter=2, checkpoint=path)
     before = path.read_bytes()
-    with pytest.raises(ValueError, match="other data or options"):
+    with pytest.raises(ValueError, match="other data or options: seed was 0, and is now 1"):
         learn(iter=4, checkpoint=path, seed=1)
     assert path.read_bytes() == before
 
@@ -101,74 +101,58 @@ def test_seeds(learn):
     assert_array_equal(*(learn(iter=2, seed=np.random.default_rng(4)) for _ in range(2)))
 
 
-@pytest.fixture
-def saved(tmp_path):
-    spdict.train_task_driven(X, X[0] > 0, iter=2, **TASK).save(tmp_path / "model.npz")
-    return tmp_path / "model.npz"
+@pytest.mark.parametrize("value", [1, 2.5, "text", [0], object(), np.ones(3), np.float64(1)])
+def test_only_true_stops(value):
+    log = io.StringIO()
+    LEARNERS["ksvd"](iter=3, callback=lambda state: log.write("x") and value)
+    assert log.getvalue() == "xxx"
 
 
-def test_a_failed_save_keeps_the_old_file(saved, monkeypatch):
-    def fail(file, **arrays):
-        file.write(b"half")
-        raise OSError("disk full")
-
-    before = saved.read_bytes()
-    monkeypatch.setattr(np, "savez", fail)
-    with pytest.raises(OSError, match="disk full"):
-        spdict.load(saved).save(saved)
-    assert saved.read_bytes() == before
-    assert list(saved.parent.iterdir()) == [saved]
+@pytest.mark.parametrize("value", [True, np.True_, np.array([True])])
+def test_any_boolean_stops(value):
+    learn = LEARNERS["ksvd"]
+    assert_array_equal(learn(iter=3, callback=lambda state: value), learn(iter=1))
 
 
-def test_damaged_files(saved):
-    whole = saved.read_bytes()
-    flipped = bytearray(whole)
-    flipped[whole.index(b"D.0.npy") + 300] ^= 1
-    for content in (b"", b"text", whole[:100], whole[:-30], flipped):
-        saved.write_bytes(content)
-        with pytest.raises(ValueError, match="truncated, damaged or not"):
-            spdict.load(saved)
+def test_a_run_that_a_callback_ended_stays_ended(learn, tmp_path):
+    run = {"iter": 9, "checkpoint": tmp_path / "run.npz"}
+    for _ in range(2):
+        assert_array_equal(learn(callback=lambda state: state.iteration == 4, **run), learn(iter=4))
+    assert_array_equal(learn(callback=lambda state: False, **run), learn(iter=9))
 
 
-class Bomb:
-    def __reduce__(self):
-        return pytest.fail, ("loading ran code",)
+def test_a_time_budget_counts_earlier_calls(tmp_path):
+    def run(seconds):
+        options = {"checkpoint": tmp_path / "run.npz", "return_model": True}
+        model = LEARNERS["trainDL"](iter=-seconds, callback=lambda _: time.sleep(0.01), **options)
+        return model[1]["iter"]
+
+    began = time.monotonic()
+    first = run(0.02)
+    spent = time.monotonic() - began
+    assert run(0.02) == first < run(spent + 0.02)
 
 
-def test_foreign_files_run_no_code(saved):
-    np.savez(saved, D=X)
-    with pytest.raises(ValueError, match="not a spdict file"):
-        spdict.load(saved)
-    np.savez(saved, spdict=np.array([Bomb()]))
-    with pytest.raises(ValueError, match="not a spdict file"):
-        spdict.load(saved)
-    saved.write_bytes(pickle.dumps(Bomb()))
-    with pytest.raises(ValueError, match=r"not an \.npz"):
-        spdict.load(saved)
-
-
-def test_newer_and_incomplete_files(saved):
-    with np.load(saved) as archive:
-        members = dict(archive)
-    newer = json.dumps(json.loads(str(members["spdict"])) | {"format": 2})
-    np.savez(saved, **members | {"spdict": newer})
-    with pytest.raises(ValueError, match="format 2, from a newer spdict"):
-        spdict.load(saved)
-    np.savez(saved, **{name: array for name, array in members.items() if name != "W.0"})
-    with pytest.raises(ValueError, match=r"damaged: 'W\.0'"):
-        spdict.load(saved)
-
-
-def test_format_1_still_opens():
-    model = spdict.load(Path(__file__).parent / "data" / "format_1.npz")
-    signals = [[2, -2, 0], [0, 0, 2], [0, 0, 0]]
-    assert model.predict(signals).tolist() == ["east", "west", "north"]
-    assert (model.iteration, len(model.history["loss"]), model.lambda1) == (5, 5, 0.25)
-    assert_allclose(
-        model.decision_function(signals),
-        model.W @ spdict.lasso(signals, model.D, lambda1=0.25) + model.intercept[:, None],
+def test_a_finished_ksvd_run_gives_the_same_codes_again(tmp_path):
+    (D, A), (again_D, again_A) = (
+        spdict.ksvd(X, 10, 2, iter=6, checkpoint=tmp_path / "run.npz") for _ in range(2)
     )
-    more = spdict.train_task_driven(
-        signals, model.predict(signals), loss="multi-logistic", model=model, iter=1
-    )
-    assert more.iteration == 6
+    assert_array_equal(again_D, D)
+    assert_array_equal(again_A.toarray(), A.toarray())
+
+
+def test_archetypes_resume(tmp_path):
+    for rounds in (2, 5):
+        Z = spdict.archetypalAnalysis(X, 4, stepsAS=rounds, checkpoint=tmp_path / "run.npz")
+    assert_array_equal(Z, spdict.archetypalAnalysis(X, 4, stepsAS=5))
+
+
+def test_the_progress_bar_leaves_the_process_as_it_was():
+    run_python("""
+        import multiprocessing, sys, threading, numpy as np, spdict
+        spdict.trainDL(np.eye(4), K=4, lambda1=0.1, iter=2)
+        multiprocessing.set_start_method("spawn")
+        assert threading.active_count() == 1
+        sys.stderr = None
+        spdict.trainDL(np.eye(4), K=4, lambda1=0.1, iter=2)
+    """)

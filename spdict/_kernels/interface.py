@@ -94,6 +94,7 @@ class Kernels(Protocol):
         signals: Array,
         mask: Array | None,
         penalties: Array | None,
+        hidden_weights: Array | None,
         atoms: Array,
         codes: Codes,
         by_atom: Codes,

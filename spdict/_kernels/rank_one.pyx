@@ -89,16 +89,20 @@ cdef void fit_by_svd(Sweep* sweep, real* atom) noexcept nogil:
 cdef bint best_atom(const Users* users, const real* atom, real* out) noexcept nogil:
     """For the accumulated coefficients. False if they leave it undetermined."""
     cdef Py_ssize_t r, m = users.m
-    cdef real most = 0
+    cdef double held
     memcpy(out, users.image, m * sizeof(real))
-    if users.mask != NULL and users.penalties == NULL:
-        for r in range(m):
-            out[r] = out[r] / users.row_energies[r] if users.row_energies[r] > 0 else atom[r]
-    elif users.mask != NULL:  # the penalty fixes the norm: minimise a majorant on the sphere
-        for r in range(m):
-            most = max(most, users.row_energies[r])
-        for r in range(m):
-            out[r] += (most - users.row_energies[r]) * atom[r]
+    if users.mask == NULL:
+        return normalise(out, m)
+    # Each row is a least-squares problem, with a penalty on its hidden entries. It pulls them
+    # towards zero or, with the lasso, whose codes are shrunk already, towards their old values.
+    cdef double energy = dot(users.coefficients, users.coefficients, users.count)
+    for r in range(m):
+        held = users.hidden_weight * max(energy - users.row_energies[r], 0.0)
+        if users.row_energies[r] == 0:
+            out[r] = atom[r]
+        else:
+            out[r] += 0 if users.penalties == NULL else held * atom[r]
+            out[r] /= users.row_energies[r] + held
     return normalise(out, m)
 
 
@@ -141,14 +145,15 @@ cdef int open_sweep(
 
 
 def sweep_atoms(
-    cnp.ndarray signals, cnp.ndarray mask, cnp.ndarray penalties, cnp.ndarray atoms, codes,
-    by_atom, cnp.ndarray chosen, bint exact, int threads,
+    cnp.ndarray signals, cnp.ndarray mask, cnp.ndarray penalties, cnp.ndarray hidden_weights,
+    cnp.ndarray atoms, codes, by_atom, cnp.ndarray chosen, bint exact, int threads,
 ):
     cdef Sweep sweep
     cdef Team team
     cdef list errors = []
     cdef Py_ssize_t j, count = len(chosen)
     cdef const cnp.npy_intp* numbers = <cnp.npy_intp*>data_of(chosen, cnp.NPY_INTP)
+    cdef const double* weights = <double*>data_of(hidden_weights, cnp.NPY_DOUBLE)
     cdef real* atom
     try:
         assemble(&team, threads, errors)
@@ -161,6 +166,7 @@ def sweep_atoms(
                 if sweep.users.count == 0:
                     continue
                 atom = sweep.users.atoms + j * sweep.users.m
+                sweep.users.hidden_weight = 0 if weights == NULL else weights[j]
                 if exact and sweep.users.mask == NULL and sweep.users.penalties == NULL:
                     fit_by_svd(&sweep, atom)
                 else:

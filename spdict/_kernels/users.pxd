@@ -30,6 +30,7 @@ cdef struct Users:
     const real* signals
     const unsigned char* mask  # or NULL
     const double* penalties  # of the l1 norm, for each signal; or NULL
+    double hidden_weight  # of the penalty on the atom's predictions for hidden entries
     real* atoms
     Sparse codes
     Sparse by_atom  # the transposed codes: their values are worked on in place
@@ -167,6 +168,8 @@ cdef inline real best_coefficient(
     for r in range(m):
         observed[r] = users.direction[r] * users.mask[column * m + r]
     energy = dot(observed, observed, m)
+    if users.penalties == NULL:  # otherwise the l1 penalty bounds the coefficient
+        energy += users.hidden_weight * (1 - energy)
     return value / energy if energy > 1e-12 else 0
 
 

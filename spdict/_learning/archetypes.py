@@ -14,8 +14,9 @@ from spdict._coding.codes import Codes, product
 from spdict._coding.engine import Inputs
 from spdict._coding.simplex import simplex_codes
 from spdict._learning import atoms as atom_tools
+from spdict._learning import identity, orientation
 from spdict._learning.loop import Callback, Loop, Step
-from spdict._learning.storage import Progress
+from spdict._learning.storage import FilePath, Progress
 from spdict._threads import SerialBlas, thread_count
 from spdict._types import Array, MatrixLike, Seed
 
@@ -33,9 +34,6 @@ class ArchetypeLearner:
     huber_widths: Array | None  # for each round
     threads: int
     name: str = "archetypalAnalysis"
-
-    def job(self) -> object:
-        return self.signals, self.first_mixes, self.huber_widths
 
     def resume(self, progress: Progress) -> None:
         """A step needs only the mixes."""
@@ -102,7 +100,7 @@ def _huber_widths(signals: Array, final: float | None, rounds: int) -> Array | N
     """Under a narrow loss the archetypes hardly move, so it narrows over half of the rounds."""
     if final is None:
         return None
-    spread = np.median(atom_tools.norms(signals - signals.mean(axis=1, keepdims=True)))
+    spread = np.median(atom_tools.norms(signals - np.median(signals, axis=1, keepdims=True)))
     narrowing = np.geomspace(max(spread, final), final, rounds // 2)
     return np.append(narrowing, np.full(rounds - len(narrowing), final))
 
@@ -123,6 +121,7 @@ def archetypalAnalysis(
     seed: Seed = 0,
     verbose: bool = False,
     callback: Callback | None = None,
+    checkpoint: FilePath | None = None,
 ) -> Any:
     """Minimise ``|X - XBA|^2``, with each column of A and of B on the unit simplex.
 
@@ -143,7 +142,7 @@ def archetypalAnalysis(
         Their sum is the number of rounds, all by an active-set method.
     randominit : bool
         Start from signals drawn at random.
-    numThreads, seed, verbose, callback
+    numThreads, seed, verbose, callback, checkpoint
         As in `ksvd`.
 
     Returns
@@ -166,7 +165,7 @@ def archetypalAnalysis(
     """
     given = engine.dense_columns(_checks.training_signals("X", X), slice(None))
     _checks.finite("X", given)
-    start = None if Z0 is None else _checks.finite_atoms("Z0", Z0, len(given))
+    start = None if Z0 is None else _checks.finite_atoms("Z0", Z0, len(given), "X", given.shape[1])
     dtype, signals = _checks.precision(given, start), _checks.column_major(given, _checks.FLOAT64)
     atom_tools.typical_norm(signals, _checks.FLOAT64)
     rounds = _checks.integer("stepsFISTA", stepsFISTA) + _checks.integer("stepsAS", stepsAS)
@@ -177,20 +176,31 @@ def archetypalAnalysis(
         _checks.flag("returnAB", returnAB),
     )
     loop, threads, n = (
-        Loop.checked(verbose, callback, None, seed),
+        Loop.checked(verbose, callback, checkpoint),
         thread_count(numThreads),
         signals.shape[1],
     )
+    seed_number = _checks.seed(seed)
     with SerialBlas():
         if start is None:
+            orientation.check_matrix(X, signals.shape, _checks.integer("p", p, 1))
             count = _checks.integer("p", p, 1, n)
-            rng = np.random.default_rng(_checks.seed(seed))
+            rng = np.random.default_rng(seed_number)
             chosen = rng.choice(n, count, replace=False) if at_random else np.arange(count)
             mixes = _averages_around(signals, chosen, threads)
         else:
             mixes = simplex_codes(start, signals, threads)
         learner = ArchetypeLearner(signals, mixes, _huber_widths(signals, width, rounds), threads)
-        progress = loop.run(learner, rounds)
+        job = {
+            "X": signals,
+            "p": mixes.width,
+            "Z0": start,
+            "epsilon": width,
+            "stepsFISTA + stepsAS": None if width is None else rounds,  # they set the Huber widths
+            "randominit": at_random,
+            "seed": identity.of_seed(seed, seed_number),
+        }
+        progress = loop.run(learner, rounds, job=job)
         archetypes = progress.arrays["D"]
         if not with_codes:
             return archetypes.astype(dtype)

@@ -5,8 +5,16 @@ from __future__ import annotations
 import numpy as np
 
 from spdict import _checks
-from spdict._scales import ordinary_rms
+from spdict._scales import ordinary_limit, ordinary_rms
 from spdict._types import Array, DType
+
+
+def required_count(K: int | None) -> int:
+    _checks.require(
+        K is not None,
+        "K is required: give the number of atoms by keyword, as in K=32, or starting atoms as D=",
+    )
+    return _checks.integer("K", K, 1, _checks.MOST_ATOMS)
 
 
 def norms(matrix: Array) -> Array:
@@ -37,6 +45,23 @@ def typical_norm(signals: Array, dtype: DType) -> float:
         f" between {1 / limit:.0e} and {limit:.0e}",
     )
     return ordinary_rms(norms(signals))
+
+
+def completed(signals: Array, mask: Array) -> Array:
+    """Fill the hidden entries with the multiple of the mean signal that fits the observed ones.
+
+    Zeros in their place would turn data with an offset into atoms that only show the mask.
+    """
+    visible = np.where(mask, signals, 0)
+    sizes = norms(visible)
+    is_ordinary = sizes <= ordinary_limit(sizes)
+    counts = np.maximum(np.count_nonzero(mask[:, is_ordinary], axis=1), 1)
+    mean = unit_columns(
+        (visible[:, is_ordinary].sum(axis=1, dtype=float) / counts)[:, None], _checks.FLOAT64
+    )[:, 0]
+    # The floor bounds the multiple where the mask hides most of the mean.
+    multiples = (mean @ visible) / np.maximum(np.square(mean) @ mask, mask.mean(axis=0) / 4 + 1e-12)
+    return np.where(mask, visible, np.outer(mean, multiples))
 
 
 def fill_blanks(

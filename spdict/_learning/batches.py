@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import collections
 import enum
+import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from spdict import _checks
 from spdict._coding.engine import dense_columns
+from spdict._learning import identity
 from spdict._types import Array, Signals
 
 Batch: TypeAlias = tuple[Array, ...]  # the signals, then whatever else has a column for each
@@ -50,9 +52,6 @@ class Shuffled:
         self.size = min(size, self.count)
         self.batches_an_epoch: int | None = self.count // self.size
         self._order: tuple[object, Array] = None, np.empty(0)
-
-    def job(self) -> object:
-        return self.parts
 
     def _columns(self, columns: Array) -> Batch:
         return tuple(dense_columns(part, np.sort(columns)) for part in self.parts)
@@ -104,6 +103,9 @@ class Stream:
 
     def __init__(self, source: Iterable[Any], check: Callable[[Any], Batch], size: int) -> None:
         self.size = size
+        self.first_item: Any = None  # as the user gave it
+        self._position = self._handed_out = 0
+        self._hashes: list[Any] = []
         self._batches = self._checked(source, check)
         self._waiting: collections.deque[Batch] = collections.deque()
         self._waiting_count = 0
@@ -117,11 +119,14 @@ class Stream:
             count = 0
             for item in source:
                 batch = check(item)
+                if rows is None:
+                    self.first_item = item
                 rows = rows or [part.shape[0] for part in batch]
                 _checks.require(
                     rows == [part.shape[0] for part in batch],
                     f"the batches of the stream X differ in their rows: {rows}, then"
-                    f" {[part.shape[0] for part in batch]}. Signals are columns",
+                    f" {[part.shape[0] for part in batch]}. Signals are columns: if yours are rows,"
+                    " pass X.T of each batch",
                 )
                 count += batch[0].shape[1]
                 if batch[0].shape[1]:
@@ -130,8 +135,22 @@ class Stream:
             if isinstance(source, Iterator) or count == 0:
                 return
 
-    def job(self) -> object:
-        return self.parts
+    def start_hashing(self) -> None:
+        self._hashes = [hashlib.sha256() for _ in self.parts]
+
+    def mark(self, count: int = 0) -> dict[str, Any]:
+        """Return the number of signals handed out and their hash, after at least `count`."""
+        if count > self._handed_out:
+            self.sample(0, count - self._position)
+        digests = [running.hexdigest() for running in self._hashes]
+        return {"read": self._handed_out, "sha256": digests}
+
+    def _hash_new_signals(self, batch: Batch) -> None:
+        """A sample stays in the stream, so the start of a batch may have been hashed already."""
+        known = self._handed_out - self._position
+        for running, part in zip(self._hashes, batch, strict=False):
+            running.update(identity.canonical_bytes(part[:, known:]))
+        self._handed_out = max(self._handed_out, self._position + batch[0].shape[1])
 
     def _fill(self, count: int) -> None:
         while self._waiting_count < count and (batch := next(self._batches, None)):
@@ -152,9 +171,10 @@ class Stream:
     def sample(self, seed: int, count: int) -> Batch:
         """The next signals, which stay in the stream."""
         self._fill(count)
-        batch = self._take(count)
-        self._waiting.appendleft(batch)
-        self._waiting_count += batch[0].shape[1]
+        if batch := self._take(count):
+            self._hash_new_signals(batch)
+            self._waiting.appendleft(batch)
+            self._waiting_count += batch[0].shape[1]
         return batch
 
     def skip(self, batches: int) -> None:
@@ -163,7 +183,11 @@ class Stream:
 
     def at(self, seed: int, number: int) -> Batch | None:
         self._fill(self.size)
-        return self._take(self.size) or None
+        if not (batch := self._take(self.size)):
+            return None
+        self._hash_new_signals(batch)
+        self._position += batch[0].shape[1]
+        return batch
 
 
 class Remote(abc.ABC):
@@ -174,7 +198,11 @@ class Remote(abc.ABC):
     batches_an_epoch: int
 
     @abc.abstractmethod
-    def job(self) -> object: ...
+    def description(self) -> object:
+        """Describe all the signals, for a checkpoint."""
+
+    @abc.abstractmethod
+    def format_1_identity(self) -> object: ...
 
     @abc.abstractmethod
     def sample(self, seed: int, count: int) -> Batch: ...
@@ -185,6 +213,11 @@ class Remote(abc.ABC):
 
 
 Batches: TypeAlias = Shuffled | Stream
+
+
+def signals_in_job(source: Batches | Remote, mask: Array | None = None) -> object:
+    """Return what identifies the signals of a source in a checkpoint."""
+    return identity.Observed(source.parts[0], mask) if isinstance(source, Shuffled) else source
 
 
 def of_signals(

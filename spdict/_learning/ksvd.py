@@ -10,10 +10,11 @@ from numpy.typing import ArrayLike
 
 from spdict import _checks
 from spdict._coding import engine
-from spdict._coding.engine import Goal, Inputs
+from spdict._coding.engine import Goal, Inputs, Method
 from spdict._coding.lasso import lasso_goal
 from spdict._coding.omp import omp_goal
 from spdict._learning import atoms as atom_tools
+from spdict._learning import identity, orientation, outliers
 from spdict._learning.batches import Purpose, Shuffled, generator
 from spdict._learning.loop import Callback, Loop
 from spdict._learning.rank_one import KsvdLearner, Options
@@ -23,6 +24,7 @@ from spdict._types import Array, DType, MatrixLike, Seed, Signals
 
 MOST_ITERATIONS = 200
 TOLERANCE = 2e-3
+REFERENCE_SIGNALS = 2048  # from which the typical size of a signal is estimated
 
 
 def _goal(
@@ -40,7 +42,7 @@ def _goal(
 def _atom_count(K: object, given: Array | None) -> int:
     count = _checks.optional_count("K", K)
     if given is None:
-        return _checks.integer("K (or D)", count, 1, _checks.MOST_ATOMS)
+        return atom_tools.required_count(count)
     return _checks.integer("K", count or given.shape[1], given.shape[1], _checks.MOST_ATOMS)
 
 
@@ -69,7 +71,7 @@ class Plan(NamedTuple):
         split: object,
     ) -> Plan:
         m, n = signals.shape
-        given = None if D is None else _checks.finite_atoms("D", D, m)
+        given = None if D is None else _checks.finite_atoms("D", D, m, "X", n)
         dtype, atom_count = _checks.precision(signals, given), _atom_count(K, given)
         usual_tolerance = TOLERANCE if iter is None else None
         options = Options(
@@ -83,6 +85,28 @@ class Plan(NamedTuple):
             given = np.ones((m, 1))
         iterations = MOST_ITERATIONS if iter is None else _checks.integer("iter", iter)
         return cls(options, given, atom_count, dtype, iterations)
+
+    def job(
+        self, X: object, mask: Array | None, seed: object, limit_outliers: bool
+    ) -> identity.Job:
+        goal = self.options.goal
+        return {
+            "X": X,
+            "mask": mask,
+            "precision": self.dtype,
+            "K": self.atom_count,
+            "D": self.given,
+            "coder": "lasso" if goal.method == Method.PENALTY else "omp",
+            "rule": "classical" if goal.method == Method.CLASSICAL_OMP else "forward",
+            "L": goal.max_atoms,
+            "eps": goal.max_error,
+            "lambda1": goal.lambda1,
+            "exact": self.options.exact,
+            "fixed": self.options.fixed,
+            "split": self.options.split,
+            "limit_outliers": limit_outliers,
+            "seed": seed,
+        }
 
     def starting_atoms(self, sample: Array, seed: int) -> Array:
         atom_tools.typical_norm(sample, _checks.FLOAT64)
@@ -107,6 +131,7 @@ def ksvd(
     mask: MatrixLike | None = None,
     fixed: int = 0,
     split: bool = True,
+    limit_outliers: bool = True,
     seed: Seed = 0,
     numThreads: int = -1,
     verbose: bool = False,
@@ -148,6 +173,9 @@ def ksvd(
     split : bool
         Try to split the atom with the most structured residual, in place of the least useful or
         most nearly duplicate atom. The move is kept only if it lowers the objective.
+    limit_outliers : bool, default=True
+        Limit the weight of signals that lie over ten times as far out as nine tenths of the rest,
+        so that a few wrong values cannot spoil the atoms. Such signals still get their codes.
     seed : int, Generator or None
     numThreads : int
     verbose : bool
@@ -181,31 +209,60 @@ def ksvd(
     >>> D.shape, A.shape, A.nnz
     ((8, 12), (12, 200), 400)
     """
+    loop = Loop.checked(verbose, callback, checkpoint)
     signals = engine.dense_columns(_checks.training_signals("X", X), slice(None))
     m, n = signals.shape
     observed = None if mask is None else np.asfortranarray(_checks.mask("mask", mask, (m, n)))
     _checks.finite("X", signals, observed)
     limits = L, eps, lambda1
     plan = Plan.checked(signals, K, limits, D, iter, tol, exact, coder, rule, fixed, split)
-    options = plan.options
-    if observed is not None:
-        options = replace(options, goal=options.goal.under_mask(observed))
-    loop = Loop.checked(verbose, callback, checkpoint, seed)
+    if D is None:
+        orientation.check_matrix(X, (m, n), plan.atom_count)
     with_history = _checks.flag("return_history", return_history)
+    is_limited = _checks.flag("limit_outliers", limit_outliers)
     threads, seed_number = thread_count(numThreads), _checks.seed(seed)
+    signals = _checks.column_major(signals, plan.dtype)
+    job = plan.job(
+        identity.Observed(signals, observed),
+        observed,
+        identity.of_seed(seed, seed_number),
+        is_limited,
+    )
 
-    parts = (signals,) if observed is None else (signals, observed)
+    goal = plan.options.goal if observed is None else plan.options.goal.under_mask(observed)
+    training, options = signals, replace(plan.options, goal=goal)
+    factors, tally = None, outliers.Tally()
+    if is_limited:
+        some = np.s_[:, :: -(-n // REFERENCE_SIGNALS)]
+        reference = signals[some], None if observed is None else observed[some]
+        limiter = outliers.Limiter.of(*reference, n / plan.atom_count)
+        sizes = limiter.sizes(signals, observed)
+        factors = limiter.factors(sizes)
+        tally.add(sizes, factors)
+    if factors is not None:
+        training = outliers.shrunk(
+            signals if observed is None else np.where(observed, signals, 0), factors
+        )
+        options = replace(options, goal=outliers.scaled_goal(goal, factors))
+
+    parts = (training,) if observed is None else (training, observed)
     sample = Shuffled(parts, n).sample(seed_number, 8 * plan.atom_count)
-    visible = sample[0] if observed is None else np.where(sample[1], sample[0], 0)
-    atoms = plan.starting_atoms(visible, seed_number)
-    inputs = Inputs(_checks.column_major(signals, plan.dtype), atoms, mask=observed)
-    learner = KsvdLearner(inputs, options, threads, plan.given)
     with SerialBlas():
-        progress = loop.run(learner, plan.iterations)
-        codes = learner.final_codes(progress).to_csc()
+        atoms = plan.starting_atoms(
+            sample[0] if observed is None else atom_tools.completed(*sample), seed_number
+        )
+        learner = KsvdLearner(Inputs(training, atoms, mask=observed), options, threads)
+        progress = loop.run(learner, plan.iterations, job=job)
+        atoms, codes = progress.arrays["D"], learner.final_codes(progress)
+        if factors is not None:
+            extreme = np.flatnonzero(factors < 1)
+            inputs = Inputs(signals, atoms, mask=observed).of_columns(extreme)
+            codes = codes.with_columns(
+                extreme, engine.encode(inputs, goal.of_columns(extreme), threads)
+            )
     _checks.require(
-        codes.nnz or not visible.any(),
+        len(codes.values) or not np.any(signals, where=True if observed is None else observed),
         "every code is zero, so nothing was learned: lower eps or lambda1",
     )
-    result = progress.arrays["D"], codes
-    return (*result, progress.history) if with_history else result
+    tally.warn()
+    return (atoms, codes.to_csc(), progress.history) if with_history else (atoms, codes.to_csc())

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-import hashlib
-import itertools
 import math
 import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-import numpy as np
-
 from spdict import _checks
-from spdict._coding.engine import dense_columns
-from spdict._learning import storage
-from spdict._learning.storage import FilePath, Progress
+from spdict._learning import atomic_file
+from spdict._learning.checkpoint import Checkpoint
+from spdict._learning.identity import Job
+from spdict._learning.progress_bar import open_bar
+from spdict._learning.storage import FilePath, Progress, Record
 from spdict._threads import SerialBlas
-from spdict._types import Array, Seed, Signals
+from spdict._types import Array
 
 SECONDS_BETWEEN_CHECKPOINTS = 10.0
 
@@ -26,6 +25,8 @@ SECONDS_BETWEEN_CHECKPOINTS = 10.0
 @dataclass(frozen=True)
 class State:
     """What a callback is given after each iteration. If it returns True, training stops.
+
+    Any other value is ignored, even a number that is not zero.
 
     Attributes
     ----------
@@ -60,9 +61,6 @@ class Step(NamedTuple):
 class Learner(Protocol):
     name: str
 
-    def job(self) -> object:
-        """The options and data that a checkpoint must share with this run."""
-
     def start(self) -> Progress: ...
 
     def resume(self, progress: Progress) -> None:
@@ -74,112 +72,115 @@ class Learner(Protocol):
     def dictionary(self, progress: Progress) -> Array: ...
 
 
-def fingerprint(value: Any) -> str:
-    """Large matrices are known by their shape and a thousand of their columns."""
-    if isinstance(value, tuple | list):
-        text = " ".join(map(fingerprint, value)).encode()
-    elif getattr(value, "shape", ()):
-        matrix: Signals = value if value.ndim == 2 else value.reshape(-1, value.shape[-1])
-        columns = np.arange(0, matrix.shape[1], matrix.shape[1] // 1000 + 1)
-        text = repr(matrix.shape).encode() + dense_columns(matrix, columns).tobytes()
-    else:
-        text = repr(value).encode()
-    return hashlib.sha256(text).hexdigest()
+def _is_true(value: Any) -> bool:
+    """Accept the booleans of NumPy and PyTorch too, but not a count or another object."""
+    is_boolean = str(getattr(value, "dtype", "")).endswith("bool") and math.prod(value.shape) == 1
+    return value is True or (is_boolean and bool(value))
 
 
 @dataclass(frozen=True)
 class Loop:
     verbose: bool = False
     callback: Callback | None = None
-    checkpoint: FilePath | None = None
-    seed: int | None = None  # if the caller named one, a checkpoint must have the same
+    checkpoint: Path | None = None  # absolute, so that a change of folder does not affect it
 
     @classmethod
     def checked(
-        cls, verbose: object, callback: Callback | None, checkpoint: FilePath | None, seed: Seed
+        cls, verbose: object, callback: Callback | None, checkpoint: FilePath | None
     ) -> Loop:
         if not (callback is None or callable(callback)):
             raise TypeError(f"callback must be callable, not {type(callback).__name__}")
         if not (checkpoint is None or isinstance(checkpoint, str | os.PathLike)):
             raise TypeError(f"checkpoint must be a path, not {type(checkpoint).__name__}")
-        if checkpoint is not None and not os.path.isdir(os.path.dirname(checkpoint) or "."):
-            raise FileNotFoundError(f"the folder of the checkpoint {checkpoint} does not exist")
-        named = (
-            None if seed is None or isinstance(seed, np.random.Generator) else _checks.seed(seed)
-        )
-        return cls(_checks.flag("verbose", verbose), callback, checkpoint, named)
+        path = None if checkpoint is None else Path(checkpoint).resolve()
+        if path is not None:
+            if not path.parent.is_dir():
+                raise FileNotFoundError(f"the folder of the checkpoint {checkpoint} does not exist")
+            atomic_file.require_regular(path)
+        return cls(_checks.flag("verbose", verbose), callback, path)
 
-    def run(self, learner: Learner, end: int | None, seconds: float = math.inf) -> Progress:
-        """Train until iteration `end`, or until the learner, the callback or the clock says so."""
+    def run(
+        self, learner: Learner, end: int | None, seconds: float = math.inf, job: Job | None = None
+    ) -> Progress:
+        """Train until iteration `end`, or until the learner, the callback or the clock stops it.
+
+        `job` has the data and the options that a checkpoint must share with this run.
+        """
         with SerialBlas():
             if self.checkpoint is None:
-                return self._iterate(learner, learner.start(), end, seconds, lambda _: None)
-            path, job = self.checkpoint, fingerprint((learner.job(), self.seed))
-            if os.path.exists(path):
-                name, progress, saved_job = storage.load(path)
-                _checks.require(
-                    (name, saved_job) == (learner.name, job),
-                    f"the checkpoint {path} is from a run with other data or options:"
-                    " delete it, or give another path",
-                )
-                _checks.require(
-                    end is None or progress.iteration <= end,
-                    f"the checkpoint {path} is at iteration {progress.iteration}, past iter",
-                )
-                learner.resume(progress)
-            else:
-                progress = learner.start()
-                storage.save(path, learner.name, progress, job)
-            return self._iterate(
-                learner, progress, end, seconds, lambda p: storage.save(path, learner.name, p, job)
+                return self._iterate(learner, Record(learner.name, learner.start()), end, seconds)
+            assert job is not None
+            checkpoint = Checkpoint(self.checkpoint, learner.name, job)
+            if (record := checkpoint.saved) is None:
+                record = Record(learner.name, learner.start(), checkpoint.description())
+                checkpoint.save(record)
+                return self._iterate(learner, record, end, seconds, checkpoint)
+            checkpoint.require_same_job(record)
+            _checks.require(
+                end is None or record.progress.iteration <= end,
+                f"the checkpoint {self.checkpoint} is at iteration {record.progress.iteration},"
+                " past iter",
             )
+            learner.resume(record.progress)
+            checkpoint.require_same_streams(record)
+            # A callback that ended the run is asked again: one that watches a deadline goes on.
+            if record.stopped_by_callback and self._callback_stops(learner, record.progress):
+                return record.progress
+            return self._iterate(learner, record, end, seconds, checkpoint)
 
     def _iterate(
         self,
         learner: Learner,
-        progress: Progress,
+        first: Record,
         end: int | None,
         seconds: float,
-        save: Callable[[Progress], None],
+        checkpoint: Checkpoint | None = None,
     ) -> Progress:
-        history = {name: list(values) for name, values in progress.history.items()}
-        progress = replace(progress, history=history)
+        history = {name: list(values) for name, values in first.progress.history.items()}
+        record = first._replace(progress=replace(first.progress, history=history))
         # One assignment commits a step, so that Ctrl-C cannot leave half of one.
-        committed = progress, {name: len(values) for name, values in history.items()}
-        began = saved = time.monotonic()
-        bar = None
-        if self.verbose:
-            from tqdm import tqdm  # slow to import
-
-            bar = tqdm(desc=learner.name, initial=progress.iteration, total=end)
+        committed: tuple[Record, dict[str, int]] = record, {}
+        last_save = time.monotonic()
+        began = last_save - first.seconds
+        bar = open_bar(learner.name, record.progress.iteration, end) if self.verbose else None
         try:
-            for iteration in itertools.count(progress.iteration + 1):
-                step = learner.step(progress) if end is None or iteration <= end else None
-                if step is None:
+            while record.progress.iteration != end and record.seconds <= seconds:
+                if (step := learner.step(record.progress)) is None:
                     break
+                if checkpoint is not None and record.progress.iteration == first.progress.iteration:
+                    checkpoint.require_writable()  # a finished run may lie in a read-only folder
                 for name, value in step.figures.items():
                     history.setdefault(name, []).append(value)
-                progress = Progress(step.arrays, progress.settings, iteration, history)
-                committed = progress, {name: len(values) for name, values in history.items()}
+                record = Record(
+                    learner.name,
+                    Progress(
+                        step.arrays, first.progress.settings, record.progress.iteration + 1, history
+                    ),
+                    None if checkpoint is None else checkpoint.description(),
+                    time.monotonic() - began,
+                )
+                committed = record, {name: len(values) for name, values in history.items()}
                 if bar is not None:
                     bar.set_postfix({name: v[-1] for name, v in history.items()}, refresh=False)
                     bar.update()
-                now = time.monotonic()
-                if self._stopped(learner, progress) or now - began > seconds:
+                if self._callback_stops(learner, record.progress):
+                    committed = record._replace(stopped_by_callback=True), committed[1]
                     break
-                if now - saved > SECONDS_BETWEEN_CHECKPOINTS:
-                    save(progress)
-                    saved = time.monotonic()
+                if checkpoint and time.monotonic() - last_save > SECONDS_BETWEEN_CHECKPOINTS:
+                    checkpoint.save(record)
+                    last_save = time.monotonic()
         finally:
             if bar is not None:
                 bar.close()
             whole, lengths = committed
-            save(replace(whole, history={name: history[name][:n] for name, n in lengths.items()}))
-        return progress
+            if checkpoint is not None and whole.progress.iteration > first.progress.iteration:
+                kept = {name: history[name][:length] for name, length in lengths.items()}
+                checkpoint.save(whole._replace(progress=replace(whole.progress, history=kept)))
+        return record.progress
 
-    def _stopped(self, learner: Learner, progress: Progress) -> bool:
+    def _callback_stops(self, learner: Learner, progress: Progress) -> bool:
         if self.callback is None:
             return False
         atoms = learner.dictionary(progress).view()
         atoms.flags.writeable = False
-        return bool(self.callback(State(progress.iteration, atoms, progress.history)))
+        return _is_true(self.callback(State(progress.iteration, atoms, progress.history)))

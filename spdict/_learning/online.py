@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import enum
 import functools
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from spdict._coding.codes import Codes, product
 from spdict._coding.engine import Goal, Inputs
 from spdict._kernels import kernels
 from spdict._learning import atoms as atom_tools
+from spdict._learning import outliers
 from spdict._learning.batches import Batch, Batches, Purpose, Remote, generator
 from spdict._learning.loop import Step
 from spdict._learning.storage import Progress
@@ -23,6 +25,7 @@ from spdict._types import Array, DType
 SETTLING_SIGNALS = 10_000  # until so many are seen, atoms are damped and may stay unused
 PROBE_SIGNALS = 2048
 CLEANING_PERIOD = 8
+OLDEST_MODEL = 63  # a model that must converge on new data forgets as if it were no older
 CHECKS = frozenset(round(10 * 1.3**i) for i in range(7, 27))  # iterations; the last ends any run
 TOLERANCE = 1e-3
 STATE = ("seed", "energy", "recent_A", "recent_B", "earlier_A", "earlier_B", "earlier_weight")
@@ -49,25 +52,45 @@ class Options:
     forgetting: Forgetting = Forgetting.MAIRAL_2009
     rho: float = 1.0
     until_converged: bool = False
+    limit_outliers: bool = True
 
 
-def _prepared(options: Options, batch: Batch) -> Batch:
-    """Column-major, centred on request, and zero where hidden."""
-    signals, *masks = batch
-    seen = masks[0] if masks else True
-    signals = np.asfortranarray(np.where(seen, signals, 0) if masks else signals, options.dtype)
-    if options.centre:
-        counts = np.maximum(np.count_nonzero(seen, axis=0), 1) if masks else len(signals)
-        means = (signals.sum(axis=0) / counts).astype(signals.dtype)
-        signals = np.asfortranarray(signals - means * seen)
-    return signals, *masks
+class Minibatch(NamedTuple):
+    signals: Array  # column-major, and zero where hidden
+    mask: Array | None
+    goal: Goal  # scaled for the mask and for extreme signals
+    sizes: Array | None  # before extreme signals were shrunk
+    factors: Array | None  # by which they were shrunk
 
 
-def _coded(goal: Goal, batch: Batch, atoms: Array, threads: int) -> tuple[Codes, float]:
+@dataclass(frozen=True)
+class Preparation:
+    """Turns the user's signals into those that are coded. Remote workers receive a copy."""
+
+    options: Options
+    limiter: outliers.Limiter | None = None
+
+    def __call__(self, batch: Batch) -> Minibatch:
+        options, signals, mask = self.options, batch[0], batch[1] if len(batch) > 1 else None
+        signals = signals if mask is None else np.where(mask, signals, 0)
+        signals = np.asfortranarray(signals, options.dtype)
+        if options.centre:
+            counts = len(signals) if mask is None else np.maximum(np.count_nonzero(mask, axis=0), 1)
+            means = (signals.sum(axis=0) / counts).astype(signals.dtype)
+            signals = np.asfortranarray(signals - (means if mask is None else means * mask))
+        goal = options.goal if mask is None else options.goal.under_mask(mask)
+        if self.limiter is None:
+            return Minibatch(signals, mask, goal, None, None)
+        sizes = self.limiter.sizes(signals, mask)
+        factors = self.limiter.factors(sizes)
+        if factors is not None:
+            signals, goal = outliers.shrunk(signals, factors), outliers.scaled_goal(goal, factors)
+        return Minibatch(signals, mask, goal, sizes, factors)
+
+
+def _coded(batch: Minibatch, atoms: Array, threads: int) -> tuple[Codes, float]:
     """The codes, and their mean cost."""
-    inputs = Inputs(batch[0], atoms)
-    if len(batch) > 1:
-        inputs, goal = inputs._replace(mask=batch[1]), goal.under_mask(batch[1])
+    inputs, goal = Inputs(batch.signals, atoms, mask=batch.mask), batch.goal
     codes = engine.encode(inputs, goal, threads)
     cost = engine.costs(goal, codes, engine.squared_errors(inputs, codes, threads)).mean()
     if goal.method == engine.Method.PENALTY:
@@ -75,13 +98,15 @@ def _coded(goal: Goal, batch: Batch, atoms: Array, threads: int) -> tuple[Codes,
     return codes, float(cost)
 
 
-def _piece_sums(options: Options, atoms: Array, piece: Batch) -> tuple[Array, Array, float, int]:
+def _piece_sums(
+    prepare: Preparation, atoms: Array, piece: Batch
+) -> tuple[Array, Array, float, int]:
     """Of a @ a.T, x @ a.T, the costs and the signals, for a piece of a remote minibatch."""
-    piece, atoms = _prepared(options, piece), atoms.copy(order="F")  # which aligns them
+    batch, atoms = prepare(piece), atoms.copy(order="F")  # which aligns them
     with SerialBlas():
-        codes, cost = _coded(options.goal, piece, atoms, 1)
+        codes, cost = _coded(batch, atoms, 1)
     by_atom = codes.transposed()
-    return codes.outer(by_atom), product(piece[0], by_atom, 1), cost * codes.width, codes.width
+    return codes.outer(by_atom), product(batch.signals, by_atom, 1), cost * codes.width, codes.width
 
 
 class OnlineLearner:
@@ -106,31 +131,45 @@ class OnlineLearner:
         self.given_atoms = given_atoms
         self.given_progress = given_progress
         self.kernels = kernels(options.dtype)
-        self._probe: Batch | None = None
-
-    def job(self) -> object:
-        return astuple(self.options)[:-1], self.batches.job(), self.batches.size, self.given_atoms
+        self.tally = outliers.Tally()
+        earlier = given_progress or Progress({})
+        self._first_iteration = earlier.iteration
+        self._earlier_checks = len(earlier.history.get("probe_objective", []))
+        self._prepare = Preparation(options)
 
     def dictionary(self, progress: Progress) -> Array:
         return progress.arrays["D"]
 
-    def probe(self, seed: int) -> Batch:
-        if self._probe is None:
-            count = max(PROBE_SIGNALS, 2 * self.options.atom_count)
-            self._probe = _prepared(self.options, self.batches.sample(seed, count))
+    def _take_probe(self, seed: int) -> Minibatch:
+        """Take the fixed sample that gives the scale of the data and measures convergence."""
+        options, epoch = self.options, self.batches.batches_an_epoch
+        sample = self.batches.sample(seed, max(PROBE_SIGNALS, 2 * options.atom_count))
+        self._probe = self._prepare(sample)
+        if options.limit_outliers:
+            count = SETTLING_SIGNALS if epoch is None else epoch * self.batches.size
+            energy = (self.given_progress or Progress({})).arrays.get("energy", np.zeros(1)).item()
+            limiter = outliers.Limiter.of(
+                self._probe.signals, self._probe.mask, count / options.atom_count, energy**0.5
+            )
+            self._prepare = Preparation(options, limiter)
+            self._probe = self._prepare(sample)
         return self._probe
 
     def start(self) -> Progress:
         options, given = self.options, self.given_progress or Progress({})
         seed = int(np.asarray(given.arrays.get("seed", self.seed)).item())
-        probe = self.probe(seed)[0]
+        probe, mask, *_ = self._take_probe(seed)
         m, p = len(probe), options.atom_count
         if "D" in given.arrays and np.all(atom_tools.norms(given.arrays["D"]) < 1.001):
             atoms = np.array(given.arrays["D"], options.dtype, order="F")  # to the last digit
         else:
-            rng = generator(seed, Purpose.START)
             atoms = atom_tools.starting_atoms(
-                self.given_atoms, p, probe, options.dtype, rng, options.constraint.positive
+                self.given_atoms,
+                p,
+                probe if mask is None else atom_tools.completed(probe, mask),
+                options.dtype,
+                generator(seed, Purpose.START),
+                options.constraint.positive,
             )
             self.kernels.project_atoms(atoms, options.constraint, self.threads)
         arrays = {
@@ -141,17 +180,22 @@ class OnlineLearner:
         for name, rows in (("A", p), ("B", m)):
             for part in (f"recent_{name}", f"earlier_{name}"):
                 arrays[part] = np.zeros((rows, p), options.dtype, order="F")
-        for name in arrays.keys() & given.arrays.keys():
+        # Convergence on new data is judged by the energy of that data.
+        for name in arrays.keys() & given.arrays.keys() - (
+            {"energy"} if options.until_converged else set()
+        ):
             arrays[name][...] = np.reshape(given.arrays[name], arrays[name].shape)
         return Progress(arrays | {"D": atoms}, {}, given.iteration, given.history)
 
     def resume(self, progress: Progress) -> None:
-        self.probe(int(progress.arrays["seed"]))
+        self._take_probe(int(progress.arrays["seed"]))
         if not isinstance(self.batches, Remote):
-            self.batches.skip(progress.iteration - (self.given_progress or Progress({})).iteration)
+            self.batches.skip(progress.iteration - self._first_iteration)
 
     def _kept_share(self, t: int) -> float:
         size, epoch = self.batches.size, self.batches.batches_an_epoch
+        if self.options.until_converged:
+            t -= max(self._first_iteration - OLDEST_MODEL, 0)
         if self.options.full_batch:
             return 0.0
         if self.options.forgetting == Forgetting.CONSTANT:
@@ -163,10 +207,12 @@ class OnlineLearner:
         return max((theta + 1 - size) / (theta + 1), 0.0)
 
     def _has_converged(self, progress: Progress) -> bool:
-        if progress.iteration >= max(CHECKS):
+        """Only this call counts: a given model may have converged on other data."""
+        done = progress.iteration - self._first_iteration
+        if done >= max(CHECKS):
             return True
-        costs = progress.history.get("probe_objective", [])
-        if progress.iteration not in CHECKS or len(costs) < 3:
+        costs = progress.history.get("probe_objective", [])[self._earlier_checks :]
+        if done not in CHECKS or len(costs) < 3:
             return False
         # Under a heavy penalty, most of the cost is beyond the reach of any dictionary.
         explained = float(progress.arrays["energy"]) / 2 - costs[-1]
@@ -188,22 +234,26 @@ class OnlineLearner:
 
     def _absorb(self, arrays: dict[str, Array], t: int) -> tuple[Array, float] | None:
         """Add a minibatch to the sums. Returns signals to replace atoms with, and its mean cost."""
-        options, seed, atoms = self.options, int(arrays["seed"]), arrays["D"]
+        seed, atoms = int(arrays["seed"]), arrays["D"]
         if isinstance(self.batches, Remote):
             *new, cost, count = self.batches.total(
-                functools.partial(_piece_sums, options, atoms), seed, t
+                functools.partial(_piece_sums, self._prepare, atoms), seed, t
             )
             code_sums, data_sums, weight = self._fade_sums(arrays, t)
             code_sums += weight * new[0]
             data_sums += weight * new[1]
-            return self.probe(seed)[0], cost / count
-        if (batch := self.batches.at(seed, t)) is None:
+            return self._probe.signals, cost / count
+        if (given := self.batches.at(seed, t)) is None:
             return None
-        batch = _prepared(options, batch)
-        signals, (codes, cost) = batch[0], _coded(options.goal, batch, atoms, self.threads)
-        if len(batch) > 1:  # filling in with the fit makes a bound that the usual sums can lower
+        batch = self._prepare(given)
+        if batch.sizes is not None:
+            self.tally.add(batch.sizes, batch.factors)
+        signals, (codes, cost) = batch.signals, _coded(batch, atoms, self.threads)
+        if (
+            batch.mask is not None
+        ):  # filling in with the fit makes a bound that the usual sums can lower
             signals = product(atoms, codes, self.threads)
-            np.copyto(signals, batch[0], where=batch[1])
+            np.copyto(signals, batch.signals, where=batch.mask)
         code_sums, data_sums, weight = self._fade_sums(arrays, t)
         by_atom = codes.transposed()
         self.kernels.add_outer(code_sums, weight, codes, by_atom, self.threads)
@@ -249,9 +299,8 @@ class OnlineLearner:
             self.kernels.update_atoms(atoms, code_sums, data_sums, options.constraint, self.threads)
         self._replace_useless(arrays, t, usage, signals)
         figures = {"objective": cost}
-        if options.until_converged and t + 1 in CHECKS:
-            probe = self.probe(int(arrays["seed"]))
-            figures["probe_objective"] = _coded(options.goal, probe, atoms, self.threads)[1]
+        if options.until_converged and t + 1 - self._first_iteration in CHECKS:
+            figures["probe_objective"] = _coded(self._probe, atoms, self.threads)[1]
         return Step(arrays, figures)
 
 

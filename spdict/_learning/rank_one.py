@@ -5,11 +5,12 @@ An iteration depends on nothing but the dictionary that it starts from.
 
 from __future__ import annotations
 
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from spdict import _checks
 from spdict._coding import engine
 from spdict._coding.codes import Codes
 from spdict._coding.engine import Goal, Inputs, Method
@@ -46,25 +47,13 @@ class Fit(NamedTuple):
 class KsvdLearner:
     name = "ksvd"
 
-    def __init__(
-        self, inputs: Inputs, options: Options, threads: int, given_atoms: Array | None = None
-    ) -> None:
+    def __init__(self, inputs: Inputs, options: Options, threads: int) -> None:
         """`inputs` holds the starting atoms, and signals and a mask that are column-major."""
         self.inputs = inputs
         self.options = options
         self.threads = threads
-        self.given_atoms = given_atoms
         self.kernels = kernels(inputs.basis.dtype)
         self.fit: Fit | None = None
-
-    def job(self) -> object:
-        return (
-            astuple(self.options)[:-1],
-            self.inputs.signals,
-            self.inputs.mask,
-            self.inputs.basis.shape,
-            self.given_atoms,
-        )
 
     def dictionary(self, progress: Progress) -> Array:
         return progress.arrays["D"]
@@ -73,20 +62,45 @@ class KsvdLearner:
         return Progress({"D": self.inputs.basis})
 
     def resume(self, progress: Progress) -> None:
-        """A step needs only the dictionary."""
+        """A step needs only the dictionary. The run must not have passed its end."""
+        objectives = progress.history.get("objective", [])
+        _checks.require(
+            not any(self.has_converged(objectives[:done]) for done in range(len(objectives))),
+            "the checkpoint is from a run with other data or options: with this tol and iter,"
+            f" training stops before its iteration {progress.iteration}",
+        )
+
+    def _hidden_weights(self, inputs: Inputs, codes: Codes, by_atom: Codes) -> Array:
+        """Return, for each atom, the weight of a penalty on what it predicts for hidden entries.
+
+        A rank-one fit to the observed entries alone may have no minimum: it can keep improving
+        while the hidden entries grow without bound. The weight is the fraction of the energy that
+        the atom leaves unexplained in the signals that use it, so an exact fit is not biased.
+        """
+        assert inputs.mask is not None
+        errors = engine.squared_errors(inputs, codes, self.threads)
+        observed = np.count_nonzero(inputs.mask, axis=0) / len(inputs.mask)
+        unexplained = by_atom.column_sums(errors[by_atom.rows])
+        explained = by_atom.column_sums(
+            np.square(by_atom.values, dtype=float) * observed[by_atom.rows]
+        )
+        weights: Array = unexplained / np.maximum(unexplained + explained, np.finfo(float).tiny)
+        return weights
 
     def _improved(self, inputs: Inputs, goal: Goal, chosen: Array) -> Fit:
         """Code the signals, then update a copy of the chosen atoms, with their coefficients."""
         codes = engine.encode(inputs, goal, self.threads)
+        by_atom = codes.transposed()
         inputs = inputs._replace(atoms=inputs.basis.copy(order="F"))
         penalties = np.full(codes.width, goal.lambda1) if goal.method == Method.PENALTY else None
         self.kernels.sweep_atoms(
             np.asfortranarray(inputs.signals),
             None if inputs.mask is None else np.asfortranarray(inputs.mask),
             penalties,
+            None if inputs.mask is None else self._hidden_weights(inputs, codes, by_atom),
             inputs.basis,
             codes,
-            codes.transposed(),
+            by_atom,
             chosen,
             self.options.exact,
             self.threads,
@@ -99,7 +113,9 @@ class KsvdLearner:
         worst = np.argpartition(-fit.errors, count - 1)[:count]
         worst = worst[np.argsort(-fit.errors[worst], kind="stable")]
         atoms, part = fit.inputs.basis, fit.inputs.of_columns(worst)
-        signals = np.where(True if part.mask is None else part.mask, np.asarray(part.signals), 0)
+        signals = np.asarray(part.signals)
+        if part.mask is not None:
+            signals = np.where(part.mask, signals, atoms @ fit.codes.to_csc()[:, worst])
         candidates = atom_tools.unit_columns(signals, atoms.dtype)
         atoms_and_candidates = np.hstack([atoms, candidates])
         is_new = atom_tools.nearest_cosines(atoms_and_candidates, atoms.shape[1]) < 1 - 1e-5
@@ -156,27 +172,25 @@ class KsvdLearner:
         turns = 1 - abs(np.einsum("ij,ij->j", before, after))
         return self.options.split and bool(np.median(turns) < SETTLED)
 
-    def has_converged(self, progress: Progress) -> bool:
-        objectives = progress.history.get("objective", [])
+    def has_converged(self, objectives: list[float]) -> bool:
         earlier = objectives[:-CONVERGENCE_WINDOW]
         if self.options.tolerance is None or not earlier:
             return False
         return min(earlier) - min(objectives) <= self.options.tolerance * min(objectives)
 
     def final_codes(self, progress: Progress) -> Codes:
-        goal = self.options.goal
-        if self.fit is not None and not (
-            np.any(goal.max_error) or np.any(goal.lambda1) or goal.method == Method.PENALTY
-        ):
-            return self.fit.codes
+        """With L alone, return the codes as the last iteration refitted them."""
+        goal, atoms = self.options.goal, progress.arrays["D"]
+        if not (np.any(goal.max_error) or np.any(goal.lambda1) or goal.method == Method.PENALTY):
+            if self.fit is None and "previous_D" in progress.arrays:
+                self._iterate(progress.arrays["previous_D"])  # a checkpoint holds no codes
+            if self.fit is not None and np.array_equal(self.fit.inputs.basis, atoms):
+                return self.fit.codes
         self.fit = None
-        return engine.encode(self.inputs._replace(atoms=progress.arrays["D"]), goal, self.threads)
+        return engine.encode(self.inputs._replace(atoms=atoms), goal, self.threads)
 
-    def step(self, progress: Progress) -> Step | None:
-        if self.has_converged(progress):
-            return None
+    def _iterate(self, atoms: Array) -> Fit:
         self.fit = None  # frees the last codes before the next are made
-        atoms = progress.arrays["D"]
         free = np.arange(self.options.fixed, atoms.shape[1], dtype=np.intp)
         fit = self._improved(self.inputs._replace(atoms=atoms), self.options.goal, free)
         if self.should_split(atoms, fit.inputs.basis):
@@ -186,9 +200,15 @@ class KsvdLearner:
         if len(unused := free[~is_used[free]]):
             self.replace_unused(fit, unused)
         self.fit = fit
+        return fit
+
+    def step(self, progress: Progress) -> Step | None:
+        if self.has_converged(progress.history.get("objective", [])):
+            return None
+        fit = self._iterate(progress.arrays["D"])
         figures = {
             "objective": float(fit.costs().mean()),
             "error": float(fit.errors.mean()),
             "atoms": len(fit.codes.values) / fit.codes.width,
         }
-        return Step({"D": fit.inputs.basis}, figures)
+        return Step({"D": fit.inputs.basis, "previous_D": progress.arrays["D"]}, figures)

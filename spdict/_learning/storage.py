@@ -1,27 +1,28 @@
-"""The file format of models and checkpoints, described in docs/files.md."""
+"""The file format of models and checkpoints, which docs/files.md describes."""
 
 from __future__ import annotations
 
 import json
 import os
-import uuid
 import zipfile
 import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import IO, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from spdict._learning import atomic_file
 from spdict._types import Array
 
-FORMAT = 1
+FORMAT = 2
+LARGEST_HEADER_BYTES = 2**26  # far above any real header; a foreign member is not inflated
 FilePath: TypeAlias = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
 class Progress:
-    """All that a learner needs to go on."""
+    """All that a learner needs in order to resume."""
 
     arrays: dict[str, Array]
     settings: dict[str, Any] = field(default_factory=dict)  # plain JSON values
@@ -29,12 +30,24 @@ class Progress:
     history: dict[str, list[float]] = field(default_factory=dict)
 
 
-def save(path: FilePath, learner: str, progress: Progress, job: str = "") -> None:
-    """The file at `path` is at every moment either the old one or the whole new one."""
+class Record(NamedTuple):
+    """The content of a file."""
+
+    learner: str
+    progress: Progress
+    job: dict[str, Any] | str | None = None  # only in a checkpoint; a hash in format 1
+    seconds: float = 0.0  # spent on the iterations so far
+    stopped_by_callback: bool = False
+
+
+def write(file: IO[bytes], record: Record) -> None:
+    progress = record.progress
     header = {
         "format": FORMAT,
-        "learner": learner,
-        "job": job,
+        "learner": record.learner,
+        "job": record.job,
+        "seconds": record.seconds,
+        "stopped_by_callback": record.stopped_by_callback,
         "iteration": progress.iteration,
         "settings": progress.settings,
         "arrays": list(progress.arrays),
@@ -42,44 +55,51 @@ def save(path: FilePath, learner: str, progress: Progress, job: str = "") -> Non
     }
     members: dict[str, Any] = {"spdict": json.dumps(header), **progress.arrays}
     members |= {f"history.{name}": values for name, values in progress.history.items()}
-    target = Path(path).resolve()
-    temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    np.savez(file, **members)
+
+
+def save(path: FilePath, record: Record) -> None:
+    with atomic_file.replacing(Path(path).resolve()) as file:
+        write(file, record)
+
+
+def _header(archive: Any, name: object) -> dict[str, Any]:
+    sizes = {member.filename: member.file_size for member in archive.zip.infolist()}
+    if not 0 < sizes.get("spdict.npy", 0) <= LARGEST_HEADER_BYTES:
+        raise ValueError(f"{name} is not a spdict file: it has no 'spdict' header")
     try:
-        with temporary.open("xb") as file:
-            np.savez(file, **members)
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(target)
-    finally:
-        temporary.unlink(missing_ok=True)
+        header: dict[str, Any] = json.loads(str(archive["spdict"]))
+    except ValueError as error:
+        raise ValueError(f"{name} is not a spdict file: {error}") from error
+    if header["format"] > FORMAT:
+        raise ValueError(
+            f"{name} has format {header['format']}, from a newer spdict:"
+            f" this one reads up to format {FORMAT}"
+        )
+    return header
 
 
-def _members(path: FilePath) -> dict[str, Array]:
+def read(file: IO[bytes], name: object) -> Record:
+    """Read the header, and then only the members that it lists. `name` is for messages."""
+    try:
+        with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            header = _header(archive, name)
+            arrays = {key: archive[key] for key in header["arrays"]}
+            history = {key: archive[f"history.{key}"].tolist() for key in header["history"]}
+        return Record(
+            header["learner"],
+            Progress(arrays, header["settings"], header["iteration"], history),
+            header["job"],
+            header.get("seconds", 0.0),
+            header.get("stopped_by_callback", False),
+        )
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, NotImplementedError) as error:
+        raise ValueError(f"{name} is truncated, damaged or not an .npz file") from error
+    except (KeyError, TypeError) as error:
+        raise ValueError(f"{name} is damaged: an entry is missing or wrong ({error})") from error
+
+
+def load(path: FilePath) -> Record:
+    atomic_file.require_regular(Path(path))
     with open(path, "rb") as file:
-        try:
-            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-                return dict(archive)
-        except (zipfile.BadZipFile, zlib.error, EOFError, OSError, NotImplementedError) as error:
-            raise ValueError(f"{path} is truncated, damaged or not an .npz file") from error
-        except ValueError as error:
-            raise ValueError(f"{path} is not a spdict file: {error}") from error
-
-
-def load(path: FilePath) -> tuple[str, Progress, str]:
-    """The learner that wrote the file, its progress, and the fingerprint of its job."""
-    members = _members(path)
-    if "spdict" not in members:
-        raise ValueError(f"{path} is not a spdict file: it has no 'spdict' header")
-    try:
-        header = json.loads(str(members["spdict"]))
-        if header["format"] > FORMAT:
-            raise ValueError(
-                f"{path} has format {header['format']}, from a newer spdict:"
-                f" this one reads up to format {FORMAT}"
-            )
-        arrays = {name: members[name] for name in header["arrays"]}
-        history = {name: members[f"history.{name}"].tolist() for name in header["history"]}
-        progress = Progress(arrays, header["settings"], header["iteration"], history)
-        return header["learner"], progress, header["job"]
-    except (KeyError, TypeError, json.JSONDecodeError) as error:
-        raise ValueError(f"{path} is damaged: {error} is missing or wrong") from error
+        return read(file, path)

@@ -13,11 +13,13 @@ from spdict import _checks
 from spdict._coding.engine import Goal
 from spdict._coding.lasso import lasso_goal
 from spdict._coding.omp import omp_goal
-from spdict._learning import batches, online
+from spdict._learning import atoms as atom_tools
+from spdict._learning import batches, identity, online, orientation
 from spdict._learning.loop import Callback, Loop
 from spdict._learning.online import Forgetting, OnlineLearner, Options
 from spdict._learning.storage import FilePath, Progress
 from spdict._proximal.penalties import Terms
+from spdict._structs import as_mapping
 from spdict._threads import thread_count
 from spdict._types import Array, MatrixLike, Seed
 
@@ -49,12 +51,13 @@ def _progress_of(
     model: Mapping[str, Any], given: Array | None, rows: int
 ) -> tuple[Progress, Array]:
     """A model from SPAMS has only A, B and iter, and so needs the atoms beside it."""
-    if not isinstance(model, Mapping):
-        raise TypeError(f"model must be the dict that trainDL returned, not {type(model).__name__}")
+    model = as_mapping("model", model)
     _checks.require({"A", "B", "iter"} <= model.keys(), "model must have the keys A, B and iter")
     _checks.require(given is not None or "D" in model, "this model has no atoms: give D as well")
     atoms = _checks.finite_atoms("D", model["D"], rows) if given is None else given
-    arrays = {"D": atoms} | {name: model[name] for name in online.STATE if name in model}
+    arrays = {"D": atoms} | {
+        name: np.asarray(model[name]) for name in online.STATE if name in model
+    }
     for name, height in (("A", atoms.shape[1]), ("B", rows)):
         arrays.setdefault(f"recent_{name}", model[name])
         for key in arrays.keys() & {f"recent_{name}", f"earlier_{name}"}:
@@ -103,6 +106,7 @@ def trainDL(
     logName: str = "",
     *,
     mask: MatrixLike | None = None,
+    limit_outliers: bool = True,
     seed: Seed = 0,
     callback: Callback | None = None,
     checkpoint: FilePath | None = None,
@@ -118,7 +122,8 @@ def trainDL(
         One signal a column. A stream may come in batches of any sizes.
     return_model : bool
     model : dict
-        From an earlier call, or from SPAMS (give `D` too). Training goes on for `iter` more.
+        From an earlier call, or from SPAMS (give `D` too). Training resumes for `iter` more
+        minibatches or, without `iter`, until it has converged on this X.
     D : (m, K) array
         Atoms to start from, in place of `K` signals drawn at random.
     numThreads : int
@@ -161,6 +166,9 @@ def trainDL(
         Not available: they raise if set. Use `callback` or `checkpoint` to keep snapshots.
     mask : (m, n) array of bool
         True where X is observed. `lambda1` is scaled as in `lassoMask` and `ompMask`.
+    limit_outliers : bool, default=True
+        Limit the weight of signals that lie over ten times as far out as nine tenths of the rest,
+        so that a few wrong values cannot spoil the atoms.
     seed : int, Generator or None
     callback : callable
         Given a `State` after each iteration. Training stops if it returns True.
@@ -186,6 +194,10 @@ def trainDL(
     >>> spdict.trainDL(X, K=12, lambda1=0.5, iter=20, verbose=False).shape
     (8, 12)
     """
+    loop = Loop.checked(verbose, callback, checkpoint)
+    _checks.require(
+        not isinstance(D, int), "D must be a matrix: give the number of atoms by keyword, as K="
+    )
     _checks.flag("expand", expand)
     _checks.require(
         not _checks.flag("stochastic_deprecated", stochastic_deprecated)
@@ -202,21 +214,27 @@ def trainDL(
         if isinstance(X, batches.Remote)
         else batches.of_signals("X", X, size, mask, batches.Cycled)
     )
-    rows = source.parts[0].shape[0]
-    given = None if D is None else _checks.finite_atoms("D", D, rows)
+    rows, columns = source.parts[0].shape
+    given = None if D is None else _checks.finite_atoms("D", D, rows, "X", columns)
     earlier = None
     if model is not None:
         earlier, given = _progress_of(model, given, rows)
     if given is None:
-        atom_count = _checks.integer(
-            "K (or D)", _checks.optional_count("K", K), 1, _checks.MOST_ATOMS
-        )
+        atom_count = atom_tools.required_count(_checks.optional_count("K", K))
+        if isinstance(source, batches.Stream):
+            orientation.check_first_batch(source.first_item, atom_count)
+        else:
+            orientation.check_matrix(X, source.parts[0].shape, atom_count)
     else:
         atom_count = given.shape[1]
     forgetting = Forgetting(_checks.integer("modeParam", modeParam, 0, 2))
     power = _checks.number("rho", rho, 0, 1 if forgetting == Forgetting.CONSTANT else math.inf)
+    named_rule: identity.Job = {"modeParam": int(forgetting), "rho": power, "iter": None}
     if iter is None and forgetting == Forgetting.MAIRAL_2009:
         forgetting, power = Forgetting.POWER, CONVERGING_RHO
+        named_rule["iter"] = "left out"
+    elif forgetting == Forgetting.MAIRAL_2009:
+        named_rule["iter"] = "given"
     sweeps = _checks.optional_count("iter_updateD", iter_updateD) or (5 if full_batch else 1)
     options = Options(
         _goal(mode, lambda1, lambda2, posAlpha),
@@ -231,6 +249,7 @@ def trainDL(
         forgetting=forgetting,
         rho=power,
         until_converged=iter is None,
+        limit_outliers=_checks.flag("limit_outliers", limit_outliers),
     )
     end, seconds = None, math.inf
     if iter is not None and _checks.number("iter", iter, -math.inf) < 0:
@@ -241,7 +260,33 @@ def trainDL(
     learner = OnlineLearner(
         source, options, _checks.seed(seed), thread_count(numThreads), given, earlier
     )
-    progress = Loop.checked(verbose, callback, checkpoint, seed).run(learner, end, seconds)
+    observed = None if mask is None else np.asarray(source.parts[1])
+    job = {
+        "X": batches.signals_in_job(source, observed),
+        "mask": observed,
+        "precision": options.dtype,
+        "K": atom_count,
+        "D": given,
+        "model": earlier and {"arrays": earlier.arrays, "iter": earlier.iteration},
+        "batchsize": source.size,
+        "mode": _checks.integer("mode", mode),
+        "lambda1": _checks.number("lambda1", lambda1),
+        "lambda2": options.goal.lambda2,
+        "posAlpha": options.goal.positive,
+        "modeD": _checks.integer("modeD", modeD),
+        "gamma1": options.constraint.l1,
+        "gamma2": options.constraint.tv,
+        "posD": options.constraint.positive,
+        "whiten": options.centre,
+        "clean": options.clean,
+        "batch": full_batch,
+        "iter_updateD": sweeps,
+        "t0": options.damping,
+        "limit_outliers": options.limit_outliers,
+        "seed": identity.of_seed(seed, learner.seed),
+    }
+    progress = loop.run(learner, end, seconds, job | named_rule)
+    learner.tally.warn()
     if progress.iteration and not online.sums(progress.arrays)[0].any():
         warnings.warn(
             "every code is zero, so the atoms are only the start: check X and lambda1", stacklevel=2

@@ -6,7 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from spdict import _checks
-from spdict._coding.lasso import lasso
+from spdict._coding.lasso import lasso, lassoMask
+from spdict._learning.atoms import required_count
+from spdict._learning.loop import Callback
+from spdict._learning.storage import FilePath
 from spdict._learning.train_dl import trainDL
 from spdict._types import Array, MatrixLike, Seed
 
@@ -36,6 +39,7 @@ def trainDL_Memory(
     log_deprecated: bool = False,
     logName: str = "",
     *,
+    limit_outliers: bool = True,
     seed: Seed = 0,
 ) -> Array:
     """Solve the problem of `trainDL`, with its options and by its method.
@@ -67,11 +71,16 @@ def nnsc(
     modeParam: int = 0,
     batch: bool = False,
     *,
+    mask: MatrixLike | None = None,
+    limit_outliers: bool = True,
     seed: Seed = 0,
+    callback: Callback | None = None,
+    checkpoint: FilePath | None = None,
 ) -> Any:
     """Minimise ``0.5*|X - UV|^2 + lambda1*|V|_1`` over non-negative U and V.
 
-    The columns of U lie in the unit ball. The options are those of `trainDL`.
+    The columns of U lie in the unit ball. The options are those of `trainDL`. With `mask`, only
+    the observed entries of X count, and ``U @ V`` estimates the hidden ones.
 
     Returns
     -------
@@ -88,9 +97,15 @@ def nnsc(
            [0. , 2.5]])
     """
     options = dict(locals())
-    with_codes = _checks.flag("return_lasso", options.pop("return_lasso"))
+    del options["return_lasso"]
+    if model is None:
+        required_count(_checks.optional_count("K", K))
+    with_codes = _checks.flag("return_lasso", return_lasso)
     U = trainDL(**options, lambda2=0.0, posAlpha=True, posD=True, verbose=False)
-    return (U, lasso(X, U, lambda1=lambda1, pos=True, numThreads=numThreads)) if with_codes else U
+    if not with_codes:
+        return U
+    coding: dict[str, Any] = {"lambda1": lambda1, "pos": True, "numThreads": numThreads}
+    return U, lasso(X, U, **coding) if mask is None else lassoMask(X, U, mask, **coding)
 
 
 def nmf(
@@ -107,7 +122,11 @@ def nmf(
     modeParam: int = 0,
     batch: bool = False,
     *,
+    mask: MatrixLike | None = None,
+    limit_outliers: bool = True,
     seed: Seed = 0,
+    callback: Callback | None = None,
+    checkpoint: FilePath | None = None,
 ) -> Any:
     """Minimise ``|X - UV|^2`` over non-negative U and V: `nnsc` without its penalty.
 

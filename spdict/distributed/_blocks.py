@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -14,6 +15,7 @@ import numpy as np
 
 from spdict import _checks
 from spdict._coding.engine import dense_columns
+from spdict._learning import identity
 from spdict._learning.batches import Purpose, generator
 from spdict._types import Array
 from spdict.distributed._sparse import for_coder, for_dask
@@ -46,6 +48,10 @@ def _checked(block: Any) -> Any:
     return signals
 
 
+def _digest(block: Any) -> str:
+    return identity.digest(_checks.signals("X", block))
+
+
 def _add(*parts: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(functools.reduce(operator.add, terms) for terms in zip(*parts, strict=True))
 
@@ -68,9 +74,13 @@ class Blocks:
     def call(self, function: Callable[..., Any], index: int, *arguments: Any) -> Any:
         return dask.delayed(function)(self._parts[index], *arguments)
 
-    def block_digests(self, function: Callable[[Any], Any]) -> list[Any]:
-        """`function(block)` for all the blocks in order, computed on the workers."""
-        return list(dask.compute(*(self.call(function, i) for i in range(len(self.widths)))))
+    def description(self) -> object:
+        """Describe all the signals for a checkpoint. Each block is hashed where it lies."""
+        hashes = dask.compute(*(self.call(_digest, i) for i in range(len(self.widths))))
+        return {
+            "shape": list(self.stand_in.shape),
+            "sha256": hashlib.sha256("".join(hashes).encode()).hexdigest(),
+        }
 
     def sample(self, seed: int, count: int) -> Array:
         """Signals drawn at random from all the blocks."""

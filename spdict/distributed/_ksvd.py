@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from spdict._coding import engine
 from spdict._coding.codes import product
 from spdict._coding.engine import Goal, Inputs
 from spdict._learning import atoms as atom_tools
+from spdict._learning import identity, outliers
 from spdict._learning.ksvd import Plan
 from spdict._learning.loop import Callback, Loop, Step
 from spdict._learning.rank_one import Fit, KsvdLearner
@@ -26,17 +27,31 @@ SAMPLE_AN_ATOM = 32
 SWEEPS = 3
 
 
-def _fit(signals: Array, atoms: Array, goal: Goal, threads: int) -> Fit:
-    inputs = Inputs(_checks.column_major(signals, atoms.dtype), atoms)
+class _Problem(NamedTuple):
+    goal: Goal
+    limiter: outliers.Limiter | None  # None if extreme signals keep their weight
+
+    def limited(self, signals: Array) -> tuple[Array, Goal]:
+        if self.limiter is None:
+            return signals, self.goal
+        factors = self.limiter.factors(self.limiter.sizes(signals, None))
+        if factors is None:
+            return signals, self.goal
+        return outliers.shrunk(signals, factors), outliers.scaled_goal(self.goal, factors)
+
+
+def _fit(signals: Array, atoms: Array, problem: _Problem, threads: int) -> Fit:
+    signals, goal = problem.limited(_checks.column_major(signals, atoms.dtype))
+    inputs = Inputs(signals, atoms)
     codes = engine.encode(inputs, goal, threads)
     return Fit(inputs, goal, codes, engine.squared_errors(inputs, codes, threads))
 
 
-def _block_sums(block: Any, atoms: Array, goal: Goal) -> tuple[Array, Array, Array]:
+def _block_sums(block: Any, atoms: Array, problem: _Problem) -> tuple[Array, Array, Array]:
     """Of a @ a.T, of x @ a.T, and of the objective, the error and the number of atoms."""
     atoms = atoms.copy(order="F")  # it may have arrived unaligned
     with SerialBlas():
-        fit = _fit(take(block, slice(None)), atoms, goal, 1)
+        fit = _fit(take(block, slice(None)), atoms, problem, 1)
     figures = fit.costs().sum(), fit.errors.sum(), len(fit.codes.values)
     by_atom = fit.codes.transposed()
     data_sums = product(np.asarray(fit.inputs.signals), by_atom, 1)
@@ -48,10 +63,11 @@ class _Learner(KsvdLearner):
 
     name = "distributed.ksvd"
     blocks: Blocks
+    problem: _Problem
 
     def _coded(self, atoms: Array, columns: slice) -> Fit:
         signals = engine.dense_columns(self.inputs.signals, columns)
-        return _fit(signals, atoms, self.options.goal, self.threads)
+        return _fit(signals, atoms, self.problem, self.threads)
 
     def _with_split(self, atoms: Array, free: Array) -> Array:
         """A split must also pay on the half of the sample that did not propose it."""
@@ -60,10 +76,10 @@ class _Learner(KsvdLearner):
         return proposal if costs[1] < costs[0] else atoms
 
     def step(self, progress: Progress) -> Step | None:
-        if self.has_converged(progress):
+        if self.has_converged(progress.history.get("objective", [])):
             return None
         old, fixed = progress.arrays["D"], self.options.fixed
-        arguments = shared(old), shared(self.options.goal)
+        arguments = shared(old), shared(self.problem)
         code_sums, data_sums, figures = total(
             self.blocks.call(_block_sums, index, *arguments)
             for index in np.flatnonzero(self.blocks.widths).tolist()
@@ -103,6 +119,7 @@ def ksvd(
     rule: str | None = None,
     fixed: int = 0,
     split: bool = True,
+    limit_outliers: bool = True,
     seed: Seed = 0,
     verbose: bool = False,
     callback: Callback | None = None,
@@ -119,6 +136,8 @@ def ksvd(
     X : (m, n) dask array
     K, L, eps, lambda1, D, iter, tol, coder, rule, fixed, split, seed, verbose, callback, checkpoint
         As in `spdict.ksvd`. Each limit is one number.
+    limit_outliers : bool, default=True
+        As in `spdict.ksvd`.
 
     Returns
     -------
@@ -138,13 +157,17 @@ def ksvd(
     plan = Plan.checked(
         blocks.stand_in[:, :1], K, (L, eps, lambda1), D, iter, tol, True, coder, rule, fixed, split
     )
-    loop, seed_number = Loop.checked(verbose, callback, checkpoint, seed), _checks.seed(seed)
+    loop, seed_number = Loop.checked(verbose, callback, checkpoint), _checks.seed(seed)
     sample = blocks.sample(seed_number, SAMPLE_AN_ATOM * plan.atom_count)
-    atoms = plan.starting_atoms(sample, seed_number)
-    inputs = Inputs(_checks.column_major(sample, atoms.dtype), atoms)
-    learner = _Learner(inputs, plan.options, thread_count(-1), plan.given)
-    learner.blocks = blocks
-    atoms = loop.run(learner, plan.iterations).arrays["D"]
+    sample = _checks.column_major(sample, plan.dtype)
+    is_limited = _checks.flag("limit_outliers", limit_outliers)
+    limiter = outliers.Limiter.of(sample, None, blocks.widths.sum() / plan.atom_count)
+    problem = _Problem(plan.options.goal, limiter if is_limited else None)
+    atoms = plan.starting_atoms(problem.limited(sample)[0], seed_number)
+    learner = _Learner(Inputs(sample, atoms), plan.options, thread_count(-1))
+    learner.blocks, learner.problem = blocks, problem
+    job = plan.job(blocks, None, identity.of_seed(seed, seed_number), is_limited)
+    atoms = loop.run(learner, plan.iterations, job=job).arrays["D"]
     if coder == "lasso":
         return atoms, code(spdict.lasso, X, atoms, {"lambda1": lambda1, "L": L})
     limits = {"L": L, "eps": eps, "lambda1": lambda1, "rule": rule or "forward"}

@@ -29,7 +29,10 @@ class _Batches(Remote):
         self.batches_an_epoch = -(-int(blocks.widths.sum()) // self.size)
         self.blocks_a_step = blocks_a_step
 
-    def job(self) -> object:
+    def description(self) -> object:
+        return {"blocks_a_step": self.blocks_a_step, "blocks": self.blocks.description()}
+
+    def format_1_identity(self) -> object:
         return self.blocks.sample(0, 1000), self.blocks.widths, self.blocks_a_step
 
     def sample(self, seed: int, count: int) -> Batch:

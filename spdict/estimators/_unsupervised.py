@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_array, check_is_fitted
 import spdict
 from spdict import _checks
 from spdict._imaging.dictionaries import cosines
+from spdict._learning import orientation
 from spdict._learning.atoms import unit_columns
 from spdict._learning.ksvd import MOST_ITERATIONS, TOLERANCE
 from spdict._learning.train_dl import BATCH_SIZE, CONVERGING_RHO
@@ -268,6 +269,7 @@ class KSVD(_Coder):
         self.sparse_output = sparse_output
         self.n_jobs = n_jobs
 
+    @orientation.known()
     def fit(self, X: MatrixLike, y: object = None) -> Self:
         """Learn the atoms."""
         signals = self._signals(X, reset=True)
@@ -374,6 +376,7 @@ class OnlineDictionaryLearning(_Coder):
         count = _atom_count(self.n_components, start, signals.shape[0])
         return {"D": start, "K": count, "seed": seed_of(self.random_state)}
 
+    @orientation.known()
     def _train(self, source: Any, **options: Any) -> Self:
         atoms, self.model_ = spdict.trainDL(
             source,

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
 from spdict import _checks
+from spdict._structs import as_mapping
 
 
 def _plain(value: Any) -> Any:
@@ -21,16 +22,7 @@ def _plain(value: Any) -> Any:
 
 def fields(name: str, struct: Any, known: Collection[str] | None = None) -> dict[str, Any]:
     """Without the fields that are empty, which is how MATLAB leaves one out."""
-    if isinstance(struct, np.ndarray) and struct.size == 1:
-        struct = struct.flat[0]
-    if struct is None:
-        struct = {}
-    elif isinstance(struct, np.void) and struct.dtype.names:
-        struct = {field: struct[field] for field in struct.dtype.names}
-    elif hasattr(struct, "_fieldnames"):
-        struct = {field: getattr(struct, field) for field in struct._fieldnames}
-    elif not isinstance(struct, Mapping):
-        raise TypeError(f"{name} must be a dict or one struct, not {type(struct).__name__}")
+    struct = {} if struct is None else as_mapping(name, struct)
     for field in struct:
         if known is not None and field not in known:
             nearest = difflib.get_close_matches(field, sorted(known), 1)

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from spdict import _checks
 from spdict._learning.batches import Batch, Batches
 from spdict._learning.loop import Step
 from spdict._learning.storage import Progress
@@ -60,20 +59,6 @@ class TaskLearner:
             max(20, 4 * validation[0].shape[1] // batches.size) if validation else 0
         )
 
-    def job(self) -> object:
-        others = self.unlabelled and self.unlabelled.job()
-        stages = self.iterations if isinstance(self.options.mu, tuple) else None
-        earlier = self.earlier and list(self.earlier.arrays.values())
-        return (
-            self.options.job(),
-            self.batches.job(),
-            self.batches.size,
-            others,
-            self.validation,
-            stages,
-            earlier,
-        )
-
     def dictionary(self, progress: Progress) -> Array:
         return model.TaskDrivenModel(progress).D
 
@@ -108,8 +93,8 @@ class TaskLearner:
         checks = arrays.pop("best.checks", np.array(0))
         arrays.pop("best.score", None)
         figures = self._validate(model.shown_parameters(progress), arrays, progress.iteration)
-        if self.options.patience is not None:
-            arrays["best.checks"] = checks
+        if self.options.patience is not None:  # a model that stopped early gets its patience back
+            arrays["best.checks"] = checks * (checks < self.options.patience)
         history = progress.history if self.earlier else {name: [v] for name, v in figures.items()}
         return replace(progress, arrays=arrays, history=history)
 
@@ -152,7 +137,7 @@ class TaskLearner:
         if isinstance(mu, tuple):
             return mu[(progress.iteration - self.first_iteration) * len(mu) // self.iterations]
         if callable(mu):
-            return _checks.number("mu(iteration)", mu(progress.iteration), 0, 1)
+            return mu(progress.iteration)
         return float(progress.settings["mu"])
 
     def _divergence(self, progress: Progress, loss: float) -> ArithmeticError:

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import io
+from collections.abc import ItemsView, KeysView, ValuesView
+from typing import Any
+
 import numpy as np
 from scipy import sparse
 
@@ -9,9 +13,10 @@ from spdict import _checks
 from spdict._coding import engine
 from spdict._coding.engine import Goal, Method
 from spdict._learning import storage
-from spdict._learning.storage import FilePath, Progress
+from spdict._learning.storage import FilePath, Progress, Record
 from spdict._learning.task.predictor import Parameters, Predictor
 from spdict._learning.task.targets import Task
+from spdict._structs import as_mapping
 from spdict._threads import SerialBlas, thread_count
 from spdict._types import Array, CscMatrix, MatrixLike, Signals
 
@@ -142,10 +147,7 @@ class TaskDrivenModel:
     def _signals(self, X: MatrixLike) -> Signals:
         signals, first = _checks.signals("X", X), self._parameters[0]
         rows = first["Z"].shape[1] if "Z" in first else len(first["D"])
-        _checks.require(
-            signals.shape[0] == rows,
-            f"X has {signals.shape[0]} rows but the model takes {rows}: signals are columns",
-        )
+        _checks.require_rows("X", signals, rows, "the model takes")
         _checks.finite("X", signals)
         return signals
 
@@ -192,4 +194,67 @@ class TaskDrivenModel:
 
     def save(self, path: FilePath) -> None:
         """Write an .npz file, atomically and under exactly this name. `load` reads it."""
-        storage.save(path, LEARNER, self._progress)
+        storage.save(path, Record(LEARNER, self._progress))
+
+    def _parameters_by_name(self) -> dict[str, Array]:
+        parameters = {name: getattr(self, name) for name in NAMES}
+        return {name: array for name, array in parameters.items() if array is not None}
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the model as a dict of arrays, which `numpy.savez` and `scipy.io.savemat` keep.
+
+        Returns
+        -------
+        dict
+            The entries "D", "W", "intercept", "lambda1", "lambda2" and, if the model has them, "Z"
+            and "classes" are for other programs to read. The entry "spdict" holds the bytes that
+            `save` would write, from which `from_dict` restores the whole model.
+        """
+        content = io.BytesIO()
+        storage.write(content, Record(LEARNER, self._progress))
+        result = {name: array.copy() for name, array in self._parameters_by_name().items()}
+        if self.classes is not None:
+            result["classes"] = self.classes.copy()
+        penalties = {"lambda1": self.lambda1, "lambda2": self.lambda2}
+        return result | penalties | {"spdict": np.frombuffer(content.getvalue(), np.uint8)}
+
+    @classmethod
+    def from_dict(cls, fields: Any) -> TaskDrivenModel:
+        """Restore a model from the result of `to_dict`.
+
+        Parameters
+        ----------
+        fields : dict or struct
+            The dict, or what `numpy.load` or `scipy.io.loadmat` has read back from a file.
+
+        Returns
+        -------
+        TaskDrivenModel
+            The model, which can predict and resume training.
+        """
+        fields = as_mapping("fields", fields)
+        _checks.require("spdict" in fields, "fields has no entry 'spdict': it is not from to_dict")
+        content = io.BytesIO(np.asarray(fields["spdict"], np.uint8).tobytes())
+        model = cls(storage.read(content, "the entry 'spdict'").progress)
+        penalties = {"lambda1": model.lambda1, "lambda2": model.lambda2}
+        for name, value in (model._parameters_by_name() | penalties).items():
+            _checks.require(
+                name not in fields or np.array_equal(np.ravel(fields[name]), np.ravel(value)),
+                f"{name} was changed after to_dict: give it to train_task_driven instead",
+            )
+        return model
+
+    # scipy.io.savemat writes an object that has these three methods as a struct. Without them, it
+    # would write only the attributes that are not properties.
+
+    def keys(self) -> KeysView[str]:
+        """Return the keys of `to_dict`."""
+        return self.to_dict().keys()
+
+    def values(self) -> ValuesView[Any]:
+        """Return the values of `to_dict`."""
+        return self.to_dict().values()
+
+    def items(self) -> ItemsView[str, Any]:
+        """Return the items of `to_dict`."""
+        return self.to_dict().items()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from spdict._losses import Loss
@@ -39,12 +39,3 @@ class Options:
     patience: int | None
     threads: int
     verbose: bool
-
-    def job(self) -> list[object]:
-        """Those that decide the result and can be compared between runs."""
-        values = (
-            getattr(self, f.name)
-            for f in fields(self)
-            if f.name not in ("loss", "threads", "verbose")
-        )
-        return [None if callable(value) else value for value in values]

@@ -10,7 +10,7 @@ import numpy as np
 
 from spdict import _checks
 from spdict._learning.batches import Batch
-from spdict._scales import EXTREME_FACTOR, ordinary_limit
+from spdict._scales import EXTREME_FACTOR, distances, median_column, ordinary_limit
 from spdict._types import Array
 
 # Large targets are what the model has to predict, and not errors, if they take more different
@@ -19,16 +19,6 @@ STRAY_FRACTION = 0.02
 STRAY_COUNT = 5
 # If most of a batch of at least this size looks extreme, then a stream has changed its scale.
 TELLING_BATCH = 10
-
-
-def median_column(columns: Array) -> Array:
-    return np.quantile(np.asarray(columns, float), 0.5, axis=1, keepdims=True, method="lower")
-
-
-@np.errstate(over="ignore")  # an infinite distance is extreme too
-def distances(columns: Array, centre: Array) -> Array:
-    differences = columns - centre
-    return np.asarray(np.sqrt(np.einsum("ij,ij->j", differences, differences)))
 
 
 def _target_limit(sizes: Array) -> float:

@@ -18,10 +18,11 @@ from spdict._learning.task.head import Units
 from spdict._learning.task.model import arrays_of
 from spdict._learning.task.options import Options, Schedule
 from spdict._learning.task.predictor import Descent, Parameters, Predictor
-from spdict._learning.task.screen import Screen, distances, median_column
+from spdict._learning.task.screen import Screen
 from spdict._learning.task.targets import CLASSIFICATION, Task
 from spdict._learning.task.tuning import Sample, labelled_share
 from spdict._proximal.penalties import unit_ball
+from spdict._scales import distances, median_column
 from spdict._types import Array
 
 SAMPLE_SIGNALS = 100_000

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from spdict import _checks
+from spdict._learning import identity
 from spdict._learning.loop import Callback, Loop
 from spdict._learning.storage import FilePath
-from spdict._learning.task import arguments, targets
+from spdict._learning.task import arguments, job, targets
 from spdict._learning.task.learner import TaskLearner
 from spdict._learning.task.model import TaskDrivenModel
 from spdict._learning.task.options import Options, Schedule
@@ -74,7 +75,8 @@ def train_task_driven(
     K : int
         The number of atoms: by default that of D, or 2m, from 10 to 100 and at most n/5.
     lambda1 : float
-        By default, a tenth of the typical distance of a signal from the mean signal.
+        By default, a tenth of the typical distance of a signal from the mean signal, without
+        extreme signals.
     loss : {"square", "logistic", "hinge", "multi-logistic"} or Loss
         With more than two classes, "logistic" and the smoothed "hinge" train one class against
         all, each with its own dictionary; "multi-logistic" is the softmax on one dictionary.
@@ -131,7 +133,7 @@ def train_task_driven(
     Raises
     ------
     ArithmeticError
-        If training diverges.
+        If training diverges with a given `rho`.
 
     References
     ----------
@@ -146,6 +148,7 @@ def train_task_driven(
     >>> model.predict([[2, -2], [0, 0], [0, 0], [0, 0], [0, 0]]).tolist()
     ['up', 'down']
     """
+    loop = Loop.checked(verbose, callback, checkpoint)
     loss_name, loss_function = targets.checked_loss(loss)
     size = _checks.integer("batchsize", batchsize, 1)
     source, is_flat = arguments.labelled_batches(X, Y, loss_name, size)
@@ -157,7 +160,8 @@ def train_task_driven(
     _checks.require(classes is None or is_classification, "classes needs a classification loss")
 
     atoms, weights = arguments.parameter("D", D), arguments.parameter("W", W)
-    is_size = Z is not None and np.size(Z) == 1 and (rows > 1 or np.ndim(Z) == 0)
+    Z = None if Z is None else _checks.real_array("Z", Z)
+    is_size = Z is not None and Z.size == 1 and (rows > 1 or Z.ndim == 0)
     mapping = None if is_size else arguments.parameter("Z", Z)
     atom_count = _checks.optional_count("K", K)
     with_intercept, has_map = _checks.flag("intercept", intercept), Z is not None
@@ -222,11 +226,16 @@ def train_task_driven(
         else arguments.continued(model, options, source, unlabelled is not None)
     )
     iterations = usual_iterations(source) if iter is None else _checks.integer("iter", iter)
-    loop = Loop.checked(verbose, callback, checkpoint, seed)
+    if callable(options.mu):
+        options = replace(
+            options, mu=identity.Schedule(options.mu, model.iteration if model is not None else 0)
+        )
     learner = TaskLearner(
         options, source, unlabelled, held_out, _checks.seed(seed), iterations, earlier
     )
     with SerialBlas():
-        progress = loop.run(learner, learner.first_iteration + iterations)
+        progress = loop.run(
+            learner, learner.first_iteration + iterations, job=job.of(learner, seed)
+        )
         learner.require_useful(progress)
     return TaskDrivenModel(progress)

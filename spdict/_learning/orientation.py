@@ -1,0 +1,60 @@
+"""Notice training data whose signals are rows, which no other argument would contradict."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from spdict import _checks
+
+# Fewer rows than this are plausible as the length of a signal, whatever the number of columns.
+MANY_ROWS = 100
+ADVICE = "spdict takes one signal per column. If your signals are rows, pass"
+
+_is_known = contextvars.ContextVar("orientation_is_known", default=False)
+
+
+@contextlib.contextmanager
+def known() -> Iterator[None]:
+    """Skip the checks, for a caller that has transposed the user's data itself."""
+    token = _is_known.set(True)
+    try:
+        yield
+    finally:
+        _is_known.reset(token)
+
+
+def _is_table_of_samples(X: Any) -> bool:
+    """A DataFrame whose columns have names and whose rows do not."""
+    axes = getattr(X, "columns", None), getattr(X, "index", None)
+    return [getattr(axis, "inferred_type", "") == "string" for axis in axes] == [True, False]
+
+
+def check_matrix(X: object, shape: tuple[int, ...], atom_count: int) -> None:
+    rows, count = shape
+    if _is_known.get() or rows < MANY_ROWS:
+        return
+    found = f"X has {count} signals of {rows} entries, for {atom_count} atoms. {ADVICE} X.T"
+    # With more atoms than signals, each signal becomes an atom and nothing is learned.
+    if count < atom_count <= rows and rows >= 20 * count:
+        raise ValueError(f"{found}. If X is right, lower K or give the starting atoms as D")
+    if rows >= 4 * count and (count <= atom_count or _is_table_of_samples(X)):
+        warnings.warn(found, stacklevel=3)
+
+
+def check_first_batch(batch: Any, atom_count: int) -> None:
+    """Loaders yield tall batches in C order. Their transposes, and slices of columns, are not."""
+    if _is_known.get() or len(getattr(batch, "shape", ())) != 2:
+        return
+    rows, count = batch.shape
+    if rows < max(MANY_ROWS, 4 * count) or not 1 < count <= atom_count:
+        return
+    if _checks.matrix("X", batch).flags.c_contiguous or _is_table_of_samples(batch):
+        warnings.warn(
+            f"the first batch of X has {count} signals of {rows} entries."
+            f" {ADVICE} X.T of each batch",
+            stacklevel=3,
+        )

@@ -1,0 +1,114 @@
+"""Limit the weight of signals that are far larger than the rest.
+
+Under a squared loss, a signal weighs as much as its energy, so one wrong value can outweigh all the
+other data. Such a signal is multiplied by a factor s < 1, and the limits of its coding problem are
+scaled to match. Its code is then s times the original one, and its cost has the weight s^2.
+"""
+
+from __future__ import annotations
+
+import math
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+
+from spdict import _checks
+from spdict._coding.engine import Goal, Method
+from spdict._learning.atoms import completed
+from spdict._scales import EXTREME_FACTOR, distances, median_column, ordinary_limit, ordinary_rms
+from spdict._types import Array
+
+# An extreme signal keeps this fraction of the energy that a typical atom represents. One such
+# signal then cannot capture an atom, but many similar ones still can.
+FRACTION_OF_AN_ATOM = 0.05
+FEWEST_FOR_A_QUANTILE = 8
+SIGNALS_FOR_A_MEDIAN = 128
+RARE = 0.02  # extreme signals that are more common than this may be a feature of the data
+
+
+class Limiter(NamedTuple):
+    """The size of a signal is its distance from `centre`, so that an offset hides no outlier."""
+
+    centre: Array
+    typical_size: float
+    signals_per_atom: float
+
+    @classmethod
+    def of(
+        cls, sample: Array, mask: Array | None, signals_per_atom: float, typical_norm: float = 0.0
+    ) -> Limiter:
+        """`typical_norm` is that of earlier data. It is used if the sample is too small."""
+        origin = np.zeros((len(sample), 1))
+        if sample.shape[1] < FEWEST_FOR_A_QUANTILE:
+            return cls(origin, typical_norm or math.inf, signals_per_atom)
+        some = np.s_[:, :: -(-sample.shape[1] // SIGNALS_FOR_A_MEDIAN)]
+        centre = median_column(
+            sample[some] if mask is None else completed(sample[some], mask[some])
+        )
+        sizes = distances(sample, centre, mask)
+        # Signals that stand out from a nearly constant background are the data, and not errors.
+        if np.count_nonzero(sizes > ordinary_limit(sizes)) > max(RARE * len(sizes), 1) or (
+            np.count_nonzero(sizes) < len(sizes) / 2
+        ):
+            centre, sizes = origin, distances(sample, origin, mask)
+        return cls(centre, ordinary_rms(sizes), signals_per_atom)
+
+    def sizes(self, signals: Array, mask: Array | None) -> Array:
+        return np.concatenate(
+            [
+                distances(signals[:, block], self.centre, None if mask is None else mask[:, block])
+                for block in _checks.column_blocks((16, *signals.shape))
+            ]
+        )
+
+    def factors(self, sizes: Array) -> Array | None:
+        """Return the factor s of each signal, or None if no signal is extreme."""
+        typical, limit = self.typical_size, EXTREME_FACTOR * self.typical_size
+        if sizes.max() <= limit:
+            return None
+        if len(sizes) >= FEWEST_FOR_A_QUANTILE:  # a stream may have changed its scale
+            limit, typical = max(limit, ordinary_limit(sizes)), max(typical, ordinary_rms(sizes))
+        if not (typical and (is_extreme := sizes > limit).any()):
+            return None
+        kept = min(typical * math.sqrt(max(FRACTION_OF_AN_ATOM * self.signals_per_atom, 1)), limit)
+        return np.divide(kept, sizes, out=np.ones(len(sizes)), where=is_extreme)
+
+
+def shrunk(signals: Array, factors: Array) -> Array:
+    return np.multiply(signals, factors, out=np.empty_like(signals, order="F"), casting="same_kind")
+
+
+def scaled_goal(goal: Goal, factors: Array) -> Goal:
+    """A penalty or a bound on the l1 norm is in the units of a signal; the rest are squared."""
+    power = 1 if goal.method in (Method.PENALTY, Method.L1_BOUND) else 2
+    return goal._replace(
+        lambda1=goal.lambda1 * factors**power, max_error=goal.max_error * factors**2
+    )
+
+
+class Tally:
+    """Counts extreme signals, to tell the user if a few of them held most of the energy."""
+
+    def __init__(self) -> None:
+        self.count = self.extreme_count = 0
+        self.energy = self.extreme_energy = self.largest = 0.0
+
+    @np.errstate(over="ignore")
+    def add(self, sizes: Array, factors: Array | None) -> None:
+        self.count += len(sizes)
+        self.energy += float(sizes @ sizes)
+        if factors is not None:
+            extreme = sizes[factors < 1]
+            self.extreme_count += len(extreme)
+            self.extreme_energy += float(extreme @ extreme)
+            self.largest = max(self.largest, extreme.max())
+
+    def warn(self) -> None:
+        if 0 < self.extreme_count <= RARE * self.count and self.extreme_energy >= self.energy / 2:
+            warnings.warn(
+                f"a few signals in X, with sizes up to {self.largest:.3g}, hold most of its energy."
+                " Their weight was limited, so that the atoms suit the other signals. If they are"
+                " not errors, limit_outliers=False gives them their full weight",
+                stacklevel=3,
+            )
