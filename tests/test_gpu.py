@@ -106,6 +106,26 @@ def test_limits_for_each_signal_and_on_the_path():
 
 
 @kernels
+def test_float32_on_coherent_atoms_goes_to_the_cpu(handed_over):
+    D = np.exp(-np.arange(1, 9)[:, None] / np.geomspace(5, 8, 12)).astype(np.float32)
+    X = (D[:, 2:5] + D[:, 7:10] + 1e-4 * gaussian(8, 3)).astype(np.float32)
+    A = spdict.lasso(X, D, lambda1=0, pos=True, device="cuda", dense=True)
+    best = spdict.lasso(dense(X), dense(D), lambda1=0, pos=True, dense=True)
+    assert_allclose(D @ A, D @ best, atol=2e-6)
+    assert sorted(handed_over) == [0, 1, 2]
+
+
+@kernels
+def test_a_huge_entry_goes_to_the_cpu(handed_over):
+    X, D = data(SHAPES[0], np.float32)
+    X[0, 1], D[1:, 0] = 1e8, 0
+    A, expected = (spdict.omp(X, D, L=3, device=device, dense=True) for device in ("cuda", "cpu"))
+    assert 1 in handed_over
+    assert A[:, 1].nonzero()[0].size == 3
+    assert_allclose(A[:, :3], expected[:, :3], rtol=1e-3)
+
+
+@kernels
 def test_hard_problems(dtype):
     count = 2 if SIMULATED else 8
     for seed in range(60 if SIMULATED else 1500):

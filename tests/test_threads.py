@@ -106,6 +106,7 @@ ENDLESS = {
     "many signals": "spdict.lasso(np.broadcast_to(X[:, :1], (300, 10**7)), D, lambda1=0.01)",
     "one signal": "spdict.lasso(X[:, 0], np.tile(D, 10), lambda1=1e-9, lambda2=1)",
     "another thread's signal": "spdict.lasso(X, np.tile(D, 5), lambda1=last_is_hard, lambda2=1)",
+    "one group": "spdict.l1L2BCD(X, D, D.T @ X, [0], lambda1=1e-3, itermax=10**9, tol=0)",
     "ksvd": "spdict.ksvd(X, 50, 20, iter=10**9)",
 }
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import functools
+import warnings
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -12,11 +14,20 @@ from scipy import sparse
 from spdict._kernels import kernels
 from spdict._types import Array, CscMatrix
 
+# The results are csc_matrix, as in SPAMS, and SciPy deprecates that class in its constructor.
+# Changing the warning filters during a call is not thread-safe, so the constructor runs only here.
+with warnings.catch_warnings():
+    warnings.filterwarnings("ignore", "csc_matrix is being replaced", DeprecationWarning)
+    _EMPTY_MATRIX: CscMatrix = sparse.csc_matrix((0, 0))
+
 
 @functools.lru_cache(16)
-def _blank_matrix(height: int, width: int) -> dict[str, object]:
-    """Its attributes. SciPy's constructor takes as long to check a code as we do to find it."""
-    return vars(sparse.csc_matrix((height, width))) | {"indptr": None}
+def _blank_matrix(height: int, width: int) -> CscMatrix:
+    """A matrix to copy and fill. The constructor would take as long as coding one signal."""
+    blank = copy.deepcopy(_EMPTY_MATRIX)
+    blank.resize((height, width))
+    blank.indptr = _EMPTY_MATRIX.indptr  # so that the cache holds nothing large
+    return blank
 
 
 class Codes(NamedTuple):
@@ -28,7 +39,7 @@ class Codes(NamedTuple):
     height: int
 
     @classmethod
-    def of(cls, matrix: CscMatrix) -> Codes:
+    def of(cls, matrix: CscMatrix | sparse.csc_array[Any]) -> Codes:
         rows = matrix.indices.astype(np.int32, copy=False)
         return cls(matrix.data, rows, matrix.indptr.astype(np.int64), matrix.shape[0])
 
@@ -55,7 +66,7 @@ class Codes(NamedTuple):
     def with_columns(self, columns: Array, new: Codes) -> Codes:
         order = np.arange(self.width)
         order[columns] = self.width + np.arange(new.width)
-        return Codes.of(Codes.side_by_side([self, new]).to_csc()[:, order])
+        return Codes.of(Codes.side_by_side([self, new]).to_array()[:, order])
 
     def column_sums(self, entries: Array) -> Array:
         """Of an array with a number for each entry."""
@@ -69,12 +80,18 @@ class Codes(NamedTuple):
     def with_values(self, values: Array) -> Codes:
         return Codes(values, self.rows, self.starts, self.height)
 
-    def to_csc(self) -> CscMatrix:
+    def _scipy_parts(self) -> tuple[Array, Array, Array]:
         index = np.int32 if max(len(self.values), len(self.starts)) < 2**31 else np.int64
-        matrix: CscMatrix = sparse.csc_matrix.__new__(sparse.csc_matrix)
-        vars(matrix).update(_blank_matrix(self.height, self.width))
-        matrix.data, matrix.indices = self.values, self.rows.astype(index, copy=False)
-        matrix.indptr = self.starts.astype(index)
+        return self.values, self.rows.astype(index, copy=False), self.starts.astype(index)
+
+    def to_array(self) -> sparse.csc_array[Any]:
+        """For computing with. It shares the values."""
+        return sparse.csc_array(self._scipy_parts(), shape=(self.height, self.width))
+
+    def to_csc(self) -> CscMatrix:
+        """For returning to the user. This is the only place that makes a csc_matrix."""
+        matrix = copy.copy(_blank_matrix(self.height, self.width))
+        matrix.data, matrix.indices, matrix.indptr = self._scipy_parts()
         return matrix
 
     def outer(self, by_atom: Codes, weight: float = 1.0) -> Array:

@@ -18,6 +18,7 @@ from spdict._types import Array, CscMatrix, DType, Signals
 
 NO_LIMIT = 2**62
 FEW_SIGNALS = 4
+HARMLESS_PEAK = 1e3  # a signal this much larger than the others leaves them 4 digits of float32
 
 
 class Method(enum.IntEnum):
@@ -149,7 +150,9 @@ def encode(
     """The caller holds SerialBlas. `dense` and `factors` are outputs, as in Kernels.encode."""
     if isinstance(inputs.signals, np.ndarray):
         if factors is None and _is_ridge_regression(inputs, goal):
-            return ridge_codes(inputs.signals, inputs.basis, goal.lambda2, dense)
+            codes = ridge_codes(inputs.signals, inputs.basis, goal.lambda2, dense)
+            if codes is not None:  # or else the homotopy finds them, or raises
+                return codes
         return _run(inputs, goal, threads, dense, factors)[0]
     return Codes.side_by_side(
         [
@@ -198,13 +201,32 @@ def solve(inputs: Inputs, goal: Goal, threads: int, dense: bool) -> CscMatrix | 
     return codes.to_csc() if out is None else out
 
 
+def _has_huge_signal(signals: Array) -> bool:
+    with np.errstate(all="ignore"):
+        energies = np.einsum("ij,ij->j", signals, signals, dtype=np.float32, casting="unsafe")
+    norms = np.sqrt(np.sort(energies[energies > 0]))
+    return len(norms) > 1 and bool(norms[-1] / HARMLESS_PEAK >= norms[(len(norms) - 1) // 2])
+
+
 def solve_groups(
     inputs: Inputs, goal: Goal, groups: Array, threads: int, dense: Array | None = None
 ) -> Codes:
     """`groups` has the first column of each, then n. The goal's arrays have an entry a group."""
     whole = inputs.of_columns(slice(None))
+    dtype = whole.basis.dtype
     with SerialBlas():
-        return _run(whole, goal, threads, dense, groups=groups)[0]
+        if dtype != np.float32 or not _has_huge_signal(np.asarray(whole.signals)):
+            return _run(whole, goal, threads, dense, groups=groups)[0]
+        # The signals of a group are coupled, so the rounding of a huge one would reach the others.
+        codes = _run(whole.astype(_checks.FLOAT64), goal, threads, groups=groups)[0]
+    with np.errstate(over="ignore"):
+        codes = codes.with_values(codes.values.astype(dtype))
+    _checks.require(
+        np.isfinite(codes.values).all(), "a code is too large for its type: rescale X or D"
+    )
+    if dense is not None:
+        dense[codes.rows, codes.columns] = codes.values
+    return codes
 
 
 def path_of_first_signal(inputs: Inputs, goal: Goal, least_width: int) -> Array:

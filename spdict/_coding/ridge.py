@@ -10,9 +10,30 @@ from spdict import _checks
 from spdict._coding.codes import Codes
 from spdict._types import Array
 
+# The rounding that docs/guarantees.md allows in the gradient, for each size of float.
+_ROUNDING = {4: 1e-6, 8: 1e-10}
+_ENTRIES_IN_CACHE = 2**15  # the check makes several passes over its arrays
 
-def ridge_codes(signals: Array, atoms: Array, lambda2: float, dense: Array | None) -> Codes:
-    """As from `encode`. QR of the stacked problem is accurate whatever the norms of the atoms."""
+
+def _are_optimal(signals: Array, atoms: Array, lambda2: float, codes: Array) -> bool:
+    """The check of the other lasso codes, in double precision. An overflow fails it."""
+    rounding, atoms = _ROUNDING[atoms.itemsize], atoms.astype(float, copy=False)
+    norms = np.sqrt(np.einsum("ij,ij->j", atoms, atoms) + lambda2)
+    width = max(_ENTRIES_IN_CACHE // max(atoms.shape), min(atoms.shape))
+    for first in range(0, codes.shape[1], width):
+        x, a = (part[:, first : first + width].T.astype(float) for part in (signals, codes))
+        sizes = np.sqrt(np.einsum("ij,ij->i", x, x)) + abs(a) @ norms
+        breaches = abs((x - a @ atoms.T) @ atoms - lambda2 * a) / norms
+        if not (np.isfinite(sizes).all() and np.all(breaches.max(axis=1) <= rounding * sizes)):
+            return False
+    return True
+
+
+def ridge_codes(signals: Array, atoms: Array, lambda2: float, dense: Array | None) -> Codes | None:
+    """As from `encode`; or None, with `dense` all zeros, if a code fails the optimality check.
+
+    QR of the stacked problem is accurate whatever the norms of the atoms.
+    """
     _checks.finite("X", signals)
     _checks.finite("D", atoms)
     (m, p), wide = atoms.shape, atoms.shape[1] > len(atoms)
@@ -26,10 +47,16 @@ def ridge_codes(signals: Array, atoms: Array, lambda2: float, dense: Array | Non
         _checks.require(
             np.isfinite(codes).all(), "a code is too large for its type: rescale X or D"
         )
+        with np.errstate(all="ignore"):
+            are_optimal = _are_optimal(signals[:, block], atoms, lambda2, codes)
+        if not are_optimal:
+            if dense is not None:
+                dense.fill(0)
+            return None
         if dense is not None:
             dense[:, block], codes = codes, codes[:, :0]
         rows = np.tile(np.arange(p, dtype=np.int32), codes.shape[1])
-        part = sparse.csc_matrix(
+        part = sparse.csc_array(
             (codes.ravel("F"), rows, p * np.arange(codes.shape[1] + 1)), codes.shape
         )
         part.eliminate_zeros()

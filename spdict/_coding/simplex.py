@@ -12,23 +12,33 @@ from spdict._threads import SerialBlas, thread_count
 from spdict._types import Array, CscMatrix, MatrixLike, Signals
 
 _WITHIN_SIMPLEX = Goal(Method.L1_BOUND, lambda1=1.0, positive=True)
+_SAMPLED_VERTICES = 32  # enough for a median, and cheap when every signal is a vertex
+
+
+def _centre_and_radius(vertices: Array) -> tuple[Array, float]:
+    """Medians, which a far vertex does not move. Some vertex lies within the radius."""
+    sample = vertices[:, :: max(vertices.shape[1] // _SAMPLED_VERTICES, 1)].astype(float)
+    middle = sample.shape[1] // 2
+    centre = np.sort(sample, axis=1)[:, middle, None]
+    distances = np.hypot.reduce(sample - centre, axis=0, initial=0.0)
+    if not distances.any():
+        distances = abs(vertices - centre).max(axis=0)
+    distances = np.sort(distances[distances > 0])
+    return centre, distances[(len(distances) - 1) // 2] if len(distances) else 1.0
 
 
 def simplex_codes(signals: Signals, vertices: Array, threads: int) -> Codes:
     """In float64. One more row, which rewards the sum of a code, makes the bound of 1 bind."""
-    centre = vertices.mean(axis=1, keepdims=True, dtype=float)
-    offsets = vertices - centre
-    peak = abs(offsets).max() or 1.0
-    radius = peak * np.sqrt(np.square(offsets / peak).sum(axis=0).max()) or 1.0
+    centre, radius = _centre_and_radius(vertices)
     atoms = np.ones((len(vertices) + 1, vertices.shape[1]), order="F")
-    np.divide(offsets, radius, out=atoms[:-1])
+    np.divide(vertices - centre, radius, out=atoms[:-1])
     parts = []
     for block in _checks.column_blocks(signals.shape):
         part = engine.dense_columns(signals, block)
         lifted = np.empty((len(atoms), part.shape[1]), order="F")
         np.subtract(part, centre, out=lifted[:-1])
         lifted[:-1] /= radius
-        # No atom's correlation with a residual is below -(|x| + 1).
+        # For a vertex within the radius, the correlation with a residual is at least -(|x| + 1).
         lifted[-1] = 2.1 + np.sqrt(np.einsum("ij,ij->j", lifted[:-1], lifted[:-1]))
         parts.append(engine.encode(Inputs(lifted, atoms), _WITHIN_SIMPLEX, threads))
     return parts[0] if len(parts) == 1 else Codes.side_by_side(parts)

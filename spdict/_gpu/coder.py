@@ -13,7 +13,7 @@ from spdict import _checks
 from spdict._coding import engine, inputs
 from spdict._coding.codes import Codes
 from spdict._coding.devices import is_on_device
-from spdict._coding.engine import Goal, Inputs
+from spdict._coding.engine import Goal, Inputs, Method
 from spdict._gpu import arrays, kernels
 from spdict._gpu.dictionary import Dictionary, require_few_atoms
 from spdict._gpu.problem import OUTGROWN, UNSOLVED
@@ -22,6 +22,14 @@ from spdict._types import Array
 
 ENTRIES_AT_ONCE = 2**26
 PACKING_THREADS = 256
+HARMLESS_SPIKE = {4: 1e2, 8: 1e4}  # for each size of float, as in _kernels/accuracy.pxd
+IS_GREEDY = {
+    Method.L1_BOUND: False,
+    Method.ERROR_BOUND: False,
+    Method.PENALTY: False,
+    Method.FORWARD_SELECTION: True,
+    Method.CLASSICAL_OMP: True,
+}
 
 
 class Piece(NamedTuple):
@@ -36,13 +44,25 @@ class Piece(NamedTuple):
 
 class Coder:
     def __init__(self, atoms: Array, goal: Goal, threads: int) -> None:
+        _checks.require(goal.method in IS_GREEDY, f"{goal.method} is not a method for the GPU")
         self.atoms, self.threads = atoms, threads
-        (m, p), self.is_greedy = atoms.shape, goal.method >= kernels.FIRST_GREEDY
+        (m, p), self.is_greedy = atoms.shape, IS_GREEDY[goal.method]
         self.padded = kernels.padded_count(p)
         self.dictionary = Dictionary.of(atoms, goal.lambda2, self.padded)
         self.rank = p if goal.lambda2 > 0 else min(m, p)
         self.weight_unit = float(self.dictionary.scales.min())
         self.scales = cupy.asarray(self.dictionary.scales)
+        self.spike_rows = atoms[:, np.count_nonzero(atoms, axis=0) == 1].any(axis=1)
+
+    def _has_spikes(self, signals: Any) -> Any:
+        """Which signals are dominated by huge entries that atoms with one entry can explain?"""
+        harmless = HARMLESS_SPIKE[self.atoms.itemsize] ** 2
+        with np.errstate(all="ignore"):
+            squares = cupy.square(signals / abs(signals).max(axis=1, keepdims=True))
+            energies = squares.sum(axis=1, keepdims=True)
+            is_spike = cupy.asarray(self.spike_rows) & (harmless * squares > energies)
+            rest = cupy.where(is_spike, 0, squares).sum(axis=1)
+            return (rest > 0) & (harmless * rest < energies[:, 0])
 
     def _atom_terms(self) -> Any:
         if self.is_greedy:
@@ -64,7 +84,13 @@ class Coder:
         pending = cupy.arange(len(signals))
         if not dictionary.is_in_range:
             return [], pending
-        correlations, left = (signals @ dictionary.atoms).ravel(), []
+        left = []
+        if self.spike_rows.any():
+            has_spikes = self._has_spikes(signals)
+            if has_spikes.all():
+                return [], pending
+            left, pending = [pending[has_spikes]], pending[~has_spikes]
+        correlations = (signals @ dictionary.atoms).ravel()
         atom_terms = self._atom_terms()
         limits = np.stack(np.broadcast_arrays(goal.lambda1, goal.max_error, goal.max_atoms), -1)
         limits = cupy.asarray(limits.ravel(), float)
@@ -157,7 +183,7 @@ def solve(
             codes = coder.code(block, goal.of_columns(columns), first)
             parts.append(codes if stays else Codes._make([*map(cupy.asnumpy, codes[:3]), p]))
         if not stays:
-            matrix = Codes.side_by_side(parts).to_csc()
-            return matrix.toarray() if dense else matrix
+            codes = Codes.side_by_side(parts)
+            return codes.to_array().toarray() if dense else codes.to_csc()
         codes = _joined(parts)
         return arrays.like(X, arrays.to_dense(codes)) if dense else arrays.sparse_like(X, codes)

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from spdict._coding.engine import Method
 from spdict._gpu.block import WARP, at, block_any, block_sum, inline
 from spdict._gpu.factor import Factor, extend
 from spdict._gpu.lars import follow_path
@@ -22,7 +21,6 @@ MOST_IN_SHARED_MEMORY = 64
 REGISTERS = {"float32": 64, "float64": 96}  # of a thread with 8 rows; fewer let more signals run
 PACKERS_A_COLUMN = 8
 MOST_WARPS = 8
-FIRST_GREEDY = int(Method.FORWARD_SELECTION)
 
 
 def padded_count(atom_count: int) -> int:

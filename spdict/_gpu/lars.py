@@ -135,5 +135,4 @@ def follow_path(problem: Problem, factor: Factor, mine: Vectors, slots: Slots) -
         value = slots.values[slot] - level * slots.drifts[slot]
         slots.values[slot] = value if slots.signs[slot] * value > noise else 0
     cuda.syncthreads()
-    method = PENALTY if is_full else problem.method
-    return k if is_optimal(problem, factor, mine.column, slots, k, method, level) else UNSOLVED
+    return k if is_optimal(problem, factor, mine.column, slots, k, is_full, level) else UNSOLVED

@@ -48,5 +48,11 @@ class Slots(NamedTuple):
 
 
 @inline
+def largest_inverse_trace(problem: Problem) -> float:
+    """As in _kernels/accuracy.pxd."""
+    return 1e4 if problem.epsilon > 1e-10 else 1e9
+
+
+@inline
 def correlation(problem: Problem, atom: int) -> Any:
     return problem.scale * problem.correlations[at(problem.start + atom)]

@@ -20,7 +20,7 @@ from spdict._gpu.block import (
     larger_ratio,
 )
 from spdict._gpu.factor import Factor, combine, extend, support_product
-from spdict._gpu.problem import OUTGROWN, UNSOLVED, Problem, Slots, Vectors, correlation
+from spdict._gpu.problem import OUTGROWN, UNSOLVED, Problem, Slots, Vectors, correlation, largest_inverse_trace
 
 CLASSICAL_OMP = int(Method.CLASSICAL_OMP)
 
@@ -108,7 +108,6 @@ def pursue(problem: Problem, factor: Factor, mine: Vectors, slots: Slots) -> int
             inverse_trace += entry * entry
         k += 1
         cuda.syncthreads()
-    most_trace = 1e4 if problem.epsilon > 1e-10 else 1e9  # it bounds the loss of digits
-    if not block_sum(np.float64(inverse_trace), slots.sums) <= most_trace:
+    if not block_sum(np.float64(inverse_trace), slots.sums) <= largest_inverse_trace(problem):
         return UNSOLVED
     return k if _is_fit(problem, factor, mine, slots, k, atom < 0, size) else UNSOLVED

@@ -18,7 +18,9 @@ from .lookahead cimport (
 )
 from .memory cimport Arena, take, take_raw
 from .problem cimport Problem
-from .simd cimport EPSILON, LANES, load, real, splat, spread_stride, store, vec, whole_vectors
+from .simd cimport (
+    EPSILON, LANES, lane_sum, load, real, splat, spread_stride, store, vec, whole_vectors,
+)
 from .tiles cimport Combinations, combine
 from .vectors cimport Combination, subtract
 
@@ -101,6 +103,17 @@ cdef inline Py_ssize_t rows_in_use(const ActiveSet* active) noexcept nogil:
 cdef inline double work_of_a_step(const ActiveSet* active) noexcept nogil:
     cdef const Dictionary* d = active.dictionary
     return <double>rows_in_use(active) * (active.size + 8 + (d.m if d.gram == NULL else 0)) + 400
+
+
+cdef inline double inverse_trace(const ActiveSet* active) noexcept nogil:
+    """trace(inv(G[S, S] + ridge))"""
+    cdef vec entries, total = splat(0)
+    cdef Py_ssize_t i, block
+    for i in range(active.size):
+        for block in range(whole_vectors(active.size) // LANES):
+            entries = load(active.columns[i] + active.slots + block * LANES)
+            total = total + entries * entries
+    return lane_sum(total)
 
 
 cdef inline void subtract_correlations(

@@ -7,7 +7,7 @@ from scipy.linalg.cython_lapack cimport dgesdd, dlartg, dstevx
 from .memory cimport Arena, take_raw
 from .simd cimport real
 
-ctypedef int blas_int
+include "blas_int.pxi"  # written by meson.build, for the SciPy of this build
 
 
 cdef inline void gemm(

@@ -9,12 +9,13 @@ from .dictionary cimport BYTES_IN_CACHE, FEW_ATOMS, Dictionary
 from .memory cimport Arena, take, take_raw
 from .problem cimport L1_BOUND, PENALTY, ROW_PENALTY, Method, Problem
 from .simd cimport real
-from .threads cimport NO_MEMORY, OK, SIGNAL_NOT_FINITE, Status, Worker
+from .threads cimport NO_MEMORY, OK, SIGNAL_NOT_FINITE, STOPPED, Status, Worker, should_stop
 from .tiles cimport Combinations, combine
 from .vectors cimport dot, unit_scale
 
 cdef enum:
     SMALL_FOR_BLAS = 20000  # entries of D, up to which OpenBLAS multiplies a chunk without packing
+    LONGEST_PRODUCT = 1000000000  # multiply-adds in one call of BLAS, for which Ctrl-C must wait
     FEW_SIGNALS = 4  # as in _coding.engine: a call on fewer, without a mask, makes no BLAS product
 
 
@@ -100,13 +101,13 @@ cdef inline bint is_safe(const real* signal, Py_ssize_t m, double energy) noexce
     return True
 
 
-cdef inline bint read_in_place(Chunk* chunk, Py_ssize_t count) noexcept nogil:
+cdef inline bint read_in_place(Chunk* chunk, Py_ssize_t start, Py_ssize_t end) noexcept nogil:
     cdef Py_ssize_t i, m = chunk.source.values.rows
     cdef const real* signal
     chunk.signals = in_place(&chunk.source.values, chunk.first)
     if chunk.signals == NULL or chunk.observed != NULL:
         return False
-    for i in range(count):
+    for i in range(start, end):
         signal = chunk.signals + i * m
         chunk.scales[i] = 1
         chunk.energies[i] = dot(signal, signal, m)
@@ -115,7 +116,9 @@ cdef inline bint read_in_place(Chunk* chunk, Py_ssize_t count) noexcept nogil:
     return True
 
 
-cdef inline Status read_copy(Chunk* chunk, Py_ssize_t count, Worker* worker) noexcept nogil:
+cdef inline Status read_copy(
+    Chunk* chunk, Py_ssize_t start, Py_ssize_t end, Worker* worker
+) noexcept nogil:
     cdef Py_ssize_t i, r, m = chunk.source.values.rows
     cdef real* signal
     if chunk.copy == NULL:
@@ -123,12 +126,12 @@ cdef inline Status read_copy(Chunk* chunk, Py_ssize_t count, Worker* worker) noe
         if chunk.copy == NULL:
             return NO_MEMORY
     chunk.signals = chunk.copy
-    gather(&chunk.source.values, chunk.first, count, chunk.copy, m)
+    gather(&chunk.source.values, chunk.first + start, end - start, chunk.copy + start * m, m)
     if chunk.observed != NULL:
-        gather(&chunk.source.mask, chunk.first, count, chunk.observed, m)
-        for r in range(count * m):
+        gather(&chunk.source.mask, chunk.first + start, end - start, chunk.observed + start * m, m)
+        for r in range(start * m, end * m):
             chunk.copy[r] = chunk.copy[r] if chunk.observed[r] != 0 else 0
-    for i in range(count):
+    for i in range(start, end):
         signal = chunk.copy + i * m
         chunk.scales[i] = 1
         chunk.energies[i] = dot(signal, signal, m)
@@ -143,26 +146,26 @@ cdef inline Status read_copy(Chunk* chunk, Py_ssize_t count, Worker* worker) noe
     return OK
 
 
-cdef inline void correlate(Chunk* chunk, Py_ssize_t count) noexcept nogil:
+cdef inline void correlate(Chunk* chunk, Py_ssize_t start, Py_ssize_t end) noexcept nogil:
     """BLAS repacks the atoms for each product, which repays only if they outgrow the cache."""
     cdef const Dictionary* d = chunk.dictionary
     cdef Combinations products
-    cdef Py_ssize_t t, first = 0
+    cdef Py_ssize_t t, first = 0, count = end - start
+    cdef const real* signals = chunk.signals + start * d.m
+    cdef real* out = chunk.correlations + start * d.padded
     cdef bint is_middling = SMALL_FOR_BLAS < d.m * d.p <= BYTES_IN_CACHE // <Py_ssize_t>sizeof(real)
     if d.rows == NULL:
-        gemm(b"TN", d.p, count, d.m, 1, d.atoms, d.m, chunk.signals, d.m, 0, chunk.correlations,
-             d.padded)
+        gemm(b"TN", d.p, count, d.m, 1, d.atoms, d.m, signals, d.m, 0, out, d.padded)
         return
     if count >= FEW_SIGNALS and d.p > FEW_ATOMS and not is_middling:
-        gemm(b"NN", d.padded, count, d.m, 1, d.rows, d.row_stride, chunk.signals, d.m, 0,
-             chunk.correlations, d.padded)
+        gemm(b"NN", d.padded, count, d.m, 1, d.rows, d.row_stride, signals, d.m, 0, out, d.padded)
         return
     products.columns, products.count, products.bases[0] = d.row_pointers, d.m, NULL
     products.first_scale = 1
     while first < count:
         for t in range(min(count - first, 4)):
-            products.weights[t] = chunk.signals + (first + t) * d.m
-            products.outs[t] = chunk.correlations + (first + t) * d.padded
+            products.weights[t] = signals + (first + t) * d.m
+            products.outs[t] = out + (first + t) * d.padded
         if count - first >= 4:
             combine(&products, d.padded, 4)
             first += 4
@@ -175,20 +178,33 @@ cdef inline Status read_chunk(
     Chunk* chunk, Py_ssize_t first, Py_ssize_t count, Worker* worker
 ) noexcept nogil:
     cdef const Dictionary* d = chunk.dictionary
-    cdef Py_ssize_t i, j
+    cdef Py_ssize_t i, j, end, start = 0
+    # A chunk holds a whole group, however large. It is read in slices, so that Ctrl-C can act.
+    cdef double work = (chunk.source.values.rows + 32.0) * (d.padded + 32)
+    cdef Py_ssize_t width = <Py_ssize_t>(2 * LONGEST_PRODUCT / work) + 1
+    cdef bint is_copied = False
     cdef Status status
     chunk.first = first
-    if not read_in_place(chunk, count):
-        status = read_copy(chunk, count, worker)
-        if status != OK:
-            return status
+    while start < count:
+        end = min(start + width, count)
+        if start > 0 and should_stop(worker, width * work):
+            return STOPPED
+        if not is_copied and not read_in_place(chunk, start, end):
+            is_copied, start = True, 0  # the signals of a chunk lie side by side
+            continue
+        if is_copied:
+            status = read_copy(chunk, start, end, worker)
+            if status != OK:
+                return status
+        if d.atoms != NULL:
+            correlate(chunk, start, end)
+        start = end
     if d.atoms == NULL:
         gather(&chunk.source.correlations, first, count, chunk.correlations, d.padded)
         for i in range(count):
             for j in range(d.p):
                 chunk.correlations[i * d.padded + j] *= chunk.scales[i] * d.scales[j]
         return OK
-    correlate(chunk, count)
     if chunk.observed != NULL:
         gemm(b"NN", d.padded, count, d.m, 1, d.squared_rows, d.padded, chunk.observed, d.m, 0,
              chunk.atom_energies, d.padded)

@@ -9,17 +9,19 @@ from libc.string cimport memcpy, memset
 from .arrays cimport data_of, matrix_of, new_vector, real_type, reals
 from .block_descent cimport solve_rows
 from .chunk cimport (
-    FEW_SIGNALS, SMALL_FOR_BLAS, Chunk, Signals, open_chunk, pose, read_chunk, scaled_lambda1,
-    set_limits,
+    FEW_SIGNALS, LONGEST_PRODUCT, SMALL_FOR_BLAS, Chunk, Signals, open_chunk, pose, read_chunk,
+    scaled_lambda1, set_limits,
 )
 from .dictionary cimport Dictionary, add_squares, prepare
 from .group cimport Group, gather_group
-from .guesses cimport Guesses, make_guesses, most_guessed_atoms, read_guess
+from .guesses cimport Guesses, guesses_are_accurate, make_guesses, most_guessed_atoms, read_guess
 from .joint_pursuit cimport solve_jointly
 from .lasso cimport is_optimal, solve_lasso
 from .memory cimport take
 from .output cimport Entries, emit, sorted_position
-from .problem cimport CLASSICAL_OMP, FORWARD_SELECTION, JOINT_SELECTION, PENALTY, Method, Problem
+from .problem cimport (
+    JOINT_SELECTION, PENALTY, Method, Problem, is_lasso, is_pursuit, is_row_lasso,
+)
 from .pursuit cimport solve_pursuit
 from .simd cimport EPSILON, LANES, real
 from .single cimport list_single_calls
@@ -136,9 +138,9 @@ cdef bint guess_is_right(
                 ]
         make_guesses(&scratch.guesses, problem)
     read_guess(&scratch.guesses, own_lane, d.p, 2 * EPSILON * problem.norm, &scratch.space.code)
-    cdef double level = scratch.guesses.levels[own_lane]
+    cdef double breach, level = scratch.guesses.levels[own_lane]
     return is_optimal(
-        &scratch.space, problem, problem.lambda1 if problem.method == PENALTY else level
+        &scratch.space, problem, problem.lambda1 if problem.method == PENALTY else level, &breach
     )
 
 
@@ -148,7 +150,7 @@ cdef Status code_signal(
     cdef Workspace* space = &scratch.space
     cdef Status status
     take_limits(job, scratch, column, scratch.chunk.scales[column - scratch.chunk.first])
-    if space.problem.method in (FORWARD_SELECTION, CLASSICAL_OMP):
+    if is_pursuit(space.problem.method):
         return solve_pursuit(space)
     if job.guessing and guess_is_right(job, scratch, column, end):
         return emit(&space.output, &space.code)
@@ -226,7 +228,7 @@ cdef Py_ssize_t choose_chunk_size(Py_ssize_t m, Py_ssize_t p, Py_ssize_t n) noex
     cdef Py_ssize_t fits_cache = max(16384 // (m + p), repays_packing)
     if m + p >= 8192:
         fits_cache = 8
-    cdef Py_ssize_t prompt = max(<Py_ssize_t>(1e9 / m / p), 1)  # Ctrl-C waits for the product
+    cdef Py_ssize_t prompt = max(<Py_ssize_t>(<double>LONGEST_PRODUCT / m / p), 1)
     # BLAS repacks a large dictionary for each product, which only a wider chunk repays.
     cdef Py_ssize_t least = 16 if m * p <= 16384 else 48
     cdef Py_ssize_t shares = 1
@@ -303,6 +305,15 @@ cdef code_in_rounds(Job* job, Team* team):
     return values, rows, starts
 
 
+cdef Method known_method(int method, bint has_groups) except *:
+    """The solvers tell the methods apart by elimination, so no other may reach them."""
+    if has_groups and (method == JOINT_SELECTION or is_row_lasso(method)):
+        return <Method>method
+    if not has_groups and (is_lasso(method) or is_pursuit(method)):
+        return <Method>method
+    raise ValueError(f"{method} is not a method for {'groups' if has_groups else 'single signals'}")
+
+
 def encode(
     cnp.ndarray signals, cnp.ndarray atoms, goal, int threads, *, cnp.ndarray mask=None,
     cnp.ndarray weights=None, cnp.ndarray gram=None, cnp.ndarray correlations=None,
@@ -324,7 +335,7 @@ def encode(
     job.settings.max_iterations = goal.max_iterations
     job.settings.tolerance = goal.tolerance
     job.settings.dictionary = &job.dictionary
-    job.settings.method = <Method><int>goal.method
+    job.settings.method = known_method(goal.method, groups is not None)
     job.settings.max_segments = goal.max_segments
     job.settings.positive = goal.positive
     job.settings.refit = goal.refit
@@ -343,9 +354,10 @@ def encode(
         )
         job.guessing = (
             job.dictionary.p <= min(most_guessed_atoms(job.settings.method), signals.shape[0])
-            and job.dictionary.gram != NULL and job.settings.method <= PENALTY
+            and job.dictionary.gram != NULL and is_lasso(job.settings.method)
             and weights is None and factors is None and not (tracing or goal.refit)
             and goal.follows_whole_path
+            and (sizeof(real) == 8 or guesses_are_accurate(&job.dictionary))
         )
         if mask is not None:
             add_squares(&job.dictionary, &team)

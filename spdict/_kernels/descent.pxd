@@ -10,13 +10,14 @@ from .problem cimport ERROR_BOUND, L1_BOUND, PENALTY, Code, Problem
 from .simd cimport EPSILON, by_precision
 from .support cimport (
     SIGNAL, Support, append, copy_code, correlate_support, correlation, form_residual,
-    is_independent, l1_norm, project, remove, solve_gram, work_of_a_pass,
+    is_independent, l1_norm, project, remove, size_without_spikes, solve_gram, work_of_a_pass,
 )
 from .threads cimport NO_MEMORY, NOT_SOLVED, OK, STOPPED, Status, Worker, should_stop
+from .verification cimport verify
 
 cdef enum Standing:
-    CANDIDATE = 0
-    EXCLUDED
+    EXCLUDED = 0  # so that the standings also tell which atoms are eligible
+    CANDIDATE
     SETTLED  # in the support, or dependent on it and of no use
 
 
@@ -29,6 +30,8 @@ cdef struct Descent:
     double error  # of the current code, ridge included
     double angle  # atoms this near to the span of the support are not worth telling from it
     double rounding  # of a correlation
+    double code_level  # the lambda of the best code so far
+    bint was_capped  # some lambda needed too many atoms
 
 
 cdef inline void open_descent(Descent* descent, Support* support, Worker* worker) noexcept nogil:
@@ -99,10 +102,23 @@ cdef inline Status settle(Descent* descent) noexcept nogil:
         full_steps = full_steps + 1 if move(descent, 1) == 1 else 0
 
 
+cdef inline bint repays_rounding(Descent* descent, double excess, double limit) noexcept nogil:
+    """Is the move along `direction` worth making, though its gradient is tiny?
+
+    The squared error falls by about step * excess. That must far exceed what it rises by when the
+    new coefficients are rounded, and on coherent atoms these can be huge.
+    """
+    cdef double growth = 16 * EPSILON * (1 + l1_norm(descent.direction, descent.support.size))
+    return excess > longest_step(descent, limit) * growth * growth
+
+
 cdef inline Status admit(
     Descent* descent, Py_ssize_t atom, double sign, double excess, double tolerance, bint* moved
 ) noexcept nogil:
-    """Let in an atom whose correlation is `excess` too high, keeping the others stationary."""
+    """Let in an atom whose correlation is `excess` too high, keeping the others stationary.
+
+    An excess under `tolerance` does not break the optimality conditions, and must earn its move.
+    """
     cdef Support* support = descent.support
     cdef double pivot, step, limit, spread, value = 0
     cdef Py_ssize_t i, size
@@ -114,6 +130,8 @@ cdef inline Status admit(
         limit = excess / pivot if pivot > 0 else INFINITY
         for i in range(support.size):
             descent.direction[i] = -sign * support.fit[i]
+        if value == 0 and excess <= tolerance and not repays_rounding(descent, excess, limit):
+            return OK
         if not is_independent(support, atom, pivot, descent.angle):
             # It can only take the place of an atom that it depends on, whose rounding it inherits.
             spread = 1 + l1_norm(support.fit, support.size)
@@ -176,10 +194,26 @@ cdef inline Py_ssize_t worst_violator(
     return worst
 
 
+cdef inline double least_of_use(Descent* descent, bint last_was_of_use) noexcept nogil:
+    """Without a penalty, float32 atoms could fit each other's rounding. Pass over the correlations
+    that are under this, or all that the optimality conditions allow if it is infinite.
+    """
+    cdef Support* support = descent.support
+    cdef double residual = sqrt(max(descent.error, 0.0))
+    if support.problem.dictionary.atoms == NULL:  # the rounding of a Gram matrix hides the rest
+        return INFINITY
+    if residual <= EPSILON * size_without_spikes(
+        support, support.atoms, support.values, support.size
+    ):
+        return INFINITY
+    # Atoms of low rank all have correlations of this size. One of them is enough to tell.
+    return 0 if last_was_of_use else EPSILON / 4 * residual
+
+
 cdef inline Status solve_at(Descent* descent, double level) noexcept nogil:
     cdef Support* support = descent.support
     cdef Py_ssize_t worst, _attempt, p = support.problem.dictionary.p
-    cdef double tolerance, sign = 0, excess = 0
+    cdef double tolerance, least, sign = 0, excess = 0
     cdef bint moved = True
     cdef Status status
     descent.level = level
@@ -191,10 +225,11 @@ cdef inline Status solve_at(Descent* descent, double level) noexcept nogil:
             reconsider(descent)
         else:
             stationarity_gap(descent)
-        tolerance = 2 * descent.rounding
-        if level == 0:  # or float32 atoms would fit each other's rounding with huge coefficients
-            tolerance *= max(1.0, EPSILON / DBL_EPSILON / 32)
-        worst = worst_violator(descent, tolerance, &sign, &excess)
+        tolerance = least = 2 * descent.rounding
+        if level == 0 and EPSILON > DBL_EPSILON:
+            tolerance *= EPSILON / DBL_EPSILON / 32
+            least = min(max(least, least_of_use(descent, moved)), tolerance)
+        worst = worst_violator(descent, least, &sign, &excess)
         if worst < 0:
             return OK
         descent.standing[worst] = SETTLED
@@ -292,17 +327,18 @@ cdef inline double next_level(
     return max(min(wanted, high / 2) if impatient else wanted, deepest)
 
 
-cdef inline Status finish_lasso(
+cdef inline Status search_levels(
     Descent* descent, const Problem* goal, Code* code, double level
 ) noexcept nogil:
     """Solve `goal` from the guesses `code` and `level`, by a bracketed search on lambda."""
     cdef Support* support = descent.support
     cdef double top = 2 * goal.norm  # no penalised atom is active here: their norms are at most 2
-    cdef double low = -1, high = top, shift, wanted, deepest
+    cdef double low = -1, high = top, shift, wanted, deepest, floor = INFINITY
     cdef bint capped = goal.max_atoms < goal.rank, too_many, have_high = False
     cdef int attempt
     # A bound on the l1 norm forbids the huge coefficients that would make a small angle matter.
     descent.angle = 0
+    descent.was_capped = False
     if goal.method == L1_BOUND and goal.lambda1 < 1e3 * goal.norm and not goal.has_free_atoms:
         descent.angle = 1e-7
     if capped:
@@ -322,18 +358,23 @@ cdef inline Status finish_lasso(
         shift = goal.lambda1 - level if goal.method == PENALTY else shift_to_goal(descent, goal)
         wanted = goal.lambda1 if goal.method == PENALTY else level + shift
         too_many = support.size > goal.max_atoms
+        descent.was_capped |= too_many
         if too_many or (shift > 0 and level < top):
             low = level
         else:
             copy_code(support, code)
+            descent.code_level = level
             if shift >= 0:
                 return OK
             high, have_high = level, True
         if goal.method == L1_BOUND and not too_many and slide_to_bound(descent, goal, shift):
             copy_code(support, code)
+            descent.code_level = level
             return OK
         deepest = deepest_level(support)
-        if high - low > 1e-13 * high and (low < 0 or high > 1e-6 * deepest):
+        # An atom that came in at a lower level may be far heavier than those of the support.
+        floor = min(floor, deepest)
+        if high - low > 1e-13 * high and (low < 0 or high > 1e-6 * floor):
             level = next_level(low, high, -1 if too_many else wanted, deepest, capped, attempt)
         elif have_high:
             return OK
@@ -344,6 +385,20 @@ cdef inline Status finish_lasso(
     return NOT_SOLVED
 
 
+cdef inline Status finish_lasso(
+    Descent* descent, const Problem* goal, Code* code, double level
+) noexcept nogil:
+    """Solve `goal` from the guesses `code` and `level`, and check the result."""
+    cdef Status status = search_levels(descent, goal, code, level)
+    if status != OK:
+        return status
+    level = goal.lambda1 if goal.method == PENALTY and not descent.was_capped else descent.code_level
+    cdef bint meets_bound = goal.method != PENALTY and not descent.was_capped
+    if verify(descent.support, goal, code, level, meets_bound, descent.standing):
+        return OK
+    return NOT_SOLVED
+
+
 cdef inline Status refit(Descent* descent, Code* code) noexcept nogil:
     """Least squares on the atoms of a code: ridge or non-negative, as the problem is."""
     descent.angle = 0
@@ -351,4 +406,8 @@ cdef inline Status refit(Descent* descent, Code* code) noexcept nogil:
     if status == OK:
         status = solve_at(descent, 0)
     copy_code(descent.support, code)
-    return status
+    if status != OK:
+        return status
+    if verify(descent.support, descent.support.problem, code, 0, False, descent.standing):
+        return OK
+    return NOT_SOLVED

@@ -33,6 +33,7 @@ cdef struct Dictionary:
     Py_ssize_t row_stride
     const real** row_pointers
     real* squared_rows  # their squares, for signals with a mask
+    bint has_unit_vectors  # some atom has just one entry that is not zero
     real* gram  # padded x p, without the ridge; NULL if columns are computed on demand
 
 
@@ -54,6 +55,19 @@ cdef inline void transpose_atoms(Dictionary* d, Py_ssize_t first) noexcept nogil
             d.rows[i * d.row_stride + j] = d.scales[j] * d.atoms[j * d.m + i]
 
 
+cdef inline Py_ssize_t only_entry(
+    const Dictionary* d, Py_ssize_t atom, const real* observed
+) noexcept nogil:
+    """The row of an atom's one observed non-zero entry, or -1 if it has several or none."""
+    cdef Py_ssize_t r, row = -1
+    for r in range(d.m):
+        if d.atoms[atom * d.m + r] != 0 and (observed == NULL or observed[r] != 0):
+            if row >= 0:
+                return -1
+            row = r
+    return row
+
+
 cdef inline Status scale_atoms(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
     cdef Dictionary* d = <Dictionary*>context
     cdef Py_ssize_t i, j, block, first = task * ATOMS_A_TASK, last = min(first + ATOMS_A_TASK, d.p)
@@ -68,6 +82,8 @@ cdef inline Status scale_atoms(void* context, Py_ssize_t task, Worker* worker) n
             energy = energy * scale * scale
         else:
             atom = d.atoms + j * d.m
+            if only_entry(d, j, NULL) >= 0:
+                d.has_unit_vectors = True
             energy = dot(atom, atom, d.m)
             scale = 1
             if not 0.25 <= energy + d.lambda2 <= 4:

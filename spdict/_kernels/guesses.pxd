@@ -5,6 +5,7 @@
 from libc.math cimport fabs
 from libc.stdint cimport int32_t
 
+from .accuracy cimport largest_inverse_trace
 from .dictionary cimport Dictionary
 from .lars cimport level_at_bound
 from .problem cimport PENALTY, Code, Method, Problem
@@ -51,6 +52,21 @@ cdef inline void solve_on_signs(
         for i in range(j + 1, d.p):
             values[j] = values[j] - lower[i][j] * values[i]
         values[j] = values[j] * lower[j][j]
+
+
+cdef inline bint guesses_are_accurate(const Dictionary* d) noexcept nogil:
+    """If the whole Gram matrix is well conditioned, a small gradient proves a good fit."""
+    cdef vec signs[MOST_GUESSED_ATOMS]
+    cdef vec unit[MOST_GUESSED_ATOMS]
+    cdef vec column[MOST_GUESSED_ATOMS]
+    cdef double trace = 0
+    cdef Py_ssize_t i, j
+    for j in range(d.p):
+        for i in range(d.p):
+            signs[i], unit[i] = splat(1), splat(i == j)
+        solve_on_signs(d, signs, unit, column)
+        trace += fabs((<real*>&column[j])[0])
+    return trace <= largest_inverse_trace()
 
 
 cdef inline void solve_to_bound(

@@ -1,18 +1,19 @@
-# Forward selection of one support for a group of signals.
+# Forward selection of one support for a group of signals. Rounding is judged for each signal by
+# its own size, so that a huge one does not hide the others.
 
-from libc.math cimport INFINITY, sqrt
+from libc.math cimport INFINITY, fabs, sqrt
 from libc.string cimport memcpy
 
+from .accuracy cimport exact_error, has_spikes, largest_inverse_trace
 from .active_set cimport ActiveSet, add_atom, clear, make_room, pivot_of, work_of_a_step
 from .chunk cimport pose
 from .descent cimport refit
-from .group cimport Group, reserve
+from .group cimport Group, reserve, to_group_scale
 from .lookahead cimport note_runners_up
 from .output cimport emit
 from .problem cimport Problem
 from .simd cimport (
-    EPSILON, LANES, by_precision, lane_numbers, larger, load, real, splat, store, vec,
-    whole_vectors,
+    EPSILON, LANES, lane_numbers, larger, load, real, splat, store, vec, whole_vectors,
 )
 from .threads cimport NO_MEMORY, OK, STOPPED, Status, should_stop
 from .vectors cimport (
@@ -20,24 +21,37 @@ from .vectors cimport (
 )
 from .workspace cimport Workspace
 
+cdef enum:
+    SMALL_GROUP = 256  # signals, up to which Ctrl-C can wait for a pass over all the atoms
+
+cdef enum:  # the rows of the group's scratch, which have an entry for each signal
+    SIZES = 0  # norm(x) + l1 norm of the code, roughly
+    WEIGHTS = 1  # from the squares of its own scale to those of the group's
+    STEPS = 2  # zeros, and then the step along each column of the active set
+
 
 cdef inline Py_ssize_t update_and_select(
-    Workspace* space, Group* group, const real* column, const real* steps, real noise
+    Workspace* space, Group* group, const real* column, const real* steps
 ) noexcept nogil:
     """As in pursuit.pxd, with the squared correlations summed over the group."""
     cdef Py_ssize_t i, block, row, padded = space.active.slots
     cdef real* outside = space.lars.slopes
+    cdef const real* sizes = group.scratch + SIZES * group.size
+    cdef const real* weights = group.scratch + WEIGHTS * group.size
     cdef Ratios best = no_ratios()
-    cdef vec entries, correlation, total, energy, rows = lane_numbers()
+    cdef vec entries, correlation, total, energy, noise, rows = lane_numbers()
     cdef double score
     for block in range(padded // LANES):
+        if group.size > SMALL_GROUP and should_stop(space.worker, 8.0 * LANES * group.size):
+            return -1
         row = block * LANES
         entries, energy = load(column + row), load(space.problem.energies + row)
-        total = splat(-noise) * energy
+        total, noise = splat(0), splat(16 * EPSILON * EPSILON) * energy
         for i in range(group.size):
             correlation = load(group.correlations + i * padded + row) - splat(steps[i]) * entries
             store(group.correlations + i * padded + row, correlation)
-            total = total + correlation * correlation
+            correlation = correlation * correlation - splat(sizes[i] * sizes[i]) * noise
+            total = total + splat(weights[i]) * larger(correlation, splat(0))
         entries = load(outside + row) - entries * entries
         store(outside + row, entries)
         energy = splat(8 * EPSILON) * energy + splat(1e-30)
@@ -46,25 +60,59 @@ cdef inline Py_ssize_t update_and_select(
     return largest_ratio(best, &score)
 
 
+cdef inline double read_code(Workspace* space, Group* group, Py_ssize_t i) noexcept nogil:
+    """Pose the group's signal i, and set its code. Returns its squared error, roughly."""
+    cdef ActiveSet* active = &space.active
+    cdef Combination columns = Combination(<const real**>active.columns, active.row, active.size)
+    cdef Py_ssize_t k
+    pose(group.chunk, group.first + i, &space.problem)
+    for k in range(active.size):
+        active.row[k] = group.scratch[(STEPS + k + 1) * group.size + i]
+    subtract(space.gradient, active.zeros, &columns, active.slots, whole_vectors(active.size), -1)
+    space.code.size = 0
+    for k in range(active.size):
+        space.code.atoms[space.code.size] = active.atoms[k]
+        space.code.values[space.code.size] = space.gradient[k]
+        space.code.size += space.gradient[k] != 0
+    return space.problem.energy - dot(active.row, active.row, active.size)
+
+
+cdef inline double work_of_a_code(const ActiveSet* active) noexcept nogil:
+    return 4.0 * (active.size + 8) * (active.size + active.dictionary.m)
+
+
+cdef inline double exact_group_error(Workspace* space, Group* group) noexcept nogil:
+    cdef double error = 0
+    cdef Py_ssize_t i
+    for i in range(group.size):
+        if should_stop(space.worker, work_of_a_code(&space.active)):
+            break
+        read_code(space, group, i)
+        error += exact_error(space) * to_group_scale(group, i) ** 2
+    return error
+
+
 cdef inline Status choose_support(Workspace* space, Group* group, double* loss) noexcept nogil:
-    """Row k + 1 of the scratch gets each signal's step along column k of the active set."""
     cdef const Problem* problem = &space.problem
     cdef ActiveSet* active = &space.active
     cdef Py_ssize_t i, atom, most = min(problem.max_atoms, problem.rank)
     cdef double pivot, gain, error = group.energy, size = sqrt(group.energy)
     cdef real inverse_root
     cdef const real* column = active.zeros
-    if not reserve(group, (most + 1) * group.size, active.arena):
+    if not reserve(group, (STEPS + most + 1) * group.size, active.arena):
         return NO_MEMORY
-    cdef real* steps = group.scratch
+    cdef real* sizes = group.scratch + SIZES * group.size
+    cdef real* weights = group.scratch + WEIGHTS * group.size
+    cdef real* steps = group.scratch + STEPS * group.size
     for i in range(group.size):
-        steps[i] = 0
+        sizes[i] = sqrt(group.chunk.energies[group.first + i])
+        weights[i], steps[i] = to_group_scale(group, i) ** 2, 0
     clear(active)
     memcpy(space.lars.slopes, problem.energies, active.slots * sizeof(real))
     while active.size < most and (error > problem.max_error or problem.max_error == 0):
+        atom = update_and_select(space, group, column, steps)
         if should_stop(space.worker, work_of_a_step(active) + 4.0 * group.size * active.slots):
             return STOPPED
-        atom = update_and_select(space, group, column, steps, 16 * (EPSILON * size) ** 2)
         if atom < 0:
             break
         space.lars.slopes[atom] = INFINITY
@@ -76,38 +124,34 @@ cdef inline Status choose_support(Workspace* space, Group* group, double* loss) 
             return NO_MEMORY
         inverse_root = 1 / sqrt(pivot)
         steps += group.size
+        gain = 0
         for i in range(group.size):
             steps[i] = group.correlations[i * active.slots + atom] * inverse_root
-        gain = dot(steps, steps, group.size)
+            sizes[i] += fabs(steps[i]) * inverse_root
+            gain += weights[i] * steps[i] * steps[i]
         error -= gain
         size += sqrt(gain) * inverse_root
         column = add_atom(active, atom, 1, inverse_root, active.size + 1 < most)
         loss[0] += dot(column + active.slots, column + active.slots, active.size)
+        if problem.max_error > 0 and active.size < most and (
+            fabs(error - problem.max_error) < 8 * EPSILON * size * size
+        ):
+            error = exact_group_error(space, group)
     return OK
 
 
 cdef inline Status solve_jointly(Workspace* space, Group* group) noexcept nogil:
-    cdef ActiveSet* active = &space.active
-    cdef Py_ssize_t i, k
-    cdef double inverse_trace = 0, own_scale
+    cdef Py_ssize_t i
+    cdef double error, inverse_trace = 0
     cdef Status status = choose_support(space, group, &inverse_trace)
-    cdef Combination columns = Combination(<const real**>active.columns, active.row, active.size)
-    cdef Py_ssize_t length = whole_vectors(active.size)
     for i in range(group.size):
         if status != OK:
             break
-        for k in range(active.size):
-            active.row[k] = group.scratch[(k + 1) * group.size + i]
-        subtract(space.gradient, active.zeros, &columns, active.slots, length, -1)
-        own_scale = group.chunk.scales[group.first + i]
-        space.output.signal_scale = own_scale
-        space.code.size = 0
-        for k in range(active.size):
-            space.code.atoms[space.code.size] = active.atoms[k]
-            space.code.values[space.code.size] = space.gradient[k] * (own_scale / group.scale)
-            space.code.size += space.gradient[k] != 0
-        if inverse_trace > by_precision(1e4, 1e9):
-            pose(group.chunk, group.first + i, &space.problem)
+        if should_stop(space.worker, work_of_a_code(&space.active)):
+            return STOPPED
+        error = read_code(space, group, i)
+        space.output.signal_scale = group.chunk.scales[group.first + i]
+        if inverse_trace > largest_inverse_trace() or has_spikes(space, error):
             status = refit(&space.descent, &space.code)
         if status == OK:
             status = emit(&space.output, &space.code)

@@ -3,6 +3,7 @@
 
 from libc.math cimport INFINITY, copysign, fabs
 
+from .accuracy cimport has_spikes, make_accurate
 from .active_set cimport residual_correlations, work_of_a_step
 from .descent cimport finish_lasso, refit
 from .lars cimport apply_event, go_to_event, read_code, start_path
@@ -12,7 +13,7 @@ from .simd cimport (
     EPSILON, LANES, bits_and, bits_xor, by_precision, larger, largest_lane, load, real, splat, vec,
 )
 from .support cimport l1_norm
-from .threads cimport NO_MEMORY, OK, STOPPED, Status, should_stop
+from .threads cimport NO_MEMORY, NOT_SOLVED, OK, STOPPED, Status, should_stop
 from .workspace cimport Workspace
 
 
@@ -39,14 +40,20 @@ cdef inline bint is_only_fit(
     return possible == code.size
 
 
-cdef inline bint is_optimal(Workspace* space, const Problem* goal, double level) noexcept nogil:
-    """Does the code solve `goal`, with multiplier `level`, whatever the rounding of this check?"""
+cdef inline bint is_optimal(
+    Workspace* space, const Problem* goal, double level, double* breach
+) noexcept nogil:
+    """Does the code solve `goal`, with multiplier `level`, whatever the rounding of this check?
+
+    If so, `breach` is the largest error in its gradient, or is negative if none was needed.
+    """
     cdef const Code* code = &space.code
     cdef real* gradient = space.gradient
     cdef double relative = by_precision(4e-3, 1e-7), l1 = 0, error = goal.energy
     cdef double size = goal.norm + l1_norm(code.values, code.size), value, weight, slope
-    cdef double margin = -EPSILON * size
+    cdef double margin = -EPSILON * size, off, worst = 0
     cdef Py_ssize_t i, atom
+    breach[0] = -1
     if (code.size == 0 and goal.method == ERROR_BOUND and error <= goal.lambda1
             and not goal.has_free_atoms):
         return True
@@ -61,14 +68,21 @@ cdef inline bint is_optimal(Workspace* space, const Problem* goal, double level)
         atom, value = code.atoms[i], code.values[i]
         weight = goal.weights[atom]
         slope = gradient[atom] - goal.dictionary.ridges[atom] * value
-        if not fabs(slope - copysign(level * weight, value)) <= relative * level * weight + margin:
+        off = fabs(slope - copysign(level * weight, value))
+        if not off <= relative * level * weight + margin:
             return False
+        worst = max(worst, off)
         l1 += weight * fabs(value)
         error -= value * (goal.correlations[atom] + slope)
         if goal.dictionary.lambda2 > 0:  # or the pass below would hold its ridge against it
             gradient[atom] = 0
-    if not largest_excess(goal, gradient, (1 + relative) * level) <= margin:
+    off = largest_excess(goal, gradient, level)
+    if not (off <= margin + relative * level and not goal.has_free_atoms
+            or largest_excess(goal, gradient, (1 + relative) * level) <= margin):
         return False
+    if has_spikes(space, error):
+        return False
+    breach[0] = max(worst, off)
     if goal.method == PENALTY:
         return True
     if level == 0 and goal.method == ERROR_BOUND:  # the bound is out of reach
@@ -84,20 +98,28 @@ cdef inline Status certify(Workspace* space, bint at_breakpoint) noexcept nogil:
     """Make `space.code` the solution of the problem, or else of the homotopy's current lambda."""
     cdef const Problem* goal = &space.problem
     cdef Problem at_level
-    cdef double level = space.lars.level
+    cdef double breach, level = space.lars.level
     if at_breakpoint or space.lars.is_full:
         at_level = space.problem
         at_level.method, at_level.lambda1, goal = PENALTY, level, &at_level
     elif goal.method == PENALTY:
         level = goal.lambda1  # even if the homotopy stopped short of it
     read_code(&space.lars, &space.code)
-    if is_optimal(space, goal, level):
+    cdef bint has_passed = is_optimal(space, goal, level, &breach)
+    # In float64 the bound on the gradient is so tight that the fit has digits to spare.
+    if has_passed and (
+        sizeof(real) == 8 or breach < 0 or make_accurate(space, level, breach, goal == &at_level)
+    ):
         space.code_is_active_set = space.code.size == space.active.size
         return OK
     space.code_is_active_set = False
-    return finish_lasso(
+    cdef Status status = finish_lasso(
         &space.descent, goal if at_breakpoint else &space.problem, &space.code, level
     )
+    if status == NOT_SOLVED and has_passed:  # a rounded Gram matrix may allow nothing better
+        read_code(&space.lars, &space.code)
+        return OK
+    return status
 
 
 cdef inline Status solve_lasso(Workspace* space) noexcept nogil:

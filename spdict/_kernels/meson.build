@@ -13,8 +13,19 @@ c_args = [
 if host_machine.system() == 'windows' and cc.get_id() == 'gcc'
   c_args += '-Wa,-muse-unaligned-vector-move' # there, GCC cannot align the stack for AVX
 endif
+
+# SciPy names the integer type of its BLAS from version 1.18 on. Before that it is always int.
+scipy_version = run_command(
+  py, '-c', 'import scipy; print(scipy.__version__)', check: true,
+).stdout().strip()
+configure_file(
+  input: 'blas_int.pxi.in',
+  output: 'blas_int.pxi',
+  configuration: {'TYPE': scipy_version.version_compare('>=1.18') ? 'cython_blas.blas_int' : 'int'},
+)
 cython = [
   py, '-m', 'cython', '-3', '--depfile', '-I', meson.project_source_root(),
+  '-I', meson.current_build_dir(),
   '-X', 'cdivision=True,cpow=True,auto_pickle=False,autotestdict=False,binding=False,embedsignature=False',
   '@INPUT@', '-o', '@OUTPUT@',
 ]

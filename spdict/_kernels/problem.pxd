@@ -16,6 +16,18 @@ cdef enum Method:  # the values of _coding.engine.Method
     ROW_PENALTY = 7
 
 
+cdef inline bint is_lasso(int method) noexcept nogil:
+    return method in (L1_BOUND, ERROR_BOUND, PENALTY)
+
+
+cdef inline bint is_pursuit(int method) noexcept nogil:
+    return method in (FORWARD_SELECTION, CLASSICAL_OMP)
+
+
+cdef inline bint is_row_lasso(int method) noexcept nogil:
+    return method in (ROW_ERROR_BOUND, ROW_PENALTY)
+
+
 cdef struct Problem:
     const Dictionary* dictionary
     const real* signal  # zero where hidden

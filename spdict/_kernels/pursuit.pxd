@@ -3,8 +3,8 @@
 
 from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, fabs
-from libc.string cimport memcpy
 
+from .accuracy cimport exact_error, has_spikes, largest_inverse_trace
 from .active_set cimport (
     ActiveSet, add_atom, clear, make_room, pivot_of, uses_drafts, work_of_a_step,
 )
@@ -12,12 +12,12 @@ from .lookahead cimport note_runners_up
 from .output cimport emit
 from .problem cimport CLASSICAL_OMP, Problem
 from .simd cimport (
-    EPSILON, LANES, by_precision, inverse_sqrt, lane_numbers, lane_sum, larger, load, real, splat,
-    store, vec, whole_vectors,
+    EPSILON, LANES, inverse_sqrt, lane_numbers, lane_sum, larger, load, real, splat, store, vec,
+    whole_vectors,
 )
 from .support cimport (
     SIGNAL, Support, append, copy_code, correlate_support, correlation, form_residual,
-    is_independent, l1_norm, project, solve_gram, work_of_a_pass,
+    is_independent, l1_norm, project, size_without_spikes, solve_gram, work_of_a_pass,
 )
 from .threads cimport NO_MEMORY, NOT_SOLVED, OK, STOPPED, Status, should_stop
 from .vectors cimport Ratios, larger_ratios, largest_ratio, no_ratios, ratios
@@ -88,14 +88,8 @@ cdef inline void read_code(Workspace* space, const real* coefficients) noexcept 
         space.code.values[i] = coefficients[i]
 
 
-cdef inline double exact_error(Workspace* space) noexcept nogil:
-    cdef Support* support = &space.support
-    memcpy(support.atoms, space.code.atoms, space.code.size * sizeof(space.code.atoms[0]))
-    return form_residual(support, SIGNAL, space.code.values, space.code.size)
-
-
 cdef inline Status pursue(Workspace* space) noexcept nogil:
-    """In the working precision. NOT_SOLVED if the support is too coherent for that."""
+    """In the working precision. NOT_SOLVED if that is too coarse for the signal or its support."""
     cdef const Problem* problem = &space.problem
     cdef ActiveSet* active = &space.active
     cdef Py_ssize_t atom, k, row, block, slots = active.slots
@@ -158,19 +152,25 @@ cdef inline Status pursue(Workspace* space) noexcept nogil:
             store(coefficients + row, load(coefficients + row) + s.z * entries)
             inverse_trace = inverse_trace + entries * entries
     read_code(space, coefficients)
-    return OK if lane_sum(inverse_trace) <= by_precision(1e4, 1e9) else NOT_SOLVED
+    if lane_sum(inverse_trace) <= largest_inverse_trace() and not has_spikes(space, error):
+        return OK
+    return NOT_SOLVED
 
 
 cdef inline Py_ssize_t select_carefully(Workspace* space, double* best_value) noexcept nogil:
     """From the residual last formed."""
     cdef const Problem* problem = &space.problem
     cdef double floor = 1 if problem.method == CLASSICAL_OMP else 8 * DBL_EPSILON
-    cdef double size = problem.norm + l1_norm(space.support.values, space.support.size)
-    cdef double noise = by_precision(0.25, 4) * EPSILON * size, value, score, best_score = 0
+    cdef Support* support = &space.support
+    cdef double value, score, best_score = 0
+    cdef double noise = max(  # of the input, and of this arithmetic
+        EPSILON / 4 * size_without_spikes(support, support.atoms, support.values, support.size),
+        4 * DBL_EPSILON * (problem.norm + l1_norm(support.values, support.size)),
+    )
     cdef Py_ssize_t j, best = -1
     for j in range(problem.dictionary.p):
         if space.outside[j] < INFINITY and problem.energies[j] > 0:
-            value = correlation(&space.support, j)
+            value = correlation(support, j)
             score = value * value - noise * noise * problem.energies[j]
             score /= max(space.outside[j], floor * problem.energies[j])
             if score > best_score:

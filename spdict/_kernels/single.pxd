@@ -13,11 +13,11 @@ from .dictionary cimport (
 from .lasso cimport solve_lasso
 from .memory cimport release, take_raw
 from .output cimport Entries
-from .problem cimport FORWARD_SELECTION, Method
+from .problem cimport Method, is_lasso, is_pursuit
 from .pursuit cimport solve_pursuit
 from .simd cimport real
 from .single_calls cimport Request, SingleCalls
-from .threads cimport NO_MEMORY, OK, Status, Team, Worker
+from .threads cimport NO_MEMORY, NOT_SOLVED, OK, Status, Team, Worker
 from .workspace cimport Workspace, open_workspace
 
 
@@ -64,7 +64,7 @@ cdef inline int set_atoms(
     cdef Dictionary* d = &single.dictionary
     cdef Py_ssize_t task
     cdef Status status
-    d.atoms, d.lambda2, d.gram = <const real*>atoms, lambda2, NULL
+    d.atoms, d.lambda2, d.gram, d.has_unit_vectors = <const real*>atoms, lambda2, NULL, False
     for task in range(scale_tasks(d)):
         status = scale_atoms(d, task, &single.worker)
         if status != OK:
@@ -85,6 +85,8 @@ cdef inline int solve_single(
 ) noexcept nogil:
     cdef Single* single = <Single*>handle
     cdef Workspace* space = &single.space
+    if not (is_lasso(request.method) or is_pursuit(request.method)):
+        return NOT_SOLVED
     if single.worker.arena.refused:
         return NO_MEMORY
     single.signals.values.data = <const char*>signal
@@ -99,7 +101,7 @@ cdef inline int solve_single(
         request.max_error, INFINITY if request.max_atoms < 0 else request.max_atoms,
     )
     space.output.dense = <real*>memset(code, 0, single.dictionary.p * sizeof(real))
-    return solve_pursuit(space) if request.method >= FORWARD_SELECTION else solve_lasso(space)
+    return solve_pursuit(space) if is_pursuit(request.method) else solve_lasso(space)
 
 
 cdef inline SingleCalls list_single_calls() noexcept:

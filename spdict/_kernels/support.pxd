@@ -3,10 +3,10 @@
 
 from libc.math cimport fabs, sqrt
 from libc.stdint cimport int32_t
-from libc.string cimport memcpy, memmove
+from libc.string cimport memcpy, memmove, memset
 
 from .blas cimport rotate_rows, solve_upper
-from .dictionary cimport Dictionary
+from .dictionary cimport Dictionary, only_entry
 from .memory cimport Arena, take_raw
 from .problem cimport Code, Problem
 from .simd cimport real
@@ -28,6 +28,7 @@ cdef struct Support:
     double* row  # from `project`: the next column of the factor
     double* fit  # from `project`: the combination of the support that is nearest to the atom
     double* scratch
+    char* is_spike  # scratch of m entries
 
 
 cdef inline void open_support(
@@ -44,6 +45,7 @@ cdef inline void open_support(
     support.row = <double*>take_raw(arena, d.p, sizeof(double))
     support.fit = <double*>take_raw(arena, d.p, sizeof(double))
     support.scratch = <double*>take_raw(arena, d.p, sizeof(double))
+    support.is_spike = <char*>take_raw(arena, d.m + 1, 1)
 
 
 cdef inline double work_of_a_pass(const Support* support) noexcept nogil:
@@ -149,6 +151,32 @@ cdef inline double l1_norm(const double* values, Py_ssize_t count) noexcept nogi
     for i in range(count):
         total += fabs(values[i])
     return total
+
+
+cdef inline double size_without_spikes(
+    Support* support, const int32_t* atoms, const double* values, Py_ssize_t count
+) noexcept nogil:
+    """norm(x) + l1 norm of the code: the size to which the rounding of the input is relative.
+
+    An atom with one entry absorbs that entry of x and its rounding, so both are left out.
+    """
+    cdef const Problem* problem = support.problem
+    cdef double l1 = 0, energy = 0
+    cdef Py_ssize_t i, row, spikes = 0, m = problem.dictionary.m
+    for i in range(count):
+        row = only_entry(problem.dictionary, atoms[i], problem.observed)
+        if row < 0:
+            l1 += fabs(values[i])
+            continue
+        if spikes == 0:
+            memset(support.is_spike, 0, m)
+        support.is_spike[row] = True
+        spikes += 1
+    if spikes == 0:
+        return problem.norm + l1
+    for row in range(m):
+        energy += 0 if support.is_spike[row] else <double>problem.signal[row] * problem.signal[row]
+    return sqrt(energy) + l1
 
 
 cdef inline bint is_independent(
