@@ -25,7 +25,7 @@ with warnings.catch_warnings():
 def _blank_matrix(height: int, width: int) -> CscMatrix:
     """A matrix to copy and fill. The constructor would take as long as coding one signal."""
     blank = copy.deepcopy(_EMPTY_MATRIX)
-    blank.resize((height, width))
+    blank.resize((height, width))  # type: ignore[arg-type]
     blank.indptr = _EMPTY_MATRIX.indptr  # so that the cache holds nothing large
     return blank
 

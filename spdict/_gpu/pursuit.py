@@ -20,7 +20,15 @@ from spdict._gpu.block import (
     larger_ratio,
 )
 from spdict._gpu.factor import Factor, combine, extend, support_product
-from spdict._gpu.problem import OUTGROWN, UNSOLVED, Problem, Slots, Vectors, correlation, largest_inverse_trace
+from spdict._gpu.problem import (
+    OUTGROWN,
+    UNSOLVED,
+    Problem,
+    Slots,
+    Vectors,
+    correlation,
+    largest_inverse_trace,
+)
 
 CLASSICAL_OMP = int(Method.CLASSICAL_OMP)
 

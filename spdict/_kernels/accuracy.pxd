@@ -8,7 +8,10 @@ from libc.string cimport memcpy
 from .active_set cimport ActiveSet, inverse_trace
 from .lars cimport read_code
 from .problem cimport PENALTY, Code, Problem
-from .simd cimport EPSILON, by_precision, real
+from .simd cimport (
+    EPSILON, LANES, bits_and, bits_xor, by_precision, largest_lane, load, real, splat, store, vec,
+    where_greater,
+)
 from .support cimport SIGNAL, correlation, form_residual, l1_norm, size_without_spikes
 from .vectors cimport Combination, dot, subtract
 from .workspace cimport Workspace
@@ -36,6 +39,24 @@ cdef inline bint has_spikes(Workspace* space, double error) noexcept nogil:
         &space.support, space.code.atoms, space.code.values, space.code.size
     )
     return 0 < harmless * rest < problem.norm
+
+
+cdef inline bint is_any_near_limit(
+    const Problem* problem, real* gradient, real level, real drift
+) noexcept nogil:
+    """Replace each gradient by its excess over the limit. Is one above -drift? NaN is not."""
+    cdef vec value, found = splat(0), sign_bit = splat(0.0 if problem.positive else -0.0)
+    cdef const real* weights = problem.vector_weights
+    cdef Py_ssize_t j, block, padded = problem.dictionary.padded
+    for j in range(problem.dictionary.p, padded):
+        gradient[j] = NAN
+    for block in range(padded // LANES):
+        j = block * LANES
+        value = load(gradient + j)
+        value = bits_xor(value, bits_and(value, sign_bit)) - splat(level) * load(weights + j)
+        store(gradient + j, value)
+        found = where_greater(value, splat(-drift), splat(1), found)
+    return largest_lane(found) > 0
 
 
 cdef inline bint refine(Workspace* space, double level) noexcept nogil:
@@ -96,20 +117,16 @@ cdef inline bint make_accurate(
     cdef double off = max(breach, rounding), trace = inverse_trace(&space.active)
     cdef bint is_accurate = trace * off * off <= largest_inverse_trace() * rounding * rounding
     cdef real drift = off * (1 + sqrt(trace))  # of the fit, and so of any atom's gradient
-    cdef real penalty = level, mirror = 1 if problem.positive else -1
     cdef Py_ssize_t j
-    cdef int doubtful = 0
     for j in range(space.active.size):
         gradient[space.active.atoms[j]] = NAN  # fails the comparisons with `drift`
     if at_breakpoint and 0 <= space.lars.event < problem.dictionary.p:
         gradient[space.lars.event] = NAN  # it is at its limit by construction
-    for j in range(problem.dictionary.p):
-        gradient[j] = max(gradient[j], mirror * gradient[j]) - penalty * problem.vector_weights[j]
-        doubtful += gradient[j] > -drift
+    cdef bint doubtful = is_any_near_limit(problem, gradient, level, drift)
     if doubtful and level == 0 and (
         space.active.size == problem.rank or (is_accurate and exact_error(space) <= drift * drift)
     ):
-        doubtful = 0  # the fit is exact, and no atom has anything to gain
+        doubtful = False  # the fit is exact, and no atom has anything to gain
     if is_accurate and not doubtful:
         return True
     # A step of refinement leaves this fraction of the error. It keeps the level, and not a bound.

@@ -108,7 +108,7 @@ cdef inline bint repays_rounding(Descent* descent, double excess, double limit) 
     The squared error falls by about step * excess. That must far exceed what it rises by when the
     new coefficients are rounded, and on coherent atoms these can be huge.
     """
-    cdef double growth = 16 * EPSILON * (1 + l1_norm(descent.direction, descent.support.size))
+    cdef double growth = 4 * EPSILON * (1 + l1_norm(descent.direction, descent.support.size))
     return excess > longest_step(descent, limit) * growth * growth
 
 
@@ -392,7 +392,9 @@ cdef inline Status finish_lasso(
     cdef Status status = search_levels(descent, goal, code, level)
     if status != OK:
         return status
-    level = goal.lambda1 if goal.method == PENALTY and not descent.was_capped else descent.code_level
+    level = descent.code_level
+    if goal.method == PENALTY and not descent.was_capped:
+        level = goal.lambda1
     cdef bint meets_bound = goal.method != PENALTY and not descent.was_capped
     if verify(descent.support, goal, code, level, meets_bound, descent.standing):
         return OK

@@ -25,7 +25,7 @@ cdef enum:
     SMALL_GROUP = 256  # signals, up to which Ctrl-C can wait for a pass over all the atoms
 
 cdef enum:  # the rows of the group's scratch, which have an entry for each signal
-    SIZES = 0  # norm(x) + l1 norm of the code, roughly
+    SIZES = 0  # norm(x)**2 + norm(code)**2, roughly
     WEIGHTS = 1  # from the squares of its own scale to those of the group's
     STEPS = 2  # zeros, and then the step along each column of the active set
 
@@ -34,7 +34,8 @@ cdef inline Py_ssize_t update_and_select(
     Workspace* space, Group* group, const real* column, const real* steps
 ) noexcept nogil:
     """As in pursuit.pxd, with the squared correlations summed over the group."""
-    cdef Py_ssize_t i, block, row, padded = space.active.slots
+    cdef Py_ssize_t i, block, row, padded = space.active.slots, count = group.size
+    cdef real* correlations = group.correlations
     cdef real* outside = space.lars.slopes
     cdef const real* sizes = group.scratch + SIZES * group.size
     cdef const real* weights = group.scratch + WEIGHTS * group.size
@@ -42,15 +43,15 @@ cdef inline Py_ssize_t update_and_select(
     cdef vec entries, correlation, total, energy, noise, rows = lane_numbers()
     cdef double score
     for block in range(padded // LANES):
-        if group.size > SMALL_GROUP and should_stop(space.worker, 8.0 * LANES * group.size):
+        if count > SMALL_GROUP and should_stop(space.worker, 8.0 * LANES * count):
             return -1
         row = block * LANES
         entries, energy = load(column + row), load(space.problem.energies + row)
-        total, noise = splat(0), splat(16 * EPSILON * EPSILON) * energy
-        for i in range(group.size):
-            correlation = load(group.correlations + i * padded + row) - splat(steps[i]) * entries
-            store(group.correlations + i * padded + row, correlation)
-            correlation = correlation * correlation - splat(sizes[i] * sizes[i]) * noise
+        total, noise = splat(0), splat(64 * EPSILON * EPSILON) * energy
+        for i in range(count):
+            correlation = load(correlations + i * padded + row) - splat(steps[i]) * entries
+            store(correlations + i * padded + row, correlation)
+            correlation = correlation * correlation - splat(sizes[i]) * noise
             total = total + splat(weights[i]) * larger(correlation, splat(0))
         entries = load(outside + row) - entries * entries
         store(outside + row, entries)
@@ -105,7 +106,7 @@ cdef inline Status choose_support(Workspace* space, Group* group, double* loss) 
     cdef real* weights = group.scratch + WEIGHTS * group.size
     cdef real* steps = group.scratch + STEPS * group.size
     for i in range(group.size):
-        sizes[i] = sqrt(group.chunk.energies[group.first + i])
+        sizes[i] = group.chunk.energies[group.first + i]
         weights[i], steps[i] = to_group_scale(group, i) ** 2, 0
     clear(active)
     memcpy(space.lars.slopes, problem.energies, active.slots * sizeof(real))
@@ -127,7 +128,7 @@ cdef inline Status choose_support(Workspace* space, Group* group, double* loss) 
         gain = 0
         for i in range(group.size):
             steps[i] = group.correlations[i * active.slots + atom] * inverse_root
-            sizes[i] += fabs(steps[i]) * inverse_root
+            sizes[i] += (steps[i] * inverse_root) * (steps[i] * inverse_root)
             gain += weights[i] * steps[i] * steps[i]
         error -= gain
         size += sqrt(gain) * inverse_root
