@@ -137,6 +137,17 @@ def test_a_far_vertex_of_no_use_changes_nothing(distance, count):
     assert_allclose(A[:-1], dense(spdict.decompSimplex(X, Z[:, :-1])), atol=1e-9)
 
 
+@pytest.mark.parametrize("spread", [1e-3, 1e-8, 1e-15])
+def test_a_tight_cluster_of_most_vertices_does_not_set_the_scale(spread, rng):
+    Z, X = rng.standard_normal((6, 12)), rng.standard_normal((6, 30))
+    Z[:, :8] = Z[:, :1] + spread * Z[:, :8]
+    X[:, ::3] = Z[:, :1] + spread * X[:, ::3]
+    A = dense(spdict.decompSimplex(X, Z))
+    gradient = Z.T @ (X - Z @ A)
+    assert_allclose(A.sum(axis=0), 1)
+    assert_allclose(gradient.max(axis=0), (gradient * A).sum(axis=0), atol=1e-6)
+
+
 @pytest.mark.parametrize("as_array", [False, True])
 def test_a_wrong_ridge_code_is_not_returned(monkeypatch, as_array, dtype):
     solve = ridge.scipy.linalg.solve_triangular
