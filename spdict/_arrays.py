@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from spdict._types import Array, CscMatrix
+from spdict._types import Array, CscArray
 
 _PLAIN_TYPES = frozenset({float, int, bool, str, np.float64, np.float32, np.int64, np.ndarray})
 _SEQUENCES = list, tuple, collections.deque
@@ -171,9 +171,9 @@ def real_array(name: str, value: Any) -> Array:
     return _readable(name, value)
 
 
-def csc(name: str, matrix: Any) -> CscMatrix:
+def csc(name: str, matrix: Any) -> CscArray:
     """With sorted rows and no duplicates, so that SciPy never has to tidy shared memory."""
-    result: CscMatrix = sparse.csc_matrix(_with_readable_entries(name, matrix))
+    result: CscArray = sparse.csc_array(_with_readable_entries(name, matrix))
     result.indices, result.indptr = map(np.ascontiguousarray, (result.indices, result.indptr))
     if not result.has_canonical_format:
         result = result.copy()

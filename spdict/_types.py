@@ -11,6 +11,7 @@ from scipy import sparse
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 Seed: TypeAlias = int | np.random.Generator | None
+CscArray: TypeAlias = "sparse.csc_array[Any]"
 CscMatrix: TypeAlias = "sparse.csc_matrix[Any]"
 MatrixLike: TypeAlias = "ArrayLike | sparse.spmatrix[Any] | sparse.sparray[Any, Any]"
-Signals: TypeAlias = "Array | CscMatrix"
+Signals: TypeAlias = "Array | CscArray"

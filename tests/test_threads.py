@@ -87,7 +87,9 @@ def code(X, D):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-@pytest.mark.parametrize("method", {"fork", "spawn"} & set(multiprocessing.get_all_start_methods()))
+@pytest.mark.parametrize(
+    "method", sorted({"fork", "spawn"} & set(multiprocessing.get_all_start_methods()))
+)
 def test_worker_processes_after_the_parent_has_used_its_threads(method):
     expected = code(X, D)
     with multiprocessing.get_context(method).Pool(1) as pool:

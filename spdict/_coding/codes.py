@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from spdict._kernels import kernels
-from spdict._types import Array, CscMatrix
+from spdict._types import Array, CscMatrix, DType
 
 # The results are csc_matrix, as in SPAMS, and SciPy deprecates that class in its constructor.
 # Changing the warning filters during a call is not thread-safe, so the constructor runs only here.
@@ -79,6 +79,9 @@ class Codes(NamedTuple):
 
     def with_values(self, values: Array) -> Codes:
         return Codes(values, self.rows, self.starts, self.height)
+
+    def astype(self, dtype: DType) -> Codes:
+        return self.with_values(self.values.astype(dtype, copy=False))
 
     def _scipy_parts(self) -> tuple[Array, Array, Array]:
         index = np.int32 if max(len(self.values), len(self.starts)) < 2**31 else np.int64

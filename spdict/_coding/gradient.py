@@ -131,7 +131,7 @@ def lasso_grad(
     atom_gradient = np.zeros(atoms.shape, dtype, order="F")
     with SerialBlas():
         for block in _checks.column_blocks((max(atoms.shape), all_signals.shape[1])):
-            support = sparse.csc_matrix(all_codes[:, block], dtype=dtype, copy=True)
+            support = sparse.csc_array(all_codes[:, block], dtype=dtype, copy=True)
             support.sum_duplicates()
             support.eliminate_zeros()
             codes = Codes.of(support)

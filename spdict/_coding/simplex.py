@@ -91,10 +91,8 @@ def decompSimplex(
     """
     signals = _checks.signals("X", X)
     _checks.finite("X", signals)
-    vertices = _checks.finite_atoms("Z", Z, signals.shape[0])
+    vertices = _checks.finite_atoms("Z", Z, signals.shape[0], "X", signals.shape[1])
     _checks.flag("computeXtX", computeXtX)
     with SerialBlas():
         codes = simplex_codes(signals, vertices, thread_count(numThreads))
-    return codes.with_values(
-        codes.values.astype(_checks.precision(signals, vertices), copy=False)
-    ).to_csc()
+    return codes.astype(_checks.precision(signals, vertices)).to_csc()

@@ -125,10 +125,9 @@ class PatchCoder:
 
 def shaped_like(image: ArrayLike, pixels: Array) -> Array:
     """Return the result in the shape of the image. A float16 image was read as float64."""
+    shape = getattr(image, "shape", None) or _checks.real_array("image", image).shape
     is_half = getattr(image, "dtype", None) == np.float16
-    return pixels.reshape(np.shape(image)).astype(
-        np.float16 if is_half else pixels.dtype, copy=False
-    )
+    return pixels.reshape(shape).astype(np.float16 if is_half else pixels.dtype, copy=False)
 
 
 def in_type_of(values: Array, pixels: Array) -> Array:

@@ -72,7 +72,7 @@ class ArchetypeLearner:
             weights = 1 / np.maximum(np.sqrt(errors), self.huber_widths[progress.iteration])
             costs = (errors * weights + 1 / weights) / 2
         weighted = codes.with_values(codes.values * weights[codes.columns])
-        code_sums = (weighted.to_csc() @ codes.to_csc().T).toarray()
+        code_sums = (weighted.to_array() @ codes.to_array().T).toarray()
         data_sums = product(self.signals, weighted.transposed(), self.threads)
         new_mixes = []
         for j in range(archetypes.shape[1]):
@@ -91,8 +91,8 @@ class ArchetypeLearner:
 def _averages_around(signals: Array, chosen: Array, threads: int) -> Codes:
     """The mean of the signals that each chosen one helps to code: a better start than itself."""
     themselves = np.ones(len(chosen)), (np.arange(len(chosen)), chosen)
-    codes = simplex_codes(signals, signals[:, chosen], threads).to_csc()
-    mixes = Codes.of(sparse.csc_matrix((codes + sparse.csc_matrix(themselves, codes.shape)).T))
+    codes = simplex_codes(signals, signals[:, chosen], threads).to_array()
+    mixes = Codes.of(sparse.csc_array((codes + sparse.csc_array(themselves, codes.shape)).T))
     return mixes.with_values(mixes.values / mixes.l1_norms()[mixes.columns])
 
 
@@ -205,4 +205,4 @@ def archetypalAnalysis(
         if not with_codes:
             return archetypes.astype(dtype)
         results = simplex_codes(signals, archetypes, threads), learner.mixes(progress)
-    return archetypes.astype(dtype), *(codes.to_csc().astype(dtype) for codes in results)
+    return archetypes.astype(dtype), *(codes.astype(dtype).to_csc() for codes in results)

@@ -115,7 +115,7 @@ class KsvdLearner:
         atoms, part = fit.inputs.basis, fit.inputs.of_columns(worst)
         signals = np.asarray(part.signals)
         if part.mask is not None:
-            signals = np.where(part.mask, signals, atoms @ fit.codes.to_csc()[:, worst])
+            signals = np.where(part.mask, signals, atoms @ fit.codes.to_array()[:, worst])
         candidates = atom_tools.unit_columns(signals, atoms.dtype)
         atoms_and_candidates = np.hstack([atoms, candidates])
         is_new = atom_tools.nearest_cosines(atoms_and_candidates, atoms.shape[1]) < 1 - 1e-5

@@ -232,5 +232,5 @@ def fistaFlat(
         abs(coefficients).max(initial=0) <= np.finfo(dtype).max, f"W is too large for {dtype}"
     )
     result = coefficients.astype(dtype, copy=False)
-    result = result[:, 0] if np.ndim(W0) == 1 else result  # type: ignore[arg-type]
+    result = result[:, 0] if _checks.real_array("W0", W0).ndim == 1 else result
     return (result, reports[:4].astype(dtype)) if with_info else result

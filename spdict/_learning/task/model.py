@@ -11,6 +11,7 @@ from scipy import sparse
 
 from spdict import _checks
 from spdict._coding import engine
+from spdict._coding.codes import Codes
 from spdict._coding.engine import Goal, Method
 from spdict._learning import storage
 from spdict._learning.storage import FilePath, Progress, Record
@@ -164,8 +165,10 @@ class TaskDrivenModel:
             predictor_of(self._progress, thread_count(numThreads)),
         )
         with SerialBlas():
-            codes = [predictor.codes(part, signals).to_csc() for part in self._parameters]
-        return codes[0] if len(codes) == 1 else sparse.vstack(codes, format="csc")
+            codes = [predictor.codes(part, signals) for part in self._parameters]
+        if len(codes) == 1:
+            return codes[0].to_csc()
+        return Codes.of(sparse.vstack([part.to_array() for part in codes], format="csc")).to_csc()
 
     def decision_function(self, X: MatrixLike, *, numThreads: int = -1) -> Array:
         """The (outputs, n) predictions that the loss sees; (n,) for two classes or a vector Y."""
