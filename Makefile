@@ -5,20 +5,25 @@ export PATH := $(VENV)/bin:$(PATH)
 RUN := "$(VENV)/bin/python"
 PIP := $(RUN) -m pip install --quiet
 
-.PHONY: demo test lint docs dist bench sanitize clean
+.PHONY: demo test test-all lint docs dist bench sanitize clean
 .PRECIOUS: .venv/.has-%
 
 demo: .venv/.has-spdict .venv/.has-demo
 	$(RUN) docs/examples/demo.py
 
 test: .venv/.has-spdict .venv/.has-test
-	$(RUN) -m pytest
+	$(RUN) -m pytest --numprocesses auto --maxprocesses 4
+
+# Also the tests that need PyTorch, Dask, scikit-learn, the GPU simulator, the peers or Sphinx.
+test-all: .venv/.has-spdict .venv/.has-test-all
+	$(RUN) -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal --extended
 
 lint: .venv/.has-spdict .venv/.has-lint
 	$(RUN) -m ruff check .
 	$(RUN) -m ruff format --check .
 	"$(VENV)/bin/cython-lint" $$(find spdict tests -name '*.pyx' -o -name '*.pxd')
 	$(RUN) -m mypy
+	"$(VENV)/bin/lint-imports" --no-cache
 
 docs: .venv/.has-spdict .venv/.has-docs
 	$(RUN) -m sphinx -q -W docs build/html
@@ -31,8 +36,8 @@ dist: .venv/.has-dist
 	mv build/unrepaired/*.tar.gz dist
 	$(RUN) tests/try_distributions.py dist
 
-bench: .venv/.has-spdict .venv/.has-test
-	$(RUN) benchmarks/speed.py
+bench: .venv/.has-spdict .venv/.has-test-all
+	$(RUN) -m benchmarks.speed
 
 # The tests, on a build with AddressSanitizer and UBSan, whose checks include array bounds. Needs GCC.
 sanitize: .venv/.has-spdict .venv/.has-test
@@ -42,7 +47,7 @@ sanitize: .venv/.has-spdict .venv/.has-test
 	MESONPY_EDITABLE_SKIP="$$(echo $(CURDIR)/build/cp*)" PYTHONPATH="$(CURDIR)/build/sanitized" \
 	    LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 	    ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=halt_on_error=1 \
-	    $(RUN) -P -m pytest --capture=sys -m "not peer" $(foreach name,distributed docs gpu torch,--ignore tests/test_$(name).py)
+	    $(RUN) -P -m pytest --capture=sys
 
 clean:
 	rm -rf .venv build

@@ -9,24 +9,16 @@ project(
 
 py = import('python').find_installation(pure: false)
 
+# Everything under spdict/ is installed, except caches and the sources of the compiled modules.
+lister = 'import pathlib; root = pathlib.Path("spdict"); print(*(@0@))'
+caches = '(p.relative_to(root) / "__pycache__").as_posix() for p in root.glob("**/") if p.is_dir()'
+sources = 'p.relative_to(root).as_posix() for p in root.glob("_kernels/**/*.*") if p.suffix not in (".py", ".pyi")'
 install_subdir(
   'spdict',
   install_dir: py.get_install_dir(),
-  exclude_directories: [
-    '_kernels',
-    '__pycache__',
-    '_coding/__pycache__',
-    '_gpu/__pycache__',
-    '_imaging/__pycache__',
-    '_learning/__pycache__',
-    '_learning/task/__pycache__',
-    '_proximal/__pycache__',
-    'distributed/__pycache__',
-    'estimators/__pycache__',
-    'matlab/__pycache__',
-    'torch/__pycache__',
-  ],
-  exclude_files: ['cython_api.pyx'],
+  exclude_directories: run_command(py, '-c', lister.format(caches), check: true).stdout().split(),
+  exclude_files: run_command(py, '-c', lister.format(sources), check: true).stdout().split()
+    + ['cython_api.pyx', '_kernels/write_constants.py'],
   install_tag: 'python-runtime',
 )
 subdir('spdict/_kernels')
@@ -35,6 +27,7 @@ py.extension_module(
   'cython_api',
   custom_target(
     input: 'spdict/cython_api.pyx', output: 'cython_api.c', depfile: 'cython_api.c.dep', command: cython,
+    depends: constants,
   ),
   subdir: 'spdict',
   install: true,

@@ -2,6 +2,7 @@
 
 import typing as _typing
 
+from spdict._backend.dictionary import Dictionary
 from spdict._coding.gradient import lasso_grad
 from spdict._coding.groups import l1L2BCD, somp
 from spdict._coding.lasso import cd, lasso, lassoMask, lassoWeighted
@@ -34,8 +35,8 @@ from spdict._linalg import (
     normalize,
     sort,
 )
-from spdict._losses import Loss
 from spdict._proximal.fista import fistaFlat
+from spdict._proximal.losses import Loss
 from spdict._proximal.operators import proximalFlat
 from spdict._proximal.projection import sparseProject
 
@@ -61,6 +62,7 @@ __all__ = [
     "PENALTY",
     "PENALTY2",
     "SPARSITY",
+    "Dictionary",
     "Loss",
     "State",
     "TaskDrivenModel",

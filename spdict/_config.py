@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from spdict import _kernels
-from spdict._kernels import runtime
-from spdict._threads import blas_libraries, thread_count
+from spdict._backend.threads import blas_libraries, thread_count
+from spdict._kernels.common import runtime
 
 
 def get_include() -> str:

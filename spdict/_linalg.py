@@ -10,26 +10,26 @@ import scipy
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from spdict import _checks
-from spdict._learning.atoms import unit_columns
-from spdict._scales import ordinary_limit
-from spdict._types import Array, MatrixLike
+from spdict._base import checks
+from spdict._base.columns import unit_columns
+from spdict._base.scales import ordinary_limit
+from spdict._base.types import Array, MatrixLike
 
 SYMMETRY_TOLERANCE = 1e-5  # relative; it admits matrices that were computed in float32
 
 
 def _floats(**given: object) -> list[Any]:
     """Finite matrices of one precision. Sparse ones stay sparse."""
-    matrices = [_checks.signals(name, value) for name, value in given.items()]
+    matrices = [checks.signals(name, value) for name, value in given.items()]
     for name, matrix in zip(given, matrices, strict=True):
-        _checks.finite(name, matrix)
-    return [matrix.astype(_checks.precision(*matrices), copy=False) for matrix in matrices]
+        checks.finite(name, matrix)
+    return [matrix.astype(checks.precision(*matrices), copy=False) for matrix in matrices]
 
 
 def _vector(name: str, value: object) -> Array:
     """One column, from a vector, a row or a column."""
-    array = _checks.real_array(name, value)
-    _checks.require(
+    array = checks.real_array(name, value)
+    checks.require(
         array.squeeze().ndim <= 1, f"{name} must be a vector, not of shape {array.shape}"
     )
     return array.reshape(-1, 1)
@@ -42,7 +42,7 @@ def _require_symmetric(matrix: Any) -> None:
     rounding errors of the smaller of the two rows are also allowed for.
     """
     message = "A must be square and symmetric"
-    _checks.require(matrix.shape[0] == matrix.shape[1], message)
+    checks.require(matrix.shape[0] == matrix.shape[1], message)
     gaps = sparse.coo_array(matrix - matrix.T)
     if not gaps.nnz:
         return
@@ -50,7 +50,7 @@ def _require_symmetric(matrix: Any) -> None:
     roots, peaks = np.sqrt(sizes.diagonal()), _vector("A", sizes.max(axis=1))[:, 0]
     slack = SYMMETRY_TOLERANCE * (np.ravel(sizes[i, j]) + roots[i] * roots[j])
     slack += np.finfo(matrix.dtype).eps ** (2 / 3) * np.minimum(peaks[i], peaks[j])
-    _checks.require(np.all(abs(gaps.data) <= slack), message)
+    checks.require(np.all(abs(gaps.data) <= slack), message)
 
 
 def mult(X: MatrixLike, Y: MatrixLike, transX: bool = False, transY: bool = False) -> Array:
@@ -63,13 +63,13 @@ def mult(X: MatrixLike, Y: MatrixLike, transX: bool = False, transY: bool = Fals
     array([[11.]])
     """
     left, right = _floats(X=X, Y=Y)
-    left = left.T if _checks.flag("transX", transX) else left
-    right = right.T if _checks.flag("transY", transY) else right
-    _checks.require(
+    left = left.T if checks.flag("transX", transX) else left
+    right = right.T if checks.flag("transY", transY) else right
+    checks.require(
         left.shape[1] == right.shape[0], f"cannot multiply shapes {left.shape} and {right.shape}"
     )
     result: Array = (right.T @ left.T).T
-    return _checks.matrix("the product", result) if sparse.issparse(result) else result
+    return checks.matrix("the product", result) if sparse.issparse(result) else result
 
 
 def calcXY(X: MatrixLike, Y: MatrixLike) -> Array:
@@ -143,11 +143,11 @@ def sort(X: ArrayLike, mode: bool = True) -> Array:
     >>> spdict.sort([2.0, 3.0, 1.0], mode=False)
     array([3., 2., 1.])
     """
-    values = _checks.real_array("X", X)
-    _checks.require(values.squeeze().ndim <= 1, f"X must be a vector, not of shape {values.shape}")
-    _checks.finite("X", values.ravel())
-    rising = np.sort(values.astype(_checks.precision(values)), axis=None)
-    return (rising if _checks.flag("mode", mode) else rising[::-1].copy()).reshape(values.shape)
+    values = checks.real_array("X", X)
+    checks.require(values.squeeze().ndim <= 1, f"X must be a vector, not of shape {values.shape}")
+    checks.finite("X", values.ravel())
+    rising = np.sort(values.astype(checks.precision(values)), axis=None)
+    return (rising if checks.flag("mode", mode) else rising[::-1].copy()).reshape(values.shape)
 
 
 def normalize(A: MatrixLike) -> Array:
@@ -159,7 +159,7 @@ def normalize(A: MatrixLike) -> Array:
     >>> spdict.normalize([[3], [4]]).ravel()
     array([0.6, 0.8])
     """
-    given = _checks.real_array("A", A)
+    given = checks.real_array("A", A)
     (columns,) = _floats(A=given)
     return unit_columns(columns, columns.dtype).reshape(given.shape, order="F")
 
@@ -173,7 +173,7 @@ def invSym(A: MatrixLike) -> Array:
     >>> spdict.invSym([[4]])
     array([[0.25]])
     """
-    (matrix,) = _floats(A=_checks.matrix("A", A))
+    (matrix,) = _floats(A=checks.matrix("A", A))
     _require_symmetric(matrix)
     return np.asfortranarray(scipy.linalg.inv(matrix))
 
@@ -202,21 +202,21 @@ def conjGrad(
     matrix, right = _floats(A=A, b=_vector("b", b))
     _require_symmetric(matrix)
     size = matrix.shape[0]
-    _checks.require(len(right) == size, f"b must have {size} entries, not {len(right)}")
+    checks.require(len(right) == size, f"b must have {size} entries, not {len(right)}")
     # A power of two brings b near 1 without rounding, so that squared norms stay in range.
     exponent = int(np.frexp(abs(right).max())[1])
     right, start = np.ldexp(right[:, 0], -exponent), None
     if x0 is not None:
-        (given,) = _floats(x0=_checks.shaped("x0", _vector("x0", x0), (size, 1), "like b"))
+        (given,) = _floats(x0=checks.shaped("x0", _vector("x0", x0), (size, 1), "like b"))
         start = np.ldexp(given[:, 0], -exponent).astype(right.dtype)
     clipped = np.minimum(abs(right), ordinary_limit(abs(right)))
     reference = max(float(np.linalg.norm(clipped)), float(np.finfo(right.dtype).eps))
-    bound = math.sqrt(_checks.number("tol", tol)) * reference
-    steps = 100 * size if itermax is None else _checks.integer("itermax", itermax, 1)
+    bound = math.sqrt(checks.number("tol", tol)) * reference
+    steps = 100 * size if itermax is None else checks.integer("itermax", itermax, 1)
     with np.errstate(all="ignore"):  # a breakdown is reported below
         scaled, failed = cg(matrix, right, start, rtol=0, atol=bound, maxiter=steps)
         solution: Array = np.ldexp(scaled, exponent)
-    _checks.require(
+    checks.require(
         np.isfinite(solution).all() and not (failed and itermax is None),
         "no solution met tol: is A positive definite?",
     )
@@ -234,13 +234,11 @@ def bayer(X: ArrayLike, offset: int) -> Array:
     >>> spdict.bayer([1.0] * 12, 0).nonzero()[0]
     array([ 0,  5,  6, 11])
     """
-    given = _checks.real_array("X", X)
+    given = checks.real_array("X", X)
     (patch,) = _floats(X=given.ravel())
     side = math.isqrt(len(patch) // 3)
-    _checks.require(
-        3 * side**2 == len(patch), f"X has {len(patch)} entries: not a square RGB patch"
-    )
-    red = (0, 2, 1, 3)[_checks.integer("offset", offset, 0, 3)]
+    checks.require(3 * side**2 == len(patch), f"X has {len(patch)} entries: not a square RGB patch")
+    red = (0, 2, 1, 3)[checks.integer("offset", offset, 0, 3)]
     cell = (np.arange(side)[:, None] % 2 * 2 + np.arange(side) % 2).ravel()
     kept = np.concatenate([cell == red, (cell != red) & (cell != 3 - red), cell == 3 - red])
     return np.where(kept, patch[:, 0], 0).reshape(given.shape)

@@ -4,10 +4,10 @@ from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.math cimport INFINITY
 from libc.stdlib cimport free, malloc
 
-from ._kernels.single_calls cimport Request, SingleCalls
+from ._kernels.coding.single_calls cimport Request, SingleCalls
 
-from spdict import _checks, _kernels
-from spdict._coding.engine import Method
+from spdict import _kernels
+from spdict._base import checks
 
 
 cdef struct Handle:
@@ -21,11 +21,11 @@ cdef const SingleCalls* calls_in(dtype) except NULL:
     return <SingleCalls*>PyCapsule_GetPointer(_kernels.kernels(dtype).single_calls, NULL)
 
 
-cdef const SingleCalls* FLOAT_CALLS = calls_in(_checks.FLOAT32)
-cdef const SingleCalls* DOUBLE_CALLS = calls_in(_checks.FLOAT64)
-cdef Py_ssize_t MOST_ROWS = _checks.MOST_ROWS, MOST_ATOMS = _checks.MOST_ATOMS
-cdef int PENALTY = Method.PENALTY
-cdef int FORWARD_SELECTION = Method.FORWARD_SELECTION, CLASSICAL_OMP = Method.CLASSICAL_OMP
+cdef const SingleCalls* FLOAT_CALLS = calls_in(checks.FLOAT32)
+cdef const SingleCalls* DOUBLE_CALLS = calls_in(checks.FLOAT64)
+cdef Py_ssize_t MOST_ROWS = checks.MOST_ROWS, MOST_ATOMS = checks.MOST_ATOMS
+cdef int PENALTY = 2
+cdef int FORWARD_SELECTION = 3, CLASSICAL_OMP = 4
 
 
 cdef const SingleCalls* calls_for(size_t itemsize) noexcept nogil:

@@ -49,17 +49,17 @@ def install():
     jit = cuda.jit
     cuda.jit = lambda *function, device=False, **for_compiler: jit(*function, device=device)
 
-    import spdict._gpu
+    import spdict._backend.cuda
 
     for name, module in sys.modules.items():
-        if name.startswith(spdict._gpu.__name__) and hasattr(module, "WARP"):
+        if name.startswith(spdict._backend.cuda.__name__) and hasattr(module, "WARP"):
             module.WARP = 2
-    spdict._gpu.kernels.CAPACITIES = (2, 8, 16)
-    spdict._gpu.kernels.MOST_IN_SHARED_MEMORY = 2
-    spdict._gpu.coder.PACKING_THREADS = spdict._gpu.kernels.PACKERS_A_COLUMN = 2
-    spdict._gpu.coder.ENTRIES_AT_ONCE = 64
-    spdict._gpu.arrays.BLOCKS_THAT_SPILL = 2
-    spdict._gpu.arrays.LEAST_BLOCKS = 1
+    spdict._backend.cuda.kernels.CAPACITIES = (2, 8, 16)
+    spdict._backend.cuda.kernels.MOST_IN_SHARED_MEMORY = 2
+    spdict._backend.cuda.coder.PACKING_THREADS = spdict._backend.cuda.kernels.PACKERS_PER_COLUMN = 2
+    spdict._backend.cuda.coder.ENTRIES_AT_ONCE = 64
+    spdict._backend.cuda.arrays.BLOCKS_THAT_SPILL = 2
+    spdict._backend.cuda.arrays.LEAST_BLOCKS = 1
 
 
 install()

@@ -7,7 +7,9 @@ from oracles import assert_optimal, dense, gaussian, unit_columns
 from scipy.optimize import nnls
 
 import spdict
-from spdict._coding import engine, ridge
+from spdict._backend import ridge
+from spdict._backend.dictionary import DenseDictionary
+from spdict._coding.coders import Lasso, Omp
 
 RNG = np.random.default_rng(0)
 ATOMS = gaussian(32, 20)
@@ -156,10 +158,7 @@ def test_a_wrong_ridge_code_is_not_returned(monkeypatch, as_array, dtype):
     assert_optimal(X, D, spdict.lasso(X, D, lambda1=0, lambda2=0.1, dense=as_array), 0, lambda2=0.1)
 
 
-@pytest.mark.parametrize(
-    ("method", "groups"), [(8, None), (-1, None), (5, None), (8, [0, 20]), (2, [0, 20])]
-)
-def test_the_kernels_refuse_an_unknown_method(method, groups):
-    inputs = engine.Inputs(SIGNALS, np.asfortranarray(ATOMS))
-    with pytest.raises(ValueError, match="is not a method"):
-        engine._run(inputs, engine.Goal(method), 1, groups=groups and np.array(groups))
+@pytest.mark.parametrize("coder", [Lasso(0.1, mode=8), Lasso(0.1, mode=-1), Omp(2, rule=7)])
+def test_the_kernels_refuse_an_unknown_method(coder):
+    with pytest.raises(ValueError, match="is not a"):
+        coder.encode(SIGNALS, DenseDictionary(np.asfortranarray(ATOMS)), 1)

@@ -15,7 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import spdict
-from spdict import _checks, matlab
+from spdict import matlab
+from spdict._base import checks
 
 rng = np.random.default_rng(0)
 
@@ -94,8 +95,9 @@ CALLS = [
     call(spdict.lassoWeighted, X=X, D=D, W=CODES, lambda1=0.1),
     call(spdict.lasso_grad, X=X, D=D, A=CODES, grad_A=bits(4, 12)),
     call(spdict.mult, X=D, Y=CODES),
-    call(spdict.nmf, X=X, K=3, **ONLINE),
-    call(spdict.nnsc, X=X, K=3, lambda1=0.1, **ONLINE),
+    call(spdict.Dictionary, D=D),
+    call(spdict.nmf, X=X, mask=SEEN, K=3, **ONLINE),
+    call(spdict.nnsc, X=X, mask=SEEN, K=3, lambda1=0.1, **ONLINE),
     call(spdict.normalize, A=D),
     call(spdict.omp, X=X, D=D, L=EACH, eps=bits(12), lambda1=bits(12)),
     call(spdict.ompMask, X=X, D=D, B=SEEN, L=2),
@@ -247,7 +249,7 @@ def test_sparse_signals_of_other_libraries_stay_sparse(library):
         if library == "torch"
         else module.COO(np.array(entries.coords), entries.data, X.shape, False, True)
     )
-    assert sparse.issparse(_checks.signals("X", given))
+    assert sparse.issparse(checks.signals("X", given))
 
 
 @each_argument

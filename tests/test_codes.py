@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 from processes import run_python
 from scipy import sparse
 
-from spdict._coding.codes import Codes
+from spdict._backend.codes import Codes
 
 
 @pytest.mark.parametrize("shape", [(5, 7), (3, 1), (4, 0)])

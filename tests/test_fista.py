@@ -80,7 +80,7 @@ def test_penalties_that_are_not_convex_end_at_a_stationary_point(regul, rng):
     assert_allclose(spdict.proximalFlat(small_step, **options | {"lambda1": 3e-3}), W, atol=1e-5)
 
 
-@pytest.mark.peer
+@pytest.mark.extended
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("regul", ["l1", "elastic-net", "group-lasso-l2", "l1l2", "trace-norm"])
 def test_against_spams(loss, regul, rng, spams):

@@ -6,9 +6,9 @@ from numpy.testing import assert_allclose
 from oracles import dense, gaussian, lasso_objective
 
 import spdict
-from spdict._coding.engine import Goal, Method
+from spdict._coding.coders import Lasso
 from spdict._learning.task.predictor import Descent, Predictor
-from spdict._losses import LOSSES
+from spdict._proximal.losses import LOSSES
 
 
 def assert_is_gradient(gradient, function, point):
@@ -86,7 +86,7 @@ def test_a_step_follows_the_gradient(loss, bilinear, mu, has_map, pos, lambda2, 
             + has_map * nu2 / 2 * np.sum(Z**2)
         )
 
-    predictor = Predictor(Goal(Method.PENALTY, 0.05, lambda2, positive=pos), bilinear, 1)
+    predictor = Predictor(Lasso(0.05, lambda2, positive=pos), bilinear, 1)
     descent = Descent(predictor, LOSSES[loss], nu, nu2, False)
     moved, _ = descent.step(start, X, Y, others, mu, dict.fromkeys(start, 1e-5))
     for name, point in start.items():

@@ -19,7 +19,7 @@ def rmse(a, b):
 @pytest.mark.parametrize("image", [GREY, COLOUR], ids=["grey", "colour"])
 @pytest.mark.parametrize(("size", "step"), [(8, 1), (8, 3), ((3, 7), 3), (5, 5)])
 def test_patches_combine_to_their_image(image, size, step, monkeypatch):
-    monkeypatch.setattr(patch_module, "ENTRIES_A_STRIP", 20_000)
+    monkeypatch.setattr(patch_module, "ENTRIES_PER_STRIP", 20_000)
     patches = spdict.extract_patches(image, size, step)
     height, width = np.broadcast_to(size, 2)
     assert_array_equal(patches[:, 1], image[step : step + height, :width].ravel(order="F"))
@@ -64,7 +64,7 @@ def test_mosaics():
 
 
 def test_denoising_against_numpy(rng, monkeypatch):
-    monkeypatch.setattr(patch_module, "ENTRIES_A_STRIP", 20_000)
+    monkeypatch.setattr(patch_module, "ENTRIES_PER_STRIP", 20_000)
     noisy, D = GREY + rng.normal(0, 20, GREY.shape), np.linalg.qr(rng.standard_normal((16, 16)))[0]
     patches = spdict.extract_patches(noisy, 4)
     means = patches.mean(axis=0)
@@ -99,7 +99,7 @@ def test_learning_and_the_second_stage_each_help(image, rng):
 def test_bands_leave_no_seams(rng, monkeypatch):
     noisy = COLOUR + rng.normal(0, 20, COLOUR.shape)
     whole = spdict.denoise(noisy, 20, iter=0)
-    monkeypatch.setattr(spdict._checks, "_ENTRIES_AT_ONCE", 1000)
+    monkeypatch.setattr(spdict._base.checks, "_ENTRIES_AT_ONCE", 1000)
     assert_allclose(spdict.denoise(noisy, 20, iter=0), whole, atol=1e-3)
 
 
@@ -189,7 +189,7 @@ def test_training_patches_do_not_depend_on_how_the_image_is_cut(rng, monkeypatch
     noisy = GREY + rng.normal(0, 20, GREY.shape)
     options = {"iter": 1, "training_patches": 900, "return_dictionary": True}
     whole = spdict.denoise(noisy, 20, **options)[1]
-    monkeypatch.setattr(spdict._checks, "_ENTRIES_AT_ONCE", 5 * len(noisy))
+    monkeypatch.setattr(spdict._base.checks, "_ENTRIES_AT_ONCE", 5 * len(noisy))
     assert_allclose(spdict.denoise(noisy, 20, **options)[1], whole, atol=1e-4)
 
 

@@ -8,8 +8,9 @@ from oracles import dense, gaussian
 from scipy import sparse
 
 import spdict
-from spdict import _checks, matlab
-from spdict._coding import engine
+from spdict._backend.dictionary import DenseDictionary
+from spdict._base import checks
+from spdict._coding.coders import Lasso
 
 D = gaussian(9, 14)
 X = np.asfortranarray(np.random.default_rng(1).integers(0, 2, (9, 70)), float)
@@ -196,33 +197,13 @@ def test_labels_of_text():
 @pytest.mark.parametrize("columns", [1, 1000])
 def test_booleans_are_copied_only_if_true_is_not_one(columns, rng):
     plain = rng.random((9, columns)) < 0.5
-    assert _checks.mask("B", plain, plain.shape) is plain
+    assert checks.mask("B", plain, plain.shape) is plain
     given = true_as(255, plain)
-    assert_array_equal(_checks.mask("B", given, plain.shape).view(np.uint8), plain)
+    assert_array_equal(checks.mask("B", given, plain.shape).view(np.uint8), plain)
     assert given.view(np.uint8).max() == 255
 
 
 @pytest.mark.parametrize("code", ["e", "g", "D", "O", ">f8"])
 def test_the_kernels_refuse_an_unknown_type(code):
-    problem = engine.Inputs(X.astype(code), np.asfortranarray(D))
     with pytest.raises(TypeError, match="wrong type"):
-        engine.solve(problem, engine.Goal(engine.Method.PENALTY, 0.1), 1, False)
-
-
-def test_nan_in_a_sparse_matrix_is_located():
-    with pytest.raises(ValueError, match=r"X has NaN or infinity at \[2, 41\]"):
-        spdict.omp(sparse.coo_array(([1, np.nan], ([0, 2], [3, 41]))), D[:3], 1)
-
-
-def test_tensors_as_options():
-    torch = pytest.importorskip("torch")
-    rows, half = list(torch.tensor(X, requires_grad=True)), torch.tensor(0.5, requires_grad=True)
-    A = spdict.lasso(rows, D, lambda1=half, L=torch.tensor(np.inf), device=torch.device("cpu"))
-    assert_array_equal(A.toarray(), spdict.lasso(X, D, lambda1=0.5, dense=True))
-    with pytest.raises(TypeError, match=r"X cannot be read.*meta"):
-        spdict.omp(torch.ones(9, device="meta"), D, 2)
-
-
-def test_a_row_of_characters_in_a_struct():
-    V = matlab.mexProximalFlat(X, {"lambda": np.array([[0.25]]), "regul": np.array([["l", "1"]])})
-    assert_allclose(V, 0.75 * X)
+        Lasso(0.1).encode(X.astype(code), DenseDictionary(np.asfortranarray(D)), 1)

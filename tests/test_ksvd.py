@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracles import assert_optimal, dense, gaussian, lasso_objective, unit_columns
 
 import spdict
-from spdict._coding.codes import Codes
+from spdict._backend.codes import Codes
 from spdict._kernels import kernels
 
 START, X = gaussian(13, 20), np.random.default_rng(1).standard_normal((13, 300))

@@ -53,7 +53,7 @@ def test_l0_and_rank_keep_what_is_worth_its_price(rng):
     assert_allclose(spdict.proximalFlat(folded, regul="rank-vec", size_group=6), V.ravel("F"))
 
 
-@pytest.mark.peer
+@pytest.mark.extended
 @pytest.mark.parametrize("regul", [name for name in PENALTIES if "rank" not in name])
 @pytest.mark.parametrize("flags", FLAGS[:3], ids=str)
 def test_against_spams(regul, flags, rng, spams):

@@ -13,8 +13,8 @@ from processes import run_python
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import spdict
-from spdict._kernels import runtime
-from spdict._threads import thread_count
+from spdict._backend.threads import thread_count
+from spdict._kernels.common import runtime
 
 D, X = gaussian(70, 130), gaussian(70, 1500, seed=1)
 IMAGE = np.random.default_rng(0).normal(0, 5, (60, 70)).cumsum(axis=0)

@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from spdict import _checks
-from spdict._coding import devices, engine
-from spdict._coding.codes import Codes, product
+from spdict._backend import devices
+from spdict._backend.codes import Codes, product
+from spdict._backend.threads import SerialBlas, thread_count
+from spdict._base import checks
+from spdict._base.columns import dense_columns
+from spdict._base.types import Array, MatrixLike, Signals
 from spdict._kernels import kernels
-from spdict._threads import SerialBlas, thread_count
-from spdict._types import Array, MatrixLike, Signals
 
 NAMES = "X", "D", "A", "grad_A"
 
@@ -64,12 +65,12 @@ class Backward(NamedTuple):
 def checked_matrices(
     X: object, D: object, A: object, grad_A: object
 ) -> tuple[Signals, Array, Signals, Signals]:
-    signals = _checks.signals("X", X)
-    atoms = _checks.atoms("D", D, signals.shape[0], "X", signals.shape[1])
-    codes, slopes = _checks.signals("A", A), _checks.signals("grad_A", grad_A)
+    signals = checks.signals("X", X)
+    atoms = checks.atoms("D", D, signals.shape[0], "X", signals.shape[1])
+    codes, slopes = checks.signals("A", A), checks.signals("grad_A", grad_A)
     shape = atoms.shape[1], signals.shape[1]
     for name, given in (("A", codes.shape), ("grad_A", slopes.shape)):
-        _checks.require(given == shape, f"{name} must have shape {shape}, not {given}")
+        checks.require(given == shape, f"{name} must have shape {shape}, not {given}")
     return signals, atoms, codes, slopes
 
 
@@ -116,27 +117,27 @@ def lasso_grad(
     >>> spdict.lasso_grad(x, D, A, [1.0, 1.0])[0].ravel()
     array([1., 0.])
     """
-    ridge, threads = _checks.number("lambda2", lambda2), thread_count(numThreads)
+    ridge, threads = checks.number("lambda2", lambda2), thread_count(numThreads)
     if any(map(devices.is_on_device, (X, D, A, grad_A))):
-        from spdict import _gpu
+        from spdict._backend import cuda
 
-        return _gpu.lasso_grad((X, D, A, grad_A), ridge, threads)
+        return cuda.lasso_grad((X, D, A, grad_A), ridge, threads)
     all_signals, given_atoms, all_codes, all_slopes = matrices = checked_matrices(X, D, A, grad_A)
     for name, matrix in zip(NAMES, matrices, strict=True):
-        _checks.finite(name, matrix)
-    dtype = _checks.precision(*matrices)
+        checks.finite(name, matrix)
+    dtype = checks.precision(*matrices)
     atoms = np.asfortranarray(given_atoms, dtype)
 
     signal_gradient = np.empty(all_signals.shape, dtype, order="F")
     atom_gradient = np.zeros(atoms.shape, dtype, order="F")
     with SerialBlas():
-        for block in _checks.column_blocks((max(atoms.shape), all_signals.shape[1])):
+        for block in checks.column_blocks((max(atoms.shape), all_signals.shape[1])):
             support = sparse.csc_array(all_codes[:, block], dtype=dtype, copy=True)
             support.sum_duplicates()
             support.eliminate_zeros()
             codes = Codes.of(support)
-            slopes = engine.dense_columns(all_slopes, block)[codes.rows, codes.columns]
-            signals = np.asfortranarray(engine.dense_columns(all_signals, block), dtype)
+            slopes = dense_columns(all_slopes, block)[codes.rows, codes.columns]
+            signals = np.asfortranarray(dense_columns(all_signals, block), dtype)
             backward = Backward.of(
                 signals, atoms, codes, slopes.astype(dtype), ridge, None, threads
             )

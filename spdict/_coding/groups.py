@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import warnings
+
 import numpy as np
 from numpy.typing import ArrayLike
 
-from spdict import _checks
-from spdict._coding import engine, inputs
-from spdict._coding.engine import Goal, Method
-from spdict._coding.omp import require_whole_atom
-from spdict._threads import thread_count
-from spdict._types import Array, CscMatrix, MatrixLike
+from spdict._backend.threads import SerialBlas, thread_count
+from spdict._base import checks
+from spdict._base.constants.coding import NO_LIMIT, LassoMode
+from spdict._base.types import Array, CscMatrix, MatrixLike
+from spdict._coding import calls
+from spdict._coding.coders import RowLasso, Somp, require_whole_atom
 
 
 def _bounds(list_groups: object, count: int) -> Array:
-    starts = _checks.real_array("list_groups", list_groups)
+    starts = checks.real_array("list_groups", list_groups)
     bounds = np.append(starts.ravel().astype(float), count)
-    _checks.require(
+    checks.require(
         starts.squeeze().ndim <= 1
         and bounds[0] == 0
         and np.all(np.diff(bounds) > 0)
@@ -67,15 +69,15 @@ def somp(
     array([[3., 1.],
            [0., 0.]])
     """
-    problem = inputs.with_atoms(X, D)
-    bounds = _bounds(list_groups, problem.signals.shape[1])
-    goal = Goal(
-        Method.JOINT_SELECTION,
-        max_error=_checks.number("eps", eps) * np.diff(bounds),
-        max_atoms=_checks.number("L", L),
-    )
-    require_whole_atom(goal.max_atoms)
-    return engine.solve_groups(problem, goal, bounds, thread_count(numThreads)).to_csc()
+    call = calls.with_atoms(X, D)
+    bounds = _bounds(list_groups, call.signal_count)
+    max_error = checks.number("eps", eps) * np.diff(bounds)
+    coder = Somp(bounds, checks.number("L", L), max_error)
+    require_whole_atom(coder.max_atoms)
+    with SerialBlas():
+        return coder.encode(
+            call.inputs.signals, call.dictionary, thread_count(numThreads)
+        ).codes.to_csc()
 
 
 def l1L2BCD(
@@ -119,20 +121,25 @@ def l1L2BCD(
     array([[2.],
            [0.]])
     """
-    problem = inputs.with_atoms(X, D)
-    shape = problem.basis.shape[1], problem.signals.shape[1]
-    start = _checks.shaped("alpha0", alpha0, shape, "like the codes")
-    _checks.finite("alpha0", start)
+    call = calls.with_atoms(X, D)
+    shape = call.shape
+    start = checks.shaped("alpha0", alpha0, shape, "like the codes")
+    checks.finite("alpha0", start)
     bounds = _bounds(list_groups, shape[1])
-    sizes, weight = np.diff(bounds), _checks.number("lambda1", lambda1)
-    is_bound = _checks.integer("mode", mode, 1, 2) == 1
-    goal = Goal(
-        Method.ROW_ERROR_BOUND if is_bound else Method.ROW_PENALTY,
-        lambda1=weight * (sizes if is_bound else np.sqrt(sizes) / 2),
-        max_iterations=min(_checks.integer("itermax", itermax), engine.NO_LIMIT),
-        tolerance=_checks.number("tol", tol),
+    sizes, weight = np.diff(bounds), checks.number("lambda1", lambda1)
+    is_bound = checks.integer("mode", mode, 1, 2) == 1
+    coder = RowLasso(
+        bounds,
+        weight * (sizes if is_bound else np.sqrt(sizes) / 2),
+        LassoMode.ERROR_BOUND if is_bound else LassoMode.PENALTY,
+        max_iterations=min(checks.integer("itermax", itermax), NO_LIMIT),
+        tolerance=checks.number("tol", tol),
     )
-    problem = problem.astype(_checks.precision(problem.basis, start))._replace(start=start)
-    codes = np.zeros(shape, problem.basis.dtype, order="F")
-    engine.solve_groups(problem, goal, bounds, thread_count(numThreads), codes)
+    dictionary, threads = calls.in_common_precision(call, D, start), thread_count(numThreads)
+    codes = np.zeros(shape, dictionary.dtype, order="F")
+    with SerialBlas():
+        result = coder.encode(call.inputs.signals, dictionary, threads, start=start, dense=codes)
+    if result.unconverged:
+        message = f"{result.unconverged} groups did not reach tol within itermax: raise it"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
     return codes

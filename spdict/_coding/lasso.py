@@ -9,37 +9,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from spdict import _checks
-from spdict._coding import devices, engine, inputs
-from spdict._coding.engine import Goal, Inputs, Method
-from spdict._threads import thread_count
-from spdict._types import MatrixLike
+from spdict._backend import devices
+from spdict._backend.threads import thread_count
+from spdict._base import checks
+from spdict._base.constants.coding import NO_LIMIT
+from spdict._base.types import MatrixLike
+from spdict._coding import calls
+from spdict._coding.coders import Lasso
 
 
-def lasso_goal(
-    count: int, lambda1: object, lambda2: object, mode: object, pos: object, L: object = -1
-) -> Goal:
-    if lambda1 is None:  # checked before L, which takes a penalty that is given by position
-        raise ValueError("lambda1 is required: give it by keyword, as in lambda1=0.1")
-    most_atoms = _checks.optional_count("L", _checks.unless_infinite(L), least=0)
-    return Goal(
-        Method(_checks.integer("mode", mode, 0, 2)),
-        lambda1=_checks.per_signal("lambda1", lambda1, count),
-        lambda2=_checks.number("lambda2", lambda2),
-        max_atoms=math.inf if most_atoms is None else most_atoms,
-        positive=_checks.flag("pos", pos),
-    )
-
-
-def _solve(problem: Inputs, goal: Goal, numThreads: object, verbose: object, dense: object) -> Any:
+def _solve(
+    call: calls.Call, coder: Lasso, numThreads: object, verbose: object, dense: object
+) -> Any:
     threads = thread_count(numThreads)
-    if _checks.flag("verbose", verbose):
+    if checks.flag("verbose", verbose):
         print(
-            f"lasso: {problem.signals.shape[1]} signals, {problem.basis.shape[1]} atoms,"
-            f" {problem.basis.dtype}, {threads} threads",
+            f"lasso: {call.signal_count} signals, {call.dictionary.atom_count} atoms,"
+            f" {call.dictionary.dtype}, {threads} threads",
             file=sys.stderr,
         )
-    return engine.solve(problem, goal, threads, _checks.flag("dense", dense))
+    return call.codes(coder, threads, checks.flag("dense", dense))
 
 
 def lasso(
@@ -127,16 +116,16 @@ def lasso(
             "give either D, or Q= and q= by keyword, but not both. The third positional argument"
             " is Q: give the penalty by keyword, as in lasso(X, D, lambda1=0.1)"
         )
-    _checks.flag("cholesky", cholesky)
-    points = _checks.optional_count("max_length_path", max_length_path)
-    refit, with_path = _checks.flag("ols", ols), _checks.flag("return_reg_path", return_reg_path)
+    checks.flag("cholesky", cholesky)
+    points = checks.optional_count("max_length_path", max_length_path)
+    refit, with_path = checks.flag("ols", ols), checks.flag("return_reg_path", return_reg_path)
     if devices.wants_gpu(device, X, D):
-        if _checks.flag("verbose", verbose):
+        if checks.flag("verbose", verbose):
             print(f"lasso: X of shape {np.shape(X)}, on the GPU", file=sys.stderr)  # type: ignore[arg-type]
         return devices.solve_on_gpu(
             X,
             D,
-            lambda count: lasso_goal(count, devices.on_host(lambda1), lambda2, mode, pos, L),
+            lambda count: Lasso.checked(count, devices.on_host(lambda1), lambda2, mode, pos, L),
             device,
             numThreads,
             dense,
@@ -145,19 +134,19 @@ def lasso(
             ols=refit,
             max_length_path=points not in (None, 1),
         )
-    problem = inputs.with_atoms(X, D) if Q is None and q is None else inputs.with_gram(X, Q, q)
-    goal = lasso_goal(problem.signals.shape[1], lambda1, lambda2, mode, pos, L)
+    call = calls.with_atoms(X, D) if Q is None and q is None else calls.with_gram(X, Q, q)
+    coder = Lasso.checked(call.signal_count, lambda1, lambda2, mode, pos, L)
     if refit:
-        goal = goal._replace(refit=True)
+        coder = coder._replace(refit=True)
     if points is not None and points > 1:
-        goal = goal._replace(max_segments=min(points - 1, engine.NO_LIMIT))
-    codes = _solve(problem, goal, numThreads, verbose, dense)
+        coder = coder._replace(max_segments=min(points - 1, NO_LIMIT))
+    codes = _solve(call, coder, numThreads, verbose, dense)
     if not with_path:
         return codes
     usual_width = 4 * (
-        problem.basis.shape[1] if goal.max_atoms == math.inf else int(goal.max_atoms)
+        call.dictionary.atom_count if coder.max_atoms == math.inf else int(coder.max_atoms)
     )
-    return codes, engine.path_of_first_signal(problem, goal, points or usual_width)[:, :points]
+    return codes, call.path(coder, points or usual_width)[:, :points]
 
 
 def lassoMask(
@@ -196,9 +185,9 @@ def lassoMask(
     >>> spdict.lassoMask([3.0, np.nan], np.eye(2), [True, False], lambda1=1).toarray().ravel()
     array([2.5, 0. ])
     """
-    problem = inputs.with_mask(X, D, B)
-    goal = lasso_goal(problem.signals.shape[1], lambda1, lambda2, mode, pos, L)
-    return _solve(problem, goal, numThreads, verbose, dense)
+    call = calls.with_mask(X, D, B)
+    coder = Lasso.checked(call.signal_count, lambda1, lambda2, mode, pos, L)
+    return _solve(call, coder, numThreads, verbose, dense)
 
 
 def lassoWeighted(
@@ -235,12 +224,14 @@ def lassoWeighted(
     >>> spdict.lassoWeighted([3.0, 3.0], np.eye(2), [0, 2], lambda1=1).toarray().ravel()
     array([3., 1.])
     """
-    problem = inputs.with_atoms(X, D)
-    shape = (problem.basis.shape[1], problem.signals.shape[1])
-    weights = _checks.non_negative("W", _checks.shaped("W", W, shape, "like the codes"))
-    problem = problem.astype(_checks.precision(problem.basis, weights))._replace(weights=weights)
+    call = calls.with_atoms(X, D)
+    shape = call.shape
+    weights = checks.non_negative("W", checks.shaped("W", W, shape, "like the codes"))
+    call = calls.Call(
+        call.inputs._replace(weights=weights), calls.in_common_precision(call, D, weights)
+    )
     return _solve(
-        problem, lasso_goal(shape[1], lambda1, 0.0, mode, pos, L), numThreads, verbose, dense
+        call, Lasso.checked(shape[1], lambda1, 0.0, mode, pos, L), numThreads, verbose, dense
     )
 
 
@@ -265,10 +256,10 @@ def cd(
     >>> spdict.cd([3.0, 0.2], np.eye(2), np.zeros((2, 1)), lambda1=0.5).toarray().ravel()
     array([2.5, 0. ])
     """
-    problem = inputs.with_atoms(X, D)
-    shape = problem.basis.shape[1], problem.signals.shape[1]
-    goal = lasso_goal(shape[1], lambda1, 0.0, mode, False)
-    _checks.require(_checks.signals("A0", A0).shape == shape, f"A0 must have shape {shape}")
-    _checks.integer("itermax", itermax)
-    _checks.number("tol", tol)
-    return _solve(problem, goal, numThreads, False, False)
+    call = calls.with_atoms(X, D)
+    shape = call.shape
+    coder = Lasso.checked(shape[1], lambda1, 0.0, mode, False)
+    checks.require(checks.signals("A0", A0).shape == shape, f"A0 must have shape {shape}")
+    checks.integer("itermax", itermax)
+    checks.number("tol", tol)
+    return _solve(call, coder, numThreads, False, False)

@@ -2,49 +2,25 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from numpy.typing import ArrayLike
 
-from spdict import _checks
-from spdict._coding import devices, engine, inputs
-from spdict._coding.engine import Goal, Inputs, Method
-from spdict._threads import thread_count
-from spdict._types import MatrixLike
-
-RULES = {"forward": Method.FORWARD_SELECTION, "classical": Method.CLASSICAL_OMP}
-
-
-def require_whole_atom(L: object) -> None:
-    """A limit between 0 and 1 would give empty codes. It is a tolerance in the place of L."""
-    if isinstance(L, float) and 0 < L < 1:
-        raise ValueError(
-            f"L counts atoms, so it cannot be {L:g}. Give a bound on the error by keyword, as eps="
-        )
-
-
-def omp_goal(count: int, L: object, eps: object, lambda1: object, rule: object) -> Goal:
-    if L is None and eps is None and lambda1 is None:
-        raise ValueError("give at least one of L, eps and lambda1")
-    L = _checks.unless_infinite(L)
-    most_atoms = math.inf if L is None else _checks.per_signal("L", L, count)
-    require_whole_atom(most_atoms)
-    return Goal(
-        RULES[_checks.choice("rule", rule, RULES)],
-        lambda1=0.0 if lambda1 is None else _checks.per_signal("lambda1", lambda1, count),
-        max_error=0.0 if eps is None else _checks.per_signal("eps", eps, count),
-        max_atoms=most_atoms,
-    )
+from spdict._backend import devices
+from spdict._backend.threads import thread_count
+from spdict._base import checks
+from spdict._base.types import MatrixLike
+from spdict._coding import calls
+from spdict._coding.coders import Omp
 
 
 def _solve(
-    problem: Inputs, goal: Goal, with_path: object, numThreads: object, dense: object
+    call: calls.Call, coder: Omp, with_path: object, numThreads: object, dense: object
 ) -> Any:
-    codes = engine.solve(problem, goal, thread_count(numThreads), _checks.flag("dense", dense))
-    if not _checks.flag("return_reg_path", with_path):
+    codes = call.codes(coder, thread_count(numThreads), checks.flag("dense", dense))
+    if not checks.flag("return_reg_path", with_path):
         return codes
-    return codes, engine.path_of_first_signal(problem, goal, min(problem.basis.shape))
+    return codes, call.path(coder, min(call.dictionary.matrix.shape))
 
 
 def omp(
@@ -113,15 +89,15 @@ def omp(
         return devices.solve_on_gpu(
             X,
             D,
-            lambda count: omp_goal(count, L, eps, lambda1, rule),
+            lambda count: Omp.checked(count, L, eps, lambda1, rule),
             device,
             numThreads,
             dense,
-            return_reg_path=_checks.flag("return_reg_path", return_reg_path),
+            return_reg_path=checks.flag("return_reg_path", return_reg_path),
         )
-    problem = inputs.with_atoms(X, D)
-    goal = omp_goal(problem.signals.shape[1], L, eps, lambda1, rule)
-    return _solve(problem, goal, return_reg_path, numThreads, dense)
+    call = calls.with_atoms(X, D)
+    coder = Omp.checked(call.signal_count, L, eps, lambda1, rule)
+    return _solve(call, coder, return_reg_path, numThreads, dense)
 
 
 def ompMask(
@@ -159,6 +135,6 @@ def ompMask(
     >>> spdict.ompMask([1, 1, np.nan, np.nan], np.full((4, 1), 0.5), [1, 1, 0, 0], L=1).toarray()
     array([[2.]])
     """
-    problem = inputs.with_mask(X, D, B)
-    goal = omp_goal(problem.signals.shape[1], L, eps, lambda1, rule)
-    return _solve(problem, goal, return_reg_path, numThreads, dense)
+    call = calls.with_mask(X, D, B)
+    coder = Omp.checked(call.signal_count, L, eps, lambda1, rule)
+    return _solve(call, coder, return_reg_path, numThreads, dense)

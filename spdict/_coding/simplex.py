@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from spdict import _checks
-from spdict._coding import engine
-from spdict._coding.codes import Codes
-from spdict._coding.engine import Goal, Inputs, Method
-from spdict._threads import SerialBlas, thread_count
-from spdict._types import Array, CscMatrix, MatrixLike, Signals
+from spdict._backend.codes import Codes
+from spdict._backend.dictionary import DenseDictionary
+from spdict._backend.threads import SerialBlas, thread_count
+from spdict._base import checks
+from spdict._base.columns import dense_columns
+from spdict._base.constants.coding import LassoMode
+from spdict._base.types import Array, CscMatrix, MatrixLike, Signals
+from spdict._coding.coders import Lasso
 
-_WITHIN_SIMPLEX = Goal(Method.L1_BOUND, lambda1=1.0, positive=True)
+_WITHIN_SIMPLEX = Lasso(1.0, mode=LassoMode.L1_BOUND, positive=True)
 _SAMPLED_VERTICES = 32  # enough for a median, and cheap when every signal is a vertex
 _UNIT_RATIO = 16.0  # between the units of length; a unit this far off costs two or three digits
 
@@ -34,7 +36,7 @@ def _lifted_codes(signals: Array, vertices: Array, unit: float, threads: int) ->
     np.divide(signals, unit, out=lifted[:-1])
     # The correlation of that vertex with a residual is at least -(|x| + 1).
     lifted[-1] = 2.1 + np.sqrt(np.einsum("ij,ij->j", lifted[:-1], lifted[:-1]))
-    return engine.encode(Inputs(lifted, atoms), _WITHIN_SIMPLEX, threads)
+    return _WITHIN_SIMPLEX.encode(lifted, DenseDictionary(atoms), threads).codes
 
 
 def simplex_codes(signals: Signals, vertices: Array, threads: int) -> Codes:
@@ -50,8 +52,8 @@ def simplex_codes(signals: Signals, vertices: Array, threads: int) -> Codes:
     distances = distances[distances > 0] if distances.any() else np.ones(1)
     typical, farthest = distances[(len(distances) - 1) // 2], distances[-1]
     parts = []
-    for block in _checks.column_blocks(signals.shape):
-        part = engine.dense_columns(signals, block) - centre
+    for block in checks.column_blocks(signals.shape):
+        part = dense_columns(signals, block) - centre
         if farthest <= _UNIT_RATIO * typical or part.size == 0:
             parts.append(_lifted_codes(part, offsets, farthest, threads))
             continue
@@ -89,10 +91,10 @@ def decompSimplex(
     >>> spdict.decompSimplex([1.0, 0.5], np.eye(2)).toarray().ravel()
     array([0.75, 0.25])
     """
-    signals = _checks.signals("X", X)
-    _checks.finite("X", signals)
-    vertices = _checks.finite_atoms("Z", Z, signals.shape[0], "X", signals.shape[1])
-    _checks.flag("computeXtX", computeXtX)
+    signals = checks.signals("X", X)
+    checks.finite("X", signals)
+    vertices = checks.finite_atoms("Z", Z, signals.shape[0], "X", signals.shape[1])
+    checks.flag("computeXtX", computeXtX)
     with SerialBlas():
         codes = simplex_codes(signals, vertices, thread_count(numThreads))
-    return codes.astype(_checks.precision(signals, vertices)).to_csc()
+    return codes.astype(checks.precision(signals, vertices)).to_csc()

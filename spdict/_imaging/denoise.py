@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from spdict import _checks
-from spdict._coding.omp import omp_goal
+from spdict._backend.threads import SerialBlas, in_order, thread_count
+from spdict._base import checks
+from spdict._base.types import Array, DType, Seed
+from spdict._coding.coders import Omp
 from spdict._imaging import restoration, wiener
 from spdict._imaging.levels import Levels
 from spdict._imaging.patches import Corners, Grid, overlaid, patches_at
 from spdict._imaging.restoration import PatchCoder
-from spdict._threads import SerialBlas, in_order, thread_count
-from spdict._types import Array, DType, Seed
 
 LARGEST_TRAINING_RMS = 2.0  # in units of the contrast; the patches of photographs stay under it
 
@@ -166,27 +166,27 @@ def denoise(
     >>> bool(spdict.denoise(noisy, 10).std() < 2)
     True
     """
-    pixels = _checks.image(image)
-    _checks.finite("image", pixels)
-    sigma, channels = _checks.number("sigma", sigma), pixels.shape[2]
+    pixels = checks.image(image)
+    checks.finite("image", pixels)
+    sigma, channels = checks.number("sigma", sigma), pixels.shape[2]
     levels = Levels.of(pixels)
     contrast, apart = levels.common_contrast(sigma)
     ratio = contrast / sigma if sigma else math.inf
-    dtype = _checks.FLOAT32 if ratio < FLOAT32_CONTRAST else _checks.FLOAT64
+    dtype = checks.FLOAT32 if ratio < FLOAT32_CONTRAST else checks.FLOAT64
     atoms, side = restoration.starting_atoms(
         D, K, patch_size, 8 if ratio > 1.4 else 10, pixels.shape, dtype
     )
-    margin = 1 + 0.9 / math.sqrt(len(atoms)) if gain is None else _checks.positive("gain", gain)
-    weight = 0.6 * ratio if noisy_weight is None else _checks.number("noisy_weight", noisy_weight)
+    margin = 1 + 0.9 / math.sqrt(len(atoms)) if gain is None else checks.positive("gain", gain)
+    weight = 0.6 * ratio if noisy_weight is None else checks.number("noisy_weight", noisy_weight)
     noisy_entries = side**2 * np.count_nonzero(~apart)
-    goal = omp_goal(1, None, noisy_entries * margin**2, None, rule)
-    coder = PatchCoder(atoms, goal, channels, thread_count(numThreads))
+    pursuit = Omp.checked(1, None, noisy_entries * margin**2, None, rule)
+    coder = PatchCoder(atoms, pursuit, channels, thread_count(numThreads))
     iterations = restoration.iteration_count(iter, D, 10)
-    training_count = _checks.integer("training_patches", training_patches, 1)
-    exact, verbose = _checks.flag("exact", exact), _checks.flag("verbose", verbose)
-    with_wiener = _checks.flag("second_stage", second_stage)
-    with_dictionary = _checks.flag("return_dictionary", return_dictionary)
-    rng, grid = np.random.default_rng(_checks.seed(seed)), Grid.over(pixels.shape, (side, side))
+    training_count = checks.integer("training_patches", training_patches, 1)
+    exact, verbose = checks.flag("exact", exact), checks.flag("verbose", verbose)
+    with_wiener = checks.flag("second_stage", second_stage)
+    with_dictionary = checks.flag("return_dictionary", return_dictionary)
+    rng, grid = np.random.default_rng(checks.seed(seed)), Grid.over(pixels.shape, (side, side))
 
     if ratio > ROUNDING_CONTRAST:
         clean = pixels.copy()
@@ -220,4 +220,4 @@ def denoise(
             verbose=verbose,
         )
     clean = restoration.shaped_like(image, clean)
-    return (clean, coder.atoms.astype(_checks.precision(pixels))) if with_dictionary else clean
+    return (clean, coder.atoms.astype(checks.precision(pixels))) if with_dictionary else clean

@@ -6,15 +6,15 @@ import math
 
 import numpy as np
 
-from spdict import _checks
-from spdict._learning.atoms import unit_columns
-from spdict._types import Array
+from spdict._base import checks
+from spdict._base.columns import unit_columns
+from spdict._base.types import Array
 
 
 def cosine_basis(size: int) -> Array:
     """The orthonormal DCT, one frequency a column."""
     waves = np.cos(np.outer(np.arange(size) + 0.5, np.arange(size)) * np.pi / size)
-    return unit_columns(waves, _checks.FLOAT64)
+    return unit_columns(waves, checks.FLOAT64)
 
 
 def cosines(size: int, count: int) -> Array:
@@ -55,13 +55,13 @@ def overcomplete_dct(size: int, K: int, channels: int = 1) -> Array:
     >>> spdict.overcomplete_dct(8, 256).shape
     (64, 256)
     """
-    size, count = _checks.integer("size", size, 1), _checks.integer("K", K, 1, _checks.MOST_ATOMS)
-    channels = _checks.integer("channels", channels, 1)
+    size, count = checks.integer("size", size, 1), checks.integer("K", K, 1, checks.MOST_ATOMS)
+    channels = checks.integer("channels", channels, 1)
     colours = cosine_basis(channels)
     each = min(size**2, count // (2 * channels))
     counts = [count - each * (channels - 1)] + [each] * (channels - 1)
     parts = [np.kron(colours[:, [c]], _lowest_cosines(size, n)) for c, n in enumerate(counts) if n]
-    return unit_columns(np.hstack(parts), _checks.FLOAT64)
+    return unit_columns(np.hstack(parts), checks.FLOAT64)
 
 
 def overcomplete_haar(size: int) -> Array:
@@ -83,11 +83,11 @@ def overcomplete_haar(size: int) -> Array:
     >>> spdict.overcomplete_haar(8).shape
     (64, 441)
     """
-    size = _checks.integer("size", size, 1)
-    _checks.require(size.bit_count() == 1, f"size must be a power of two, not {size}")
+    size = checks.integer("size", size, 1)
+    checks.require(size.bit_count() == 1, f"size must be a power of two, not {size}")
     wavelets = [np.ones(size)]
     for half in (size >> level for level in range(1, size.bit_length())):
         wavelet = np.repeat([1.0, -1.0, 0.0], [half, half, size - 2 * half])
         # The widest one is its own negative after half a turn.
         wavelets += [np.roll(wavelet, shift) for shift in range(half if 2 * half == size else size)]
-    return unit_columns(np.kron(wavelets, wavelets).T, _checks.FLOAT64)
+    return unit_columns(np.kron(wavelets, wavelets).T, checks.FLOAT64)

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from spdict import _checks
-from spdict._coding.engine import Goal, Method
+from spdict._backend.threads import SerialBlas, thread_count
+from spdict._base import checks
+from spdict._base.types import Array, Seed
+from spdict._coding.coders import Lasso
 from spdict._imaging import restoration
 from spdict._imaging.levels import Levels
 from spdict._imaging.patches import Grid, overlaid, patches_at
 from spdict._imaging.restoration import PatchCoder
-from spdict._threads import SerialBlas, thread_count
-from spdict._types import Array, Seed
 
 PATCH_SIZE = 8
 # Penalties, in units of the image's contrast
@@ -126,24 +126,22 @@ def inpaint(
     >>> float(spdict.inpaint(image, ~np.isnan(image))[5, 5])
     7.0
     """
-    pixels = _checks.image(image)
-    observed = _checks.image_mask(mask, pixels.shape)
-    _checks.finite("image", pixels, observed)
+    pixels = checks.image(image)
+    observed = checks.image_mask(mask, pixels.shape)
+    checks.finite("image", pixels, observed)
     levels = Levels.of(pixels, observed)
     contrast, apart = levels.common_contrast()
     # Colour photographs gain from counting the differences between their channels as contrast.
     tint = min(statistics.pstdev(levels.centre[~apart].tolist()), LARGEST_TINT * contrast)
-    contrast, dtype = math.hypot(contrast, tint) or 1.0, _checks.FLOAT32
+    contrast, dtype = math.hypot(contrast, tint) or 1.0, checks.FLOAT32
     units = np.where(apart, levels.contrast, contrast)
     atoms, side = restoration.starting_atoms(D, K, patch_size, PATCH_SIZE, pixels.shape, dtype)
-    _checks.require(side > 1, "inpainting needs patches, and an image, at least 2 pixels on a side")
-    penalty = FILLING_LAMBDA1 if lambda1 is None else _checks.number("lambda1", lambda1) / contrast
-    coder = PatchCoder(
-        atoms, Goal(Method.PENALTY, penalty), pixels.shape[2], thread_count(numThreads)
-    )
-    iterations, verbose = restoration.iteration_count(iter, D, 5), _checks.flag("verbose", verbose)
-    with_dictionary = _checks.flag("return_dictionary", return_dictionary)
-    rng, grid = np.random.default_rng(_checks.seed(seed)), Grid.over(pixels.shape, (side, side))
+    checks.require(side > 1, "inpainting needs patches, and an image, at least 2 pixels on a side")
+    penalty = FILLING_LAMBDA1 if lambda1 is None else checks.number("lambda1", lambda1) / contrast
+    coder = PatchCoder(atoms, Lasso(penalty), pixels.shape[2], thread_count(numThreads))
+    iterations, verbose = restoration.iteration_count(iter, D, 5), checks.flag("verbose", verbose)
+    with_dictionary = checks.flag("return_dictionary", return_dictionary)
+    rng, grid = np.random.default_rng(checks.seed(seed)), Grid.over(pixels.shape, (side, side))
 
     values = np.empty(pixels.shape, dtype, order="F")
     for columns in restoration.strips(pixels):
@@ -153,7 +151,7 @@ def inpaint(
         if iterations:
             _fill(values, observed, Grid.over(pixels.shape, grid.shape, max(side // 3, 1)), coder)
             patches = patches_at(values, grid.shape, grid.drawn(TRAINING_PATCHES, rng))
-            learner = replace(coder, goal=Goal(Method.PENALTY, LEARNING_LAMBDA1))
+            learner = replace(coder, coder=Lasso(LEARNING_LAMBDA1))
             learner = learner.adapted(patches, LARGEST_TRAINING_RMS, iterations, False, verbose)
             coder = replace(coder, atoms=learner.atoms)
         _fill(values, observed, grid, coder)
@@ -163,4 +161,4 @@ def inpaint(
         whole[rows] = pixels[rows]
         np.copyto(whole[rows], estimate, casting="unsafe", where=~observed[rows])
     whole = restoration.shaped_like(image, whole)
-    return (whole, coder.atoms.astype(_checks.precision(pixels))) if with_dictionary else whole
+    return (whole, coder.atoms.astype(checks.precision(pixels))) if with_dictionary else whole

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from spdict._base.scales import EXTREME_FACTOR, ordinary_limit
+from spdict._base.types import Array
 from spdict._imaging.restoration import bands
-from spdict._scales import EXTREME_FACTOR, ordinary_limit
-from spdict._types import Array
 
 # No value is counted for more than this fraction of the pixels. A fill value or a constant
 # background is then not taken for the content of the image, however much of it is covered.

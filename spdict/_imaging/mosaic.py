@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from spdict import _checks
-from spdict._scales import ordinary_limit
-from spdict._types import Array
+from spdict._base import checks
+from spdict._base.scales import ordinary_limit
+from spdict._base.types import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -25,8 +25,8 @@ def square_patch(rows: int) -> tuple[int, int]:
 
 
 def _finite_atoms(D: ArrayLike) -> Array:
-    atoms = _checks.matrix("D", D)
-    return _checks.finite_atoms("D", atoms, len(atoms)).astype(_checks.precision(atoms))
+    atoms = checks.matrix("D", D)
+    return checks.finite_atoms("D", atoms, len(atoms)).astype(checks.precision(atoms))
 
 
 def _tiled(atoms: Array) -> Array:
@@ -68,7 +68,7 @@ def displayPatches(D: ArrayLike, *, deviations: float = 4.5) -> Array:
     ordinary = atoms[distances <= ordinary_limit(distances.max(axis=0))]
     unit = abs(ordinary).max() or 1  # keeps the squares in range
     mean, spread = unit * (ordinary / unit).mean(), unit * (ordinary / unit).std()
-    reach = _checks.positive("deviations", deviations) * spread
+    reach = checks.positive("deviations", deviations) * spread
     atoms = atoms.clip(max(mean - reach, ordinary.min()), min(mean + reach, ordinary.max()))
     return _tiled((atoms - atoms.min()) / (np.ptp(atoms) or 1))
 

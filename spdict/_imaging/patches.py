@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from spdict import _checks
+from spdict._base import checks
+from spdict._base.types import Array, DType
 from spdict._kernels import kernels
-from spdict._types import Array, DType
 
-ENTRIES_A_STRIP = 2**19  # small enough to stay in cache
+ENTRIES_PER_STRIP = 2**19  # small enough to stay in cache
 
 
 class Corners(NamedTuple):
@@ -52,7 +52,7 @@ class Grid(NamedTuple):
 
     def strips(self, channels: int, least_entries: int = 0) -> Iterator[tuple[slice, Corners]]:
         """A few columns of the image at a time, and the corners of their patches within them."""
-        entries = max(ENTRIES_A_STRIP, least_entries)
+        entries = max(ENTRIES_PER_STRIP, least_entries)
         step = max(entries // (math.prod(self.shape) * channels * len(self.tops)), 1)
         for first in range(0, len(self.lefts), step):
             lefts = self.lefts[first : first + step]
@@ -110,10 +110,10 @@ def extract_patches(image: ArrayLike, size: int | tuple[int, int], step: int = 1
     >>> spdict.extract_patches(np.ones((20, 30)), 8).shape
     (64, 299)
     """
-    pixels = _checks.image(image)
-    shape = _checks.patch_shape("size", size, pixels.shape)
-    grid = Grid.over(pixels.shape, shape, _checks.integer("step", step, 1))
-    dtype, done = _checks.precision(pixels), 0
+    pixels = checks.image(image)
+    shape = checks.patch_shape("size", size, pixels.shape)
+    grid = Grid.over(pixels.shape, shape, checks.integer("step", step, 1))
+    dtype, done = checks.precision(pixels), 0
     patches = np.empty((math.prod(shape) * pixels.shape[2], grid.size), dtype, order="F")
     for columns, corners in grid.strips(pixels.shape[2]):
         strip = np.asfortranarray(pixels[:, columns], dtype)
@@ -147,14 +147,14 @@ def combine_patches(
     array([0., 1., 2., 3.])
     """
     sides = tuple(
-        _checks.integer("shape", side, 1) for side in _checks.real_array("shape", shape).ravel()
+        checks.integer("shape", side, 1) for side in checks.real_array("shape", shape).ravel()
     )
-    _checks.require(len(sides) in (2, 3), f"shape must have two or three numbers, not {len(sides)}")
-    patch, channels = _checks.patch_shape("size", size, sides), math.prod(sides[2:])
-    grid = Grid.over(sides, patch, _checks.integer("step", step, 1, min(patch)))
+    checks.require(len(sides) in (2, 3), f"shape must have two or three numbers, not {len(sides)}")
+    patch, channels = checks.patch_shape("size", size, sides), math.prod(sides[2:])
+    grid = Grid.over(sides, patch, checks.integer("step", step, 1, min(patch)))
     columns_shape = math.prod(patch) * channels, grid.size
-    values = _checks.shaped("patches", patches, columns_shape, "for this shape, size and step")
-    dtype, done = _checks.precision(values), 0
+    values = checks.shaped("patches", patches, columns_shape, "for this shape, size and step")
+    dtype, done = checks.precision(values), 0
     sums = np.zeros((*sides[:2], channels), dtype, order="F")
     for columns, corners in grid.strips(channels):
         part = np.asfortranarray(values[:, done : done + len(corners.tops)], dtype)
@@ -179,8 +179,8 @@ def im2col_sliding(A: ArrayLike, m: int, n: int, RGB: bool = False) -> Array:
     array([[1., 4., 2., 5.],
            [2., 5., 3., 6.]])
     """
-    pixels = _checks.matrix("A", A)
-    if _checks.flag("RGB", RGB):
-        _checks.require(pixels.shape[1] % 3 == 0, "with RGB, A must have three columns per pixel")
+    pixels = checks.matrix("A", A)
+    if checks.flag("RGB", RGB):
+        checks.require(pixels.shape[1] % 3 == 0, "with RGB, A must have three columns per pixel")
         pixels = np.hstack([pixels[:, channel::3] for channel in range(3)])
-    return extract_patches(pixels, (_checks.integer("m", m, 1), _checks.integer("n", n, 1)))
+    return extract_patches(pixels, (checks.integer("m", m, 1), checks.integer("n", n, 1)))

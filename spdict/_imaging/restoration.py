@@ -8,20 +8,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from spdict import _checks
-from spdict._coding import engine
-from spdict._coding.codes import product
-from spdict._coding.engine import Goal, Inputs
+from spdict._backend.codes import product
+from spdict._backend.dictionary import DenseDictionary
+from spdict._base import checks
+from spdict._base.columns import unit_columns
+from spdict._base.types import Array, DType
+from spdict._coding.coders import Lasso, Omp
 from spdict._imaging.dictionaries import overcomplete_dct
-from spdict._learning import atoms as atom_tools
 from spdict._learning.loop import Loop
-from spdict._learning.rank_one import KsvdLearner, Options
-from spdict._types import Array, DType
+from spdict._learning.rank_one import Factorisation, KsvdLearner, Options
 
 
 def bands(pixels: Array) -> list[slice]:
     """Slices of rows that are light to copy."""
-    return _checks.column_blocks(pixels.shape[::-1])
+    return checks.column_blocks(pixels.shape[::-1])
 
 
 def strips(pixels: Array) -> list[slice]:
@@ -34,27 +34,25 @@ def starting_atoms(
 ) -> tuple[Array, int]:
     """The caller's atoms or else cosines, and the side of a patch."""
     channels = shape[2]
-    side = None if patch_size is None else _checks.integer("patch_size", patch_size, 1)
-    count = _checks.optional_count("K", K)
+    side = None if patch_size is None else checks.integer("patch_size", patch_size, 1)
+    count = checks.optional_count("K", K)
     if D is None:
-        side = _checks.patch_shape("patch_size", side or min(usual_size, *shape[:2]), shape)[0]
+        side = checks.patch_shape("patch_size", side or min(usual_size, *shape[:2]), shape)[0]
         atoms = overcomplete_dct(side, count or (3 + channels) * min(side, 8) ** 2, channels)
     else:
-        atoms = _checks.matrix("D", D)
-        side = _checks.patch_shape("D", side or max(math.isqrt(len(atoms) // channels), 1), shape)[
-            0
-        ]
+        atoms = checks.matrix("D", D)
+        side = checks.patch_shape("D", side or max(math.isqrt(len(atoms) // channels), 1), shape)[0]
         patch = f"a patch of {side} x {side} x {channels}"
-        atoms = _checks.finite_atoms("D", atoms, side**2 * channels, patch)
-        _checks.require(
+        atoms = checks.finite_atoms("D", atoms, side**2 * channels, patch)
+        checks.require(
             count in (None, atoms.shape[1]), f"K is {count} but D has {atoms.shape[1]} atoms"
         )
-    return atom_tools.unit_columns(atoms, dtype), side
+    return unit_columns(atoms, dtype), side
 
 
 def iteration_count(iter: object, D: object, usual: int) -> int:
     """By default, a given dictionary is used as it is."""
-    return (usual if D is None else 0) if iter is None else _checks.integer("iter", iter)
+    return (usual if D is None else 0) if iter is None else checks.integer("iter", iter)
 
 
 @dataclass(frozen=True)
@@ -62,7 +60,7 @@ class PatchCoder:
     """Patches are coded less the mean of each channel."""
 
     atoms: Array
-    goal: Goal
+    coder: Lasso | Omp
     channels: int
     threads: int
 
@@ -87,7 +85,8 @@ class PatchCoder:
 
     def _needing_atoms(self, patches: Array) -> Array:
         """Smooth patches often meet the error bound as they are, and skipping them saves much."""
-        return np.flatnonzero(np.einsum("ij,ij->j", patches, patches) > self.goal.max_error)
+        bound = self.coder.max_error if isinstance(self.coder, Omp) else 0.0
+        return np.flatnonzero(np.einsum("ij,ij->j", patches, patches) > bound)
 
     def adapted(
         self, patches: Array, largest_rms: float, iterations: int, exact: bool, verbose: bool
@@ -103,8 +102,8 @@ class PatchCoder:
             return self
         rms = np.sqrt(np.einsum("ij,ij->j", patches, patches) / len(patches))
         patches /= np.maximum(rms / largest_rms, 1)
-        options = Options(self.goal, exact=exact, split=False)
-        learner = KsvdLearner(Inputs(patches, self.atoms), options, self.threads)
+        options = Options(self.coder, exact=exact, split=False)
+        learner = KsvdLearner(Factorisation(patches, self.atoms), options, self.threads)
         return replace(self, atoms=Loop(verbose).run(learner, iterations).arrays["D"])
 
     def approximate(self, patches: Array, mask: Array | None = None) -> Array:
@@ -112,20 +111,24 @@ class PatchCoder:
         means = self._centre(patches, mask)
         if mask is None:
             busy = self._needing_atoms(patches)
-            codes = engine.encode(Inputs(patches.T[busy].T, self.atoms), self.goal, self.threads)
+            codes = self.coder.encode(
+                patches.T[busy].T, DenseDictionary(self.atoms), self.threads
+            ).codes
             codes = codes._replace(
                 starts=codes.starts[np.searchsorted(busy, np.arange(len(means) + 1))]
             )
         else:
-            inputs = Inputs(patches, self.atoms, mask=mask)
-            codes = engine.encode(inputs, self.goal.under_mask(mask), self.threads)
+            coder = self.coder.under_mask(mask)
+            codes = coder.encode(
+                patches, DenseDictionary(self.atoms), self.threads, mask=mask
+            ).codes
         self._planes(patches)[...] = means
         return product(self.atoms, codes, self.threads, base=patches, out=patches)
 
 
 def shaped_like(image: ArrayLike, pixels: Array) -> Array:
     """Return the result in the shape of the image. A float16 image was read as float64."""
-    shape = getattr(image, "shape", None) or _checks.real_array("image", image).shape
+    shape = getattr(image, "shape", None) or checks.real_array("image", image).shape
     is_half = getattr(image, "dtype", None) == np.float16
     return pixels.reshape(shape).astype(np.float16 if is_half else pixels.dtype, copy=False)
 

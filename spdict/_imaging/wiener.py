@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from spdict._backend.threads import in_order
+from spdict._base.types import Array
 from spdict._imaging.dictionaries import cosine_basis
 from spdict._imaging.patches import Corners, Grid, overlaid, patches_at
-from spdict._threads import in_order
-from spdict._types import Array
 
 SIDE = 8
 

@@ -1,18 +1,22 @@
 """The compiled kernels, in the best variant that this processor runs.
 
-Each module is built from one source for each instruction set and precision.
+Each module is built from one source for each instruction set and precision. The kernels trust their
+arguments. Unless an interface says otherwise, arrays are column-major and of the variant's precision.
 """
 
 import functools
 import importlib
 import os
-from typing import cast
+from typing import Protocol, cast
 
-from spdict._kernels.interface import Kernels, ProximalKernels
-from spdict._types import DType
+from spdict._base.types import DType
+from spdict._kernels.coding.interface import CodingKernels
+from spdict._kernels.common.interface import CommonKernels
+from spdict._kernels.proximal.interface import ProximalKernels
+from spdict._kernels.updates.interface import UpdateKernels
 
 try:
-    import spdict._kernels.runtime as runtime
+    import spdict._kernels.common.runtime as runtime
 except ModuleNotFoundError as error:
     raise ImportError(
         f"spdict was imported from {os.path.dirname(__path__[0])}, which has no compiled kernels"
@@ -36,6 +40,10 @@ def _choose_instruction_set() -> str:
 instruction_set = _choose_instruction_set()
 
 
+class Kernels(CommonKernels, CodingKernels, UpdateKernels, Protocol):
+    """The kernels that are compiled for each precision."""
+
+
 class _Variant:
     """Loads a module when one of its functions is first asked for."""
 
@@ -52,14 +60,24 @@ class _Variant:
 
 @functools.cache
 def _variant(instructions: str, dtype: DType) -> Kernels:
-    modules = "coder", "products", "online", "sensitivity", "rank_one", "overlap"
+    modules = (
+        "coding.coder",
+        "common.products",
+        "updates.online",
+        "coding.sensitivity",
+        "updates.rank_one",
+        "common.overlap",
+    )
     return cast(Kernels, _Variant(modules, f"{instructions}_{dtype.name}"))
 
 
 @functools.cache
 def _proximal_variant(instructions: str) -> ProximalKernels:
     return cast(
-        ProximalKernels, _Variant(("losses", "proximal", "fista"), f"{instructions}_float64")
+        ProximalKernels,
+        _Variant(
+            ("proximal.losses", "proximal.operators", "proximal.fista"), f"{instructions}_float64"
+        ),
     )
 
 

@@ -5,6 +5,7 @@ numpy_headers = run_command(
 dependencies = [dependency('openmp', required: get_option('openmp')), cc.find_library('m', required: false)]
 c_args = [
   '-isystem', numpy_headers,
+  '-I' + meson.current_source_dir() / 'common',
   '-DNPY_NO_DEPRECATED_API=NPY_1_22_API_VERSION',
   '-fno-math-errno',
   '-Wno-array-bounds', # GCC follows paths on which None would be an array
@@ -19,10 +20,18 @@ scipy_version = run_command(
   py, '-c', 'import scipy; print(scipy.__version__)', check: true,
 ).stdout().strip()
 configure_file(
-  input: 'blas_int.pxi.in',
+  input: 'common/blas_int.pxi.in',
   output: 'blas_int.pxi',
   configuration: {'TYPE': scipy_version.version_compare('>=1.18') ? 'cython_blas.blas_int' : 'int'},
 )
+constants = []
+foreach topic : ['coding', 'proximal', 'updates']
+  constants += custom_target(
+    input: ['write_constants.py', f'../_base/constants/@topic@.py'],
+    output: f'@topic@_constants.pxd',
+    command: [py, '-B', '@INPUT@', '@OUTPUT@'],
+  )
+endforeach
 cython = [
   py, '-m', 'cython', '-3', '--depfile', '-I', meson.project_source_root(),
   '-I', meson.current_build_dir(),
@@ -38,43 +47,42 @@ if host_machine.cpu_family() == 'x86_64'
   }
 endif
 
-# Each source is translated to C once, then compiled under one name for each variant.
-both = {'float32': ['-DSPDICT_FLOAT32'], 'float64': []}
+# Each source is translated to C once, and then compiled under one name for each variant.
+# The suffix of a variant's name gives its instruction set and precision.
+variants = {'both': {}, 'float64': {}, 'one': {'': []}}
+foreach instructions, flags : instruction_sets
+  double = {f'_@instructions@_float64': flags}
+  single = {f'_@instructions@_float32': flags + '-DSPDICT_FLOAT32'}
+  variants += {'both': variants['both'] + double + single, 'float64': variants['float64'] + double}
+endforeach
 modules = {
-  'coder': both,
-  'online': both,
-  'overlap': both,
-  'products': both,
-  'rank_one': both,
-  'sensitivity': both,
-  'fista': {'float64': []},
-  'losses': {'float64': []},
-  'proximal': {'float64': []},
+  'common/runtime': 'one',
+  'common/scheduler': 'one',
+  'common/overlap': 'both',
+  'common/products': 'both',
+  'coding/coder': 'both',
+  'coding/sensitivity': 'both',
+  'proximal/fista': 'float64',
+  'proximal/losses': 'float64',
+  'proximal/operators': 'float64',
+  'updates/online': 'both',
+  'updates/rank_one': 'both',
 }
-foreach name, precisions : modules
+foreach path, precisions : modules
+  folder = path.split('/')[0]
+  name = path.split('/')[1]
   source = custom_target(
-    input: name + '.pyx', output: name + '.c', depfile: name + '.c.dep', command: cython,
+    input: path + '.pyx', output: name + '.c', depfile: name + '.c.dep', command: cython,
+    depends: constants,
   )
-  foreach instructions, instruction_flags : instruction_sets
-    foreach precision, precision_flags : precisions
-      variant = f'@name@_@instructions@_@precision@'
-      py.extension_module(
-        variant,
-        source,
-        c_args: c_args + instruction_flags + precision_flags + f'-DPyInit_@name@=PyInit_@variant@',
-        dependencies: dependencies,
-        subdir: 'spdict/_kernels',
-        install: true,
-      )
-    endforeach
+  foreach suffix, flags : variants[precisions]
+    py.extension_module(
+      name + suffix,
+      source,
+      c_args: c_args + flags + f'-DPyInit_@name@=PyInit_@name@@suffix@',
+      dependencies: dependencies,
+      subdir: 'spdict/_kernels' / folder,
+      install: true,
+    )
   endforeach
 endforeach
-
-py.extension_module(
-  'runtime',
-  custom_target(input: 'runtime.pyx', output: 'runtime.c', command: cython),
-  dependencies: dependencies,
-  subdir: 'spdict/_kernels',
-  install: true,
-)
-py.install_sources('__init__.py', 'interface.py', 'runtime.pyi', subdir: 'spdict/_kernels')

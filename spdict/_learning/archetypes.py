@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from spdict import _checks
-from spdict._coding import engine
-from spdict._coding.codes import Codes, product
-from spdict._coding.engine import Inputs
+from spdict._backend import cpu
+from spdict._backend.codes import Codes, product
+from spdict._backend.threads import SerialBlas, thread_count
+from spdict._base import checks
+from spdict._base.columns import dense_columns, norms
+from spdict._base.types import Array, MatrixLike, Seed
 from spdict._coding.simplex import simplex_codes
 from spdict._learning import atoms as atom_tools
 from spdict._learning import identity, orientation
 from spdict._learning.loop import Callback, Loop, Step
 from spdict._learning.storage import FilePath, Progress
-from spdict._threads import SerialBlas, thread_count
-from spdict._types import Array, MatrixLike, Seed
 
 NEWCOMERS = 32  # signals that may join an archetype's mix in one pass
 PASSES = 3
@@ -66,7 +66,7 @@ class ArchetypeLearner:
     def step(self, progress: Progress) -> Step:
         archetypes, mixes = progress.arrays["D"].copy(order="F"), self.mixes(progress)
         codes = simplex_codes(self.signals, archetypes, self.threads)
-        errors = engine.squared_errors(Inputs(self.signals, archetypes), codes, self.threads)
+        errors = cpu.squared_errors(self.signals, archetypes, codes, self.threads)
         costs, weights = errors / 2, np.ones(codes.width)
         if self.huber_widths is not None:  # reweighted least squares
             weights = 1 / np.maximum(np.sqrt(errors), self.huber_widths[progress.iteration])
@@ -100,7 +100,7 @@ def _huber_widths(signals: Array, final: float | None, rounds: int) -> Array | N
     """Under a narrow loss the archetypes hardly move, so it narrows over half of the rounds."""
     if final is None:
         return None
-    spread = np.median(atom_tools.norms(signals - np.median(signals, axis=1, keepdims=True)))
+    spread = np.median(norms(signals - np.median(signals, axis=1, keepdims=True)))
     narrowing = np.geomspace(max(spread, final), final, rounds // 2)
     return np.append(narrowing, np.full(rounds - len(narrowing), final))
 
@@ -163,28 +163,28 @@ def archetypalAnalysis(
     >>> spdict.archetypalAnalysis([[2.0, 3.0, 0.0, 5.0]], p=2)
     array([[0., 5.]])
     """
-    given = engine.dense_columns(_checks.training_signals("X", X), slice(None))
-    _checks.finite("X", given)
-    start = None if Z0 is None else _checks.finite_atoms("Z0", Z0, len(given), "X", given.shape[1])
-    dtype, signals = _checks.precision(given, start), _checks.column_major(given, _checks.FLOAT64)
-    atom_tools.typical_norm(signals, _checks.FLOAT64)
-    rounds = _checks.integer("stepsFISTA", stepsFISTA) + _checks.integer("stepsAS", stepsAS)
-    width = _checks.positive("epsilon", epsilon) if _checks.flag("robust", robust) else None
-    _checks.flag("computeXtX", computeXtX)
+    given = dense_columns(checks.training_signals("X", X), slice(None))
+    checks.finite("X", given)
+    start = None if Z0 is None else checks.finite_atoms("Z0", Z0, len(given), "X", given.shape[1])
+    dtype, signals = checks.precision(given, start), checks.column_major(given, checks.FLOAT64)
+    atom_tools.typical_norm(signals, checks.FLOAT64)
+    rounds = checks.integer("stepsFISTA", stepsFISTA) + checks.integer("stepsAS", stepsAS)
+    width = checks.positive("epsilon", epsilon) if checks.flag("robust", robust) else None
+    checks.flag("computeXtX", computeXtX)
     at_random, with_codes = (
-        _checks.flag("randominit", randominit),
-        _checks.flag("returnAB", returnAB),
+        checks.flag("randominit", randominit),
+        checks.flag("returnAB", returnAB),
     )
     loop, threads, n = (
         Loop.checked(verbose, callback, checkpoint),
         thread_count(numThreads),
         signals.shape[1],
     )
-    seed_number = _checks.seed(seed)
+    seed_number = checks.seed(seed)
     with SerialBlas():
         if start is None:
-            orientation.check_matrix(X, signals.shape, _checks.integer("p", p, 1))
-            count = _checks.integer("p", p, 1, n)
+            orientation.check_matrix(X, signals.shape, checks.integer("p", p, 1))
+            count = checks.integer("p", p, 1, n)
             rng = np.random.default_rng(seed_number)
             chosen = rng.choice(n, count, replace=False) if at_random else np.arange(count)
             mixes = _averages_around(signals, chosen, threads)

@@ -4,33 +4,18 @@ from __future__ import annotations
 
 import numpy as np
 
-from spdict import _checks
-from spdict._scales import ordinary_limit, ordinary_rms
-from spdict._types import Array, DType
+from spdict._base import checks
+from spdict._base.columns import norms, unit_columns
+from spdict._base.scales import ordinary_limit, ordinary_rms
+from spdict._base.types import Array, DType
 
 
 def required_count(K: int | None) -> int:
-    _checks.require(
+    checks.require(
         K is not None,
         "K is required: give the number of atoms by keyword, as in K=32, or starting atoms as D=",
     )
-    return _checks.integer("K", K, 1, _checks.MOST_ATOMS)
-
-
-def norms(matrix: Array) -> Array:
-    energies: Array = np.einsum("ij,ij->j", matrix, matrix, dtype=float)
-    return np.sqrt(energies)
-
-
-def unit_columns(matrix: Array, dtype: DType) -> Array:
-    """A column-major copy. Zero columns stay zero, and unit ones keep their last digits."""
-    columns = np.array(matrix, float, order="F")
-    peaks = np.maximum(columns.max(axis=0, initial=0), -columns.min(axis=0, initial=0))
-    columns /= np.where((peaks > 1e100) | ((peaks > 0) & (peaks < 1e-100)), peaks, 1)
-    lengths = norms(columns)
-    keep = (lengths == 0) | (abs(lengths - 1) <= 16 * np.finfo(dtype).eps)
-    columns /= np.where(keep, 1, lengths)
-    return columns.astype(dtype, order="F", copy=False)
+    return checks.integer("K", K, 1, checks.MOST_ATOMS)
 
 
 def typical_norm(signals: Array, dtype: DType) -> float:
@@ -39,7 +24,7 @@ def typical_norm(signals: Array, dtype: DType) -> float:
     if peak == 0:
         return 1.0
     limit = 1e14 if dtype == np.float32 else 1e100
-    _checks.require(
+    checks.require(
         1 / limit < peak < limit,
         f"X has entries of size {peak:.0e}; to learn in {dtype}, rescale it to lie"
         f" between {1 / limit:.0e} and {limit:.0e}",
@@ -57,7 +42,7 @@ def completed(signals: Array, mask: Array) -> Array:
     is_ordinary = sizes <= ordinary_limit(sizes)
     counts = np.maximum(np.count_nonzero(mask[:, is_ordinary], axis=1), 1)
     mean = unit_columns(
-        (visible[:, is_ordinary].sum(axis=1, dtype=float) / counts)[:, None], _checks.FLOAT64
+        (visible[:, is_ordinary].sum(axis=1, dtype=float) / counts)[:, None], checks.FLOAT64
     )[:, 0]
     # The floor bounds the multiple where the mask hides most of the mean.
     multiples = (mean @ visible) / np.maximum(np.square(mean) @ mask, mask.mean(axis=0) / 4 + 1e-12)

@@ -11,10 +11,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from spdict import _checks
-from spdict._coding.engine import dense_columns
+from spdict._base import checks
+from spdict._base.columns import dense_columns
+from spdict._base.types import Array, Signals
 from spdict._learning import identity
-from spdict._types import Array, Signals
 
 Batch: TypeAlias = tuple[Array, ...]  # the signals, then whatever else has a column for each
 
@@ -50,7 +50,7 @@ class Shuffled:
         self.parts = parts
         self.count: int = parts[0].shape[1]
         self.size = min(size, self.count)
-        self.batches_an_epoch: int | None = self.count // self.size
+        self.batches_per_epoch: int | None = self.count // self.size
         self._order: tuple[object, Array] = None, np.empty(0)
 
     def _columns(self, columns: Array) -> Batch:
@@ -86,7 +86,7 @@ class Cycled(Shuffled):
 
     def __init__(self, parts: tuple[Signals, ...], size: int) -> None:
         super().__init__(parts, size)
-        self.batches_an_epoch = -(-self.count // self.size)
+        self.batches_per_epoch = -(-self.count // self.size)
 
     def at(self, seed: int, number: int) -> Batch:
         if self.size == self.count:
@@ -99,7 +99,7 @@ class Stream:
     """The user's batches in their own order, cut to one size. An iterator is read once, and any
     other iterable again and again."""
 
-    batches_an_epoch = None
+    batches_per_epoch = None
 
     def __init__(self, source: Iterable[Any], check: Callable[[Any], Batch], size: int) -> None:
         self.size = size
@@ -110,7 +110,7 @@ class Stream:
         self._waiting: collections.deque[Batch] = collections.deque()
         self._waiting_count = 0
         self._fill(1)
-        _checks.require(self._waiting, "the stream X has no signals")
+        checks.require(self._waiting, "the stream X has no signals")
         self.parts: tuple[Signals, ...] = self._waiting[0]
 
     def _checked(self, source: Iterable[Any], check: Callable[[Any], Batch]) -> Iterator[Batch]:
@@ -122,7 +122,7 @@ class Stream:
                 if rows is None:
                     self.first_item = item
                 rows = rows or [part.shape[0] for part in batch]
-                _checks.require(
+                checks.require(
                     rows == [part.shape[0] for part in batch],
                     f"the batches of the stream X differ in their rows: {rows}, then"
                     f" {[part.shape[0] for part in batch]}. Signals are columns: if yours are rows,"
@@ -195,7 +195,7 @@ class Remote(abc.ABC):
 
     parts: tuple[Signals, ...]  # stand-ins of the right shape and type
     size: int
-    batches_an_epoch: int
+    batches_per_epoch: int
 
     @abc.abstractmethod
     def description(self) -> object:
@@ -226,11 +226,11 @@ def of_signals(
     """Batches of signals, with their masks if there are any."""
 
     def check(signals: Signals, mask: object) -> tuple[Signals, ...]:
-        observed = None if mask is None else _checks.mask("mask", mask, signals.shape)
-        _checks.finite(name, signals, observed)
+        observed = None if mask is None else checks.mask("mask", mask, signals.shape)
+        checks.finite(name, signals, observed)
         return (signals,) if observed is None else (signals, observed)
 
     if not is_stream(X):
-        return kind(check(_checks.training_signals(name, X), mask), size)
-    _checks.require(mask is None, "mask needs X as an array, not as a stream")
-    return Stream(X, lambda item: check(_checks.matrix(name, item), None), size)  # type: ignore[arg-type,return-value]
+        return kind(check(checks.training_signals(name, X), mask), size)
+    checks.require(mask is None, "mask needs X as an array, not as a stream")
+    return Stream(X, lambda item: check(checks.matrix(name, item), None), size)  # type: ignore[arg-type,return-value]

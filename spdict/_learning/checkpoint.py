@@ -7,7 +7,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from spdict import _checks
+from spdict._base import checks
 from spdict._learning import atomic_file, format_1, identity, storage
 from spdict._learning.identity import Job, Sequential
 from spdict._learning.storage import Record
@@ -44,7 +44,7 @@ class Checkpoint:
         return self._fixed | {name: sequence.mark() for name, sequence in self._sequences.items()}
 
     def _refuse(self, differences: list[str]) -> None:
-        _checks.require(
+        checks.require(
             not differences,
             f"the checkpoint {self.path} is from a run with other data or options:"
             f" {'; '.join(differences)}. Delete it, or give another path",

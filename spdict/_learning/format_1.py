@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from spdict._coding.engine import dense_columns
+from spdict._base.columns import dense_columns
 from spdict._learning.batches import Remote, Stream
 from spdict._learning.identity import Job, Observed, Schedule
 

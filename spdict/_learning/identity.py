@@ -14,8 +14,8 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 import numpy as np
 from scipy import sparse
 
-from spdict import _checks
-from spdict._types import Array, Seed, Signals
+from spdict._base import checks
+from spdict._base.types import Array, Seed, Signals
 
 Job: TypeAlias = dict[str, Any]
 
@@ -69,7 +69,7 @@ class Schedule:
         self._count, self._hash = 0, hashlib.sha256()
 
     def __call__(self, iteration: int) -> float:
-        value = _checks.number("mu(iteration)", self._function(iteration), 0, 1)
+        value = checks.number("mu(iteration)", self._function(iteration), 0, 1)
         self._count += 1
         self._hash.update(f"{value:.6g},".encode())
         return value
@@ -92,7 +92,7 @@ def digest(matrix: Signals, mask: Array | None = None) -> str:
     result = hashlib.sha256()
     if isinstance(matrix, np.ndarray):
         matrix = np.atleast_1d(matrix)
-        for block in _checks.column_blocks(matrix.shape):
+        for block in checks.column_blocks(matrix.shape):
             part = matrix[..., block]
             result.update(
                 canonical_bytes(part if mask is None else np.where(mask[:, block], part, 0))

@@ -8,47 +8,48 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from spdict import _checks
-from spdict._coding import engine
-from spdict._coding.engine import Goal, Inputs, Method
-from spdict._coding.lasso import lasso_goal
-from spdict._coding.omp import omp_goal
+from spdict._backend.threads import SerialBlas, thread_count
+from spdict._base import checks
+from spdict._base.columns import dense_columns
+from spdict._base.constants.coding import Rule
+from spdict._base.types import Array, DType, MatrixLike, Seed, Signals
+from spdict._coding.coders import Lasso, Omp
 from spdict._learning import atoms as atom_tools
 from spdict._learning import identity, orientation, outliers
 from spdict._learning.batches import Purpose, Shuffled, generator
 from spdict._learning.loop import Callback, Loop
-from spdict._learning.rank_one import KsvdLearner, Options
+from spdict._learning.rank_one import Factorisation, KsvdLearner, Options
 from spdict._learning.storage import FilePath
-from spdict._threads import SerialBlas, thread_count
-from spdict._types import Array, DType, MatrixLike, Seed, Signals
 
 MOST_ITERATIONS = 200
 TOLERANCE = 2e-3
 REFERENCE_SIGNALS = 2048  # from which the typical size of a signal is estimated
 
 
-def _goal(
-    count: int, coder: str, L: object, eps: object, lambda1: object, rule: str | None
-) -> Goal:
-    if _checks.choice("coder", coder, ("omp", "lasso")) == "omp":
-        goal = omp_goal(count, L, eps, lambda1, "forward" if rule is None else rule)
+def _coder(
+    count: int, name: str, L: object, eps: object, lambda1: object, rule: str | None
+) -> Lasso | Omp:
+    coder: Lasso | Omp
+    if checks.choice("coder", name, ("omp", "lasso")) == "omp":
+        coder = Omp.checked(count, L, eps, lambda1, "forward" if rule is None else rule)
     else:
-        _checks.require(eps is None and rule is None, "eps and rule need coder='omp'")
-        goal = lasso_goal(count, lambda1, 0.0, 2, False, L)
-    _checks.require(np.max(goal.max_atoms) >= 1, "L must be at least 1")
-    return goal
+        checks.require(eps is None and rule is None, "eps and rule need coder='omp'")
+        coder = Lasso.checked(count, lambda1, 0.0, 2, False, L)
+    checks.require(np.max(coder.max_atoms) >= 1, "L must be at least 1")
+    return coder
 
 
 def _atom_count(K: object, given: Array | None) -> int:
-    count = _checks.optional_count("K", K)
+    count = checks.optional_count("K", K)
     if given is None:
         return atom_tools.required_count(count)
-    return _checks.integer("K", count or given.shape[1], given.shape[1], _checks.MOST_ATOMS)
+    return checks.integer("K", count or given.shape[1], given.shape[1], checks.MOST_ATOMS)
 
 
 class Plan(NamedTuple):
     """The checked arguments of a run."""
 
+    coder: Lasso | Omp
     options: Options
     given: Array | None
     atom_count: int
@@ -71,36 +72,39 @@ class Plan(NamedTuple):
         split: object,
     ) -> Plan:
         m, n = signals.shape
-        given = None if D is None else _checks.finite_atoms("D", D, m, "X", n)
-        dtype, atom_count = _checks.precision(signals, given), _atom_count(K, given)
+        given = None if D is None else checks.finite_atoms("D", D, m, "X", n)
+        dtype, atom_count = checks.precision(signals, given), _atom_count(K, given)
         usual_tolerance = TOLERANCE if iter is None else None
+        chosen = _coder(n, coder, *limits, rule)
         options = Options(
-            _goal(n, coder, *limits, rule),
-            exact=_checks.flag("exact", exact),
-            fixed=_checks.integer("fixed", fixed, 0, 1 if given is None else given.shape[1]),
-            split=_checks.flag("split", split),
-            tolerance=usual_tolerance if tol is None else _checks.number("tol", tol),
+            chosen,
+            exact=checks.flag("exact", exact),
+            fixed=checks.integer("fixed", fixed, 0, 1 if given is None else given.shape[1]),
+            split=checks.flag("split", split),
+            tolerance=usual_tolerance if tol is None else checks.number("tol", tol),
         )
         if given is None and options.fixed:
             given = np.ones((m, 1))
-        iterations = MOST_ITERATIONS if iter is None else _checks.integer("iter", iter)
-        return cls(options, given, atom_count, dtype, iterations)
+        iterations = MOST_ITERATIONS if iter is None else checks.integer("iter", iter)
+        return cls(chosen, options, given, atom_count, dtype, iterations)
 
     def job(
         self, X: object, mask: Array | None, seed: object, limit_outliers: bool
     ) -> identity.Job:
-        goal = self.options.goal
+        coder = self.coder
         return {
             "X": X,
             "mask": mask,
             "precision": self.dtype,
             "K": self.atom_count,
             "D": self.given,
-            "coder": "lasso" if goal.method == Method.PENALTY else "omp",
-            "rule": "classical" if goal.method == Method.CLASSICAL_OMP else "forward",
-            "L": goal.max_atoms,
-            "eps": goal.max_error,
-            "lambda1": goal.lambda1,
+            "coder": "omp" if isinstance(coder, Omp) else "lasso",
+            "rule": "classical"
+            if isinstance(coder, Omp) and coder.rule == Rule.CLASSICAL_OMP
+            else "forward",
+            "L": coder.max_atoms,
+            "eps": coder.max_error if isinstance(coder, Omp) else 0.0,
+            "lambda1": coder.lambda1,
             "exact": self.options.exact,
             "fixed": self.options.fixed,
             "split": self.options.split,
@@ -109,7 +113,7 @@ class Plan(NamedTuple):
         }
 
     def starting_atoms(self, sample: Array, seed: int) -> Array:
-        atom_tools.typical_norm(sample, _checks.FLOAT64)
+        atom_tools.typical_norm(sample, checks.FLOAT64)
         with SerialBlas():
             rng = generator(seed, Purpose.START)
             return atom_tools.starting_atoms(self.given, self.atom_count, sample, self.dtype, rng)
@@ -210,18 +214,18 @@ def ksvd(
     ((8, 12), (12, 200), 400)
     """
     loop = Loop.checked(verbose, callback, checkpoint)
-    signals = engine.dense_columns(_checks.training_signals("X", X), slice(None))
+    signals = dense_columns(checks.training_signals("X", X), slice(None))
     m, n = signals.shape
-    observed = None if mask is None else np.asfortranarray(_checks.mask("mask", mask, (m, n)))
-    _checks.finite("X", signals, observed)
+    observed = None if mask is None else np.asfortranarray(checks.mask("mask", mask, (m, n)))
+    checks.finite("X", signals, observed)
     limits = L, eps, lambda1
     plan = Plan.checked(signals, K, limits, D, iter, tol, exact, coder, rule, fixed, split)
     if D is None:
         orientation.check_matrix(X, (m, n), plan.atom_count)
-    with_history = _checks.flag("return_history", return_history)
-    is_limited = _checks.flag("limit_outliers", limit_outliers)
-    threads, seed_number = thread_count(numThreads), _checks.seed(seed)
-    signals = _checks.column_major(signals, plan.dtype)
+    with_history = checks.flag("return_history", return_history)
+    is_limited = checks.flag("limit_outliers", limit_outliers)
+    threads, seed_number = thread_count(numThreads), checks.seed(seed)
+    signals = checks.column_major(signals, plan.dtype)
     job = plan.job(
         identity.Observed(signals, observed),
         observed,
@@ -229,8 +233,8 @@ def ksvd(
         is_limited,
     )
 
-    goal = plan.options.goal if observed is None else plan.options.goal.under_mask(observed)
-    training, options = signals, replace(plan.options, goal=goal)
+    chosen = plan.coder if observed is None else plan.coder.under_mask(observed)
+    training, options = signals, replace(plan.options, coder=chosen)
     factors, tally = None, outliers.Tally()
     if is_limited:
         some = np.s_[:, :: -(-n // REFERENCE_SIGNALS)]
@@ -243,7 +247,7 @@ def ksvd(
         training = outliers.shrunk(
             signals if observed is None else np.where(observed, signals, 0), factors
         )
-        options = replace(options, goal=outliers.scaled_goal(goal, factors))
+        options = replace(options, coder=chosen.for_scaled_signals(factors))
 
     parts = (training,) if observed is None else (training, observed)
     sample = Shuffled(parts, n).sample(seed_number, 8 * plan.atom_count)
@@ -251,16 +255,14 @@ def ksvd(
         atoms = plan.starting_atoms(
             sample[0] if observed is None else atom_tools.completed(*sample), seed_number
         )
-        learner = KsvdLearner(Inputs(training, atoms, mask=observed), options, threads)
+        learner = KsvdLearner(Factorisation(training, atoms, mask=observed), options, threads)
         progress = loop.run(learner, plan.iterations, job=job)
         atoms, codes = progress.arrays["D"], learner.final_codes(progress)
         if factors is not None:
             extreme = np.flatnonzero(factors < 1)
-            inputs = Inputs(signals, atoms, mask=observed).of_columns(extreme)
-            codes = codes.with_columns(
-                extreme, engine.encode(inputs, goal.of_columns(extreme), threads)
-            )
-    _checks.require(
+            inputs = Factorisation(signals, atoms, mask=observed).of_columns(extreme)
+            codes = codes.with_columns(extreme, inputs.codes(chosen.of_columns(extreme), threads))
+    checks.require(
         len(codes.values) or not np.any(signals, where=True if observed is None else observed),
         "every code is zero, so nothing was learned: lower eps or lambda1",
     )

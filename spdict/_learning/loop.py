@@ -10,14 +10,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from spdict import _checks
+from spdict._backend.threads import SerialBlas
+from spdict._base import checks
+from spdict._base.types import Array
 from spdict._learning import atomic_file
 from spdict._learning.checkpoint import Checkpoint
 from spdict._learning.identity import Job
 from spdict._learning.progress_bar import open_bar
 from spdict._learning.storage import FilePath, Progress, Record
-from spdict._threads import SerialBlas
-from spdict._types import Array
 
 SECONDS_BETWEEN_CHECKPOINTS = 10.0
 
@@ -97,7 +97,7 @@ class Loop:
             if not path.parent.is_dir():
                 raise FileNotFoundError(f"the folder of the checkpoint {checkpoint} does not exist")
             atomic_file.require_regular(path)
-        return cls(_checks.flag("verbose", verbose), callback, path)
+        return cls(checks.flag("verbose", verbose), callback, path)
 
     def run(
         self, learner: Learner, end: int | None, seconds: float = math.inf, job: Job | None = None
@@ -116,7 +116,7 @@ class Loop:
                 checkpoint.save(record)
                 return self._iterate(learner, record, end, seconds, checkpoint)
             checkpoint.require_same_job(record)
-            _checks.require(
+            checks.require(
                 end is None or record.progress.iteration <= end,
                 f"the checkpoint {self.checkpoint} is at iteration {record.progress.iteration},"
                 " past iter",

@@ -9,9 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spdict._coding import engine
-from spdict._coding.codes import Codes, product
-from spdict._coding.engine import Goal, Inputs
+from spdict._backend import cpu
+from spdict._backend.codes import Codes, product
+from spdict._backend.dictionary import DenseDictionary
+from spdict._backend.threads import SerialBlas
+from spdict._base.columns import norms
+from spdict._base.types import Array, DType
+from spdict._coding.coders import Coder
 from spdict._kernels import kernels
 from spdict._learning import atoms as atom_tools
 from spdict._learning import outliers
@@ -19,8 +23,6 @@ from spdict._learning.batches import Batch, Batches, Purpose, Remote, generator
 from spdict._learning.loop import Step
 from spdict._learning.storage import Progress
 from spdict._proximal.penalties import Terms
-from spdict._threads import SerialBlas
-from spdict._types import Array, DType
 
 SETTLING_SIGNALS = 10_000  # until so many are seen, atoms are damped and may stay unused
 PROBE_SIGNALS = 2048
@@ -40,7 +42,7 @@ class Forgetting(enum.IntEnum):
 
 @dataclass(frozen=True)
 class Options:
-    goal: Goal
+    coder: Coder
     atom_count: int
     dtype: DType
     constraint: Terms
@@ -58,7 +60,7 @@ class Options:
 class Minibatch(NamedTuple):
     signals: Array  # column-major, and zero where hidden
     mask: Array | None
-    goal: Goal  # scaled for the mask and for extreme signals
+    coder: Coder  # scaled for the mask and for extreme signals
     sizes: Array | None  # before extreme signals were shrunk
     factors: Array | None  # by which they were shrunk
 
@@ -78,24 +80,23 @@ class Preparation:
             counts = len(signals) if mask is None else np.maximum(np.count_nonzero(mask, axis=0), 1)
             means = (signals.sum(axis=0) / counts).astype(signals.dtype)
             signals = np.asfortranarray(signals - (means if mask is None else means * mask))
-        goal = options.goal if mask is None else options.goal.under_mask(mask)
+        coder = options.coder if mask is None else options.coder.under_mask(mask)
         if self.limiter is None:
-            return Minibatch(signals, mask, goal, None, None)
+            return Minibatch(signals, mask, coder, None, None)
         sizes = self.limiter.sizes(signals, mask)
         factors = self.limiter.factors(sizes)
         if factors is not None:
-            signals, goal = outliers.shrunk(signals, factors), outliers.scaled_goal(goal, factors)
-        return Minibatch(signals, mask, goal, sizes, factors)
+            signals, coder = outliers.shrunk(signals, factors), coder.for_scaled_signals(factors)
+        return Minibatch(signals, mask, coder, sizes, factors)
 
 
 def _coded(batch: Minibatch, atoms: Array, threads: int) -> tuple[Codes, float]:
     """The codes, and their mean cost."""
-    inputs, goal = Inputs(batch.signals, atoms, mask=batch.mask), batch.goal
-    codes = engine.encode(inputs, goal, threads)
-    cost = engine.costs(goal, codes, engine.squared_errors(inputs, codes, threads)).mean()
-    if goal.method == engine.Method.PENALTY:
-        cost += goal.lambda2 / 2 * float(codes.values @ codes.values) / codes.width
-    return codes, float(cost)
+    codes = batch.coder.encode(
+        batch.signals, DenseDictionary(atoms), threads, mask=batch.mask
+    ).codes
+    errors = cpu.squared_errors(batch.signals, atoms, codes, threads, batch.mask)
+    return codes, batch.coder.mean_objective(codes, errors)
 
 
 def _piece_sums(
@@ -142,7 +143,7 @@ class OnlineLearner:
 
     def _take_probe(self, seed: int) -> Minibatch:
         """Take the fixed sample that gives the scale of the data and measures convergence."""
-        options, epoch = self.options, self.batches.batches_an_epoch
+        options, epoch = self.options, self.batches.batches_per_epoch
         sample = self.batches.sample(seed, max(PROBE_SIGNALS, 2 * options.atom_count))
         self._probe = self._prepare(sample)
         if options.limit_outliers:
@@ -160,7 +161,7 @@ class OnlineLearner:
         seed = int(np.asarray(given.arrays.get("seed", self.seed)).item())
         probe, mask, *_ = self._take_probe(seed)
         m, p = len(probe), options.atom_count
-        if "D" in given.arrays and np.all(atom_tools.norms(given.arrays["D"]) < 1.001):
+        if "D" in given.arrays and np.all(norms(given.arrays["D"]) < 1.001):
             atoms = np.array(given.arrays["D"], options.dtype, order="F")  # to the last digit
         else:
             atoms = atom_tools.starting_atoms(
@@ -193,7 +194,7 @@ class OnlineLearner:
             self.batches.skip(progress.iteration - self._first_iteration)
 
     def _kept_share(self, t: int) -> float:
-        size, epoch = self.batches.size, self.batches.batches_an_epoch
+        size, epoch = self.batches.size, self.batches.batches_per_epoch
         if self.options.until_converged:
             t -= max(self._first_iteration - OLDEST_MODEL, 0)
         if self.options.full_batch:
@@ -216,13 +217,13 @@ class OnlineLearner:
             return False
         # Under a heavy penalty, most of the cost is beyond the reach of any dictionary.
         explained = float(progress.arrays["energy"]) / 2 - costs[-1]
-        is_penalised = self.options.goal.method == engine.Method.PENALTY
+        is_penalised = self.options.coder.l1_penalty is not None
         reach = min(costs[-1], abs(explained)) if is_penalised else costs[-1]
         return costs[-3] - costs[-1] <= 2 * TOLERANCE * reach
 
     def _fade_sums(self, arrays: dict[str, Array], t: int) -> tuple[Array, Array, float]:
         """The recent sums, in new arrays, and the weight with which a signal is added to them."""
-        kept, epoch = self._kept_share(t), self.batches.batches_an_epoch
+        kept, epoch = self._kept_share(t), self.batches.batches_per_epoch
         arrays["earlier_weight"] = arrays["earlier_weight"] * kept
         if epoch is not None and t % epoch == 0 and arrays["recent_A"].any():
             arrays["earlier_A"], arrays["earlier_B"] = arrays["recent_A"], arrays["recent_B"]
@@ -264,10 +265,10 @@ class OnlineLearner:
         self, arrays: dict[str, Array], t: int, usage: Array, signals: Array
     ) -> None:
         atoms = arrays["D"]
-        useless: Array = atom_tools.norms(atoms) == 0
+        useless: Array = norms(atoms) == 0
         if self.options.clean and (self.options.full_batch or t % CLEANING_PERIOD == 0):
             useless |= atom_tools.nearest_cosines(atoms) > 0.999999
-            epoch = self.batches.batches_an_epoch or np.inf
+            epoch = self.batches.batches_per_epoch or np.inf
             if (t + 1) * self.batches.size >= SETTLING_SIGNALS or t + 1 >= epoch:
                 useless |= usage <= 1e-12 * usage.max()
         if useless.any():

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from spdict import _checks
+from spdict._base import checks
 
 # Fewer rows than this are plausible as the length of a signal, whatever the number of columns.
 MANY_ROWS = 100
@@ -52,7 +52,7 @@ def check_first_batch(batch: Any, atom_count: int) -> None:
     rows, count = batch.shape
     if rows < max(MANY_ROWS, 4 * count) or not 1 < count <= atom_count:
         return
-    if _checks.matrix("X", batch).flags.c_contiguous or _is_table_of_samples(batch):
+    if checks.matrix("X", batch).flags.c_contiguous or _is_table_of_samples(batch):
         warnings.warn(
             f"the first batch of X has {count} signals of {rows} entries."
             f" {ADVICE} X.T of each batch",

@@ -13,11 +13,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spdict import _checks
-from spdict._coding.engine import Goal, Method
+from spdict._base import checks
+from spdict._base.scales import (
+    EXTREME_FACTOR,
+    distances,
+    median_column,
+    ordinary_limit,
+    ordinary_rms,
+)
+from spdict._base.types import Array
 from spdict._learning.atoms import completed
-from spdict._scales import EXTREME_FACTOR, distances, median_column, ordinary_limit, ordinary_rms
-from spdict._types import Array
 
 # An extreme signal keeps this fraction of the energy that a typical atom represents. One such
 # signal then cannot capture an atom, but many similar ones still can.
@@ -58,7 +63,7 @@ class Limiter(NamedTuple):
         return np.concatenate(
             [
                 distances(signals[:, block], self.centre, None if mask is None else mask[:, block])
-                for block in _checks.column_blocks((16, *signals.shape))
+                for block in checks.column_blocks((16, *signals.shape))
             ]
         )
 
@@ -77,14 +82,6 @@ class Limiter(NamedTuple):
 
 def shrunk(signals: Array, factors: Array) -> Array:
     return np.multiply(signals, factors, out=np.empty_like(signals, order="F"), casting="same_kind")
-
-
-def scaled_goal(goal: Goal, factors: Array) -> Goal:
-    """A penalty or a bound on the l1 norm is in the units of a signal; the rest are squared."""
-    power = 1 if goal.method in (Method.PENALTY, Method.L1_BOUND) else 2
-    return goal._replace(
-        lambda1=goal.lambda1 * factors**power, max_error=goal.max_error * factors**2
-    )
 
 
 class Tally:

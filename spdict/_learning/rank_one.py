@@ -10,15 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spdict import _checks
-from spdict._coding import engine
-from spdict._coding.codes import Codes
-from spdict._coding.engine import Goal, Inputs, Method
+from spdict._backend import cpu
+from spdict._backend.codes import Codes
+from spdict._backend.dictionary import DenseDictionary
+from spdict._base import checks
+from spdict._base.columns import dense_columns, unit_columns
+from spdict._base.types import Array
+from spdict._coding.coders import Coder
 from spdict._kernels import kernels
 from spdict._learning import atoms as atom_tools
 from spdict._learning.loop import Step
 from spdict._learning.storage import Progress
-from spdict._types import Array
 
 SETTLED = 5e-4  # one less the cosine by which a typical atom turns in a sweep
 SPLIT_CANDIDATES = 8
@@ -27,50 +29,70 @@ CONVERGENCE_WINDOW = 5
 
 @dataclass(frozen=True)
 class Options:
-    goal: Goal  # already scaled for the mask
+    coder: Coder  # already scaled for the mask
     exact: bool = True
     fixed: int = 0
     split: bool = True
     tolerance: float | None = None
 
 
+class Factorisation(NamedTuple):
+    """Column-major signals, their mask, and the atoms that are being fitted to them."""
+
+    signals: Array
+    atoms: Array
+    mask: Array | None = None
+
+    def of_columns(self, columns: slice | Array) -> Factorisation:
+        mask = None if self.mask is None else self.mask[:, columns]
+        return Factorisation(dense_columns(self.signals, columns), self.atoms, mask)
+
+    def codes(self, coder: Coder, threads: int) -> Codes:
+        return coder.encode(
+            self.signals, DenseDictionary(self.atoms), threads, mask=self.mask
+        ).codes
+
+    def squared_errors(self, codes: Codes, threads: int) -> Array:
+        return cpu.squared_errors(self.signals, self.atoms, codes, threads, self.mask)
+
+
 class Fit(NamedTuple):
-    inputs: Inputs
-    goal: Goal
+    inputs: Factorisation
+    coder: Coder
     codes: Codes
     errors: Array
 
     def costs(self) -> Array:
-        return engine.costs(self.goal, self.codes, self.errors)
+        return self.coder.objective(self.codes, self.errors)
 
 
 class KsvdLearner:
     name = "ksvd"
 
-    def __init__(self, inputs: Inputs, options: Options, threads: int) -> None:
+    def __init__(self, inputs: Factorisation, options: Options, threads: int) -> None:
         """`inputs` holds the starting atoms, and signals and a mask that are column-major."""
         self.inputs = inputs
         self.options = options
         self.threads = threads
-        self.kernels = kernels(inputs.basis.dtype)
+        self.kernels = kernels(inputs.atoms.dtype)
         self.fit: Fit | None = None
 
     def dictionary(self, progress: Progress) -> Array:
         return progress.arrays["D"]
 
     def start(self) -> Progress:
-        return Progress({"D": self.inputs.basis})
+        return Progress({"D": self.inputs.atoms})
 
     def resume(self, progress: Progress) -> None:
         """A step needs only the dictionary. The run must not have passed its end."""
         objectives = progress.history.get("objective", [])
-        _checks.require(
+        checks.require(
             not any(self.has_converged(objectives[:done]) for done in range(len(objectives))),
             "the checkpoint is from a run with other data or options: with this tol and iter,"
             f" training stops before its iteration {progress.iteration}",
         )
 
-    def _hidden_weights(self, inputs: Inputs, codes: Codes, by_atom: Codes) -> Array:
+    def _hidden_weights(self, inputs: Factorisation, codes: Codes, by_atom: Codes) -> Array:
         """Return, for each atom, the weight of a penalty on what it predicts for hidden entries.
 
         A rank-one fit to the observed entries alone may have no minimum: it can keep improving
@@ -78,7 +100,7 @@ class KsvdLearner:
         the atom leaves unexplained in the signals that use it, so an exact fit is not biased.
         """
         assert inputs.mask is not None
-        errors = engine.squared_errors(inputs, codes, self.threads)
+        errors = inputs.squared_errors(codes, self.threads)
         observed = np.count_nonzero(inputs.mask, axis=0) / len(inputs.mask)
         unexplained = by_atom.column_sums(errors[by_atom.rows])
         explained = by_atom.column_sums(
@@ -87,36 +109,36 @@ class KsvdLearner:
         weights: Array = unexplained / np.maximum(unexplained + explained, np.finfo(float).tiny)
         return weights
 
-    def _improved(self, inputs: Inputs, goal: Goal, chosen: Array) -> Fit:
+    def _improved(self, inputs: Factorisation, coder: Coder, chosen: Array) -> Fit:
         """Code the signals, then update a copy of the chosen atoms, with their coefficients."""
-        codes = engine.encode(inputs, goal, self.threads)
+        codes = inputs.codes(coder, self.threads)
         by_atom = codes.transposed()
-        inputs = inputs._replace(atoms=inputs.basis.copy(order="F"))
-        penalties = np.full(codes.width, goal.lambda1) if goal.method == Method.PENALTY else None
+        inputs = inputs._replace(atoms=inputs.atoms.copy(order="F"))
+        penalties = None if coder.l1_penalty is None else np.full(codes.width, coder.l1_penalty)
         self.kernels.sweep_atoms(
             np.asfortranarray(inputs.signals),
             None if inputs.mask is None else np.asfortranarray(inputs.mask),
             penalties,
             None if inputs.mask is None else self._hidden_weights(inputs, codes, by_atom),
-            inputs.basis,
+            inputs.atoms,
             codes,
             by_atom,
             chosen,
             self.options.exact,
             self.threads,
         )
-        return Fit(inputs, goal, codes, engine.squared_errors(inputs, codes, self.threads))
+        return Fit(inputs, coder, codes, inputs.squared_errors(codes, self.threads))
 
     def replace_unused(self, fit: Fit, unused: Array) -> None:
         """By the worst-represented signals, each unlike the atoms that there are."""
         count = min(4 * len(unused), len(fit.errors))
         worst = np.argpartition(-fit.errors, count - 1)[:count]
         worst = worst[np.argsort(-fit.errors[worst], kind="stable")]
-        atoms, part = fit.inputs.basis, fit.inputs.of_columns(worst)
+        atoms, part = fit.inputs.atoms, fit.inputs.of_columns(worst)
         signals = np.asarray(part.signals)
         if part.mask is not None:
             signals = np.where(part.mask, signals, atoms @ fit.codes.to_array()[:, worst])
-        candidates = atom_tools.unit_columns(signals, atoms.dtype)
+        candidates = unit_columns(signals, atoms.dtype)
         atoms_and_candidates = np.hstack([atoms, candidates])
         is_new = atom_tools.nearest_cosines(atoms_and_candidates, atoms.shape[1]) < 1 - 1e-5
         candidates = candidates[:, is_new & (fit.errors[worst] > 0)][:, : len(unused)]
@@ -124,7 +146,7 @@ class KsvdLearner:
 
     def split(self, fit: Fit, free: Array) -> Fit:
         """Try two atoms where one leaves a structured residual, giving up the least useful atom."""
-        atoms, by_atom = fit.inputs.basis, fit.codes.transposed()
+        atoms, by_atom = fit.inputs.atoms, fit.codes.transposed()
         used = free[by_atom.sizes[free] > 0]
         if len(used) < 2:
             return fit
@@ -157,13 +179,13 @@ class KsvdLearner:
             *(by_atom.rows[by_atom.starts[j] : by_atom.starts[j + 1]] for j in pair)
         )
         part = fit.inputs.of_columns(affected)._replace(atoms=atoms.copy(order="F"))
-        part.basis[:, pair] = atom_tools.unit_columns(halves, atoms.dtype)
-        trial = self._improved(part, fit.goal.of_columns(affected), pair)
+        part.atoms[:, pair] = unit_columns(halves, atoms.dtype)
+        trial = self._improved(part, fit.coder.of_columns(affected), pair)
         if not trial.costs().sum() < fit.costs()[affected].sum() * (1 - 1e-6):
             return fit
         fit.errors[affected] = trial.errors
         return fit._replace(
-            inputs=fit.inputs._replace(atoms=trial.inputs.basis),
+            inputs=fit.inputs._replace(atoms=trial.inputs.atoms),
             codes=fit.codes.with_columns(affected, trial.codes),
         )
 
@@ -180,20 +202,20 @@ class KsvdLearner:
 
     def final_codes(self, progress: Progress) -> Codes:
         """With L alone, return the codes as the last iteration refitted them."""
-        goal, atoms = self.options.goal, progress.arrays["D"]
-        if not (np.any(goal.max_error) or np.any(goal.lambda1) or goal.method == Method.PENALTY):
+        coder, atoms = self.options.coder, progress.arrays["D"]
+        if coder.minimises_error:
             if self.fit is None and "previous_D" in progress.arrays:
                 self._iterate(progress.arrays["previous_D"])  # a checkpoint holds no codes
-            if self.fit is not None and np.array_equal(self.fit.inputs.basis, atoms):
+            if self.fit is not None and np.array_equal(self.fit.inputs.atoms, atoms):
                 return self.fit.codes
         self.fit = None
-        return engine.encode(self.inputs._replace(atoms=atoms), goal, self.threads)
+        return self.inputs._replace(atoms=atoms).codes(coder, self.threads)
 
     def _iterate(self, atoms: Array) -> Fit:
         self.fit = None  # frees the last codes before the next are made
         free = np.arange(self.options.fixed, atoms.shape[1], dtype=np.intp)
-        fit = self._improved(self.inputs._replace(atoms=atoms), self.options.goal, free)
-        if self.should_split(atoms, fit.inputs.basis):
+        fit = self._improved(self.inputs._replace(atoms=atoms), self.options.coder, free)
+        if self.should_split(atoms, fit.inputs.atoms):
             fit = self.split(fit, free)
         is_used = np.zeros(atoms.shape[1], bool)
         is_used[fit.codes.rows] = True
@@ -211,4 +233,4 @@ class KsvdLearner:
             "error": float(fit.errors.mean()),
             "atoms": len(fit.codes.values) / fit.codes.width,
         }
-        return Step({"D": fit.inputs.basis, "previous_D": progress.arrays["D"]}, figures)
+        return Step({"D": fit.inputs.atoms, "previous_D": progress.arrays["D"]}, figures)

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from spdict._coding.codes import Codes
+from spdict._backend.codes import Codes
+from spdict._base.types import Array
 from spdict._learning import storage
 from spdict._learning.online import OnlineLearner
 from spdict._learning.storage import FilePath, Progress, Record
 from spdict._learning.task.model import LEARNER, TaskDrivenModel
 from spdict._learning.train_dl import model_of
-from spdict._types import Array
 
 RESULT = "spdict.save"
 

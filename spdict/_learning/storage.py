@@ -12,8 +12,8 @@ from typing import IO, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from spdict._base.types import Array
 from spdict._learning import atomic_file
-from spdict._types import Array
 
 FORMAT = 2
 LARGEST_HEADER_BYTES = 2**26  # far above any real header; a foreign member is not inflated

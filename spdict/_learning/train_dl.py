@@ -9,40 +9,38 @@ from typing import Any
 
 import numpy as np
 
-from spdict import _checks
-from spdict._coding.engine import Goal
-from spdict._coding.lasso import lasso_goal
-from spdict._coding.omp import omp_goal
+from spdict._backend.threads import thread_count
+from spdict._base import checks
+from spdict._base.structs import as_mapping
+from spdict._base.types import Array, MatrixLike, Seed
+from spdict._coding.coders import Lasso, Omp
 from spdict._learning import atoms as atom_tools
 from spdict._learning import batches, identity, online, orientation
 from spdict._learning.loop import Callback, Loop
 from spdict._learning.online import Forgetting, OnlineLearner, Options
 from spdict._learning.storage import FilePath, Progress
 from spdict._proximal.penalties import Terms
-from spdict._structs import as_mapping
-from spdict._threads import thread_count
-from spdict._types import Array, MatrixLike, Seed
 
 BATCH_SIZE = 512
 CONVERGING_RHO = 5.0
 
 
-def _goal(mode: object, lambda1: object, lambda2: object, posAlpha: object) -> Goal:
-    number, limit = _checks.integer("mode", mode, 0, 5), _checks.number("lambda1", lambda1)
+def _coder(mode: object, lambda1: object, lambda2: object, posAlpha: object) -> Lasso | Omp:
+    number, limit = checks.integer("mode", mode, 0, 5), checks.number("lambda1", lambda1)
     if number <= 2:
-        return lasso_goal(1, limit, lambda2, number, posAlpha)
-    _checks.require(not _checks.flag("posAlpha", posAlpha), "posAlpha needs mode 0, 1 or 2")
-    _checks.require(_checks.number("lambda2", lambda2) <= 1e-9, "lambda2 needs mode 0, 1 or 2")
-    _checks.require(number != 3 or limit >= 1, "in mode 3, lambda1 counts atoms: give at least 1")
+        return Lasso.checked(1, limit, lambda2, number, posAlpha)
+    checks.require(not checks.flag("posAlpha", posAlpha), "posAlpha needs mode 0, 1 or 2")
+    checks.require(checks.number("lambda2", lambda2) <= 1e-9, "lambda2 needs mode 0, 1 or 2")
+    checks.require(number != 3 or limit >= 1, "in mode 3, lambda1 counts atoms: give at least 1")
     L, eps, price = (limit if number == greedy_mode else None for greedy_mode in (3, 4, 5))
-    return omp_goal(1, L, eps, price, "forward")
+    return Omp.checked(1, L, eps, price, "forward")
 
 
 def _constraint(modeD: object, gamma1: object, gamma2: object, posD: object) -> Terms:
-    kind, positive = _checks.integer("modeD", modeD, 0, 3), _checks.flag("posD", posD)
+    kind, positive = checks.integer("modeD", modeD, 0, 3), checks.flag("posD", posD)
     l1, tv = (
-        _checks.number("gamma1", gamma1, 0, 1 if kind == 3 else math.inf),
-        _checks.number("gamma2", gamma2),
+        checks.number("gamma1", gamma1, 0, 1 if kind == 3 else math.inf),
+        checks.number("gamma2", gamma2),
     )
     return Terms(l1 * (kind > 0), tv * (kind == 2), 2 - 2 * l1 * (kind == 3), positive)
 
@@ -52,9 +50,9 @@ def _progress_of(
 ) -> tuple[Progress, Array]:
     """A model from SPAMS has only A, B and iter, and so needs the atoms beside it."""
     model = as_mapping("model", model)
-    _checks.require({"A", "B", "iter"} <= model.keys(), "model must have the keys A, B and iter")
-    _checks.require(given is not None or "D" in model, "this model has no atoms: give D as well")
-    atoms = _checks.finite_atoms("D", model["D"], rows) if given is None else given
+    checks.require({"A", "B", "iter"} <= model.keys(), "model must have the keys A, B and iter")
+    checks.require(given is not None or "D" in model, "this model has no atoms: give D as well")
+    atoms = checks.finite_atoms("D", model["D"], rows) if given is None else given
     arrays = {"D": atoms} | {
         name: np.asarray(model[name]) for name in online.STATE if name in model
     }
@@ -62,10 +60,10 @@ def _progress_of(
         arrays.setdefault(f"recent_{name}", model[name])
         for key in arrays.keys() & {f"recent_{name}", f"earlier_{name}"}:
             shape = height, atoms.shape[1]
-            arrays[key] = _checks.shaped(f"model['{name}']", arrays[key], shape, "to match D")
-            _checks.finite(f"model['{name}']", arrays[key])
+            arrays[key] = checks.shaped(f"model['{name}']", arrays[key], shape, "to match D")
+            checks.finite(f"model['{name}']", arrays[key])
     history = {name: np.ravel(model[name]).tolist() for name in online.FIGURES if name in model}
-    return Progress(arrays, {}, _checks.integer("model['iter']", model["iter"]), history), atoms
+    return Progress(arrays, {}, checks.integer("model['iter']", model["iter"]), history), atoms
 
 
 def model_of(progress: Progress) -> dict[str, Any]:
@@ -195,70 +193,71 @@ def trainDL(
     (8, 12)
     """
     loop = Loop.checked(verbose, callback, checkpoint)
-    _checks.require(
+    checks.require(
         not isinstance(D, int), "D must be a matrix: give the number of atoms by keyword, as K="
     )
-    _checks.flag("expand", expand)
-    _checks.require(
-        not _checks.flag("stochastic_deprecated", stochastic_deprecated)
-        and not _checks.flag("log_deprecated", log_deprecated)
+    checks.flag("expand", expand)
+    checks.require(
+        not checks.flag("stochastic_deprecated", stochastic_deprecated)
+        and not checks.flag("log_deprecated", log_deprecated)
         and not logName,
         "stochastic_deprecated, log_deprecated and logName are not available",
     )
-    full_batch = _checks.flag("batch", batch)
-    _checks.require(not (full_batch and batches.is_stream(X)), "batch=True needs X as an array")
-    size = _checks.optional_count("batchsize", batchsize) or BATCH_SIZE
-    size = _checks.MOST_ROWS if full_batch else size
+    full_batch = checks.flag("batch", batch)
+    checks.require(not (full_batch and batches.is_stream(X)), "batch=True needs X as an array")
+    size = checks.optional_count("batchsize", batchsize) or BATCH_SIZE
+    size = checks.MOST_ROWS if full_batch else size
     source = (
         X
         if isinstance(X, batches.Remote)
         else batches.of_signals("X", X, size, mask, batches.Cycled)
     )
     rows, columns = source.parts[0].shape
-    given = None if D is None else _checks.finite_atoms("D", D, rows, "X", columns)
+    given = None if D is None else checks.finite_atoms("D", D, rows, "X", columns)
     earlier = None
     if model is not None:
         earlier, given = _progress_of(model, given, rows)
     if given is None:
-        atom_count = atom_tools.required_count(_checks.optional_count("K", K))
+        atom_count = atom_tools.required_count(checks.optional_count("K", K))
         if isinstance(source, batches.Stream):
             orientation.check_first_batch(source.first_item, atom_count)
         else:
             orientation.check_matrix(X, source.parts[0].shape, atom_count)
     else:
         atom_count = given.shape[1]
-    forgetting = Forgetting(_checks.integer("modeParam", modeParam, 0, 2))
-    power = _checks.number("rho", rho, 0, 1 if forgetting == Forgetting.CONSTANT else math.inf)
+    forgetting = Forgetting(checks.integer("modeParam", modeParam, 0, 2))
+    power = checks.number("rho", rho, 0, 1 if forgetting == Forgetting.CONSTANT else math.inf)
     named_rule: identity.Job = {"modeParam": int(forgetting), "rho": power, "iter": None}
     if iter is None and forgetting == Forgetting.MAIRAL_2009:
         forgetting, power = Forgetting.POWER, CONVERGING_RHO
         named_rule["iter"] = "left out"
     elif forgetting == Forgetting.MAIRAL_2009:
         named_rule["iter"] = "given"
-    sweeps = _checks.optional_count("iter_updateD", iter_updateD) or (5 if full_batch else 1)
+    sweeps = checks.optional_count("iter_updateD", iter_updateD) or (5 if full_batch else 1)
+    coder = _coder(mode, lambda1, lambda2, posAlpha)
     options = Options(
-        _goal(mode, lambda1, lambda2, posAlpha),
+        coder,
         atom_count,
-        _checks.precision(source.parts[0], given),
+        checks.precision(source.parts[0], given),
         _constraint(modeD, gamma1, gamma2, posD),
-        centre=_checks.flag("whiten", whiten),
-        clean=_checks.flag("clean", clean),
+        centre=checks.flag("whiten", whiten),
+        clean=checks.flag("clean", clean),
         full_batch=full_batch,
         sweeps=sweeps,
-        damping=_checks.number("t0", t0),
+        damping=checks.number("t0", t0),
         forgetting=forgetting,
         rho=power,
         until_converged=iter is None,
-        limit_outliers=_checks.flag("limit_outliers", limit_outliers),
+        limit_outliers=checks.flag("limit_outliers", limit_outliers),
     )
     end, seconds = None, math.inf
-    if iter is not None and _checks.number("iter", iter, -math.inf) < 0:
-        seconds = -_checks.number("iter", iter, -math.inf)
+    if iter is not None and checks.number("iter", iter, -math.inf) < 0:
+        seconds = -checks.number("iter", iter, -math.inf)
     elif iter is not None:
-        end = _checks.integer("iter", iter) + (earlier.iteration if earlier else 0)
-    with_model = _checks.flag("return_model", return_model)
+        end = checks.integer("iter", iter) + (earlier.iteration if earlier else 0)
+    with_model = checks.flag("return_model", return_model)
     learner = OnlineLearner(
-        source, options, _checks.seed(seed), thread_count(numThreads), given, earlier
+        source, options, checks.seed(seed), thread_count(numThreads), given, earlier
     )
     observed = None if mask is None else np.asarray(source.parts[1])
     job = {
@@ -269,11 +268,11 @@ def trainDL(
         "D": given,
         "model": earlier and {"arrays": earlier.arrays, "iter": earlier.iteration},
         "batchsize": source.size,
-        "mode": _checks.integer("mode", mode),
-        "lambda1": _checks.number("lambda1", lambda1),
-        "lambda2": options.goal.lambda2,
-        "posAlpha": options.goal.positive,
-        "modeD": _checks.integer("modeD", modeD),
+        "mode": checks.integer("mode", mode),
+        "lambda1": checks.number("lambda1", lambda1),
+        "lambda2": coder.lambda2 if isinstance(coder, Lasso) else 0.0,
+        "posAlpha": isinstance(coder, Lasso) and coder.positive,
+        "modeD": checks.integer("modeD", modeD),
         "gamma1": options.constraint.l1,
         "gamma2": options.constraint.tv,
         "posD": options.constraint.positive,

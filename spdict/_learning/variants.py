@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from spdict import _checks
+from spdict._base import checks
+from spdict._base.types import Array, MatrixLike, Seed
 from spdict._coding.lasso import lasso, lassoMask
 from spdict._learning.atoms import required_count
 from spdict._learning.loop import Callback
 from spdict._learning.storage import FilePath
 from spdict._learning.train_dl import trainDL
-from spdict._types import Array, MatrixLike, Seed
 
 
 def trainDL_Memory(
@@ -99,8 +99,8 @@ def nnsc(
     options = dict(locals())
     del options["return_lasso"]
     if model is None:
-        required_count(_checks.optional_count("K", K))
-    with_codes = _checks.flag("return_lasso", return_lasso)
+        required_count(checks.optional_count("K", K))
+    with_codes = checks.flag("return_lasso", return_lasso)
     U = trainDL(**options, lambda2=0.0, posAlpha=True, posD=True, verbose=False)
     if not with_codes:
         return U

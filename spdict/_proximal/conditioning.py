@@ -13,10 +13,10 @@ import numpy as np
 import scipy
 from scipy import sparse
 
-from spdict._coding.codes import Codes
+from spdict._backend.codes import Codes
+from spdict._base.types import Array
 from spdict._kernels import proximal_kernels
 from spdict._proximal.penalties import SPECTRAL, Kind, Penalty
-from spdict._types import Array
 
 # Plain steps are cheaper, so they are used while the squared norms of the columns are within this
 # ratio, and the means hold at most this fraction of them.

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from spdict import _checks
+from spdict._backend.threads import SerialBlas, thread_count
+from spdict._base import checks
+from spdict._base.types import Array, MatrixLike, Signals
 from spdict._kernels import proximal_kernels
 from spdict._proximal import regression
 from spdict._proximal.penalties import Choice
-from spdict._threads import SerialBlas, thread_count
-from spdict._types import Array, MatrixLike, Signals
 
 
 class Outcome(enum.IntEnum):
@@ -28,19 +28,19 @@ class Outcome(enum.IntEnum):
 
 def _checked_data(Y: object, X: object, W0: object, loss: str) -> tuple[Array, Signals, Array]:
     targets, design, start = (
-        _checks.matrix("Y", Y),
-        _checks.signals("X", X),
-        _checks.matrix("W0", W0),
+        checks.matrix("Y", Y),
+        checks.signals("X", X),
+        checks.matrix("W0", W0),
     )
-    _checks.require(design.shape[1], "X has no columns")
-    _checks.finite("Y", targets, ~np.isnan(targets) if loss == "square-missing" else None)
-    _checks.finite("X", design)
-    _checks.finite("W0", start)
+    checks.require(design.shape[1], "X has no columns")
+    checks.finite("Y", targets, ~np.isnan(targets) if loss == "square-missing" else None)
+    checks.finite("X", design)
+    checks.finite("W0", start)
     return targets, design, start
 
 
 def _report(info: Array, outcomes: Array, tolerance: float) -> None:
-    _checks.require(
+    checks.require(
         Outcome.BAD_START not in outcomes,
         "the loss is not finite at W0: rescale the data, or for poisson make X @ W0 + delta > 0",
     )
@@ -182,36 +182,36 @@ def fistaFlat(
     """
     unbuilt = {"admm": admm, "lin_admm": lin_admm, "subgrad": subgrad, "log": log}
     for name, value in (unbuilt | {"is_inner_weights": is_inner_weights}).items():
-        _checks.require(not _checks.flag(name, value), f"{name} is not available")
+        checks.require(not checks.flag(name, value), f"{name} is not available")
     for name, value in {
         "compute_gram": compute_gram,
         "resetflow": resetflow,
         "clever": clever,
     }.items():
-        _checks.flag(name, value)
-    _checks.integer("linesearch_mode", linesearch_mode, 0, 3)
-    loss = _checks.choice("loss", loss, regression.LOSSES)
+        checks.flag(name, value)
+    checks.integer("linesearch_mode", linesearch_mode, 0, 3)
+    loss = checks.choice("loss", loss, regression.LOSSES)
     lambdas = lambda1, lambda2, lambda3
-    pos = _checks.flag("pos", pos) or loss == "poisson"
+    pos = checks.flag("pos", pos) or loss == "poisson"
     choice = Choice.checked(regul, lambdas, pos, intercept, transpose, size_group, groups)
     targets, design, start = _checked_data(Y, X, W0, loss)
     width = regression.unknowns_width(loss, targets, design, start)
     penalty = choice.on((len(start), width if loss == "multi-logistic" else start.shape[1]))
     settings = {
-        "max_iterations": _checks.integer("max_it", max_it, 0, 2**62),
-        "check_period": _checks.integer("it0", it0, 1, 2**62),
-        "max_backtracks": _checks.integer("max_iter_backtracking", max_iter_backtracking, 0, 2**62),
-        "tolerance": _checks.number("tol", tol),
-        "lipschitz": _checks.positive("L0", L0),
-        "growth": _checks.number("gamma", gamma, 1),
-        "fixed_step": _checks.flag("fixed_step", fixed_step),
-        "accelerated": not _checks.flag("ista", ista),
+        "max_iterations": checks.integer("max_it", max_it, 0, 2**62),
+        "check_period": checks.integer("it0", it0, 1, 2**62),
+        "max_backtracks": checks.integer("max_iter_backtracking", max_iter_backtracking, 0, 2**62),
+        "tolerance": checks.number("tol", tol),
+        "lipschitz": checks.positive("L0", L0),
+        "growth": checks.number("gamma", gamma, 1),
+        "fixed_step": checks.flag("fixed_step", fixed_step),
+        "accelerated": not checks.flag("ista", ista),
         "has_dual": penalty.has_dual and not (loss == "cur" and choice.intercept),
         "is_convex": penalty.is_convex,
     }
-    with_info = _checks.flag("return_optim_info", return_optim_info)
-    is_verbose, threads = _checks.flag("verbose", verbose), thread_count(numThreads)
-    shift = _checks.number("delta", delta)
+    with_info = checks.flag("return_optim_info", return_optim_info)
+    is_verbose, threads = checks.flag("verbose", verbose), thread_count(numThreads)
+    shift = checks.number("delta", delta)
 
     coefficients = np.array(start, float, order="F")
     with SerialBlas():
@@ -227,10 +227,10 @@ def fistaFlat(
         for objective, _, gap, iterations, _ in reports.T:
             print(f"objective {objective:g}, gap {gap:.2g}, {iterations:g} steps", file=sys.stderr)
     _report(reports[:4], reports[4], settings["tolerance"])
-    dtype = _checks.precision(targets, design, start)
-    _checks.require(
+    dtype = checks.precision(targets, design, start)
+    checks.require(
         abs(coefficients).max(initial=0) <= np.finfo(dtype).max, f"W is too large for {dtype}"
     )
     result = coefficients.astype(dtype, copy=False)
-    result = result[:, 0] if _checks.real_array("W0", W0).ndim == 1 else result
+    result = result[:, 0] if checks.real_array("W0", W0).ndim == 1 else result
     return (result, reports[:4].astype(dtype)) if with_info else result

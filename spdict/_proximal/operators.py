@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from spdict import _checks
+from spdict._backend.threads import SerialBlas, thread_count
+from spdict._base import checks
+from spdict._base.types import Array, MatrixLike
 from spdict._kernels import proximal_kernels
 from spdict._proximal.penalties import SPECTRAL, Choice, Penalty
-from spdict._threads import SerialBlas, thread_count
-from spdict._types import Array, MatrixLike
 
 
 def checked_columns(U: object) -> tuple[Array, tuple[int, ...]]:
     """U as a matrix, and the shape that it came in."""
-    given = _checks.real_array("U", U)
-    return np.asarray(_checks.signals("U", given)), given.shape
+    given = checks.real_array("U", U)
+    return np.asarray(checks.signals("U", given)), given.shape
 
 
 def prox(
@@ -30,7 +30,7 @@ def prox(
     measure: Penalty | None = None,
     values: Array | None = None,
 ) -> Array:
-    result = np.empty(columns.shape, _checks.precision(columns), order="F")
+    result = np.empty(columns.shape, checks.precision(columns), order="F")
     if penalty.intercept:
         result[-1] = columns[-1]
     with SerialBlas() if penalty.kind in SPECTRAL else contextlib.nullcontext():
@@ -38,7 +38,7 @@ def prox(
             columns, result, penalty, threads, measure, values
         )
     if not in_range or (penalty.intercept and not np.isfinite(result[-1]).all()):
-        _checks.finite("U", columns)
+        checks.finite("U", columns)
         raise ValueError("U must have norms under 1e150, so that their squares can be added")
     if unconverged:
         warnings.warn("the proximal operator did not reach full precision", RuntimeWarning, 3)
@@ -127,12 +127,12 @@ def proximalFlat(
     columns, shape = checked_columns(U)
     lambdas = lambda1, lambda2, lambda3
     choice = Choice.checked(regul, lambdas, pos, intercept, transpose, size_group, groups)
-    _checks.flag("resetflow", resetflow)
-    _checks.flag("clever", clever)
+    checks.flag("resetflow", resetflow)
+    checks.flag("clever", clever)
     penalty, threads = choice.on(columns.shape), thread_count(numThreads)
-    if _checks.flag("verbose", verbose):
+    if checks.flag("verbose", verbose):
         print(f"proximalFlat: {regul} on {columns.shape}, {threads} threads", file=sys.stderr)
-    if not _checks.flag("return_val_loss", return_val_loss):
+    if not checks.flag("return_val_loss", return_val_loss):
         return prox(columns, penalty, threads).reshape(shape, order="F")
     values = np.zeros(max(columns.shape) if penalty.couples_columns else columns.shape[1])
     result = prox(columns, penalty, threads, choice.over_lambda1().on(columns.shape), values)

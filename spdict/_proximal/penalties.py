@@ -8,17 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spdict import _checks
-from spdict._types import Array
-
-
-class Terms(NamedTuple):
-    """l1 * |v|_1 + tv * TV(v) + l2 / 2 * |v|^2, with v >= 0 on request."""
-
-    l1: float = 0.0
-    tv: float = 0.0
-    l2: float = 0.0
-    positive: bool = False
+from spdict._base import checks
+from spdict._base.types import Array
+from spdict._kernels.proximal.interface import Terms as Terms
 
 
 def unit_ball(positive: bool) -> Terms:
@@ -132,31 +124,31 @@ class Choice(NamedTuple):
             raise NotImplementedError(
                 f"regul={regul!r}: tree and graph penalties are not built yet"
             )
-        name = _checks.choice("regul", regul, PENALTIES)
-        positive = _checks.flag("pos", pos)
+        name = checks.choice("regul", regul, PENALTIES)
+        positive = checks.flag("pos", pos)
         kind, _, fields = PENALTIES[name]
-        _checks.require(
+        checks.require(
             not (positive and kind == Kind.RANK), f"{name} with pos has no known exact solution"
         )
-        weights = [_checks.number(f"lambda{i}", value) for i, value in enumerate(lambdas, 1)]
+        weights = [checks.number(f"lambda{i}", value) for i, value in enumerate(lambdas, 1)]
         return cls(
             name,
             tuple(weights[: len(fields.split())]),
             positive,
-            _checks.flag("intercept", intercept),
-            _checks.flag("transpose", transpose),
-            _checks.integer("size_group", size_group, 1),
-            None if groups is None else _checks.real_array("groups", groups),
+            checks.flag("intercept", intercept),
+            checks.flag("transpose", transpose),
+            checks.integer("size_group", size_group, 1),
+            None if groups is None else checks.real_array("groups", groups),
         )
 
     def over_lambda1(self) -> Choice:
         """The penalty whose value SPAMS returns."""
         first, *others = self.lambdas or [1]
-        _checks.require(first or not any(others), "the value is over lambda1, which is 0")
+        checks.require(first or not any(others), "the value is over lambda1, which is 0")
         return self._replace(lambdas=(1, *(weight and weight / first for weight in others)))
 
     def _blocks(self, rows: int) -> Array:
-        _checks.require(
+        checks.require(
             rows % self.size_group == 0,
             f"size_group={self.size_group} does not divide the {rows} penalised rows",
         )
@@ -165,13 +157,13 @@ class Choice(NamedTuple):
     def _groups(self, rows: int) -> tuple[Array, Array | None]:
         if self.labels is None:
             return self._blocks(rows), None
-        _checks.require(
+        checks.require(
             self.labels.squeeze().ndim <= 1 and self.labels.size in (rows, rows + self.intercept),
             f"groups must have a label for each of the {rows} rows, not shape {self.labels.shape}",
         )
         labels = self.labels.ravel()[:rows]
-        _checks.finite("groups", labels)
-        _checks.require(np.all(labels % 1 == 0), "groups must hold whole numbers")
+        checks.finite("groups", labels)
+        checks.require(np.all(labels % 1 == 0), "groups must hold whole numbers")
         order = np.argsort(labels, kind="stable").astype(np.int64)
         firsts = np.unique(labels[order], return_index=True)[1]
         return np.append(firsts, rows).astype(np.int64), order
@@ -192,9 +184,9 @@ class Choice(NamedTuple):
         elif scope == Scope.MATRIX:
             size, starts = rows * columns, rows * np.arange(columns + 1, dtype=np.int64)
         if kind in SPECTRAL:
-            most = math.isqrt(_checks.MOST_ROWS // 5)  # LAPACK counts its workspace in 32 bits
-            _checks.require(
-                size <= _checks.MOST_ROWS // 2 and min(height, len(starts)) <= most,
+            most = math.isqrt(checks.MOST_ROWS // 5)  # LAPACK counts its workspace in 32 bits
+            checks.require(
+                size <= checks.MOST_ROWS // 2 and min(height, len(starts)) <= most,
                 f"{self.name} takes at most 2**30 entries, with {most} on the shorter side",
             )
         return Penalty(

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 
-from spdict import _checks
+from spdict._backend.threads import thread_count
+from spdict._base import checks
+from spdict._base.types import Array, MatrixLike
 from spdict._proximal.operators import checked_columns, prox
 from spdict._proximal.penalties import Kind, Penalty, Terms
-from spdict._threads import thread_count
-from spdict._types import Array, MatrixLike
 
 
 def sparseProject(
@@ -58,9 +58,9 @@ def sparseProject(
     array([ 2., -1.,  0.])
     """
     result, shape = checked_columns(U)
-    kind, radius = _checks.integer("mode", mode, 1, 7), _checks.number("thrs", thrs)
-    weight = _checks.number("lambda1", lambda1, 0, 1 if kind == 7 else math.inf)
-    fused = Terms(weight, _checks.number("lambda2", lambda2), _checks.number("lambda3", lambda3))
+    kind, radius = checks.integer("mode", mode, 1, 7), checks.number("thrs", thrs)
+    weight = checks.number("lambda1", lambda1, 0, 1 if kind == 7 else math.inf)
+    fused = Terms(weight, checks.number("lambda2", lambda2), checks.number("lambda3", lambda3))
     steps: list[tuple[Terms, float | None]] = [
         [(Terms(1), radius)],
         [(Terms(weight, l2=2), radius)],
@@ -70,7 +70,7 @@ def sparseProject(
         [(fused, radius)],
         [(Terms(weight, l2=2 - 2 * weight), radius)],
     ][kind - 1]  # type: ignore[assignment]
-    positive, threads = _checks.flag("pos", pos), thread_count(numThreads)
+    positive, threads = checks.flag("pos", pos), thread_count(numThreads)
     for terms, bound in steps:
         form = Kind.TERMS if bound is None else Kind.BALL
         penalty = Penalty(form, len(result), terms._replace(positive=positive), bound or 0)

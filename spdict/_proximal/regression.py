@@ -8,12 +8,12 @@ import numpy as np
 import scipy
 from scipy import sparse
 
-from spdict import _checks
-from spdict._coding.codes import Codes
-from spdict._losses import Kind
+from spdict._backend.codes import Codes
+from spdict._base import checks
+from spdict._base.types import Array, Signals
 from spdict._proximal.conditioning import Changes, Metric, condition
+from spdict._proximal.losses import Kind
 from spdict._proximal.penalties import Penalty
-from spdict._types import Array, Signals
 
 LOSSES = {
     "square": Kind.SQUARE,
@@ -47,30 +47,30 @@ class Regression(NamedTuple):
 def unknowns_width(loss: str, targets: Array, design: Signals, start: Array) -> int:
     """The columns of W that go with one column of Y, or with the whole of it for cur."""
     (m, p), n = design.shape, targets.shape[1]
-    _checks.require(len(targets) == m, f"Y has {len(targets)} rows but X has {m}")
+    checks.require(len(targets) == m, f"Y has {len(targets)} rows but X has {m}")
     if loss == "cur":
-        _checks.require(n == p, f"with the cur loss, Y must have the shape of X, {design.shape}")
-        _checks.shaped("W0", start, (p, m), "like X.T")
+        checks.require(n == p, f"with the cur loss, Y must have the shape of X, {design.shape}")
+        checks.shaped("W0", start, (p, m), "like X.T")
         return int(m)
     width = 1
     if loss == "multi-logistic" and n:
-        _checks.require(
+        checks.require(
             np.all((targets >= 0) & (targets % 1 == 0)), "the labels in Y must be 0, 1, 2, ..."
         )
         width = int(targets.max()) + 1
     meaning = f"a row for each column of X, and {width} column(s) for each of Y"
     if loss == "multi-logistic":
         meaning += f" (the labels run from 0 to {width - 1})"
-    _checks.shaped("W0", start, (p, width * n), meaning)
+    checks.shaped("W0", start, (p, width * n), meaning)
     return width
 
 
 def _weighted_targets(loss: str, targets: Array, classes: int) -> tuple[Array, Array | None]:
     m = len(targets)
     if loss == "poisson":
-        _checks.non_negative("with the poisson loss, Y", targets)
+        checks.non_negative("with the poisson loss, Y", targets)
     if LOSSES[loss] == Kind.LOGISTIC:
-        _checks.require(np.all(abs(targets) == 1), f"with the {loss} loss, Y must be -1 or 1")
+        checks.require(np.all(abs(targets) == 1), f"with the {loss} loss, Y must be -1 or 1")
         positives = np.count_nonzero(targets > 0, axis=0)
         sizes = m if loss == "logistic" else np.where(targets > 0, positives, m - positives)
         return targets, np.asfortranarray(np.ones_like(targets) / sizes)
@@ -87,7 +87,7 @@ def _shortened(design: Array, targets: Array) -> tuple[Array, Array, Array]:
     unfit = np.concatenate(
         [
             np.square(targets[:, block] - basis @ inside[:, block]).sum(axis=0) / 2
-            for block in _checks.column_blocks(targets.shape)
+            for block in checks.column_blocks(targets.shape)
         ]
     )
     return np.asfortranarray(triangle), np.asfortranarray(inside), unfit
@@ -99,7 +99,7 @@ def pose(
     """With `adapts`, the solver may change the variables and the metric of its steps."""
     (m, p), n = X.shape, Y.shape[1]
     has_classes, two_sided = loss == "multi-logistic", loss == "cur"
-    targets, weights = _weighted_targets(loss, _checks.column_major(Y, _checks.FLOAT64), width)
+    targets, weights = _weighted_targets(loss, checks.column_major(Y, checks.FLOAT64), width)
     is_joint = two_sided or (penalty.couples_columns and not has_classes)
     if is_joint and not two_sided:
         width = n
@@ -107,13 +107,13 @@ def pose(
     shortens = is_dense and loss == "square" and 2 * p <= m and p <= 20 * n
     design: Any
     if is_dense:
-        dtype = _checks.FLOAT64 if shortens or two_sided or width > 1 else _checks.precision(X)
-        design = _checks.column_major(_checks.matrix("X", X), dtype)
+        dtype = checks.FLOAT64 if shortens or two_sided or width > 1 else checks.precision(X)
+        design = checks.column_major(checks.matrix("X", X), dtype)
     else:
         design = sparse.csc_array(X, dtype=float)
     last_column = None
     if penalty.intercept:
-        last_column = _checks.matrix("X", design[:, -1:]).ravel().astype(float)
+        last_column = checks.matrix("X", design[:, -1:]).ravel().astype(float)
     design, targets, metric, changes = condition(
         design, targets, loss, last_column, penalty, width, adapts
     )

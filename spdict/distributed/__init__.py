@@ -1,6 +1,6 @@
 """Coding and learning on Dask arrays, whose blocks of columns stay on the workers."""
 
-from spdict._extras import needing
+from spdict._base.extras import needing
 
 with needing("dask"):
     from spdict.distributed._coding import lasso, omp

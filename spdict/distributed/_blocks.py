@@ -13,11 +13,11 @@ import dask.array
 import distributed
 import numpy as np
 
-from spdict import _checks
-from spdict._coding.engine import dense_columns
+from spdict._base import checks
+from spdict._base.columns import dense_columns
+from spdict._base.types import Array
 from spdict._learning import identity
 from spdict._learning.batches import Purpose, generator
-from spdict._types import Array
 from spdict.distributed._sparse import for_coder, for_dask
 
 FAN_IN = 8
@@ -28,10 +28,8 @@ def whole_columns(X: Any) -> Any:
         raise TypeError(
             f"X must be a dask array, not {type(X).__name__}: see dask.array.from_array"
         )
-    _checks.require(X.ndim == 2, f"X must be a matrix, not of shape {X.shape}")
-    _checks.require(
-        not np.isnan(X.shape).any(), "X has unknown sizes: call X.compute_chunk_sizes()"
-    )
+    checks.require(X.ndim == 2, f"X must be a matrix, not of shape {X.shape}")
+    checks.require(not np.isnan(X.shape).any(), "X has unknown sizes: call X.compute_chunk_sizes()")
     meta = np.empty((0, 0), X.dtype)
     if X.numblocks[0] > 1:
         X = X.map_blocks(for_dask, meta=meta).rechunk({0: -1, 1: "auto"})
@@ -39,17 +37,17 @@ def whole_columns(X: Any) -> Any:
 
 
 def take(block: Any, columns: Array | slice) -> Array:
-    return dense_columns(_checks.signals("X", block), columns)
+    return dense_columns(checks.signals("X", block), columns)
 
 
 def _checked(block: Any) -> Any:
-    signals = _checks.signals("X", block)
-    _checks.finite("a block of X", signals)
+    signals = checks.signals("X", block)
+    checks.finite("a block of X", signals)
     return signals
 
 
 def _digest(block: Any) -> str:
-    return identity.digest(_checks.signals("X", block))
+    return identity.digest(checks.signals("X", block))
 
 
 def _add(*parts: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -61,7 +59,7 @@ class Blocks:
 
     def __init__(self, X: Any) -> None:
         X = whole_columns(X)
-        self.stand_in = _checks.training_signals(
+        self.stand_in = checks.training_signals(
             "X", np.broadcast_to(np.zeros((), X.dtype), X.shape)
         )
         X = X.map_blocks(_checked, meta=X._meta)

@@ -11,8 +11,8 @@ import dask.array
 import numpy as np
 
 import spdict
-from spdict import _checks
-from spdict._types import MatrixLike
+from spdict._base import checks
+from spdict._base.types import MatrixLike
 from spdict.distributed._blocks import whole_columns
 from spdict.distributed._sparse import for_dask
 
@@ -24,12 +24,12 @@ def _code_block(block: Any, coder: Callable[..., Any], names: tuple[str, ...], *
 def code(coder: Callable[..., Any], X: Any, D: Any, options: dict[str, Any]) -> Any:
     signals = whole_columns(X)
     # Copies, because the caller may change D or an option before the codes are computed.
-    atoms = np.array(_checks.finite_atoms("D", D, signals.shape[0]), order="F")
-    _checks.require(not options.get("return_reg_path"), "return_reg_path needs a local array")
+    atoms = np.array(checks.finite_atoms("D", D, signals.shape[0]), order="F")
+    checks.require(not options.get("return_reg_path"), "return_reg_path needs a local array")
     options, limits = {"numThreads": 1} | copy.deepcopy(options), {}
     for name in ("lambda1", "eps", "L") if coder is spdict.omp else ("lambda1",):
         if np.size(options.get(name, 0)) != 1:
-            values = _checks.per_signal(name, options[name], signals.shape[1])
+            values = checks.per_signal(name, options[name], signals.shape[1])
             limits[name] = dask.array.from_array(values, (signals.chunks[1],))
             options[name] = 0
     bound = functools.partial(coder, D=atoms, **options)

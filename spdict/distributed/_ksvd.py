@@ -7,44 +7,43 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import spdict
-from spdict import _checks
-from spdict._coding import engine
-from spdict._coding.codes import product
-from spdict._coding.engine import Goal, Inputs
-from spdict._learning import atoms as atom_tools
+from spdict._backend.codes import product
+from spdict._backend.threads import SerialBlas, thread_count
+from spdict._base import checks
+from spdict._base.columns import dense_columns, unit_columns
+from spdict._base.types import Array, MatrixLike, Seed
+from spdict._coding.coders import Coder
 from spdict._learning import identity, outliers
 from spdict._learning.ksvd import Plan
 from spdict._learning.loop import Callback, Loop, Step
-from spdict._learning.rank_one import Fit, KsvdLearner
+from spdict._learning.rank_one import Factorisation, Fit, KsvdLearner
 from spdict._learning.storage import FilePath, Progress
 from spdict._proximal.penalties import unit_ball
-from spdict._threads import SerialBlas, thread_count
-from spdict._types import Array, MatrixLike, Seed
 from spdict.distributed._blocks import Blocks, shared, take, total
 from spdict.distributed._coding import code
 
-SAMPLE_AN_ATOM = 32
+SAMPLE_PER_ATOM = 32
 SWEEPS = 3
 
 
 class _Problem(NamedTuple):
-    goal: Goal
+    coder: Coder
     limiter: outliers.Limiter | None  # None if extreme signals keep their weight
 
-    def limited(self, signals: Array) -> tuple[Array, Goal]:
+    def limited(self, signals: Array) -> tuple[Array, Coder]:
         if self.limiter is None:
-            return signals, self.goal
+            return signals, self.coder
         factors = self.limiter.factors(self.limiter.sizes(signals, None))
         if factors is None:
-            return signals, self.goal
-        return outliers.shrunk(signals, factors), outliers.scaled_goal(self.goal, factors)
+            return signals, self.coder
+        return outliers.shrunk(signals, factors), self.coder.for_scaled_signals(factors)
 
 
 def _fit(signals: Array, atoms: Array, problem: _Problem, threads: int) -> Fit:
-    signals, goal = problem.limited(_checks.column_major(signals, atoms.dtype))
-    inputs = Inputs(signals, atoms)
-    codes = engine.encode(inputs, goal, threads)
-    return Fit(inputs, goal, codes, engine.squared_errors(inputs, codes, threads))
+    signals, coder = problem.limited(checks.column_major(signals, atoms.dtype))
+    inputs = Factorisation(signals, atoms)
+    codes = inputs.codes(coder, threads)
+    return Fit(inputs, coder, codes, inputs.squared_errors(codes, threads))
 
 
 def _block_sums(block: Any, atoms: Array, problem: _Problem) -> tuple[Array, Array, Array]:
@@ -66,12 +65,12 @@ class _Learner(KsvdLearner):
     problem: _Problem
 
     def _coded(self, atoms: Array, columns: slice) -> Fit:
-        signals = engine.dense_columns(self.inputs.signals, columns)
+        signals = dense_columns(self.inputs.signals, columns)
         return _fit(signals, atoms, self.problem, self.threads)
 
     def _with_split(self, atoms: Array, free: Array) -> Array:
         """A split must also pay on the half of the sample that did not propose it."""
-        proposal = self.split(self._coded(atoms, slice(0, None, 2)), free).inputs.basis
+        proposal = self.split(self._coded(atoms, slice(0, None, 2)), free).inputs.atoms
         costs = [self._coded(d, slice(1, None, 2)).costs().sum() for d in (atoms, proposal)]
         return proposal if costs[1] < costs[0] else atoms
 
@@ -84,7 +83,7 @@ class _Learner(KsvdLearner):
             self.blocks.call(_block_sums, index, *arguments)
             for index in np.flatnonzero(self.blocks.widths).tolist()
         )
-        _checks.require(
+        checks.require(
             figures[2] or not figures[1],
             "every code is zero, so nothing was learned: lower eps or lambda1",
         )
@@ -95,7 +94,7 @@ class _Learner(KsvdLearner):
         atoms = old.copy(order="F")
         for _ in range(SWEEPS):
             self.kernels.update_atoms(atoms, code_sums, data_sums, unit_ball(False), self.threads)
-        atoms = atom_tools.unit_columns(atoms, atoms.dtype)
+        atoms = unit_columns(atoms, atoms.dtype)
         atoms[:, :fixed] = old[:, :fixed]
         if len(unused):
             self.replace_unused(self._coded(atoms, slice(None)), unused)
@@ -157,14 +156,14 @@ def ksvd(
     plan = Plan.checked(
         blocks.stand_in[:, :1], K, (L, eps, lambda1), D, iter, tol, True, coder, rule, fixed, split
     )
-    loop, seed_number = Loop.checked(verbose, callback, checkpoint), _checks.seed(seed)
-    sample = blocks.sample(seed_number, SAMPLE_AN_ATOM * plan.atom_count)
-    sample = _checks.column_major(sample, plan.dtype)
-    is_limited = _checks.flag("limit_outliers", limit_outliers)
+    loop, seed_number = Loop.checked(verbose, callback, checkpoint), checks.seed(seed)
+    sample = blocks.sample(seed_number, SAMPLE_PER_ATOM * plan.atom_count)
+    sample = checks.column_major(sample, plan.dtype)
+    is_limited = checks.flag("limit_outliers", limit_outliers)
     limiter = outliers.Limiter.of(sample, None, blocks.widths.sum() / plan.atom_count)
-    problem = _Problem(plan.options.goal, limiter if is_limited else None)
+    problem = _Problem(plan.options.coder, limiter if is_limited else None)
     atoms = plan.starting_atoms(problem.limited(sample)[0], seed_number)
-    learner = _Learner(Inputs(sample, atoms), plan.options, thread_count(-1))
+    learner = _Learner(Factorisation(sample, atoms), plan.options, thread_count(-1))
     learner.blocks, learner.problem = blocks, problem
     job = plan.job(blocks, None, identity.of_seed(seed, seed_number), is_limited)
     atoms = loop.run(learner, plan.iterations, job=job).arrays["D"]

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 import spdict
-from spdict import _checks
+from spdict._base import checks
+from spdict._base.types import Array
 from spdict._learning.batches import Batch, Purpose, Remote, generator
-from spdict._types import Array
 from spdict.distributed._blocks import Blocks, shared, take, total
 
 BATCH_SIZE = 4096
-BLOCKS_A_STEP = 8
+BLOCKS_PER_STEP = 8
 
 
 def _on_columns(block: Any, function: Callable[[Batch], Any], columns: Array) -> Any:
@@ -26,7 +26,7 @@ class _Batches(Remote):
         self.blocks = blocks
         self.parts = (blocks.stand_in,)
         self.size = min(size, int(blocks.widths.sum()))
-        self.batches_an_epoch = -(-int(blocks.widths.sum()) // self.size)
+        self.batches_per_epoch = -(-int(blocks.widths.sum()) // self.size)
         self.blocks_a_step = blocks_a_step
 
     def description(self) -> object:
@@ -42,7 +42,7 @@ class _Batches(Remote):
         """Blocks take turns, in a random order, and each gives a share that follows its width."""
         widths = self.blocks.widths
         order = generator(seed, Purpose.ORDER).permutation(np.flatnonzero(widths))
-        count = min(max(self.blocks_a_step, -(-len(order) // self.batches_an_epoch)), len(order))
+        count = min(max(self.blocks_a_step, -(-len(order) // self.batches_per_epoch)), len(order))
         share = self.size * len(order) / (count * widths.sum())
         rng, task, tasks = generator(seed, Purpose.ORDER, number + 1), shared(function), []
         for index in order[(number * count + np.arange(count)) % len(order)]:
@@ -53,7 +53,7 @@ class _Batches(Remote):
 
 
 def trainDL(
-    X: Any, *, batchsize: int = BATCH_SIZE, blocks_a_step: int = BLOCKS_A_STEP, **options: Any
+    X: Any, *, batchsize: int = BATCH_SIZE, blocks_a_step: int = BLOCKS_PER_STEP, **options: Any
 ) -> Any:
     """Minimise the mean of ``0.5*|x - Da|^2 + lambda1*|a|_1 + 0.5*lambda2*|a|^2`` over D and a.
 
@@ -81,9 +81,9 @@ def trainDL(
     >>> spdict.distributed.trainDL(X, K=12, lambda1=0.5, iter=5, verbose=False).shape
     (8, 12)
     """
-    _checks.require(options.get("mask") is None, "mask needs a local array")
-    size = _checks.optional_count("batchsize", batchsize) or BATCH_SIZE
-    if _checks.flag("batch", options.get("batch", False)):
-        size = _checks.MOST_ROWS
-    count = _checks.integer("blocks_a_step", blocks_a_step, 1)
+    checks.require(options.get("mask") is None, "mask needs a local array")
+    size = checks.optional_count("batchsize", batchsize) or BATCH_SIZE
+    if checks.flag("batch", options.get("batch", False)):
+        size = checks.MOST_ROWS
+    count = checks.integer("blocks_a_step", blocks_a_step, 1)
     return spdict.trainDL(_Batches(Blocks(X), size, count), **options)  # type: ignore[arg-type]

@@ -11,7 +11,7 @@ import sparse  # type: ignore[import-untyped]
 from dask.array.dispatch import concatenate_lookup
 from distributed.protocol import dask_deserialize
 
-from spdict._types import Array
+from spdict._base.types import Array
 
 
 class COO(sparse.COO):  # type: ignore[misc]

@@ -1,6 +1,6 @@
 """The coders and learners as scikit-learn estimators. Here samples and atoms are rows."""
 
-from spdict._extras import needing
+from spdict._base.extras import needing
 
 with needing("sklearn"):
     from spdict.estimators._supervised import TaskDrivenClassifier, TaskDrivenRegressor

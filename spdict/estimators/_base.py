@@ -10,8 +10,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from spdict import _checks
-from spdict._types import Array, Seed
+from spdict._base import checks
+from spdict._base.types import Array, Seed
 
 T = TypeVar("T")
 
@@ -44,7 +44,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 def unmasked(name: str, value: T) -> T:
     """scikit-learn's validation drops a mask, and would read the hidden entries as data."""
     rows = value if isinstance(value, list | tuple) else [value]
-    _checks.require(
+    checks.require(
         not any(map(np.ma.is_masked, rows)),
         f"{name} is a masked array with hidden entries: fill them",
     )
@@ -53,17 +53,17 @@ def unmasked(name: str, value: T) -> T:
 
 def is_verbose(verbose: int) -> bool:
     """scikit-learn's levels above 0 all show the one progress bar."""
-    return _checks.integer("verbose", verbose) > 0
+    return checks.integer("verbose", verbose) > 0
 
 
 def minibatch_count(
     max_iter: int | None, max_epochs: int | None, batch_size: int, samples: int
 ) -> int | None:
     """The smaller of the two limits, or None if neither is given."""
-    limits = [] if max_iter is None else [_checks.integer("max_iter", max_iter)]
+    limits = [] if max_iter is None else [checks.integer("max_iter", max_iter)]
     if max_epochs is not None:
-        epoch = -(-samples // _checks.integer("batch_size", batch_size, 1))
-        limits.append(_checks.integer("max_epochs", max_epochs) * epoch)
+        epoch = -(-samples // checks.integer("batch_size", batch_size, 1))
+        limits.append(checks.integer("max_epochs", max_epochs) * epoch)
     return min(limits, default=None)
 
 
@@ -76,7 +76,7 @@ def seed_of(random_state: Seed | np.random.RandomState) -> Seed:
 def atom_rows(name: str, value: object) -> Array:
     """A matrix of floats skips `check_array`, which would add a third to the time of one code."""
     if type(value) is np.ndarray and value.ndim == 2 and value.dtype in MATRIX["dtype"]:
-        _checks.finite(name, value)
+        checks.finite(name, value)
         return value
     return np.asarray(check_array(unmasked(name, value), dtype=MATRIX["dtype"], input_name=name))
 

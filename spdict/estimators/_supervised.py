@@ -14,9 +14,9 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
 import spdict
-from spdict import _checks
+from spdict._base import checks
+from spdict._base.types import Array, MatrixLike, Seed
 from spdict._learning.task.targets import CLASSIFICATION
-from spdict._types import Array, MatrixLike, Seed
 from spdict.estimators._base import (
     MATRIX,
     Estimator,
@@ -183,7 +183,7 @@ class TaskDrivenClassifier(ClassifierMixin, _TaskDriven):  # type: ignore[misc]
             assert_all_finite(np.array(y, object), input_name="y")
         check_classification_targets(labels)
         self.classes_, positions = np.unique(labels, return_inverse=True)
-        return self._train(samples.T, positions, _checks.choice("loss", self.loss, CLASSIFICATION))
+        return self._train(samples.T, positions, checks.choice("loss", self.loss, CLASSIFICATION))
 
     def decision_function(self, X: MatrixLike) -> Array:
         """The (n_samples, n_classes) scores; for two classes, (n_samples,) for the second."""
@@ -220,7 +220,7 @@ class TaskDrivenRegressor(MultiOutputMixin, RegressorMixin, _TaskDriven):  # typ
         samples, values = validate_data(
             self, unmasked("X", X), unmasked("y", y), multi_output=True, y_numeric=True, **MATRIX
         )
-        return self._train(samples.T, _checks.real_array("y", values).T, "square")
+        return self._train(samples.T, checks.real_array("y", values).T, "square")
 
     def predict(self, X: MatrixLike) -> Array:
         """Laid out as y was."""

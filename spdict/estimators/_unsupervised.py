@@ -15,13 +15,13 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted
 
 import spdict
-from spdict import _checks
+from spdict._base import checks
+from spdict._base.columns import unit_columns
+from spdict._base.types import Array, MatrixLike, Seed
 from spdict._imaging.dictionaries import cosines
 from spdict._learning import orientation
-from spdict._learning.atoms import unit_columns
 from spdict._learning.ksvd import MOST_ITERATIONS, TOLERANCE
 from spdict._learning.train_dl import BATCH_SIZE, CONVERGING_RHO
-from spdict._types import Array, MatrixLike, Seed
 from spdict.estimators._base import (
     MATRIX,
     Estimator,
@@ -50,7 +50,7 @@ class _Coder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator, abc.A
         """The (n_samples, n_components) codes: an array, or a CSR matrix with `sparse_output`."""
         signals = self._signals(X)
         atoms = atoms_of("the dictionary", self.components_, signals)
-        dense = not _checks.flag("sparse_output", self.sparse_output)
+        dense = not checks.flag("sparse_output", self.sparse_output)
         codes = self._encode(signals, atoms, numThreads=self._threads, dense=dense).T
         if dense:
             return codes
@@ -61,7 +61,7 @@ class _Coder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator, abc.A
         """The samples that these codes stand for."""
         check_is_fitted(self)
         codes, atoms = check_array(unmasked("X", X), **MATRIX), self.components_
-        _checks.require(
+        checks.require(
             codes.shape[1] == len(atoms),
             f"X has {codes.shape[1]} columns, but a code has {len(atoms)} components",
         )
@@ -84,8 +84,8 @@ def _limits(L: int | None, eps: float | None, lambda1: float | None, rows: int) 
 def _atom_count(n_components: int | None, start: Array | None, rows: int) -> int:
     if n_components is None:
         return rows if start is None else start.shape[1]
-    count = _checks.integer("n_components", n_components, 1)
-    _checks.require(
+    count = checks.integer("n_components", n_components, 1)
+    checks.require(
         start is None or start.shape[1] == count, "dict_init must have n_components rows"
     )
     return count
@@ -93,7 +93,7 @@ def _atom_count(n_components: int | None, start: Array | None, rows: int) -> int
 
 @functools.lru_cache(maxsize=1)
 def _cosine_rows(features: int) -> Array:
-    rows = unit_columns(cosines(features, 2 * features), _checks.FLOAT64).T
+    rows = unit_columns(cosines(features, 2 * features), checks.FLOAT64).T
     rows.flags.writeable = False  # all coders without a dictionary use this one array
     return rows
 
@@ -180,14 +180,14 @@ class SparseCoder(_Coder):
         return check_array(unmasked("X", X), input_name="X", estimator=self, **MATRIX).T
 
     def _encode(self, signals: Any, atoms: Array, **output: Any) -> Any:
-        if _checks.choice("algorithm", self.algorithm, ("lasso", "omp")) == "omp":
-            _checks.require(
+        if checks.choice("algorithm", self.algorithm, ("lasso", "omp")) == "omp":
+            checks.require(
                 (self.lambda2, self.mode, self.pos) == (0, 2, False),
                 "lambda2, mode and pos need algorithm='lasso'",
             )
             limits = _limits(self.L, self.eps, self.lambda1, len(atoms))
             return spdict.omp(signals, atoms, rule=self.rule, **limits, **output)
-        _checks.require(
+        checks.require(
             self.eps is None and self.rule == "forward", "eps and rule need algorithm='omp'"
         )
         return spdict.lasso(
@@ -402,7 +402,7 @@ class OnlineDictionaryLearning(_Coder):
         """Resume with one pass through X, in minibatches of at most `batch_size`."""
         is_first = not hasattr(self, "model_")
         signals = self._signals(X, reset=is_first)
-        steps = -(-signals.shape[1] // _checks.integer("batch_size", self.batch_size, 1))
+        steps = -(-signals.shape[1] // checks.integer("batch_size", self.batch_size, 1))
         start = self._start(signals) if is_first else {"model": self.model_}
         size = -(-signals.shape[1] // steps)
         forgetting = {"modeParam": 1, "rho": CONVERGING_RHO}

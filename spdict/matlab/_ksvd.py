@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 import spdict
-from spdict import _checks
-from spdict._types import Array
+from spdict._base import checks
+from spdict._base.types import Array
 from spdict.matlab._structs import fields, outputs
 
 _KSVDBOX = (
@@ -45,16 +45,16 @@ def omp(D: Any, X: Any, G: Any, T: Any) -> Any:
 
 def omp2(D: Any, X: Any, G: Any, epsilon: Any, *, maxatoms: Any = None) -> Any:
     """``Gamma = omp2(D, X, G, epsilon)``, where epsilon bounds the residual's plain norm."""
-    bound = _checks.number("epsilon", epsilon) ** 2
+    bound = checks.number("epsilon", epsilon) ** 2
     return spdict.omp(
-        X, D, L=_checks.optional_count("maxatoms", maxatoms), eps=bound, rule="classical"
+        X, D, L=checks.optional_count("maxatoms", maxatoms), eps=bound, rule="classical"
     )
 
 
 def _finite_matrix(name: str, value: object) -> Array:
     """Checked here, so that a message has the toolbox's name for it."""
-    array = _checks.matrix(name, value)
-    _checks.finite(name, array)
+    array = checks.matrix(name, value)
+    checks.finite(name, array)
     return array
 
 
@@ -65,10 +65,10 @@ def _rmse(errors: Any, rows: int) -> Array:
 def _initial_atoms(given: dict[str, Any], data: Array, count: int | None) -> Array | None:
     if "initdict" not in given:
         return None
-    start = _checks.real_array("params.initdict", given["initdict"])
+    start = checks.real_array("params.initdict", given["initdict"])
     if start.squeeze().ndim <= 1 and np.all(start % 1 == 0):  # columns of the data, from 1
         columns = [
-            _checks.integer("params.initdict", i, 1, data.shape[1]) - 1 for i in start.ravel()
+            checks.integer("params.initdict", i, 1, data.shape[1]) - 1 for i in start.ravel()
         ]
         start = data[:, columns]
     return _finite_matrix("params.initdict", start)[:, :count]
@@ -82,33 +82,33 @@ def ksvd(params: Any, verbose: str = "", *, nargout: int = 1) -> Any:
     """
     given = fields("params", params, _KSVDBOX)
     data = _finite_matrix("params.data", given.get("data"))
-    _checks.require(
-        _checks.number("params.muthresh", given.get("muthresh", 0.99)) == 0.99,
+    checks.require(
+        checks.number("params.muthresh", given.get("muthresh", 0.99)) == 0.99,
         "params.muthresh is not available: similar atoms are replaced if that lowers the error",
     )
     if "codemode" not in given:
-        _checks.require(
+        checks.require(
             ("Tdata" in given) != ("Edata" in given),
             "give one of params.Tdata and params.Edata, or params.codemode",
         )
     mode = given.get("codemode", "error" if "Edata" in given else "sparsity")
-    by_error = _checks.choice("params.codemode", mode, ("sparsity", "error")) == "error"
+    by_error = checks.choice("params.codemode", mode, ("sparsity", "error")) == "error"
     limits: dict[str, Any] = {"rule": "classical"}
     if by_error:
-        limits["eps"] = _checks.number("params.Edata", given.get("Edata")) ** 2
-        limits["L"] = _checks.optional_count("params.maxatoms", given.get("maxatoms"))
+        limits["eps"] = checks.number("params.Edata", given.get("Edata")) ** 2
+        limits["L"] = checks.optional_count("params.maxatoms", given.get("maxatoms"))
     else:
-        limits["L"] = _checks.integer("params.Tdata", given.get("Tdata"), 1)
+        limits["L"] = checks.integer("params.Tdata", given.get("Tdata"), 1)
     test_errors = []
 
     def test(state: spdict.State) -> None:
         signals = _finite_matrix("params.testdata", given["testdata"])
-        _checks.require_rows("params.testdata", signals, len(data), "params.data has")
+        checks.require_rows("params.testdata", signals, len(data), "params.data has")
         codes = spdict.omp(signals, state.D, **limits)
         error = np.sum((signals - state.D @ codes) ** 2) / signals.shape[1]
         test_errors.append(codes.nnz / signals.shape[1] if by_error else _rmse(error, len(data)))
 
-    count = _checks.optional_count("params.dictsize", given.get("dictsize"))
+    count = checks.optional_count("params.dictsize", given.get("dictsize"))
     D, codes, history = spdict.ksvd(
         data,
         count,
@@ -134,28 +134,28 @@ def KSVD(Data: Any, param: Any, *, nargout: int = 1) -> Any:
     `output` has CoefMatrix and, for each iteration, totalerr (the RMSE) and numCoef.
     """
     given, data = fields("param", param, _ORIGINAL), _finite_matrix("Data", Data)
-    count = _checks.integer("param.K", given.get("K"), 1)
+    count = checks.integer("param.K", given.get("K"), 1)
     limits: dict[str, Any]
-    if _checks.flag("param.errorFlag", given.get("errorFlag", False)):
-        goal = _checks.number("param.errorGoal", given.get("errorGoal"))
+    if checks.flag("param.errorFlag", given.get("errorFlag", False)):
+        goal = checks.number("param.errorGoal", given.get("errorGoal"))
         limits = {"eps": len(data) * goal**2, "L": max(len(data) // 2, 1)}
     else:
-        limits = {"L": _checks.integer("param.L", given.get("L"), 1)}
+        limits = {"L": checks.integer("param.L", given.get("L"), 1)}
     method = given.get("InitializationMethod", "DataElements")
     start = data
     if (
-        _checks.choice("param.InitializationMethod", method, ("DataElements", "GivenMatrix"))
+        checks.choice("param.InitializationMethod", method, ("DataElements", "GivenMatrix"))
         == "GivenMatrix"
     ):
-        start = _checks.finite_atoms(
+        start = checks.finite_atoms(
             "param.initialDictionary", given.get("initialDictionary"), len(data), "Data"
         )
-    fixed = int(_checks.flag("param.preserveDCAtom", given.get("preserveDCAtom", False)))
+    fixed = int(checks.flag("param.preserveDCAtom", given.get("preserveDCAtom", False)))
     D, codes, history = spdict.ksvd(
         data,
         count,
         D=np.hstack([np.ones((len(data), fixed), start.dtype), start[:, : count - fixed]]),
-        iter=_checks.integer("param.numIteration", given.get("numIteration"), 1),
+        iter=checks.integer("param.numIteration", given.get("numIteration"), 1),
         fixed=fixed,
         rule="classical",
         verbose=given.get("displayProgress", False),

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import spdict
-from spdict import _checks
+from spdict._base import checks
 from spdict.matlab._structs import fields, outputs
 
 _SPELLINGS = {
@@ -63,7 +63,7 @@ def _call(function: Callable[..., Any], param: Any, **arguments: Any) -> Any:
         is_optional = function in (spdict.omp, spdict.ompMask) or (
             "regul" in accepted and "lambda1" not in given
         )
-        _checks.require("lambda" in given or is_optional, "param.lambda is required")
+        checks.require("lambda" in given or is_optional, "param.lambda is required")
         given.pop("lambda1", None)
     options = {_SPELLINGS.get(field, field): value for field, value in given.items()}
     return function(
@@ -72,12 +72,12 @@ def _call(function: Callable[..., Any], param: Any, **arguments: Any) -> Any:
 
 
 def _wants_more(nargout: object, most: int = 2) -> bool:
-    return _checks.integer("nargout", nargout, 1, most) > 1
+    return checks.integer("nargout", nargout, 1, most) > 1
 
 
 def mexLasso(X: Any, *rest: Any, nargout: int = 1) -> Any:
     """``[A, path] = mexLasso(X, D, param)`` or ``mexLasso(X, Q, q, param)``"""
-    _checks.require(len(rest) in (2, 3), "call mexLasso(X, D, param) or mexLasso(X, Q, q, param)")
+    checks.require(len(rest) in (2, 3), "call mexLasso(X, D, param) or mexLasso(X, Q, q, param)")
     matrices = {"D": rest[0]} if len(rest) == 2 else {"D": None, "Q": rest[0], "q": rest[1]}
     return _call(
         spdict.lasso, rest[-1], X=X, **matrices, verbose=False, return_reg_path=_wants_more(nargout)
@@ -157,9 +157,9 @@ def nnsc(X: Any, param: Any, *, nargout: int = 1) -> Any:
 
 def mexArchetypalAnalysis(X: Any, *rest: Any, nargout: int = 1) -> Any:
     """``[Z, A, B] = mexArchetypalAnalysis(X, param)`` or ``mexArchetypalAnalysis(X, Z0, param)``"""
-    _checks.require(len(rest) in (1, 2), "call mexArchetypalAnalysis(X, param) or (X, Z0, param)")
+    checks.require(len(rest) in (1, 2), "call mexArchetypalAnalysis(X, param) or (X, Z0, param)")
     param = {"randominit": True} | fields("param", rest[-1])
-    _checks.require(len(rest) == 2 or "p" in param, "param.p is required")
+    checks.require(len(rest) == 2 or "p" in param, "param.p is required")
     start = rest[0] if len(rest) == 2 else None
     return outputs(_call(spdict.archetypalAnalysis, param, X=X, Z0=start, returnAB=True), nargout)
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from spdict import _checks
-from spdict._structs import as_mapping
+from spdict._base import checks
+from spdict._base.structs import as_mapping
 
 
 def _plain(value: Any) -> Any:
@@ -36,5 +36,5 @@ def fields(name: str, struct: Any, known: Collection[str] | None = None) -> dict
 
 
 def outputs(results: tuple[Any, ...], nargout: object) -> Any:
-    count = _checks.integer("nargout", nargout, 1, len(results))
+    count = checks.integer("nargout", nargout, 1, len(results))
     return results[0] if count == 1 else results[:count]

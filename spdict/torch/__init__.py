@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from spdict import _checks
-from spdict._extras import needing
+from spdict._base import checks
+from spdict._base.extras import needing
 
 with needing("torch"):
     import torch
@@ -59,18 +59,18 @@ def lasso(
     for name, value in (("X", X), ("D", D)):
         if not isinstance(value, torch.Tensor):
             raise TypeError(f"{name} must be a tensor, not {type(value).__name__}")
-    _checks.require(X.device == D.device, f"X is on {X.device} but D is on {D.device}")
+    checks.require(X.device == D.device, f"X is on {X.device} but D is on {D.device}")
     if isinstance(lambda2, torch.Tensor):
-        _checks.require(not lambda2.requires_grad, "lambda2 has no gradient")
-    _checks.require(
+        checks.require(not lambda2.requires_grad, "lambda2 has no gradient")
+    checks.require(
         X.ndim in (1, 2) and D.ndim == 2 and X.shape[0] == D.shape[0],
         "X must have shape (m, n) or (m,) and D shape (m, p): signals and atoms are columns",
     )
     if isinstance(lambda1, float):
-        _checks.require(lambda1 < math.inf, "lambda1 must be finite")
+        checks.require(lambda1 < math.inf, "lambda1 must be finite")
     if not isinstance(lambda1, torch.Tensor):
         lambda1 = torch.tensor(lambda1, dtype=torch.float64, device="cpu")
-    _checks.require(X.is_meta or not lambda1.is_meta, "lambda1 is on the meta device but X is not")
+    checks.require(X.is_meta or not lambda1.is_meta, "lambda1 is on the meta device but X is not")
     dtype = torch.promote_types(X.dtype, D.dtype)
     if not (dtype.is_floating_point or dtype.is_complex):
         dtype = torch.float64
@@ -148,7 +148,7 @@ class Lasso(torch.nn.Module):
             self._buffers["lambda1"] = torch.as_tensor(lambda1, device=self.weight.device)
         if D is not None:
             atoms = _host_copy(D) if isinstance(D, torch.Tensor) else torch.from_numpy(np.array(D))
-            _checks.require(atoms.shape == shape, f"D must have shape {shape}")
+            checks.require(atoms.shape == shape, f"D must have shape {shape}")
             self._first_weight = atoms
         self._reset_weight()
 
@@ -162,7 +162,7 @@ class Lasso(torch.nn.Module):
         """Draw new atoms, or return to the given `D`. A tensor `lambda1` gets its given value."""
         self._reset_weight()
         if isinstance(self.lambda1, torch.Tensor) and self._first_lambda1 is not None:
-            _checks.require(
+            checks.require(
                 self.lambda1.is_meta or not self._first_lambda1.is_meta,
                 'lambda1 was created on the meta device, so it has no value: use device="cpu"',
             )

@@ -13,7 +13,7 @@ from scipy import sparse
 from torch import Tensor
 
 import spdict
-from spdict import _checks
+from spdict._base import checks
 
 
 def _array(tensor: Tensor) -> Any:
@@ -130,7 +130,7 @@ def lasso_grad(
         return grad_X, grad_D, X.new_empty(0)
 
     # Scaling x and lambda1 together scales the code: a = (da/dx) x + (da/dlambda1) lambda1.
-    _checks.require(not (lambda1 <= 0).any(), "lambda1 must be above 0 to have a gradient")
+    checks.require(not (lambda1 <= 0).any(), "lambda1 must be above 0 to have a gradient")
     each = ((grad_A * _tensor(codes, X)).sum(0) - (grad_X * X).sum(0)).to(lambda1.device)
     total = each.sum_to_size(lambda1.numel()) / lambda1.ravel()
     return grad_X, grad_D, total.to(lambda1.dtype).reshape(lambda1.shape)

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from spdict import _arrays, _checks
+from spdict._base import arrays, checks
+from spdict._base.types import Array, Signals
 from spdict._learning import batches as batching
 from spdict._learning.batches import Batches, Shuffled, Stream
 from spdict._learning.storage import Progress
@@ -14,7 +15,6 @@ from spdict._learning.task import model as models
 from spdict._learning.task import targets
 from spdict._learning.task.model import TaskDrivenModel
 from spdict._learning.task.options import Options, Schedule
-from spdict._types import Array, Signals
 
 
 def usual_atoms(source: Batches) -> int:
@@ -24,31 +24,31 @@ def usual_atoms(source: Batches) -> int:
 
 
 def _pair(names: tuple[str, str], pair: Any, loss_name: str) -> tuple[Signals, Array]:
-    _checks.require(
+    checks.require(
         isinstance(pair, tuple | list) and len(pair) == 2, f"{names[0]} must be a pair (X, Y)"
     )
-    signals = _checks.signals(names[0], pair[0])
-    _checks.finite(names[0], signals)
+    signals = checks.signals(names[0], pair[0])
+    checks.finite(names[0], signals)
     rows, count = signals.shape
     return signals, targets.checked_targets(names[1], pair[1], count, loss_name, rows)
 
 
 def _is_vector(Y: object) -> bool:
-    return len(_arrays.unwrapped("Y", Y).shape) == 1
+    return len(arrays.unwrapped("Y", Y).shape) == 1
 
 
 def labelled_batches(X: Any, Y: object, loss_name: str, size: int) -> tuple[Batches, bool]:
     """The batches, and whether the targets came as a vector."""
     if not batching.is_stream(X):
-        signals = _checks.training_signals("X", X)
+        signals = checks.training_signals("X", X)
         return Shuffled(_pair(("X", "Y"), (signals, Y), loss_name), size), _is_vector(Y)
-    _checks.require(Y is None, "a stream X yields pairs (X, Y): leave Y out")
+    checks.require(Y is None, "a stream X yields pairs (X, Y): leave Y out")
     are_vectors = set()
 
     def check(item: Any) -> tuple[Array, Array]:
         signals, labels = _pair(("each batch of X", "its Y"), item, loss_name)
         are_vectors.add(_is_vector(item[1]))
-        return _checks.matrix("X", signals), labels
+        return checks.matrix("X", signals), labels
 
     return Stream(X, check, size), are_vectors == {True}
 
@@ -57,7 +57,7 @@ def unlabelled_batches(X: object, rows: int, size: int) -> Batches | None:
     if X is None:
         return None
     source = batching.of_signals("X_unlabelled", X, size)
-    _checks.require_rows("X_unlabelled", source.parts[0], rows, "X has")
+    checks.require_rows("X_unlabelled", source.parts[0], rows, "X has")
     return source
 
 
@@ -66,10 +66,10 @@ def validation_pair(pair: object, source: Batches, loss_name: str) -> tuple[Sign
         return None
     held_out = _pair(("validation", "its Y"), pair, loss_name)
     heights = [part.shape[0] for part in source.parts]
-    _checks.require(
+    checks.require(
         [part.shape[0] for part in held_out] == heights and held_out[0].shape[1],
         f"validation must have some columns, and the {heights} rows of X and Y"
-        + (_checks.transposition_hint("X") if held_out[0].shape[1] == heights[0] else ""),
+        + (checks.transposition_hint("X") if held_out[0].shape[1] == heights[0] else ""),
     )
     return held_out
 
@@ -77,19 +77,19 @@ def validation_pair(pair: object, source: Batches, loss_name: str) -> tuple[Sign
 def parameter(name: str, value: object) -> Array | None:
     if value is None:
         return None
-    array = _checks.real_array(name, value)
-    _checks.require(
+    array = checks.real_array(name, value)
+    checks.require(
         array.size and array.ndim in ((1, 2, 3) if name == "W" else (2, 3)),
         f"{name} must be a matrix, not of shape {array.shape}",
     )
-    _checks.finite(name, array)
+    checks.finite(name, array)
     return array
 
 
 def learned_names(learn: Iterable[str] | None, has_map: bool, intercept: bool) -> tuple[str, ...]:
     available = ("D", "W", "Z") if has_map else ("D", "W")
     names = set(available if learn is None else learn if isinstance(learn, Iterable) else ())
-    _checks.require(
+    checks.require(
         names and names <= set(available),
         f"learn must name some of {', '.join(available)}, not {learn!r}",
     )
@@ -98,13 +98,13 @@ def learned_names(learn: Iterable[str] | None, has_map: bool, intercept: bool) -
 
 def steps(rho: object, learned: tuple[str, ...]) -> dict[str, float] | None:
     if isinstance(rho, str):
-        _checks.choice("rho (unless it is a number)", rho, ["auto"])
+        checks.choice("rho (unless it is a number)", rho, ["auto"])
         return None
     if not isinstance(rho, Mapping):
-        return dict.fromkeys(learned, _checks.positive("rho", rho))
+        return dict.fromkeys(learned, checks.positive("rho", rho))
     given = {"intercept": rho.get("W"), **rho} if "intercept" in learned else rho
-    _checks.require(given.keys() == set(learned), f"rho must have a step for each of {learned}")
-    return {name: _checks.positive(f"rho['{name}']", given[name]) for name in learned}
+    checks.require(given.keys() == set(learned), f"rho must have a step for each of {learned}")
+    return {name: checks.positive(f"rho['{name}']", given[name]) for name in learned}
 
 
 def unlabelled_weight(
@@ -114,10 +114,10 @@ def unlabelled_weight(
         return None
     result = mu
     if not callable(mu):
-        stages = tuple(_checks.number("mu", v, 0, 1) for v in _checks.real_array("mu", mu).ravel())
-        _checks.require(stages, "mu is empty")
+        stages = tuple(checks.number("mu", v, 0, 1) for v in checks.real_array("mu", mu).ravel())
+        checks.require(stages, "mu is empty")
         result = stages[0] if len(stages) == 1 else stages
-    _checks.require(has_unlabelled or result == 0, "mu needs X_unlabelled")
+    checks.require(has_unlabelled or result == 0, "mu needs X_unlabelled")
     return result  # type: ignore[return-value]
 
 
@@ -128,7 +128,7 @@ def continued(
     progress = model._progress
     settings = progress.settings
     model._signals(source.parts[0][:, :1])
-    _checks.require(
+    checks.require(
         options.loss_name == settings["loss"], f"the model's loss is {settings['loss']!r}"
     )
     for name, flag in (
@@ -136,8 +136,8 @@ def continued(
         ("posAlpha", options.positive_codes),
         ("posD", options.positive_atoms),
     ):
-        _checks.require(settings[name] or not flag, f"the model was trained without {name}")
-    _checks.require(
+        checks.require(settings[name] or not flag, f"the model was trained without {name}")
+    checks.require(
         options.loss_name != "square" or source.parts[1].shape[0] == settings["outputs"],
         f"the model predicts {settings['outputs']} rows of Y",
     )
@@ -145,12 +145,12 @@ def continued(
     given = {name: getattr(options, name) for name in names}
     given["mu"] = options.mu if isinstance(options.mu, float) else None if has_unlabelled else 0.0
     settings = settings | {name: value for name, value in given.items() if value is not None}
-    _checks.require(
+    checks.require(
         options.mu is not None
         or (settings["mu"] is not None and has_unlabelled == (settings["mu"] > 0)),
         "give mu: the model has none for X_unlabelled",
     )
-    _checks.require(
+    checks.require(
         set(options.learn) <= settings["rho"].keys(),
         "give rho: the model has no step for some of learn",
     )

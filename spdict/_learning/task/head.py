@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from spdict import _checks
-from spdict._coding.codes import Codes, product
+from spdict._backend.codes import Codes, product
+from spdict._base import checks
+from spdict._base.types import Array
 from spdict._learning.task.predictor import Parameters, Predictor
-from spdict._losses import Loss
-from spdict._types import Array
+from spdict._proximal.losses import Loss
 
 
 class Units(NamedTuple):
@@ -36,12 +36,12 @@ class Units(NamedTuple):
         values = [loss.value(targets, np.full(shape, constant)) for constant in constants]
         best = int(np.argmin(np.nan_to_num([np.mean(value) for value in values], nan=np.inf)))
         slopes = loss.gradient(targets, np.full(shape, constants[best]))
-        _checks.require(
+        checks.require(
             np.shape(values[best]) == shape[1:] and np.shape(slopes) == shape,
             f"loss.value must return shape {shape[1:]} and loss.gradient {shape},"
             f" not {np.shape(values[best])} and {np.shape(slopes)}",
         )
-        _checks.require(
+        checks.require(
             np.isfinite(values[best]).all() and np.isfinite(slopes).all(),
             "the loss is not finite for a constant prediction",
         )

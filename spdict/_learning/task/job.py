@@ -6,11 +6,11 @@ import functools
 
 import numpy as np
 
+from spdict._base.types import Seed
 from spdict._learning import identity
 from spdict._learning.batches import Shuffled, signals_in_job
 from spdict._learning.task.learner import TaskLearner
 from spdict._learning.task.targets import CUSTOM
-from spdict._types import Seed
 
 LOSS_SAMPLES = 64
 # The sizes of the predictions at which a user's loss is sampled, relative to the targets

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from spdict._base.types import Array, Signals
 from spdict._learning.batches import Batch, Batches
 from spdict._learning.loop import Step
 from spdict._learning.storage import Progress
@@ -14,7 +15,6 @@ from spdict._learning.task import model, start
 from spdict._learning.task.head import has_diverged
 from spdict._learning.task.options import Options
 from spdict._learning.task.predictor import Descent, Parameters, blended
-from spdict._types import Array, Signals
 
 # Both are in the units of the loss. A model is clearly worse than another if its loss on the probe
 # is HARM higher. That is checked when the loss of a minibatch is SUSPICION / sqrt(size) over those

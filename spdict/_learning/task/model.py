@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from spdict import _checks
-from spdict._coding import engine
-from spdict._coding.codes import Codes
-from spdict._coding.engine import Goal, Method
+from spdict._backend.codes import Codes
+from spdict._backend.threads import SerialBlas, thread_count
+from spdict._base import checks
+from spdict._base.columns import dense_columns
+from spdict._base.structs import as_mapping
+from spdict._base.types import Array, CscMatrix, MatrixLike, Signals
+from spdict._coding.coders import Lasso
 from spdict._learning import storage
 from spdict._learning.storage import FilePath, Progress, Record
 from spdict._learning.task.predictor import Parameters, Predictor
 from spdict._learning.task.targets import Task
-from spdict._structs import as_mapping
-from spdict._threads import SerialBlas, thread_count
-from spdict._types import Array, CscMatrix, MatrixLike, Signals
 
 LEARNER = "train_task_driven"
 NAMES = ("D", "W", "intercept", "Z")
@@ -32,10 +32,8 @@ def task_of(progress: Progress) -> Task:
 
 def predictor_of(progress: Progress, threads: int) -> Predictor:
     settings = progress.settings
-    goal = Goal(
-        Method.PENALTY, settings["lambda1"], settings["lambda2"], positive=settings["posAlpha"]
-    )
-    return Predictor(goal, settings["bilinear"], threads)
+    coder = Lasso(settings["lambda1"], settings["lambda2"], positive=settings["posAlpha"])
+    return Predictor(coder, settings["bilinear"], threads)
 
 
 def parameters_of(progress: Progress, prefix: str = "") -> list[Parameters]:
@@ -66,8 +64,8 @@ def scores_of(predictor: Predictor, parameters: list[Parameters], signals: Signa
     """For each predictor, a row an output."""
     height = max(signals.shape[0], len(parameters[0]["W"]))
     scores: list[list[Array]] = [[] for _ in parameters]
-    for block in _checks.column_blocks((height, signals.shape[1])):
-        dense = engine.dense_columns(signals, block)
+    for block in checks.column_blocks((height, signals.shape[1])):
+        dense = dense_columns(signals, block)
         for blocks, part in zip(scores, parameters, strict=True):
             blocks.append(predictor.predictions(part, dense, predictor.codes(part, dense)))
     return [np.hstack(blocks) for blocks in scores]
@@ -146,10 +144,10 @@ class TaskDrivenModel:
         return weights.reshape(-1, weights.shape[-1])
 
     def _signals(self, X: MatrixLike) -> Signals:
-        signals, first = _checks.signals("X", X), self._parameters[0]
+        signals, first = checks.signals("X", X), self._parameters[0]
         rows = first["Z"].shape[1] if "Z" in first else len(first["D"])
-        _checks.require_rows("X", signals, rows, "the model takes")
-        _checks.finite("X", signals)
+        checks.require_rows("X", signals, rows, "the model takes")
+        checks.finite("X", signals)
         return signals
 
     def _scores(self, X: MatrixLike, numThreads: int) -> Array:
@@ -183,7 +181,7 @@ class TaskDrivenModel:
 
     def predict_proba(self, X: MatrixLike, *, numThreads: int = -1) -> Array:
         """The (classes, n) probabilities. Those of one class against all are scaled to sum to 1."""
-        _checks.require(
+        checks.require(
             self._task.loss_name in ("logistic", "multi-logistic"),
             f"probabilities need a logistic loss, and this model's is {self._task.loss_name!r}",
         )
@@ -236,12 +234,12 @@ class TaskDrivenModel:
             The model, which can predict and resume training.
         """
         fields = as_mapping("fields", fields)
-        _checks.require("spdict" in fields, "fields has no entry 'spdict': it is not from to_dict")
+        checks.require("spdict" in fields, "fields has no entry 'spdict': it is not from to_dict")
         content = io.BytesIO(np.asarray(fields["spdict"], np.uint8).tobytes())
         model = cls(storage.read(content, "the entry 'spdict'").progress)
         penalties = {"lambda1": model.lambda1, "lambda2": model.lambda2}
         for name, value in (model._parameters_by_name() | penalties).items():
-            _checks.require(
+            checks.require(
                 name not in fields or np.array_equal(np.ravel(fields[name]), np.ravel(value)),
                 f"{name} was changed after to_dict: give it to train_task_driven instead",
             )

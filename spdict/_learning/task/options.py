@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from spdict._losses import Loss
-from spdict._types import Array, DType
+from spdict._base.types import Array, DType
+from spdict._proximal.losses import Loss
 
 Schedule: TypeAlias = Callable[[int], float]
 

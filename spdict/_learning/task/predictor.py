@@ -8,15 +8,17 @@ from typing import TypeAlias
 
 import numpy as np
 
-from spdict import _checks
-from spdict._coding import engine
-from spdict._coding.codes import Codes, product
-from spdict._coding.engine import Goal, Inputs
+from spdict._backend import cpu
+from spdict._backend.codes import Codes, product
+from spdict._backend.dictionary import DenseDictionary
+from spdict._base import checks
+from spdict._base.columns import dense_columns
+from spdict._base.types import Array, Signals
+from spdict._coding.coders import Lasso
 from spdict._coding.gradient import Backward
 from spdict._kernels import kernels
-from spdict._losses import Loss
+from spdict._proximal.losses import Loss
 from spdict._proximal.penalties import unit_ball
-from spdict._types import Array, Signals
 
 # "D", "W", "intercept" and perhaps "Z". The matrices are column-major. A bilinear W has m rows
 # for each output.
@@ -41,7 +43,7 @@ def blended(
 
 @dataclass(frozen=True)
 class Predictor:
-    goal: Goal
+    coder: Lasso
     bilinear: bool
     threads: int
 
@@ -52,14 +54,13 @@ class Predictor:
     def codes(self, parameters: Parameters, signals: Signals) -> Codes:
         """Of any number of signals, in any layout."""
         atoms = parameters["D"]
+        dictionary = DenseDictionary(atoms)
         if "Z" not in parameters:
-            return engine.encode(Inputs(signals, atoms), self.goal, self.threads)
-        blocks = (
-            engine.dense_columns(signals, block) for block in _checks.column_blocks(signals.shape)
-        )
+            return self.coder.encode(signals, dictionary, self.threads).codes
+        blocks = (dense_columns(signals, block) for block in checks.column_blocks(signals.shape))
         mapped = (self.mapped(parameters, np.asfortranarray(part, atoms.dtype)) for part in blocks)
         return Codes.side_by_side(
-            [engine.encode(Inputs(part, atoms), self.goal, self.threads) for part in mapped]
+            [self.coder.encode(part, dictionary, self.threads).codes for part in mapped]
         )
 
     def predictions(self, parameters: Parameters, signals: Array, codes: Codes) -> Array:
@@ -110,7 +111,9 @@ class Descent:
         if goes_through_codes := "D" in rates or "Z" in rates:
             room = max(min(min(atoms.shape[1], 128) ** 2, 2**22 // count), 1)
             factors = np.empty((room, count), atoms.dtype, order="F")
-        codes = engine.encode(Inputs(mapped, atoms), predictor.goal, threads, factors=factors)
+        codes = predictor.coder.solve(
+            cpu.Inputs(mapped), DenseDictionary(atoms), threads, factors=factors
+        ).codes
         predictions = predictor.predictions(parameters, signals, codes)
         slopes = self.loss.gradient(targets, predictions)
         spread = predictor.spread(slopes, signals)
@@ -119,7 +122,7 @@ class Descent:
         if goes_through_codes:
             in_codes = kernels(atoms.dtype).sample_product(parameters["W"], spread, codes, threads)
             backward = Backward.of(
-                mapped, atoms, codes, in_codes, predictor.goal.lambda2, factors, threads
+                mapped, atoms, codes, in_codes, predictor.coder.lambda2, factors, threads
             )
         if "D" in rates:
             new["D"] = np.empty_like(atoms)
@@ -147,7 +150,7 @@ class Descent:
         """The unlabelled cost moves D alone: it would shrink Z to zero."""
         atoms, threads = parameters["D"], self.predictor.threads
         mapped = self.predictor.mapped(parameters, np.asfortranarray(unlabelled, atoms.dtype))
-        codes = engine.encode(Inputs(mapped, atoms), self.predictor.goal, threads)
+        codes = self.predictor.coder.encode(mapped, DenseDictionary(atoms), threads).codes
         residuals = product(atoms, codes, threads, weight=-1, base=mapped)
         product(
             residuals, codes.transposed(), threads, weight=rate / codes.width, base=out, out=out

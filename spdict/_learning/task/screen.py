@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from spdict import _checks
+from spdict._base import checks
+from spdict._base.scales import EXTREME_FACTOR, distances, median_column, ordinary_limit
+from spdict._base.types import Array
 from spdict._learning.batches import Batch
-from spdict._scales import EXTREME_FACTOR, distances, median_column, ordinary_limit
-from spdict._types import Array
 
 # Large targets are what the model has to predict, and not errors, if they take more different
 # values than both this fraction of the samples and this count.
@@ -65,7 +65,7 @@ class Screen:
     def ordinary(self, batch: Batch) -> Batch:
         """Return the batch without its extreme samples. If none is left, use the reference."""
         groups, extreme = self._judged_targets(batch)
-        blocks = _checks.column_blocks(batch[0].shape)
+        blocks = checks.column_blocks(batch[0].shape)
         sizes = np.concatenate([distances(batch[0][:, block], self._centre) for block in blocks])
         for group in set(groups[sizes > self._limit].tolist()):
             limit = max(self._limit, ordinary_limit(self._sizes[self._groups == group]))

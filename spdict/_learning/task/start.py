@@ -6,8 +6,10 @@ import math
 
 import numpy as np
 
-from spdict import _checks
-from spdict._coding.engine import Goal, Method
+from spdict._base import checks
+from spdict._base.scales import distances, median_column
+from spdict._base.types import Array
+from spdict._coding.coders import Coder, Lasso
 from spdict._kernels import kernels
 from spdict._learning import atoms as atom_tools
 from spdict._learning import online
@@ -22,8 +24,6 @@ from spdict._learning.task.screen import Screen
 from spdict._learning.task.targets import CLASSIFICATION, Task
 from spdict._learning.task.tuning import Sample, labelled_share
 from spdict._proximal.penalties import unit_ball
-from spdict._scales import distances, median_column
-from spdict._types import Array
 
 SAMPLE_SIGNALS = 100_000
 SAMPLE_ENTRIES = 2**25
@@ -40,7 +40,7 @@ def sample_of(batches: Batches, options: Options, seed: int) -> tuple[Array, ...
     rows = batches.parts[0].shape[0] * (8 if options.bilinear else 1)
     count = min(max(SAMPLE_ENTRIES // rows, 1000), SAMPLE_SIGNALS)
     signals, *targets = screen_of(batches, options, seed).ordinary(batches.sample(seed, count))
-    return (_checks.column_major(signals, options.dtype), *targets)
+    return (checks.column_major(signals, options.dtype), *targets)
 
 
 def screen_of(batches: Batches, options: Options, seed: int) -> Screen:
@@ -53,7 +53,7 @@ def _task(options: Options, targets: Array) -> Task:
             options.loss_name, targets if options.classes is None else options.classes
         )
     outputs = getattr(options.loss, "outputs", len(targets))
-    return Task(options.loss_name, _checks.integer("loss.outputs", outputs, 1))
+    return Task(options.loss_name, checks.integer("loss.outputs", outputs, 1))
 
 
 def _principal_directions(signals: Array, count: int) -> Array:
@@ -62,10 +62,10 @@ def _principal_directions(signals: Array, count: int) -> Array:
     return np.asfortranarray(directions[:, : -count - 1 : -1].T)
 
 
-def _unsupervised_atoms(signals: Array, goal: Goal, options: Options, seed: int) -> Array:
+def _unsupervised_atoms(signals: Array, coder: Coder, options: Options, seed: int) -> Array:
     source = Shuffled((signals,), 512)
     settings = online.Options(
-        goal,
+        coder,
         options.atom_count,
         options.dtype,
         unit_ball(options.positive_atoms),
@@ -78,7 +78,7 @@ def _unsupervised_atoms(signals: Array, goal: Goal, options: Options, seed: int)
 def _one_for_each(name: str, given: Array, shape: tuple[int, int], count: int) -> list[Array]:
     """The same matrix for each predictor, or else one each, laid out as a model has them."""
     whole = given.size == count * math.prod(shape) and given.shape[-1] == shape[1]
-    _checks.require(
+    checks.require(
         whole or given.shape == shape, f"{name} must have shape {shape}, not {given.shape}"
     )
     parts = given.reshape(count, *shape) if whole else [given] * count
@@ -94,10 +94,10 @@ def _starting_map(options: Options, signals: Array, count: int) -> list[Paramete
 
 
 def _starting_atoms(
-    options: Options, mapped: Array, goal: Goal, seed: int, count: int
+    options: Options, mapped: Array, coder: Coder, seed: int, count: int
 ) -> list[Array]:
     """Given atoms are projected on their constraint only if they are to be learned."""
-    given = _unsupervised_atoms(mapped, goal, options, seed) if options.D is None else options.D
+    given = _unsupervised_atoms(mapped, coder, options, seed) if options.D is None else options.D
     atoms = _one_for_each(
         "D", given.astype(options.dtype), (len(mapped), options.atom_count), count
     )
@@ -123,7 +123,7 @@ def require_codes(predictor: Predictor, parameters: list[Parameters], signals: A
         if not any(predictor.codes(part, some).values.size for some in (signals[:, :3], signals)):
             largest = abs(part["D"].T @ predictor.mapped(part, signals)).max()
             raise ValueError(
-                f"every code is zero with lambda1={predictor.goal.lambda1:g}: lower lambda1 to well"
+                f"every code is zero with lambda1={predictor.coder.lambda1:g}: lower lambda1 to well"
                 f" under {largest:.3g}, the largest correlation of an atom with a signal"
                 + (", or lower rho" if largest else "")
             )
@@ -141,14 +141,14 @@ def first_progress(
     pool = signals if others is None else np.vstack([signals.T, others.T]).T
     mapped = Predictor.mapped(parameters[0], pool)
     code_norm = atom_tools.typical_norm(mapped, options.dtype)
-    _checks.require(mapped.any(), "every signal in X is zero, so there is nothing to learn from")
+    checks.require(mapped.any(), "every signal in X is zero, so there is nothing to learn from")
     lambda1 = (
         LAMBDA1 * _spread(mapped, code_norm, seed) if options.lambda1 is None else options.lambda1
     )
-    goal = Goal(Method.PENALTY, lambda1, options.lambda2 or 0.0, positive=options.positive_codes)
-    predictor = Predictor(goal, options.bilinear, options.threads)
+    coder = Lasso(lambda1, options.lambda2 or 0.0, positive=options.positive_codes)
+    predictor = Predictor(coder, options.bilinear, options.threads)
     for part, atoms in zip(
-        parameters, _starting_atoms(options, mapped, goal, seed, task.predictors), strict=True
+        parameters, _starting_atoms(options, mapped, coder, seed, task.predictors), strict=True
     ):
         part["D"] = atoms
     del pool, mapped
@@ -181,7 +181,7 @@ def first_progress(
         "posAlpha": options.positive_codes,
         "posD": options.positive_atoms,
         "lambda1": lambda1,
-        "lambda2": goal.lambda2,
+        "lambda2": coder.lambda2,
         "nu": nu,
         "nu2": descent.nu2,
         "mu": mu if isinstance(mu, float) else None,
@@ -214,4 +214,4 @@ def _typical(mu: float | tuple[float, ...] | Schedule) -> float:
 
 
 def usual_iterations(batches: Batches) -> int:
-    return min(max(EPOCHS * (batches.batches_an_epoch or 200), 300), 20_000)
+    return min(max(EPOCHS * (batches.batches_per_epoch or 200), 300), 20_000)

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from spdict import _arrays, _checks
-from spdict._losses import LOSSES, Loss
-from spdict._types import Array
+from spdict._base import arrays, checks
+from spdict._base.types import Array
+from spdict._proximal.losses import LOSSES, Loss
 
 CLASSIFICATION = ("logistic", "hinge", "multi-logistic")
 CUSTOM = "custom"
@@ -18,27 +18,27 @@ CUSTOM = "custom"
 def checked_loss(loss: object) -> tuple[str, Loss]:
     if isinstance(loss, Loss):
         return CUSTOM, loss
-    name = _checks.choice("loss (unless it has the methods value and gradient)", loss, LOSSES)
+    name = checks.choice("loss (unless it has the methods value and gradient)", loss, LOSSES)
     return name, LOSSES[name]
 
 
 def checked_labels(name: str, value: object) -> Array:
     """A vector of numbers or of text."""
-    labels = _arrays.unwrapped(name, value)
+    labels = arrays.unwrapped(name, value)
     if labels.dtype.kind in "OT":
         items = labels.ravel().tolist()
         labels = np.array(items).reshape(labels.shape)
-        _checks.require(
+        checks.require(
             labels.dtype != object and labels.ravel().tolist() == items,
             f"the labels in {name} must be all numbers or all text, with none missing",
         )
     if labels.dtype.kind not in "SU":
-        labels = _checks.real_array(name, labels)
-    _checks.require(
+        labels = checks.real_array(name, labels)
+    checks.require(
         labels.squeeze().ndim <= 1,
         f"{name} must be a vector of labels, not of shape {labels.shape}",
     )
-    _checks.finite(name, labels.ravel())
+    checks.finite(name, labels.ravel())
     return np.ravel(labels)
 
 
@@ -49,23 +49,23 @@ def checked_targets(
 
     `rows` is the length of the signals, by which a transposed X is recognised.
     """
-    given = _arrays.unwrapped(name, value)
+    given = arrays.unwrapped(name, value)
     if loss_name in CLASSIFICATION:
         targets = checked_labels(name, given)[None]
     else:
-        targets = _checks.real_array(name, given)
+        targets = checks.real_array(name, given)
         if targets.ndim == 1 or targets.shape == (count, 1):
             targets = targets.reshape(1, -1)
-        _checks.require(targets.ndim == 2 and len(targets), f"{name} must be a vector or a matrix")
-        _checks.finite(name, targets)
+        checks.require(targets.ndim == 2 and len(targets), f"{name} must be a vector or a matrix")
+        checks.finite(name, targets)
     if targets.shape[1] != count:
         hint = ""
         if len(targets) == count > 1:
-            hint = _checks.transposition_hint("Y")
+            hint = checks.transposition_hint("Y")
         elif rows in (targets.shape[1], targets.size):
-            hint = _checks.transposition_hint("X")
+            hint = checks.transposition_hint("X")
         elif rows == len(targets) > 1:
-            hint = _checks.transposition_hint("X", "Y")
+            hint = checks.transposition_hint("X", "Y")
         raise ValueError(
             f"{name} must have a column or a label for each of the {count} signals,"
             f" not shape {given.shape}{hint}"
@@ -82,8 +82,8 @@ class Task:
     @classmethod
     def of_classes(cls, loss_name: str, labels: Array) -> Task:
         classes = np.unique(labels)
-        _checks.require(len(classes) > 1, "Y has only one class (for a stream, give classes)")
-        _checks.require(
+        checks.require(len(classes) > 1, "Y has only one class (for a stream, give classes)")
+        checks.require(
             classes.dtype.kind != "f" or len(classes) < 20 or np.all(classes % 1 == 0),
             f"Y holds {len(classes)} different fractions: to predict a value, use loss='square'",
         )

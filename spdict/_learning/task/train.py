@@ -7,7 +7,9 @@ from dataclasses import replace
 
 from numpy.typing import ArrayLike
 
-from spdict import _checks
+from spdict._backend.threads import SerialBlas, thread_count
+from spdict._base import checks
+from spdict._base.types import MatrixLike, Seed
 from spdict._learning import identity
 from spdict._learning.loop import Callback, Loop
 from spdict._learning.storage import FilePath
@@ -16,9 +18,7 @@ from spdict._learning.task.learner import TaskLearner
 from spdict._learning.task.model import TaskDrivenModel
 from spdict._learning.task.options import Options, Schedule
 from spdict._learning.task.start import usual_iterations
-from spdict._losses import Loss
-from spdict._threads import SerialBlas, thread_count
-from spdict._types import MatrixLike, Seed
+from spdict._proximal.losses import Loss
 
 
 def train_task_driven(
@@ -150,33 +150,33 @@ def train_task_driven(
     """
     loop = Loop.checked(verbose, callback, checkpoint)
     loss_name, loss_function = targets.checked_loss(loss)
-    size = _checks.integer("batchsize", batchsize, 1)
+    size = checks.integer("batchsize", batchsize, 1)
     source, is_flat = arguments.labelled_batches(X, Y, loss_name, size)
     rows = source.parts[0].shape[0]
     unlabelled = arguments.unlabelled_batches(X_unlabelled, rows, size)
     held_out = arguments.validation_pair(validation, source, loss_name)
-    _checks.require(patience is None or held_out is not None, "patience needs validation")
+    checks.require(patience is None or held_out is not None, "patience needs validation")
     is_classification = loss_name in targets.CLASSIFICATION
-    _checks.require(classes is None or is_classification, "classes needs a classification loss")
+    checks.require(classes is None or is_classification, "classes needs a classification loss")
 
     atoms, weights = arguments.parameter("D", D), arguments.parameter("W", W)
-    Z = None if Z is None else _checks.real_array("Z", Z)
+    Z = None if Z is None else checks.real_array("Z", Z)
     is_size = Z is not None and Z.size == 1 and (rows > 1 or Z.ndim == 0)
     mapping = None if is_size else arguments.parameter("Z", Z)
-    atom_count = _checks.optional_count("K", K)
-    with_intercept, has_map = _checks.flag("intercept", intercept), Z is not None
-    dtype = _checks.precision(
+    atom_count = checks.optional_count("K", K)
+    with_intercept, has_map = checks.flag("intercept", intercept), Z is not None
+    dtype = checks.precision(
         source.parts[0], atoms, weights, mapping, None if is_classification else source.parts[1]
     )
     if model is not None:
         if not isinstance(model, TaskDrivenModel):
             raise TypeError(f"model must be a TaskDrivenModel, not {type(model).__name__}")
-        _checks.require(
+        checks.require(
             all(given is None for given in (D, W, Z, classes))
             and atom_count in (None, model.D.shape[-1]),
             "a model brings its own K, D, W, Z and classes",
         )
-        _checks.require(
+        checks.require(
             with_intercept or not model._progress.settings["intercept"],
             "the model has an intercept",
         )
@@ -186,52 +186,52 @@ def train_task_driven(
             model.D.dtype,
         )
         learn = [name for name in model.rho if name != "intercept"] if learn is None else learn
-    _checks.require(has_map or not nu2, "nu2 needs Z")
+    checks.require(has_map or not nu2, "nu2 needs Z")
     learned = arguments.learned_names(learn, has_map, with_intercept)
     options = Options(
         loss_name=loss_name,
         loss=loss_function,
         dtype=dtype,
-        atom_count=_checks.integer(
+        atom_count=checks.integer(
             "K",
             atom_count or (arguments.usual_atoms(source) if atoms is None else atoms.shape[-1]),
             1,
-            _checks.MOST_ATOMS,
+            checks.MOST_ATOMS,
         ),
-        lambda1=None if lambda1 is None else _checks.number("lambda1", lambda1),
-        lambda2=None if lambda2 is None else _checks.number("lambda2", lambda2),
-        nu=None if nu is None else _checks.number("nu", nu),
-        nu2=None if nu2 is None else _checks.number("nu2", nu2),
+        lambda1=None if lambda1 is None else checks.number("lambda1", lambda1),
+        lambda2=None if lambda2 is None else checks.number("lambda2", lambda2),
+        nu=None if nu is None else checks.number("nu", nu),
+        nu2=None if nu2 is None else checks.number("nu2", nu2),
         D=atoms,
         W=weights,
-        Z=_checks.integer("Z", Z, 1, rows) if is_size else mapping,
+        Z=checks.integer("Z", Z, 1, rows) if is_size else mapping,
         learn=learned,
-        bilinear=_checks.flag("bilinear", bilinear),
+        bilinear=checks.flag("bilinear", bilinear),
         intercept=with_intercept,
-        positive_codes=_checks.flag("posAlpha", posAlpha),
-        positive_atoms=_checks.flag("posD", posD),
+        positive_codes=checks.flag("posAlpha", posAlpha),
+        positive_atoms=checks.flag("posD", posD),
         classes=None if classes is None else targets.checked_labels("classes", classes),
         flat=is_flat or is_classification,
         mu=arguments.unlabelled_weight(mu, unlabelled is not None),
         rho=arguments.steps(rho, learned),
-        t0=None if t0 is None else _checks.positive("t0", t0),
-        average=None if average is None else _checks.flag("average", average),
-        patience=None if patience is None else _checks.integer("patience", patience, 1),
+        t0=None if t0 is None else checks.positive("t0", t0),
+        average=None if average is None else checks.flag("average", average),
+        patience=None if patience is None else checks.integer("patience", patience, 1),
         threads=thread_count(numThreads),
-        verbose=_checks.flag("verbose", verbose),
+        verbose=checks.flag("verbose", verbose),
     )
     earlier = (
         None
         if model is None
         else arguments.continued(model, options, source, unlabelled is not None)
     )
-    iterations = usual_iterations(source) if iter is None else _checks.integer("iter", iter)
+    iterations = usual_iterations(source) if iter is None else checks.integer("iter", iter)
     if callable(options.mu):
         options = replace(
             options, mu=identity.Schedule(options.mu, model.iteration if model is not None else 0)
         )
     learner = TaskLearner(
-        options, source, unlabelled, held_out, _checks.seed(seed), iterations, earlier
+        options, source, unlabelled, held_out, checks.seed(seed), iterations, earlier
     )
     with SerialBlas():
         progress = loop.run(

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from spdict._base.types import Array
 from spdict._learning.batches import Purpose, Shuffled, generator
 from spdict._learning.task.head import HeadFit, Units, has_diverged
 from spdict._learning.task.model import scores_of
 from spdict._learning.task.options import Options
 from spdict._learning.task.predictor import Descent, Parameters, Predictor, blended
-from spdict._types import Array
 
 HELD_OUT_SIGNALS = 3000
 TRIAL_SIGNALS = 24_000

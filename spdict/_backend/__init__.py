@@ -1,0 +1,1 @@
+"""Dictionaries and codes, and the processors that work on them."""

@@ -1,0 +1,123 @@
+"""Sparse codes as the kernels hold them, and their products with dense matrices."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from spdict._base.types import Array, CscMatrix, DType
+from spdict._kernels import kernels
+
+# The results are csc_matrix, as in SPAMS, and SciPy deprecates that class in its constructor.
+# Changing the warning filters during a call is not thread-safe, so the constructor runs only here.
+with warnings.catch_warnings():
+    warnings.filterwarnings("ignore", "csc_matrix is being replaced", DeprecationWarning)
+    _EMPTY_MATRIX: CscMatrix = sparse.csc_matrix((0, 0))
+
+
+@functools.lru_cache(16)
+def _blank_matrix(height: int, width: int) -> CscMatrix:
+    """A matrix to copy and fill. The constructor would take as long as coding one signal."""
+    blank = copy.deepcopy(_EMPTY_MATRIX)
+    blank.resize((height, width))  # type: ignore[arg-type]
+    blank.indptr = _EMPTY_MATRIX.indptr  # so that the cache holds nothing large
+    return blank
+
+
+class Codes(NamedTuple):
+    """Compressed sparse columns, without the cost of building a SciPy matrix at each step."""
+
+    values: Array
+    rows: Array  # int32, sorted in each column
+    starts: Array  # int64
+    height: int
+
+    @classmethod
+    def of(cls, matrix: CscMatrix | sparse.csc_array[Any]) -> Codes:
+        rows = matrix.indices.astype(np.int32, copy=False)
+        return cls(matrix.data, rows, matrix.indptr.astype(np.int64), matrix.shape[0])
+
+    @classmethod
+    def side_by_side(cls, parts: Sequence[Codes]) -> Codes:
+        sizes = np.concatenate([[0], *(part.sizes for part in parts)])
+        values = np.concatenate([part.values for part in parts])
+        rows = np.concatenate([part.rows for part in parts])
+        return cls(values, rows, np.cumsum(sizes, dtype=np.int64), parts[0].height)
+
+    @property
+    def width(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def sizes(self) -> Array:
+        return self.starts[1:] - self.starts[:-1]
+
+    @property
+    def columns(self) -> Array:
+        """The column of each entry."""
+        return np.repeat(np.arange(self.width, dtype=np.int32), self.sizes)
+
+    def with_columns(self, columns: Array, new: Codes) -> Codes:
+        order = np.arange(self.width)
+        order[columns] = self.width + np.arange(new.width)
+        return Codes.of(Codes.side_by_side([self, new]).to_array()[:, order])
+
+    def column_sums(self, entries: Array) -> Array:
+        """Of an array with a number for each entry."""
+        sums, filled = np.zeros(self.width), self.sizes > 0
+        sums[filled] = np.add.reduceat(entries, self.starts[:-1][filled])
+        return sums
+
+    def l1_norms(self) -> Array:
+        return self.column_sums(abs(self.values))
+
+    def with_values(self, values: Array) -> Codes:
+        return Codes(values, self.rows, self.starts, self.height)
+
+    def astype(self, dtype: DType) -> Codes:
+        return self.with_values(self.values.astype(dtype, copy=False))
+
+    def _scipy_parts(self) -> tuple[Array, Array, Array]:
+        index = np.int32 if max(len(self.values), len(self.starts)) < 2**31 else np.int64
+        return self.values, self.rows.astype(index, copy=False), self.starts.astype(index)
+
+    def to_array(self) -> sparse.csc_array[Any]:
+        """For computing with. It shares the values."""
+        return sparse.csc_array(self._scipy_parts(), shape=(self.height, self.width))
+
+    def to_csc(self) -> CscMatrix:
+        """For returning to the user. This is the only place that makes a csc_matrix."""
+        matrix = copy.copy(_blank_matrix(self.height, self.width))
+        matrix.data, matrix.indices, matrix.indptr = self._scipy_parts()
+        return matrix
+
+    def outer(self, by_atom: Codes, weight: float = 1.0) -> Array:
+        """weight * codes @ codes.T, where `by_atom` is codes.T"""
+        sums = np.zeros((self.height, self.height), self.values.dtype, order="F")
+        kernels(sums.dtype).add_outer(sums, weight, self, by_atom, 1)
+        return sums
+
+    def transposed(self) -> Codes:
+        return Codes(*kernels(self.values.dtype).transpose(self, self.height), self.width)
+
+
+def product(
+    matrix: Array,
+    codes: Codes,
+    threads: int,
+    *,
+    weight: float = 1.0,
+    base: Array | None = None,
+    out: Array | None = None,
+) -> Array:
+    """base + weight * matrix @ codes. All are column-major, and `out` may be `base`."""
+    if out is None:
+        out = np.empty((matrix.shape[0], codes.width), matrix.dtype, order="F")
+    kernels(matrix.dtype).add_product(out, base, weight, matrix, codes, threads)
+    return out

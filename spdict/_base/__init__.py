@@ -1,0 +1,1 @@
+"""Validation, types and constants. This package imports no other part of spdict."""

@@ -1,0 +1,294 @@
+"""Arrays and options in, plain typed values out. Each error names the argument and the cause."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+from typing import Any, TypeVar
+
+import numpy as np
+
+from spdict._base import arrays
+from spdict._base.arrays import real_array as real_array
+from spdict._base.types import Array, DType, Seed, Signals
+
+T = TypeVar("T")
+
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+MOST_ATOMS = 2**24 - 1024  # atoms are numbered in float32 vector lanes
+MOST_ROWS = 2**31 - 1  # BLAS and the indices of sparse matrices count in 32 bits
+_ENTRIES_AT_ONCE = 2**22
+_TRUE_IN_MASKS = 1, 255, 65535  # the last two are white in 8-bit and 16-bit images
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise ValueError(message)
+
+
+def matrix(name: str, value: object) -> Array:
+    """A vector is one column."""
+    array = real_array(name, value)
+    if array.ndim == 1:
+        return array[:, None]
+    if array.ndim != 2:
+        raise ValueError(f"{name} must be a matrix or a vector, not of shape {array.shape}")
+    return array
+
+
+def signals(name: str, value: Any) -> Signals:
+    """Signals stay in the layout and type that they came in; sparse ones stay sparse."""
+    result: Signals
+    if type(value) is not np.ndarray:
+        value = arrays.unwrapped(name, value)
+    if type(value) is np.ndarray or value.ndim != 2:
+        result = matrix(name, value)
+    else:
+        result = arrays.csc(name, value)
+        if not (good := np.isfinite(result.data)).all():
+            entry = good.argmin()
+            column = np.searchsorted(result.indptr, entry, side="right") - 1
+            raise ValueError(f"{name} has NaN or infinity at [{result.indices[entry]}, {column}]")
+    if not 0 < result.shape[0] <= MOST_ROWS:
+        raise ValueError(f"{name} must have from 1 to {MOST_ROWS} rows, not {result.shape[0]}")
+    return result
+
+
+def training_signals(name: str, value: object) -> Signals:
+    result = signals(name, value)
+    require(result.shape[1] > 0, f"{name} has no columns, so there is nothing to learn from")
+    require(result.shape[1] <= MOST_ROWS, f"{name} has more than {MOST_ROWS} columns")
+    return result
+
+
+def transposition_hint(*names: str) -> str:
+    """The end of a message about shapes that would fit if these arguments were transposed."""
+    return f". Signals and atoms are columns: try {' and '.join(f'{name}.T' for name in names)}"
+
+
+def require_rows(name: str, given: Signals, rows: int, source: str) -> None:
+    """`source` says who asks for this many rows, as in "the model takes"."""
+    if given.shape[0] != rows:
+        hint = transposition_hint(name) if given.shape[1] == rows else ": signals are columns"
+        raise ValueError(f"{name} has {given.shape[0]} rows but {source} {rows}{hint}")
+
+
+def atoms(
+    name: str, value: object, rows: int, rows_of: str = "X", columns: int | None = None
+) -> Array:
+    """`rows` and `columns` are the shape of the signals, whose name is `rows_of`."""
+    array = matrix(name, value)
+    if array.shape[0] != rows:
+        if array.shape[0] == columns:
+            hint = transposition_hint(rows_of)
+        elif array.shape[1] == rows:
+            hint = transposition_hint(name)
+        elif array.shape[1] == columns:
+            hint = transposition_hint(rows_of, name)
+        else:
+            hint = ": signals and atoms are columns of the same length"
+        raise ValueError(f"{name} has {array.shape[0]} rows but {rows_of} has {rows}{hint}")
+    if not 0 < array.shape[1] <= MOST_ATOMS:
+        raise ValueError(f"{name} must have from 1 to {MOST_ATOMS} columns, not {array.shape[1]}")
+    return array
+
+
+def finite_atoms(
+    name: str, value: object, rows: int, rows_of: str = "X", columns: int | None = None
+) -> Array:
+    array = atoms(name, value, rows, rows_of, columns)
+    finite(name, array)
+    return array
+
+
+def column_major(array: Array, dtype: DType) -> Array:
+    """A view if possible, and otherwise a copy made in blocks, between which Ctrl-C can act."""
+    if array.flags.f_contiguous and array.dtype == dtype:
+        return array
+    copy = np.empty(array.shape, dtype, order="F")
+    for block in column_blocks(array.shape):
+        copy[:, block] = array[:, block]
+    return copy
+
+
+def shaped(name: str, value: object, shape: tuple[int, ...], meaning: str) -> Array:
+    array = matrix(name, value)
+    if array.shape != shape:
+        hint = f": try {name}.T" if array.shape[::-1] == shape else ""
+        raise ValueError(f"{name} must have shape {shape}, {meaning}, not {array.shape}{hint}")
+    return array
+
+
+def column_blocks(shape: tuple[int, ...]) -> list[slice]:
+    """Slices of columns that are quick to work on and light to copy."""
+    step = max(_ENTRIES_AT_ONCE // max(math.prod(shape[:-1]), 1), 1)
+    return [slice(start, start + step) for start in range(0, max(shape[-1], 1), step)]
+
+
+def finite(name: str, array: Signals, mask: Array | None = None) -> None:
+    """Entries that `mask` hides may be anything."""
+    if not isinstance(array, np.ndarray) or array.dtype.kind != "f":
+        return
+    for block in column_blocks((16, *array.shape)):  # small, so that the flags stay in cache
+        good = np.isfinite(array[..., block])
+        if mask is not None:
+            good |= ~mask[..., block]
+        if not good.all():
+            place = np.argwhere(~good)[0]
+            place[-1] += block.start
+            raise ValueError(f"{name} has NaN or infinity at {place.tolist()}")
+
+
+def booleans(name: str, array: Array) -> Array:
+    """A mask from `real_array` as booleans. Apart from 0, it may hold one value that means True."""
+    if array.dtype == bool:
+        return array
+    observed: Array = array != 0
+    count = np.count_nonzero(observed)
+    require(
+        any(np.count_nonzero(array == true) == count for true in _TRUE_IN_MASKS),
+        f"{name} must hold only True and False, or 1 and 0, or 255 and 0",
+    )
+    return observed
+
+
+def mask(name: str, value: object, shape: tuple[int, ...]) -> Array:
+    return booleans(name, shaped(name, value, shape, "like X"))
+
+
+def non_negative(name: str, array: Array) -> Array:
+    if array.size and not (array.min() >= 0 and array.max() < math.inf):
+        raise ValueError(f"{name} must be finite and non-negative")
+    return array
+
+
+def precision(*arrays: Signals | None) -> DType:
+    """float32 if every array of floats is float32, and otherwise float64."""
+    types = [array.dtype.char for array in arrays if array is not None]
+    return FLOAT32 if "f" in types and "d" not in types else FLOAT64
+
+
+def _scalar(name: str, value: object) -> float:
+    if type(value) in (float, int):
+        return float(value)  # type: ignore[arg-type]
+    array = real_array(name, value)
+    if array.size != 1:
+        raise ValueError(f"{name} must be one number, not an array of shape {array.shape}")
+    return float(array.item())
+
+
+def number(name: str, value: object, least: float = 0.0, most: float = math.inf) -> float:
+    result = _scalar(name, value)
+    if not (least <= result <= most and math.isfinite(result)):
+        limits = f"at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}"
+        raise ValueError(f"{name} must be finite and {limits}, not {result:g}")
+    return result
+
+
+def positive(name: str, value: object) -> float:
+    result = number(name, value)
+    require(result > 0, f"{name} must be above 0")
+    return result
+
+
+def integer(name: str, value: object, least: float = 0, most: float = math.inf) -> int:
+    result = number(name, value, least, most)
+    if not result.is_integer():
+        raise ValueError(f"{name} must be a whole number, not {result:g}")
+    return int(result)
+
+
+def optional_count(name: str, value: object, least: int = 1) -> int | None:
+    """None and SPAMS's -1 both ask for the default."""
+    if type(value) is int and (value == -1 or value >= least):
+        return None if value == -1 else value
+    if value is None or _scalar(name, value) == -1:
+        return None
+    return integer(name, value, least)
+
+
+def unless_infinite(value: Any, name: str = "L") -> object:
+    """None for an infinite limit, which is MATLAB's way to set none."""
+    if value is None or type(value) is int:
+        return value
+    array = real_array(name, value)
+    return None if array.size == 1 and array.item() == math.inf else array
+
+
+def flag(name: str, value: object) -> bool:
+    if value is True or value is False:
+        return value
+    result = _scalar(name, value)
+    require(result in (0, 1), f"{name} must be True or False, not {result:g}")
+    return bool(result)
+
+
+def choice(name: str, value: Any, options: Collection[T]) -> T:
+    if not (isinstance(value, str) and value in options):
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
+    return value  # type: ignore[return-value]
+
+
+def per_signal(name: str, value: object, count: int) -> float | Array:
+    """A non-negative number, or one for each of `count` signals."""
+    if type(value) in (float, int) and 0 <= value < 1e300:  # type: ignore[operator]
+        return float(value)  # type: ignore[arg-type]
+    array = real_array(name, value)
+    if array.size == 1:
+        return number(name, array)
+    if array.size != count or array.squeeze().ndim > 1:
+        raise ValueError(
+            f"{name} must be one number or one for each of the {count} signals,"
+            f" not of shape {array.shape}"
+        )
+    return non_negative(name, np.ascontiguousarray(array.ravel(), dtype=FLOAT64))
+
+
+def image(value: object) -> Array:
+    """With its channels last, and one channel if it is grey."""
+    array = real_array("image", value)
+    require(
+        array.ndim in (2, 3) and array.size,
+        f"image must have shape (height, width) or (height, width, channels), not {array.shape}",
+    )
+    pixels = array.reshape(*array.shape[:2], -1) if array.ndim == 2 else array
+    require(
+        pixels.shape[2] <= 4 or len(pixels) > 4,
+        f"image has shape {array.shape}: put its channels last, with np.moveaxis(image, 0, -1)",
+    )
+    return pixels
+
+
+def image_mask(value: object, shape: tuple[int, ...]) -> Array:
+    """Shaped like the image, whether or not it has channels."""
+    array = real_array("mask", value)
+    require(
+        array.shape in (shape[:2], shape, (*shape[:2], 1)),
+        f"mask must have shape {shape[:2]} or that of the image, not {array.shape}",
+    )
+    observed = booleans("mask", array).reshape(*shape[:2], -1)
+    require(
+        all(plane.any() for plane in np.moveaxis(observed, 2, 0)),
+        "mask hides a whole channel of the image: it must be True where pixels are observed",
+    )
+    return np.broadcast_to(observed, shape)
+
+
+def patch_shape(name: str, value: object, image_shape: tuple[int, ...]) -> tuple[int, int]:
+    sides = real_array(name, value).ravel()
+    require(len(sides) in (1, 2), f"{name} must be a number or a pair (height, width)")
+    height, width = (integer(name, side, 1) for side in np.broadcast_to(sides, 2))
+    require(
+        height <= image_shape[0] and width <= image_shape[1],
+        f"a patch of {height} x {width} does not fit an image of shape {image_shape[:2]}",
+    )
+    return height, width
+
+
+def seed(value: Seed) -> int:
+    """An integer that stands for all of a run's randomness."""
+    if value is None or isinstance(value, np.random.Generator):
+        return int(np.random.default_rng(value).integers(2**63))
+    number("seed", value, 0, 2**64 - 2048)
+    return int(value) if isinstance(value, int | np.integer) else integer("seed", value)

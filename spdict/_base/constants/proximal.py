@@ -1,0 +1,1 @@
+"""The constants of the proximal operators and of FISTA."""

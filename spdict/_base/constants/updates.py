@@ -1,0 +1,1 @@
+"""The constants of the updates of the atoms."""

@@ -1,0 +1,38 @@
+"""Typical sizes of data, which a few extreme values cannot change."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from spdict._base.types import Array
+
+# A value is extreme if it is over EXTREME_FACTOR times this quantile of the non-zero values. Up to
+# a tenth of the data may then be extreme. The norms of natural image patches, whose tails are
+# heavy, stay under the limit.
+ORDINARY_QUANTILE = 0.9
+EXTREME_FACTOR = 10.0
+
+
+def ordinary_limit(magnitudes: Array) -> float:
+    """Return the size above which one of these non-negative values counts as extreme."""
+    nonzero = magnitudes[magnitudes > 0]
+    if not nonzero.size:
+        return np.inf
+    return EXTREME_FACTOR * float(np.quantile(nonzero, ORDINARY_QUANTILE, method="lower"))
+
+
+def ordinary_rms(magnitudes: Array) -> float:
+    """Return the root mean square of these non-negative values, without the extreme ones."""
+    ordinary = magnitudes[magnitudes <= ordinary_limit(magnitudes)]
+    return float(np.sqrt(np.mean(np.square(ordinary, dtype=float))))
+
+
+def median_column(columns: Array) -> Array:
+    return np.quantile(np.asarray(columns, float), 0.5, axis=1, keepdims=True, method="lower")
+
+
+@np.errstate(over="ignore")  # an infinite distance is extreme too
+def distances(columns: Array, centre: Array, mask: Array | None = None) -> Array:
+    """Return the distance of each column from `centre`, on the entries that `mask` shows."""
+    differences = columns - centre if mask is None else np.where(mask, columns - centre, 0)
+    return np.asarray(np.sqrt(np.einsum("ij,ij->j", differences, differences)))

@@ -1,0 +1,93 @@
+"""A public call of a coder: its matrices checked against each other, and its result."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from spdict._backend import cpu
+from spdict._backend.cpu import Inputs
+from spdict._backend.dictionary import DenseDictionary, for_solvers
+from spdict._backend.threads import SerialBlas
+from spdict._base import checks
+from spdict._base.constants.coding import FEW_SIGNALS
+from spdict._base.types import Array, CscMatrix
+from spdict._coding.coders import Lasso, Omp
+
+
+class Call(NamedTuple):
+    inputs: Inputs
+    dictionary: DenseDictionary
+
+    @property
+    def signal_count(self) -> int:
+        return int(self.inputs.signals.shape[1])
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The shape of the codes."""
+        return self.dictionary.atom_count, self.signal_count
+
+    def codes(self, coder: Lasso | Omp, threads: int, dense: bool) -> CscMatrix | Array:
+        inputs, dictionary = self
+        if inputs.mask is not None:
+            coder = coder.under_mask(inputs.mask)
+        out = np.zeros(self.shape, dictionary.dtype, order="F") if dense else None
+        is_ridge = isinstance(coder, Lasso) and coder.is_ridge_regression
+        if self.signal_count < FEW_SIGNALS and inputs.mask is None and not is_ridge:
+            result = coder.solve(inputs, dictionary, threads, out)  # BLAS has no part in this
+        else:
+            with SerialBlas():
+                result = coder.solve(inputs, dictionary, threads, out)
+        return result.codes.to_csc() if out is None else out
+
+    def path(self, coder: Lasso | Omp, least_width: int) -> Array:
+        """Return a column for each point of the first signal's path, padded with zero columns."""
+        checks.require(self.signal_count, "return_reg_path needs a signal, and X has none")
+        inputs, coder = self.inputs.of_columns(slice(0, 1)), coder.of_columns(slice(0, 1))
+        if inputs.mask is not None:
+            coder = coder.under_mask(inputs.mask)
+        with SerialBlas():
+            result = cpu.encode(inputs, self.dictionary, coder, 1, tracing=True)
+        stacked, width = result.codes, max(result.path_points, least_width)
+        path = np.zeros((stacked.height, width), stacked.values.dtype, order="F")
+        path.ravel(order="F")[stacked.rows] = stacked.values
+        return path
+
+
+def with_atoms(X: object, D: object) -> Call:
+    signals = checks.signals("X", X)
+    atoms = checks.atoms("D", D, signals.shape[0], "X", signals.shape[1])
+    return Call(Inputs(signals), for_solvers(D, atoms, checks.precision(signals, atoms)))
+
+
+def with_mask(X: object, D: object, B: object) -> Call:
+    (signals, *_), dictionary = with_atoms(X, D)
+    return Call(Inputs(signals, checks.mask("B", B, signals.shape)), dictionary)
+
+
+def in_common_precision(call: Call, D: object, other: Array) -> DenseDictionary:
+    """Return the dictionary in float64 if `other`, one more matrix of the call, needs that."""
+    atoms = call.dictionary.matrix
+    return for_solvers(D, atoms, checks.precision(atoms, other))
+
+
+def with_gram(X: object, Q: object, q: object) -> Call:
+    signals = checks.signals("X", X)
+    gram = checks.matrix("Q", Q)
+    p = gram.shape[0]
+    checks.require(p > 0 and gram.shape == (p, p), f"Q must be square, not of shape {gram.shape}")
+    correlations = checks.shaped("q", q, (p, signals.shape[1]), "like D.T @ X")
+    checks.finite("Q", gram)
+    checks.finite("q", correlations)
+    gram = np.asfortranarray(gram, checks.precision(signals, gram, correlations))
+    norms = np.sqrt(checks.non_negative("the diagonal of Q", gram.diagonal()))
+    for block in checks.column_blocks(gram.shape):
+        largest = np.outer(norms, norms[block])
+        slack = 100 * np.finfo(gram.dtype).eps * largest
+        checks.require(np.all(abs(gram[:, block] - gram[block].T) <= slack), "Q is not symmetric")
+        checks.require(
+            np.all(abs(gram[:, block]) <= 1.001 * largest), "Q is not positive semi-definite"
+        )
+    return Call(Inputs(signals, correlations=correlations), DenseDictionary(gram, is_gram=True))

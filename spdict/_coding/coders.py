@@ -1,0 +1,303 @@
+"""One class for each coding problem. The public functions and the learners all code through them.
+
+A coder holds the checked options of its problem, and is immutable. Whoever calls `encode` holds
+SerialBlas.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Protocol, Self
+
+import numpy as np
+
+from spdict._backend import cpu
+from spdict._backend.codes import Codes
+from spdict._backend.cpu import Inputs, Result
+from spdict._backend.dictionary import DenseDictionary
+from spdict._backend.ridge import ridge_codes
+from spdict._base import checks
+from spdict._base.constants.coding import LassoMode, Rule
+from spdict._base.types import Array, Signals
+from spdict._kernels.coding.interface import (
+    LassoOptions,
+    OmpOptions,
+    PerSignal,
+    RowLassoOptions,
+    SompOptions,
+)
+
+RULES = {"forward": Rule.FORWARD_SELECTION, "classical": Rule.CLASSICAL_OMP}
+HARMLESS_PEAK = 1e3  # a signal this much larger than the others leaves them 4 digits of float32
+
+
+class Coder(Protocol):
+    """What a learner needs of a problem that is solved for each signal on its own."""
+
+    @property
+    def l1_penalty(self) -> PerSignal | None:
+        """The weight of the l1 norm, if the objective is the error plus that penalty."""
+
+    @property
+    def minimises_error(self) -> bool:
+        """Whether the objective is the error alone, so that a refit of the codes can only help."""
+
+    def encode(
+        self, X: Signals, dictionary: DenseDictionary, threads: int, *, mask: Array | None = None
+    ) -> Result:
+        """Return the codes. With a mask, the coder should come from `under_mask`."""
+
+    def objective(self, codes: Codes, squared_errors: Array) -> Array:
+        """Return the value of the objective for each signal, without any ridge term."""
+
+    def mean_objective(self, codes: Codes, squared_errors: Array) -> float:
+        """Return the mean of the whole objective."""
+
+    def of_columns(self, columns: slice | Array) -> Self:
+        """Return the coder for some of the signals."""
+
+    def under_mask(self, mask: Array) -> Self:
+        """Scale the penalty or the error bound by the observed fraction of each signal."""
+
+    def for_scaled_signals(self, factors: Array) -> Self:
+        """Return the coder under which the codes scale by the same factors as the signals."""
+
+
+def _observed_fraction(mask: Array) -> Array:
+    fraction: Array = np.count_nonzero(mask, axis=0) / mask.shape[0]
+    return fraction
+
+
+def _selected(options: tuple[Any, ...], columns: slice | Array) -> list[Any]:
+    return [value[columns] if isinstance(value, np.ndarray) else value for value in options]
+
+
+def _in_dense_blocks(
+    coder: Lasso | Omp,
+    inputs: Inputs,
+    dictionary: DenseDictionary,
+    threads: int,
+    dense: Array | None,
+) -> Result:
+    """Code sparse signals, of which only one block at a time is made dense."""
+    results = [
+        coder.of_columns(block).solve(
+            inputs.of_columns(block),
+            dictionary,
+            threads,
+            None if dense is None else dense[:, block],
+        )
+        for block in checks.column_blocks(inputs.signals.shape)
+    ]
+    codes, *counts = zip(*results, strict=True)
+    return Result(Codes.side_by_side(codes), *map(sum, counts))
+
+
+class Lasso(LassoOptions):
+    """The lasso and the elastic net, with a penalty or with a bound."""
+
+    __slots__ = ()
+
+    @classmethod
+    def checked(
+        cls, count: int, lambda1: object, lambda2: object, mode: object, pos: object, L: object = -1
+    ) -> Self:
+        """Check the public options of a call on `count` signals."""
+        if lambda1 is None:  # checked before L, which takes a penalty that is given by position
+            raise ValueError("lambda1 is required: give it by keyword, as in lambda1=0.1")
+        most_atoms = checks.optional_count("L", checks.unless_infinite(L), least=0)
+        return cls(
+            mode=LassoMode(checks.integer("mode", mode, 0, 2)),
+            lambda1=checks.per_signal("lambda1", lambda1, count),
+            lambda2=checks.number("lambda2", lambda2),
+            max_atoms=math.inf if most_atoms is None else most_atoms,
+            positive=checks.flag("pos", pos),
+        )
+
+    @property
+    def l1_penalty(self) -> PerSignal | None:
+        return self.lambda1 if self.mode == LassoMode.PENALTY else None
+
+    @property
+    def minimises_error(self) -> bool:
+        return False
+
+    @property
+    def is_ridge_regression(self) -> bool:
+        """If so, every atom is active, and a closed form is much faster than the homotopy."""
+        return (
+            self.lambda2 > 0
+            and self.mode == LassoMode.PENALTY
+            and not (np.any(self.lambda1) or self.positive)
+            and self.follows_whole_path
+        )
+
+    def solve(
+        self,
+        inputs: Inputs,
+        dictionary: DenseDictionary,
+        threads: int,
+        dense: Array | None = None,
+        factors: Array | None = None,
+    ) -> Result:
+        """Code any inputs. `dense` and `factors` are outputs, as in `CodingKernels.encode`."""
+        if not isinstance(inputs.signals, np.ndarray):
+            return _in_dense_blocks(self, inputs, dictionary, threads, dense)
+        if (
+            not self.is_ridge_regression
+            or dictionary.is_gram
+            or inputs.mask is not None
+            or factors is not None
+        ):
+            return cpu.encode(inputs, dictionary, self, threads, dense, factors)
+        codes = ridge_codes(inputs.signals, dictionary.matrix, self.lambda2, dense)
+        if codes is not None:
+            return Result(codes)
+        result = cpu.encode(inputs, dictionary, self, threads, dense)
+        return result._replace(fallbacks=inputs.signals.shape[1])
+
+    def encode(
+        self, X: Signals, dictionary: DenseDictionary, threads: int, *, mask: Array | None = None
+    ) -> Result:
+        return self.solve(Inputs(X, mask), dictionary, threads)
+
+    def objective(self, codes: Codes, squared_errors: Array) -> Array:
+        if self.mode == LassoMode.ERROR_BOUND:
+            return codes.l1_norms()
+        penalty = self.l1_penalty
+        return squared_errors / 2 + (0 if penalty is None else penalty * codes.l1_norms())
+
+    def mean_objective(self, codes: Codes, squared_errors: Array) -> float:
+        mean = self.objective(codes, squared_errors).mean()
+        if self.mode == LassoMode.PENALTY:
+            mean += self.lambda2 / 2 * float(codes.values @ codes.values) / codes.width
+        return float(mean)
+
+    def of_columns(self, columns: slice | Array) -> Self:
+        return type(self)(*_selected(self, columns))
+
+    def under_mask(self, mask: Array) -> Self:
+        if self.mode == LassoMode.L1_BOUND:
+            return self
+        return self._replace(lambda1=self.lambda1 * _observed_fraction(mask))
+
+    def for_scaled_signals(self, factors: Array) -> Self:
+        power = 2 if self.mode == LassoMode.ERROR_BOUND else 1
+        return self._replace(lambda1=self.lambda1 * factors**power)
+
+
+def require_whole_atom(L: object) -> None:
+    """A limit between 0 and 1 would give empty codes. It is a tolerance in the place of L."""
+    if isinstance(L, float) and 0 < L < 1:
+        raise ValueError(
+            f"L counts atoms, so it cannot be {L:g}. Give a bound on the error by keyword, as eps="
+        )
+
+
+class Omp(OmpOptions):
+    """Greedy coding, up to a number of atoms, an error or a price per atom."""
+
+    __slots__ = ()
+
+    @classmethod
+    def checked(cls, count: int, L: object, eps: object, lambda1: object, rule: object) -> Self:
+        """Check the public options of a call on `count` signals."""
+        if L is None and eps is None and lambda1 is None:
+            raise ValueError("give at least one of L, eps and lambda1")
+        L = checks.unless_infinite(L)
+        most_atoms = math.inf if L is None else checks.per_signal("L", L, count)
+        require_whole_atom(most_atoms)
+        return cls(
+            most_atoms,
+            0.0 if eps is None else checks.per_signal("eps", eps, count),
+            0.0 if lambda1 is None else checks.per_signal("lambda1", lambda1, count),
+            RULES[checks.choice("rule", rule, RULES)],
+        )
+
+    @property
+    def l1_penalty(self) -> None:
+        return None
+
+    @property
+    def minimises_error(self) -> bool:
+        return not (np.any(self.max_error) or np.any(self.lambda1))
+
+    def solve(
+        self, inputs: Inputs, dictionary: DenseDictionary, threads: int, dense: Array | None = None
+    ) -> Result:
+        if not isinstance(inputs.signals, np.ndarray):
+            return _in_dense_blocks(self, inputs, dictionary, threads, dense)
+        return cpu.encode(inputs, dictionary, self, threads, dense)
+
+    def encode(
+        self, X: Signals, dictionary: DenseDictionary, threads: int, *, mask: Array | None = None
+    ) -> Result:
+        return self.solve(Inputs(X, mask), dictionary, threads)
+
+    def objective(self, codes: Codes, squared_errors: Array) -> Array:
+        if np.any(self.lambda1):
+            return squared_errors / 2 + self.lambda1 * codes.sizes
+        return codes.sizes.astype(float) if np.any(self.max_error) else squared_errors / 2
+
+    def mean_objective(self, codes: Codes, squared_errors: Array) -> float:
+        return float(self.objective(codes, squared_errors).mean())
+
+    def of_columns(self, columns: slice | Array) -> Self:
+        return type(self)(*_selected(self, columns))
+
+    def under_mask(self, mask: Array) -> Self:
+        return self._replace(max_error=self.max_error * _observed_fraction(mask))
+
+    def for_scaled_signals(self, factors: Array) -> Self:
+        return self._replace(
+            lambda1=self.lambda1 * factors**2, max_error=self.max_error * factors**2
+        )
+
+
+def _has_huge_signal(signals: Array) -> bool:
+    with np.errstate(all="ignore"):
+        energies = np.einsum("ij,ij->j", signals, signals, dtype=np.float32, casting="unsafe")
+    norms = np.sqrt(np.sort(energies[energies > 0]))
+    return len(norms) > 1 and bool(norms[-1] / HARMLESS_PEAK >= norms[(len(norms) - 1) // 2])
+
+
+def _solve_groups(
+    options: Somp | RowLasso,
+    inputs: Inputs,
+    dictionary: DenseDictionary,
+    threads: int,
+    dense: Array | None,
+) -> Result:
+    inputs = inputs.of_columns(slice(None))
+    if dictionary.dtype != np.float32 or not _has_huge_signal(np.asarray(inputs.signals)):
+        return cpu.encode(inputs, dictionary, options, threads, dense)
+    # The signals of a group are coupled, so the rounding of a huge one would reach the others.
+    result = cpu.encode(inputs, dictionary.astype(checks.FLOAT64), options, threads)
+    with np.errstate(over="ignore"):
+        codes = result.codes.astype(dictionary.dtype)
+    checks.require(
+        np.isfinite(codes.values).all(), "a code is too large for its type: rescale X or D"
+    )
+    if dense is not None:
+        dense[codes.rows, codes.columns] = codes.values
+    return result._replace(codes=codes)
+
+
+class Somp(SompOptions):
+    """Greedy coding with one support for each group of signals."""
+
+    __slots__ = ()
+
+    def encode(self, X: Signals, dictionary: DenseDictionary, threads: int) -> Result:
+        return _solve_groups(self, Inputs(X), dictionary, threads, None)
+
+
+class RowLasso(RowLassoOptions):
+    """The group lasso on the rows of the codes of each group of signals."""
+
+    __slots__ = ()
+
+    def encode(
+        self, X: Signals, dictionary: DenseDictionary, threads: int, *, start: Array, dense: Array
+    ) -> Result:
+        return _solve_groups(self, Inputs(X, start=start), dictionary, threads, dense)

@@ -1,0 +1,1 @@
+"""Vector primitives, BLAS, memory and the scheduler, which all the kernels use."""

@@ -1,0 +1,52 @@
+"""What the compiled modules of this folder offer to Python."""
+
+from __future__ import annotations
+
+from typing import Protocol, TypeAlias
+
+from spdict._base.types import Array
+
+# The values, their int32 rows, the int64 start of each column, and the number of rows
+SparseColumns: TypeAlias = tuple[Array, Array, Array, int]
+
+
+class CommonKernels(Protocol):
+    def add_product(
+        self,
+        out: Array,
+        base: Array | None,
+        weight: float,
+        matrix: Array,
+        codes: SparseColumns,
+        threads: int,
+    ) -> None:
+        """out = base + weight * matrix @ codes. `base` may be `out`."""
+
+    def mix(
+        self, first: Array, weight: float, second: Array, other_weight: float, threads: int
+    ) -> Array:
+        """weight * first + other_weight * second, in one pass, as a new array."""
+
+    def sample_product(
+        self, left: Array, right: Array, codes: SparseColumns, threads: int
+    ) -> Array:
+        """The entries of left.T @ right where the codes have theirs."""
+
+    def squared_errors(
+        self, signals: Array, mask: Array | None, atoms: Array, codes: SparseColumns, threads: int
+    ) -> Array:
+        """One float64 a signal. `signals` and `mask` may have any layout and type."""
+
+    def transpose(self, codes: SparseColumns, row_count: int) -> tuple[Array, Array, Array]: ...
+
+    def move_patches(
+        self,
+        image: Array,
+        patches: Array,
+        tops: Array,
+        lefts: Array,
+        height: int,
+        width: int,
+        adding: bool,
+    ) -> None:
+        """Add each column to the (rows, columns, channels) image at its corner, or cut it out."""

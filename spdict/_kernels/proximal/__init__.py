@@ -1,0 +1,1 @@
+"""Proximal operators, losses and FISTA."""

@@ -1,0 +1,160 @@
+# The linear map from the coefficients W to the scores, and its adjoint: X @ W, or X @ W @ X.
+
+cimport numpy as cnp
+from libc.string cimport memset
+
+from ..common.arrays cimport Sparse, data_of, reals, sparse_of
+from ..common.blas cimport gemm
+from ..common.memory cimport Arena, allocate
+from ..common.scheduler cimport OK, Status, Task, ThreadPool, Worker, run
+from ..common.vectors cimport Combination, dot, mixed_dot, subtract
+
+
+cdef struct Design:
+    Py_ssize_t m
+    Py_ssize_t p
+    Py_ssize_t width  # of W
+    const double* dense  # X is this, or one of the next two
+    const float* single  # if the width is 1: it halves the memory to be read
+    Sparse sparse
+    bint two_sided
+    double work  # of a product
+    ThreadPool* pool  # shares out each product; NULL if the threads have a problem each
+
+    const double* source  # of the product under way, as are the next two
+    double* target
+    Py_ssize_t block
+    Combination used  # the columns of X that a single column of W uses
+    double* halfway  # m x m, if two-sided
+
+
+cdef inline int set_matrix(Design* design, matrix) except -1:
+    """From a column-major array of floats or from Codes, either of which must outlive it."""
+    if isinstance(matrix, cnp.ndarray):
+        design.p, design.work = matrix.shape[1], matrix.size
+        if matrix.itemsize == sizeof(float):
+            design.single = <float*>data_of(matrix, cnp.NPY_FLOAT)
+        else:
+            design.dense = reals(matrix)
+    else:
+        design.sparse, design.p = sparse_of(matrix), matrix.width
+        design.work = 4.0 * len(matrix.values)
+    return 0
+
+
+cdef inline void init_design(Design* design, Arena* arena) noexcept nogil:
+    design.used.columns = <const double**>allocate(arena, design.p, sizeof(double*))
+    design.used.weights = <double*>allocate(arena, design.p, sizeof(double))
+    design.halfway = <double*>allocate(arena, design.two_sided * design.m ** 2, sizeof(double))
+
+
+cdef inline Status forward_rows(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
+    cdef const Design* d = <Design*>context
+    cdef Py_ssize_t first = task * d.block, count = min(d.block, d.m - first)
+    cdef double* out = d.target + first
+    cdef Py_ssize_t i, j
+    if d.single != NULL:
+        memset(out, 0, count * sizeof(double))
+        for j in range(d.p):
+            if d.source[j] != 0:
+                for i in range(count):
+                    out[i] += d.source[j] * d.single[j * d.m + first + i]
+    elif d.width > 1:
+        gemm(b"NN", count, d.width, d.p, 1, d.dense + first, d.m, d.source, d.p, 0, out, d.m)
+    else:
+        subtract(out, <double*>memset(out, 0, count * sizeof(double)), &d.used, first, count, -1)
+    return OK
+
+
+cdef inline double sparse_dot(const Sparse* x, Py_ssize_t column, const double* y) noexcept nogil:
+    cdef Py_ssize_t entry
+    cdef double total = 0
+    for entry in range(x.starts[column], x.starts[column + 1]):
+        total += x.values[entry] * y[x.rows[entry]]
+    return total
+
+
+cdef inline double column_energy(
+    const Design* d, Py_ssize_t j, const double* other, double* scratch, double* product
+) noexcept nogil:
+    """Return the squared norm of a column of X, and store its inner product with `other`."""
+    cdef const double* values = scratch
+    cdef Py_ssize_t i
+    if d.sparse.starts != NULL:
+        values, product[0] = d.sparse.values + d.sparse.starts[j], sparse_dot(&d.sparse, j, other)
+        return dot(values, values, d.sparse.starts[j + 1] - d.sparse.starts[j])
+    if d.single == NULL:
+        values = d.dense + j * d.m
+    for i in range(0 if d.single == NULL else d.m):
+        scratch[i] = d.single[j * d.m + i]
+    product[0] = dot(values, other, d.m)
+    return dot(values, values, d.m)
+
+
+cdef inline Status adjoint_rows(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
+    cdef const Design* d = <Design*>context
+    cdef Py_ssize_t c, j, first = task * d.block, last = min(first + d.block, d.p)
+    if d.single != NULL:
+        for j in range(first, last):
+            d.target[j] = mixed_dot(d.single + j * d.m, d.source, d.m)
+    elif d.dense != NULL and d.width > 1:
+        gemm(b"TN", last - first, d.width, d.m, 1, d.dense + first * d.m, d.m, d.source, d.m, 0,
+             d.target + first, d.p)
+    elif d.dense != NULL:
+        for j in range(first, last):
+            d.target[j] = dot(d.dense + j * d.m, d.source, d.m)
+    else:
+        for c in range(d.width):
+            for j in range(first, last):
+                d.target[c * d.p + j] = sparse_dot(&d.sparse, j, d.source + c * d.m)
+    return OK
+
+
+cdef inline void in_blocks(
+    Design* design, Task task, Py_ssize_t rows, Py_ssize_t least, const double* source,
+    double* target,
+) noexcept nogil:
+    """The blocks depend on the shapes alone."""
+    cdef Py_ssize_t shares = 1
+    while design.pool != NULL and shares < 16 and rows >= 2 * shares * least:
+        shares *= 2
+    design.source, design.target = source, target
+    design.block = (rows + 8 * shares - 1) // (8 * shares) * 8
+    if design.pool == NULL:
+        task(design, 0, NULL)
+    else:
+        run(design.pool, task, design, (rows + design.block - 1) // design.block,
+            design.work / shares)
+
+
+cdef inline void sparse_forward(const Design* d, const double* w, double* out) noexcept nogil:
+    cdef Py_ssize_t c, j, entry
+    cdef double weight
+    memset(out, 0, d.m * d.width * sizeof(double))
+    for c in range(d.width):
+        for j in range(d.p):
+            weight = w[c * d.p + j]
+            if weight != 0:
+                for entry in range(d.sparse.starts[j], d.sparse.starts[j + 1]):
+                    out[c * d.m + d.sparse.rows[entry]] += weight * d.sparse.values[entry]
+
+
+cdef inline void forward(Design* d, const double* w, double* scores) noexcept nogil:
+    cdef Py_ssize_t j, count = 0
+    if d.sparse.starts != NULL:
+        sparse_forward(d, w, scores)
+        return
+    for j in range(d.p if d.width == 1 and d.dense != NULL else 0):
+        d.used.columns[count], d.used.weights[count] = d.dense + j * d.m, w[j]
+        count += w[j] != 0
+    d.used.count = count
+    in_blocks(d, forward_rows, d.m, 256, w, d.halfway if d.two_sided else scores)
+    if d.two_sided:
+        gemm(b"NN", d.m, d.p, d.m, 1, d.halfway, d.m, d.dense, d.m, 0, scores, d.m)
+
+
+cdef inline void adjoint(Design* d, const double* slopes, double* gradient) noexcept nogil:
+    if d.two_sided:
+        gemm(b"NT", d.m, d.m, d.p, 1, slopes, d.m, d.dense, d.m, 0, d.halfway, d.m)
+        slopes = d.halfway
+    in_blocks(d, adjoint_rows, d.p, 128, slopes, gradient)

@@ -1,0 +1,51 @@
+"""What the compiled updates offer to Python."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+from spdict._base.types import Array
+from spdict._kernels.common.interface import SparseColumns
+from spdict._kernels.proximal.interface import Terms
+
+
+class UpdateKernels(Protocol):
+    def project_atoms(self, matrix: Array, constraint: Terms, threads: int) -> None:
+        """Project each column, in place, on the set where the terms add up to at most 1."""
+
+    def add_outer(
+        self, sums: Array, weight: float, codes: SparseColumns, by_atom: SparseColumns, threads: int
+    ) -> None:
+        """sums += weight * codes @ codes.T, where `by_atom` is codes.T"""
+
+    def update_atoms(
+        self, matrix: Array, code_sums: Array, data_sums: Array, constraint: Terms, threads: int
+    ) -> None:
+        """One sweep of projected block coordinate descent, in place."""
+
+    def sweep_atoms(
+        self,
+        signals: Array,
+        mask: Array | None,
+        penalties: Array | None,
+        hidden_weights: Array | None,
+        atoms: Array,
+        codes: SparseColumns,
+        by_atom: SparseColumns,
+        chosen: Array,
+        exact: bool,
+        threads: int,
+    ) -> None:
+        """Update the chosen atoms and `codes` in place. `by_atom`, their transpose, is used up."""
+
+    def residual_directions(
+        self,
+        signals: Array,
+        mask: Array | None,
+        atoms: Array,
+        codes: SparseColumns,
+        by_atom: SparseColumns,
+        chosen: Array,
+        threads: int,
+    ) -> tuple[Array, Array]:
+        """For each chosen atom, the main direction of its users' residuals, and its energy."""

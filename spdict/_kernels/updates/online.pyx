@@ -1,0 +1,174 @@
+"""The dictionary update of online learning, and the projection of atoms on their constraint."""
+
+cimport numpy as cnp
+from libc.math cimport sqrt
+from libc.string cimport memcpy
+
+from ..common.arrays cimport Sparse, reals, sparse_of
+from ..common.blas cimport gemm
+from ..common.memory cimport allocate
+from ..proximal.shrinkage cimport Line, Terms, init_line, project, read_line, terms_of, write_line
+from ..common.simd cimport by_precision, real
+from ..common.scheduler cimport (
+    OK, Scheduler, Status, ThreadPool, Worker, raise_failure, run, run_once, run_or_raise,
+)
+from ..common.vectors cimport Combination, energy_of, multiply, subtract
+
+cnp.import_array()
+
+cdef enum:
+    ATOMS_PER_BLOCK = 32
+    ROWS_PER_TASK = 64
+    ATOMS_PER_TASK = 16
+
+
+cdef struct Atoms:
+    real* values
+    Py_ssize_t m
+    Py_ssize_t p
+    Terms constraint
+    bint is_ball
+    Line* lines  # for each worker
+
+
+cdef int init_atoms(Atoms* atoms, ThreadPool* pool, cnp.ndarray matrix, constraint) except -1:
+    cdef int i
+    atoms.values, atoms.m, atoms.p = reals(matrix), matrix.shape[0], matrix.shape[1]
+    atoms.constraint = terms_of(constraint)
+    atoms.is_ball = constraint.l1 == 0 and constraint.tv == 0 and constraint.l2 == 2
+    atoms.lines = <Line*>allocate(&pool.arena, pool.size, sizeof(Line))
+    raise_failure(pool)
+    for i in range(0 if atoms.is_ball else pool.size):
+        init_line(atoms.lines + i, atoms.m, constraint.tv > 0, pool.workers + i)
+    return raise_failure(pool)
+
+
+cdef void constrain(const Atoms* atoms, real* atom, Line* line) noexcept nogil:
+    cdef Py_ssize_t i
+    if not atoms.is_ball:
+        read_line(line, atom, atoms.m)
+        project(line, atoms.m, &atoms.constraint, 1)
+        write_line(line, atom, atoms.m)
+        return
+    if atoms.constraint.positive:
+        for i in range(atoms.m):
+            atom[i] = 0 if atom[i] < 0 else atom[i]
+    cdef double energy = energy_of(atom, atoms.m)
+    if energy > 1:
+        multiply(atom, atom, 1 / sqrt(energy), atoms.m)
+
+
+cdef Status project_block(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
+    cdef const Atoms* atoms = <Atoms*>context
+    cdef Py_ssize_t j
+    for j in range(task * ATOMS_PER_BLOCK, min((task + 1) * ATOMS_PER_BLOCK, atoms.p)):
+        constrain(atoms, atoms.values + j * atoms.m, atoms.lines + worker.number)
+    return OK
+
+
+def project_atoms(cnp.ndarray matrix, constraint, int threads):
+    cdef Atoms atoms
+    cdef Scheduler scheduler = Scheduler(threads)
+    cdef ThreadPool* pool = &scheduler.pool
+    init_atoms(&atoms, pool, matrix, constraint)
+    run_or_raise(pool, project_block, &atoms, (atoms.p + ATOMS_PER_BLOCK - 1) // ATOMS_PER_BLOCK,
+                 (3.0 if atoms.is_ball else 100.0) * ATOMS_PER_BLOCK * atoms.m)
+
+
+cdef struct Outer:
+    real* sums
+    Sparse codes
+    Sparse by_atom
+    real weight
+
+
+cdef Status add_outer_column(void* context, Py_ssize_t atom, Worker* worker) noexcept nogil:
+    cdef const Outer* outer = <Outer*>context
+    cdef Sparse codes = outer.codes, users = outer.by_atom
+    cdef real* target = outer.sums + atom * users.columns
+    cdef Py_ssize_t user, entry
+    cdef real weight
+    for user in range(users.starts[atom], users.starts[atom + 1]):
+        weight = outer.weight * users.values[user]
+        for entry in range(codes.starts[users.rows[user]], codes.starts[users.rows[user] + 1]):
+            target[codes.rows[entry]] += weight * codes.values[entry]
+    return OK
+
+
+def add_outer(cnp.ndarray sums, double weight, codes, by_atom, int threads):
+    cdef Outer outer = Outer(reals(sums), sparse_of(codes), sparse_of(by_atom), weight)
+    cdef double entries = len(codes.values)
+    run_once(threads, add_outer_column, &outer, sums.shape[0],
+             8 * entries / (outer.codes.columns + 1) * entries / sums.shape[0])
+
+
+cdef struct Sweep:
+    Atoms atoms
+    const real* code_sums  # p x p
+    const real* data_sums  # m x p
+    Py_ssize_t first  # of the block of atoms
+    Py_ssize_t count
+    Py_ssize_t slices  # of ATOMS_PER_TASK atoms
+    real* steps  # m x count: the gradient of each atom of the block, then its change
+
+
+cdef Status block_gradient(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
+    cdef const Sweep* sweep = <Sweep*>context
+    cdef Py_ssize_t m = sweep.atoms.m, p = sweep.atoms.p
+    cdef Py_ssize_t row = task // sweep.slices * ROWS_PER_TASK
+    cdef Py_ssize_t atom = task % sweep.slices * ATOMS_PER_TASK
+    gemm(b"NN", min(m - row, ROWS_PER_TASK), min(sweep.count - atom, ATOMS_PER_TASK), p, -1,
+         sweep.atoms.values + row, m, sweep.code_sums + (sweep.first + atom) * p, p, 1,
+         sweep.steps + atom * m + row, m)
+    return OK
+
+
+cdef void update_block(const Sweep* sweep) noexcept nogil:
+    """One atom after another; each gradient is corrected for the changes before it."""
+    cdef const real* changes[ATOMS_PER_BLOCK]
+    cdef Py_ssize_t i, r, m = sweep.atoms.m
+    cdef const real* couplings
+    cdef real* atom
+    cdef real* step
+    cdef real old
+    cdef bint is_used
+    cdef Combination earlier
+    for i in range(sweep.count):
+        couplings = sweep.code_sums + (sweep.first + i) * sweep.atoms.p + sweep.first
+        atom = sweep.atoms.values + (sweep.first + i) * m
+        step = sweep.steps + i * m
+        changes[i] = step
+        earlier = Combination(&changes[0], <real*>couplings, i)
+        is_used = couplings[i] > by_precision(1e-36, 1e-300)
+        subtract(step, step, &earlier, 0, m, 1 / couplings[i] if is_used else 0)
+        for r in range(m):
+            step[r] += atom[r]
+        constrain(&sweep.atoms, step, sweep.atoms.lines)
+        for r in range(m):
+            old, atom[r] = atom[r], step[r]
+            step[r] -= old
+
+
+def update_atoms(cnp.ndarray matrix, cnp.ndarray code_sums, cnp.ndarray data_sums, constraint,
+                 int threads):
+    cdef Sweep sweep
+    cdef Scheduler scheduler = Scheduler(threads)
+    cdef ThreadPool* pool = &scheduler.pool
+    cdef Py_ssize_t m = matrix.shape[0], p = matrix.shape[1]
+    cdef Py_ssize_t bands = (m + ROWS_PER_TASK - 1) // ROWS_PER_TASK
+    sweep.code_sums, sweep.data_sums, sweep.first = reals(code_sums), reals(data_sums), 0
+    init_atoms(&sweep.atoms, pool, matrix, constraint)
+    sweep.steps = <real*>allocate(&pool.arena, m * ATOMS_PER_BLOCK, sizeof(real))
+    raise_failure(pool)
+    with nogil:
+        while sweep.first < p:
+            sweep.count = min(p - sweep.first, ATOMS_PER_BLOCK)
+            sweep.slices = (sweep.count + ATOMS_PER_TASK - 1) // ATOMS_PER_TASK
+            memcpy(sweep.steps, sweep.data_sums + sweep.first * m,
+                   m * sweep.count * sizeof(real))
+            if not run(pool, block_gradient, &sweep, bands * sweep.slices,
+                       <double>ROWS_PER_TASK * ATOMS_PER_TASK * p):
+                break
+            update_block(&sweep)
+            sweep.first += sweep.count
+    raise_failure(pool)
