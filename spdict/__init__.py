@@ -41,7 +41,12 @@ from spdict._proximal.operators import proximalFlat
 from spdict._proximal.projection import sparseProject
 
 # SPAMS's names for the values of `mode`
-L1COEFFS, L2ERROR, PENALTY, SPARSITY, L2ERROR2, PENALTY2 = range(6)
+L1COEFFS: _typing.Final = 0
+L2ERROR: _typing.Final = 1
+PENALTY: _typing.Final = 2
+SPARSITY: _typing.Final = 3
+L2ERROR2: _typing.Final = 4
+PENALTY2: _typing.Final = 5
 
 if _typing.TYPE_CHECKING:  # a type checker that saw __getattr__ would accept every misspelt name
     __version__: str

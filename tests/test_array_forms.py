@@ -10,7 +10,6 @@ import re
 import array_forms
 import numpy as np
 import pytest
-from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
@@ -45,7 +44,7 @@ def drawn_atoms(D):
 
 @functools.cache
 def axes():
-    return Figure().subplots()
+    return pytest.importorskip("matplotlib.figure").Figure().subplots()
 
 
 def validated(X, Y):

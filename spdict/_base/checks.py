@@ -1,8 +1,12 @@
-"""Arrays and options in, plain typed values out. Each error names the argument and the cause."""
+"""Check the user's arrays and options, and return plain typed values.
+
+Each error names the argument and the cause.
+"""
 
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Collection
 from typing import Any, TypeVar
 
@@ -18,7 +22,9 @@ FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 MOST_ATOMS = 2**24 - 1024  # atoms are numbered in float32 vector lanes
 MOST_ROWS = 2**31 - 1  # BLAS and the indices of sparse matrices count in 32 bits
-_ENTRIES_AT_ONCE = 2**22
+_ENTRIES_AT_ONCE = 2**22  # 32 MiB of float64, which takes some milliseconds to copy
+_LARGEST_FLOAT = sys.float_info.max
+_LARGEST_SEED = 2**64 - 2048  # the largest float64 that fits in a uint64
 _TRUE_IN_MASKS = 1, 255, 65535  # the last two are white in 8-bit and 16-bit images
 
 
@@ -28,7 +34,7 @@ def require(condition: object, message: str) -> None:
 
 
 def matrix(name: str, value: object) -> Array:
-    """A vector is one column."""
+    """Return a 2-D array. A vector becomes one column."""
     array = real_array(name, value)
     if array.ndim == 1:
         return array[:, None]
@@ -38,7 +44,7 @@ def matrix(name: str, value: object) -> Array:
 
 
 def signals(name: str, value: Any) -> Signals:
-    """Signals stay in the layout and type that they came in; sparse ones stay sparse."""
+    """Return the signals in their own layout and type. Sparse ones stay sparse, as CSC."""
     result: Signals
     if type(value) is not np.ndarray:
         value = arrays.unwrapped(name, value)
@@ -63,7 +69,7 @@ def training_signals(name: str, value: object) -> Signals:
 
 
 def transposition_hint(*names: str) -> str:
-    """The end of a message about shapes that would fit if these arguments were transposed."""
+    """Return the end of a message for shapes that would fit with these arguments transposed."""
     return f". Signals and atoms are columns: try {' and '.join(f'{name}.T' for name in names)}"
 
 
@@ -103,7 +109,7 @@ def finite_atoms(
 
 
 def column_major(array: Array, dtype: DType) -> Array:
-    """A view if possible, and otherwise a copy made in blocks, between which Ctrl-C can act."""
+    """Return a view if possible. A copy is made in blocks, between which Ctrl-C can act."""
     if array.flags.f_contiguous and array.dtype == dtype:
         return array
     copy = np.empty(array.shape, dtype, order="F")
@@ -121,13 +127,13 @@ def shaped(name: str, value: object, shape: tuple[int, ...], meaning: str) -> Ar
 
 
 def column_blocks(shape: tuple[int, ...]) -> list[slice]:
-    """Slices of columns that are quick to work on and light to copy."""
+    """Divide the last axis into blocks that take little time to process and little memory."""
     step = max(_ENTRIES_AT_ONCE // max(math.prod(shape[:-1]), 1), 1)
     return [slice(start, start + step) for start in range(0, max(shape[-1], 1), step)]
 
 
 def finite(name: str, array: Signals, mask: Array | None = None) -> None:
-    """Entries that `mask` hides may be anything."""
+    """Refuse NaN and infinity, except in the entries that `mask` hides."""
     if not isinstance(array, np.ndarray) or array.dtype.kind != "f":
         return
     for block in column_blocks((16, *array.shape)):  # small, so that the flags stay in cache
@@ -141,7 +147,7 @@ def finite(name: str, array: Signals, mask: Array | None = None) -> None:
 
 
 def booleans(name: str, array: Array) -> Array:
-    """A mask from `real_array` as booleans. Apart from 0, it may hold one value that means True."""
+    """Convert a mask to booleans. Apart from 0, it may hold one value that means True."""
     if array.dtype == bool:
         return array
     observed: Array = array != 0
@@ -164,7 +170,7 @@ def non_negative(name: str, array: Array) -> Array:
 
 
 def precision(*arrays: Signals | None) -> DType:
-    """float32 if every array of floats is float32, and otherwise float64."""
+    """Return float32 if every array of floats is float32, and otherwise float64."""
     types = [array.dtype.char for array in arrays if array is not None]
     return FLOAT32 if "f" in types and "d" not in types else FLOAT64
 
@@ -209,7 +215,7 @@ def optional_count(name: str, value: object, least: int = 1) -> int | None:
 
 
 def unless_infinite(value: Any, name: str = "L") -> object:
-    """None for an infinite limit, which is MATLAB's way to set none."""
+    """Return None for an infinite limit, which is MATLAB's way to set none."""
     if value is None or type(value) is int:
         return value
     array = real_array(name, value)
@@ -231,8 +237,8 @@ def choice(name: str, value: Any, options: Collection[T]) -> T:
 
 
 def per_signal(name: str, value: object, count: int) -> float | Array:
-    """A non-negative number, or one for each of `count` signals."""
-    if type(value) in (float, int) and 0 <= value < 1e300:  # type: ignore[operator]
+    """Return one non-negative number, or an array with one for each of `count` signals."""
+    if type(value) in (float, int) and 0 <= value <= _LARGEST_FLOAT:  # type: ignore[operator]
         return float(value)  # type: ignore[arg-type]
     array = real_array(name, value)
     if array.size == 1:
@@ -246,7 +252,7 @@ def per_signal(name: str, value: object, count: int) -> float | Array:
 
 
 def image(value: object) -> Array:
-    """With its channels last, and one channel if it is grey."""
+    """Return a 3-D array with the channels last. A grey image has one channel."""
     array = real_array("image", value)
     require(
         array.ndim in (2, 3) and array.size,
@@ -261,7 +267,7 @@ def image(value: object) -> Array:
 
 
 def image_mask(value: object, shape: tuple[int, ...]) -> Array:
-    """Shaped like the image, whether or not it has channels."""
+    """Return a mask of the image's shape. A 2-D mask applies to all the channels."""
     array = real_array("mask", value)
     require(
         array.shape in (shape[:2], shape, (*shape[:2], 1)),
@@ -287,8 +293,8 @@ def patch_shape(name: str, value: object, image_shape: tuple[int, ...]) -> tuple
 
 
 def seed(value: Seed) -> int:
-    """An integer that stands for all of a run's randomness."""
+    """Return one integer from which all the random choices of a run are derived."""
     if value is None or isinstance(value, np.random.Generator):
         return int(np.random.default_rng(value).integers(2**63))
-    number("seed", value, 0, 2**64 - 2048)
+    number("seed", value, 0, _LARGEST_SEED)
     return int(value) if isinstance(value, int | np.integer) else integer("seed", value)

@@ -6,8 +6,12 @@ import numpy as np
 
 from spdict._base.types import Array, DType, Signals
 
+_SAFE_SIZE = 1e100  # squares of entries within this factor of 1 neither overflow nor underflow
+_UNIT_ROUNDINGS = 16  # a norm within this many rounding errors of 1 counts as 1
+
 
 def dense_columns(signals: Signals, columns: slice | Array) -> Array:
+    """Return some columns as an array, which is a view if that is possible."""
     if isinstance(signals, np.ndarray):
         if signals.flags.f_contiguous and not isinstance(columns, slice):
             return signals.T.take(columns, axis=0).T  # a faster copy than indexing makes
@@ -21,11 +25,11 @@ def norms(matrix: Array) -> Array:
 
 
 def unit_columns(matrix: Array, dtype: DType) -> Array:
-    """A column-major copy. Zero columns stay zero, and unit ones keep their last digits."""
+    """Return a column-major copy with unit norms. Zero and unit columns keep their bits."""
     columns = np.array(matrix, float, order="F")
     peaks = np.maximum(columns.max(axis=0, initial=0), -columns.min(axis=0, initial=0))
-    columns /= np.where((peaks > 1e100) | ((peaks > 0) & (peaks < 1e-100)), peaks, 1)
+    columns /= np.where((peaks > _SAFE_SIZE) | ((peaks > 0) & (peaks < 1 / _SAFE_SIZE)), peaks, 1)
     lengths = norms(columns)
-    keep = (lengths == 0) | (abs(lengths - 1) <= 16 * np.finfo(dtype).eps)
+    keep = (lengths == 0) | (abs(lengths - 1) <= _UNIT_ROUNDINGS * np.finfo(dtype).eps)
     columns /= np.where(keep, 1, lengths)
     return columns.astype(dtype, order="F", copy=False)

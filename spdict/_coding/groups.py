@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +17,7 @@ from spdict._coding.coders import RowLasso, Somp, require_whole_atom
 
 
 def _bounds(list_groups: object, count: int) -> Array:
+    """Return the first column of each group, and then the number of columns."""
     starts = checks.real_array("list_groups", list_groups)
     bounds = np.append(starts.ravel().astype(float), count)
     checks.require(
@@ -37,26 +39,32 @@ def somp(
     eps: float = 0.0,
     numThreads: int = -1,
 ) -> CscMatrix:
-    """Make ``|X_g - D A_g|^2`` small with a few atoms that all the signals of group g share.
+    """Find sparse codes greedily, with one set of atoms for each group of signals.
 
-    Atoms are chosen by forward selection, as in `omp`.
+    For each group g, atoms are added one at a time to lower ``|X_g - D A_g|^2``. They are chosen by
+    forward selection, as in `omp`.
 
     Parameters
     ----------
-    X : (m, n) array
-    D : (m, p) array
-        Atoms of any norm.
+    X : array or sparse matrix of shape (m, n)
+        The signals, one per column. A vector is one signal.
+    D : array of shape (m, p), or Dictionary
+        The atoms, one per column, of any norm.
     list_groups : array of int
-        The first column of each run of signals, counted from 0.
+        The first column of each group, counted from 0. A group consists of consecutive columns.
     L : int
-        Required. The most atoms for a group.
-    eps : float
-        Stop when the mean squared error of a group's signals is at most this.
-    numThreads : int
+        The largest number of atoms for a group. It is required.
+    eps : float, default=0
+        The search stops when the mean squared error of the signals of a group is at most this
+        value.
+    numThreads : int, default=-1
+        The number of threads. -1 uses all that the process may use. The result does not depend on
+        it.
 
     Returns
     -------
-    A : (p, n) scipy.sparse.csc_matrix
+    A : scipy.sparse.csc_matrix of shape (p, n)
+        The codes, one per column.
 
     References
     ----------
@@ -86,33 +94,51 @@ def l1L2BCD(
     alpha0: MatrixLike,
     list_groups: ArrayLike,
     lambda1: float | None = None,
-    mode: int = 2,
+    mode: Literal[1, 2] = 2,
     itermax: int = 100,
     tol: float = 0.001,
     numThreads: int = -1,
 ) -> Array:
-    """Minimise ``0.5*|X_g - D A_g|^2 + 0.5*lambda1*sqrt(n_g)*N(A_g)`` for each group g.
+    """Find codes whose rows are sparse within each group of signals, by the group lasso.
 
-    It has n_g signals, and N adds up the norms of the rows. Mode 1 minimises N subject to
-    ``|X_g - D A_g|^2 <= n_g*lambda1``. The method is block coordinate descent.
+    For a group g of n_g signals, let ``N(A_g)`` be the sum of the norms of the rows of its codes.
+    Mode 2 minimises ``0.5*|X_g - D A_g|^2 + 0.5*lambda1*sqrt(n_g)*N(A_g)``. Mode 1 minimises
+    ``N(A_g)`` subject to ``|X_g - D A_g|^2 <= n_g*lambda1``. The method is block coordinate
+    descent.
 
     Parameters
     ----------
-    X, D, list_groups, numThreads
-        As in `somp`.
-    alpha0 : (p, n) array
+    X : array or sparse matrix of shape (m, n)
+        The signals, one per column. A vector is one signal.
+    D : array of shape (m, p), or Dictionary
+        The atoms, one per column, of any norm.
+    alpha0 : array of shape (p, n)
         The codes to start from.
+    list_groups : array of int
+        The first column of each group, counted from 0. A group consists of consecutive columns.
     lambda1 : float
-        Required.
-    mode : {1, 2}
-    itermax : int
-        The most passes over all the atoms. If they do not reach `tol`, there is a RuntimeWarning.
-    tol : float
-        Of the duality gap relative to the objective, and in mode 1 of the error's bound.
+        The penalty in mode 2, and the bound on the squared error per signal in mode 1. It is
+        required.
+    mode : {1, 2}, default=2
+        The role of `lambda1`: 1 bounds the squared error, and 2 penalises the norms of the rows.
+    itermax : int, default=100
+        The largest number of passes over all the atoms.
+    tol : float, default=0.001
+        The tolerance on the duality gap, relative to the objective. In mode 1 it is also the
+        relative tolerance on the bound.
+    numThreads : int, default=-1
+        The number of threads. -1 uses all that the process may use. The result does not depend on
+        it.
 
     Returns
     -------
-    A : (p, n) array
+    A : array of shape (p, n)
+        The codes, one per column.
+
+    Warns
+    -----
+    RuntimeWarning
+        If a group does not reach `tol` within `itermax` passes.
 
     Examples
     --------

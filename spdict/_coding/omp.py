@@ -2,27 +2,64 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Literal, TypeAlias, TypedDict, Unpack, overload
 
 from numpy.typing import ArrayLike
 
 from spdict._backend import devices
 from spdict._backend.threads import thread_count
 from spdict._base import checks
-from spdict._base.types import MatrixLike
+from spdict._base.types import Array, CscMatrix, MatrixLike
 from spdict._coding import calls
 from spdict._coding.coders import Omp
+
+RuleName: TypeAlias = Literal["forward", "classical"]
+
+
+class _Keywords(TypedDict, total=False):
+    numThreads: int
+    rule: RuleName
+
+
+class _DeviceKeywords(_Keywords, total=False):
+    device: str | None
 
 
 def _solve(
     call: calls.Call, coder: Omp, with_path: object, numThreads: object, dense: object
-) -> Any:
+) -> CscMatrix | Array | tuple[CscMatrix | Array, Array]:
     codes = call.codes(coder, thread_count(numThreads), checks.flag("dense", dense))
     if not checks.flag("return_reg_path", with_path):
         return codes
     return codes, call.path(coder, min(call.dictionary.matrix.shape))
 
 
+@overload
+def omp(X: MatrixLike, D: MatrixLike, L: ArrayLike | None = ...,
+    eps: ArrayLike | None = ..., lambda1: ArrayLike | None = ...,
+    return_reg_path: Literal[False] = ..., *, dense: Literal[False] = ...,
+    **options: Unpack[_DeviceKeywords]) -> CscMatrix: ...  # fmt: skip
+@overload
+def omp(X: MatrixLike, D: MatrixLike, L: ArrayLike | None = ...,
+    eps: ArrayLike | None = ..., lambda1: ArrayLike | None = ...,
+    return_reg_path: Literal[False] = ..., *, dense: Literal[True],
+    **options: Unpack[_DeviceKeywords]) -> Array: ...  # fmt: skip
+@overload
+def omp(X: MatrixLike, D: MatrixLike, L: ArrayLike | None = ...,
+    eps: ArrayLike | None = ..., lambda1: ArrayLike | None = ..., *,
+    return_reg_path: Literal[True], dense: Literal[False] = ...,
+    **options: Unpack[_DeviceKeywords]) -> tuple[CscMatrix, Array]: ...  # fmt: skip
+@overload
+def omp(X: MatrixLike, D: MatrixLike, L: ArrayLike | None = ...,
+    eps: ArrayLike | None = ..., lambda1: ArrayLike | None = ..., *,
+    return_reg_path: Literal[True], dense: Literal[True],
+    **options: Unpack[_DeviceKeywords]) -> tuple[Array, Array]: ...  # fmt: skip
+@overload
+def omp(X: MatrixLike, D: MatrixLike, L: ArrayLike | None = ...,
+    eps: ArrayLike | None = ..., lambda1: ArrayLike | None = ...,
+    return_reg_path: bool = ..., numThreads: int = ..., *, rule: RuleName = ...,
+    dense: bool = ..., device: str | None = ...
+) -> CscMatrix | Array | tuple[CscMatrix | Array, Array]: ...  # fmt: skip
 def omp(
     X: MatrixLike,
     D: MatrixLike,
@@ -32,46 +69,52 @@ def omp(
     return_reg_path: bool = False,
     numThreads: int = -1,
     *,
-    rule: str = "forward",
+    rule: RuleName = "forward",
     dense: bool = False,
     device: str | None = None,
-) -> Any:
-    """Make ``|x - Da|^2`` small with few atoms, chosen one at a time, for each column x of X.
+) -> CscMatrix | Array | tuple[CscMatrix | Array, Array]:
+    """Find sparse codes greedily, by orthogonal matching pursuit.
 
-    Give at least one of `L`, `eps` and `lambda1`. The first that is met ends the search, as does
-    an exact fit. Each is a number, or one number per signal.
+    For each column x of X, atoms are added one at a time to lower ``|x - Da|^2``. Give at least one
+    of the limits `L`, `eps` and `lambda1`. Each is one number, or one number per signal. The search
+    ends at the first limit that is met, or at an exact fit.
 
     Parameters
     ----------
-    X : (m, n) array or sparse matrix
-        One signal per column. A vector is one signal.
-    D : (m, p) array
-        One atom per column. The choice of atoms does not depend on their norms.
-    L : int
-        The most atoms in a code. A fraction is dropped.
-    eps : float
-        Stop when the *squared* error is at most this.
-    lambda1 : float
-        Stop when the next atom would lower half the squared error by no more than this.
-    return_reg_path : bool
-        Also return the path of the first signal.
-    numThreads : int
-        -1 uses what the process may use. The result does not depend on it.
-    rule : {"forward", "classical"}
-        "forward", the rule of SPAMS, takes the atom that leaves the least error after refitting.
-        "classical", that of scikit-learn and ompbox, takes the atom most correlated with the
-        residual. Ties go to the lowest index.
-    dense : bool
-        Return the codes as an array.
-    device : {"cpu", "cuda", "cuda:1", ...}
-        By default, where X and D are: CuPy arrays and CUDA tensors are coded on their GPU.
-        The codes are returned where X is.
+    X : array or sparse matrix of shape (m, n)
+        The signals, one per column. A vector is one signal.
+    D : array of shape (m, p), or Dictionary
+        The atoms, one per column. The choice of atoms does not depend on their norms.
+    L : int or array of shape (n,), default=None
+        The largest number of atoms in a code. A fractional part is dropped.
+    eps : float or array of shape (n,), default=None
+        The search stops when the *squared* error is at most this value.
+    lambda1 : float or array of shape (n,), default=None
+        The price of an atom. The search stops when the next atom would lower half the squared error
+        by no more than this value.
+    return_reg_path : bool, default=False
+        Whether to return the path of the first signal as well.
+    numThreads : int, default=-1
+        The number of threads. -1 uses all that the process may use. The result does not depend on
+        it.
+    rule : {"forward", "classical"}, default="forward"
+        How the next atom is chosen. "forward", the rule of SPAMS, takes the atom that leaves the
+        least error after all coefficients are refitted. "classical", the rule of scikit-learn and
+        ompbox, takes the atom that is most correlated with the residual. Ties go to the lowest
+        index.
+    dense : bool, default=False
+        Whether to return the codes as an array instead of a sparse matrix.
+    device : str, default=None
+        Where to compute: "cpu", "cuda", or a numbered GPU such as "cuda:1". By default, CuPy arrays
+        and CUDA tensors are coded on their GPU, and other input on the CPU. The codes are returned
+        on the device of X.
 
     Returns
     -------
-    A : (p, n) scipy.sparse.csc_matrix
-    path : (p, min(m, p)) array
-        With `return_reg_path`: the codes with 1, 2, ... atoms, then columns of zeros.
+    A : scipy.sparse.csc_matrix of shape (p, n)
+        The codes, one per column. With `dense`, an array.
+    path : array of shape (p, min(m, p))
+        Only with `return_reg_path`. Its columns are the codes with 1, 2, ... atoms, and then zeros.
 
     References
     ----------
@@ -100,6 +143,31 @@ def omp(
     return _solve(call, coder, return_reg_path, numThreads, dense)
 
 
+@overload
+def ompMask(X: MatrixLike, D: MatrixLike, B: MatrixLike, L: ArrayLike | None = ...,
+    eps: ArrayLike | None = ..., lambda1: ArrayLike | None = ...,
+    return_reg_path: Literal[False] = ..., *, dense: Literal[False] = ...,
+    **options: Unpack[_Keywords]) -> CscMatrix: ...  # fmt: skip
+@overload
+def ompMask(X: MatrixLike, D: MatrixLike, B: MatrixLike, L: ArrayLike | None = ...,
+    eps: ArrayLike | None = ..., lambda1: ArrayLike | None = ...,
+    return_reg_path: Literal[False] = ..., *, dense: Literal[True],
+    **options: Unpack[_Keywords]) -> Array: ...  # fmt: skip
+@overload
+def ompMask(X: MatrixLike, D: MatrixLike, B: MatrixLike, L: ArrayLike | None = ...,
+    eps: ArrayLike | None = ..., lambda1: ArrayLike | None = ..., *,
+    return_reg_path: Literal[True], dense: Literal[False] = ...,
+    **options: Unpack[_Keywords]) -> tuple[CscMatrix, Array]: ...  # fmt: skip
+@overload
+def ompMask(X: MatrixLike, D: MatrixLike, B: MatrixLike, L: ArrayLike | None = ...,
+    eps: ArrayLike | None = ..., lambda1: ArrayLike | None = ..., *,
+    return_reg_path: Literal[True], dense: Literal[True],
+    **options: Unpack[_Keywords]) -> tuple[Array, Array]: ...  # fmt: skip
+@overload
+def ompMask(X: MatrixLike, D: MatrixLike, B: MatrixLike, L: ArrayLike | None = ...,
+    eps: ArrayLike | None = ..., lambda1: ArrayLike | None = ...,
+    return_reg_path: bool = ..., numThreads: int = ..., *, rule: RuleName = ...,
+    dense: bool = ...) -> CscMatrix | Array | tuple[CscMatrix | Array, Array]: ...  # fmt: skip
 def ompMask(
     X: MatrixLike,
     D: MatrixLike,
@@ -110,24 +178,50 @@ def ompMask(
     return_reg_path: bool = False,
     numThreads: int = -1,
     *,
-    rule: str = "forward",
+    rule: RuleName = "forward",
     dense: bool = False,
-) -> Any:
-    """Make ``|b*(x - Da)|^2`` small with few atoms, for each column x of X and b of B.
+) -> CscMatrix | Array | tuple[CscMatrix | Array, Array]:
+    """Find sparse codes greedily, from the observed entries of each signal.
 
-    This is `omp` on the observed entries. `eps` is multiplied by the fraction of b that is true.
+    For each column x of X and b of B, atoms are added as in `omp` to lower ``|b*(x - Da)|^2``. Give
+    at least one of the limits `L`, `eps` and `lambda1`.
 
     Parameters
     ----------
-    B : (m, n) array of bool
-        True where X is observed. The other entries of X may hold anything, NaN included.
-    X, D, L, eps, lambda1, return_reg_path, numThreads, rule, dense
-        As in `omp`.
+    X : array or sparse matrix of shape (m, n)
+        The signals, one per column. A vector is one signal.
+    D : array of shape (m, p), or Dictionary
+        The atoms, one per column, of any norm.
+    B : array of bool, of shape (m, n)
+        The mask, which is True where X is observed. The other entries of X may hold anything,
+        including NaN.
+    L : int or array of shape (n,), default=None
+        The largest number of atoms in a code. A fractional part is dropped.
+    eps : float or array of shape (n,), default=None
+        The search stops when the *squared* error is at most this value times the observed fraction
+        of the signal.
+    lambda1 : float or array of shape (n,), default=None
+        The price of an atom. The search stops when the next atom would lower half the squared error
+        by no more than this value.
+    return_reg_path : bool, default=False
+        Whether to return the path of the first signal as well.
+    numThreads : int, default=-1
+        The number of threads. -1 uses all that the process may use. The result does not depend on
+        it.
+    rule : {"forward", "classical"}, default="forward"
+        How the next atom is chosen. "forward", the rule of SPAMS, takes the atom that leaves the
+        least error after all coefficients are refitted. "classical", the rule of scikit-learn and
+        ompbox, takes the atom that is most correlated with the residual. Ties go to the lowest
+        index.
+    dense : bool, default=False
+        Whether to return the codes as an array instead of a sparse matrix.
 
     Returns
     -------
-    A, path
-        As in `omp`.
+    A : scipy.sparse.csc_matrix of shape (p, n)
+        The codes, one per column. With `dense`, an array.
+    path : array of shape (p, min(m, p))
+        Only with `return_reg_path`. Its columns are the codes with 1, 2, ... atoms, and then zeros.
 
     Examples
     --------

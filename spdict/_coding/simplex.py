@@ -1,4 +1,10 @@
-"""Least squares on the simplex, as a case of the lasso."""
+"""Least squares on the simplex, as a case of the lasso.
+
+The problem is to minimise |x - Za|^2 subject to a >= 0 and sum(a) = 1. The non-negative lasso with
+the bound |a|_1 <= 1 solves it if that bound is active. So each atom gets one more entry of 1, and
+each signal one more entry t, which adds (t - sum(a))^2 to the error. If t is large enough, the sum
+is pushed to its bound, and the new term is constant.
+"""
 
 from __future__ import annotations
 
@@ -14,34 +20,34 @@ from spdict._base.types import Array, CscMatrix, MatrixLike, Signals
 from spdict._coding.coders import Lasso
 
 _WITHIN_SIMPLEX = Lasso(1.0, mode=LassoMode.L1_BOUND, positive=True)
+_SUFFICIENT_LIFT = 2.1  # t = |x| + 2 would do, and the rest is a margin
 _SAMPLED_VERTICES = 32  # enough for a median, and cheap when every signal is a vertex
 _UNIT_RATIO = 16.0  # between the units of length; a unit this far off costs two or three digits
 
 
 def _lengths(columns: Array) -> Array:
-    """Without overflow."""
+    """Return the norms of the columns, even where their squares would overflow."""
     peaks = abs(columns).max(axis=0, initial=np.finfo(float).tiny)
     lengths: Array = peaks * np.linalg.norm(columns / peaks, axis=0)
     return lengths
 
 
 def _lifted_codes(signals: Array, vertices: Array, unit: float, threads: int) -> Codes:
-    """One more row, which rewards the sum of a code, makes the bound of 1 bind.
-
-    Some vertex must be within `unit` of the origin.
-    """
+    """Code with the extra row. Some vertex must be within `unit` of the origin."""
     atoms = np.ones((len(vertices) + 1, vertices.shape[1]), order="F")
     lifted = np.empty((len(atoms), signals.shape[1]), order="F")
     np.divide(vertices, unit, out=atoms[:-1])
     np.divide(signals, unit, out=lifted[:-1])
-    # The correlation of that vertex with a residual is at least -(|x| + 1).
-    lifted[-1] = 2.1 + np.sqrt(np.einsum("ij,ij->j", lifted[:-1], lifted[:-1]))
+    # The correlation of that vertex with a residual is at least -(|x| + 1), so the bound is active
+    # if t - 1 exceeds |x| + 1.
+    lifted[-1] = _SUFFICIENT_LIFT + np.sqrt(np.einsum("ij,ij->j", lifted[:-1], lifted[:-1]))
     return _WITHIN_SIMPLEX.encode(lifted, DenseDictionary(atoms), threads).codes
 
 
 def simplex_codes(signals: Signals, vertices: Array, threads: int) -> Codes:
-    """In float64. The origin is the median of the vertices, which a far one does not move.
+    """Return the codes in float64.
 
+    The origin is moved to the median of the vertices, which one distant vertex does not affect.
     The unit of length is the distance of the farthest vertex, unless most vertices and the signal
     are much nearer than that.
     """
@@ -71,19 +77,26 @@ def simplex_codes(signals: Signals, vertices: Array, threads: int) -> Codes:
 def decompSimplex(
     X: MatrixLike, Z: MatrixLike, computeXtX: bool = False, numThreads: int = -1
 ) -> CscMatrix:
-    """Minimise ``|x - Za|^2`` subject to ``a >= 0`` and ``sum(a) = 1``, for each column x of X.
+    """Write each signal as the nearest convex combination of the atoms.
+
+    For each column x of X, this minimises ``|x - Za|^2`` subject to ``a >= 0`` and ``sum(a) = 1``.
 
     Parameters
     ----------
-    X : (m, n) array
-    Z : (m, p) array
-    computeXtX : bool
-        Chooses a solver in SPAMS, and has no effect here.
-    numThreads : int
+    X : array or sparse matrix of shape (m, n)
+        The signals, one per column. A vector is one signal.
+    Z : array of shape (m, p), or Dictionary
+        The atoms, one per column. They are the vertices of the convex hull.
+    computeXtX : bool, default=False
+        This option selects a solver in SPAMS. It has no effect here.
+    numThreads : int, default=-1
+        The number of threads. -1 uses all that the process may use. The result does not depend on
+        it.
 
     Returns
     -------
-    A : (p, n) scipy.sparse.csc_matrix
+    A : scipy.sparse.csc_matrix of shape (p, n)
+        The codes, one per column.
 
     Examples
     --------
