@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import scipy
@@ -16,10 +16,12 @@ from spdict._base.scales import ordinary_limit
 from spdict._base.types import Array, MatrixLike
 
 SYMMETRY_TOLERANCE = 1e-5  # relative; it admits matrices that were computed in float32
+ROUNDING_POWER = 2 / 3  # a computed matrix is expected to keep two thirds of its digits
+STEPS_PER_UNKNOWN = 100  # in exact arithmetic 1 is enough, but rounding slows conjugate gradients
 
 
 def _floats(**given: object) -> list[Any]:
-    """Finite matrices of one precision. Sparse ones stay sparse."""
+    """Return finite matrices in a common precision. Sparse ones stay sparse."""
     matrices = [checks.signals(name, value) for name, value in given.items()]
     for name, matrix in zip(given, matrices, strict=True):
         checks.finite(name, matrix)
@@ -27,7 +29,7 @@ def _floats(**given: object) -> list[Any]:
 
 
 def _vector(name: str, value: object) -> Array:
-    """One column, from a vector, a row or a column."""
+    """Return a vector, a row or a column as a matrix with one column."""
     array = checks.real_array(name, value)
     checks.require(
         array.squeeze().ndim <= 1, f"{name} must be a vector, not of shape {array.shape}"
@@ -36,7 +38,7 @@ def _vector(name: str, value: object) -> Array:
 
 
 def _require_symmetric(matrix: Any) -> None:
-    """Each pair of entries is judged on its own scale, which no other row can change.
+    """Check each pair of entries on its own scale, which no other row can change.
 
     That scale is |A[i, j]| + sqrt(|A[i, i] A[j, j]|). In a block of zeros it vanishes, so the
     rounding errors of the smaller of the two rows are also allowed for.
@@ -49,12 +51,28 @@ def _require_symmetric(matrix: Any) -> None:
     i, j, sizes = gaps.row, gaps.col, abs(matrix)
     roots, peaks = np.sqrt(sizes.diagonal()), _vector("A", sizes.max(axis=1))[:, 0]
     slack = SYMMETRY_TOLERANCE * (np.ravel(sizes[i, j]) + roots[i] * roots[j])
-    slack += np.finfo(matrix.dtype).eps ** (2 / 3) * np.minimum(peaks[i], peaks[j])
+    slack += np.finfo(matrix.dtype).eps ** ROUNDING_POWER * np.minimum(peaks[i], peaks[j])
     checks.require(np.all(abs(gaps.data) <= slack), message)
 
 
 def mult(X: MatrixLike, Y: MatrixLike, transX: bool = False, transY: bool = False) -> Array:
-    """``X @ Y`` as a dense array, with either transposed on request.
+    """Multiply two matrices, either of which may be transposed first.
+
+    Parameters
+    ----------
+    X : array or sparse matrix
+        The left factor.
+    Y : array or sparse matrix
+        The right factor.
+    transX : bool, default=False
+        Whether to use ``X.T`` in place of X.
+    transY : bool, default=False
+        Whether to use ``Y.T`` in place of Y.
+
+    Returns
+    -------
+    array
+        The product, which is dense even if the factors are sparse.
 
     Examples
     --------
@@ -73,7 +91,19 @@ def mult(X: MatrixLike, Y: MatrixLike, transX: bool = False, transY: bool = Fals
 
 
 def calcXY(X: MatrixLike, Y: MatrixLike) -> Array:
-    """``X @ Y``
+    """Compute ``X @ Y``.
+
+    Parameters
+    ----------
+    X : array or sparse matrix of shape (m, k)
+        The left factor.
+    Y : array or sparse matrix of shape (k, n)
+        The right factor.
+
+    Returns
+    -------
+    array of shape (m, n)
+        The product, which is dense even if the factors are sparse.
 
     Examples
     --------
@@ -85,7 +115,19 @@ def calcXY(X: MatrixLike, Y: MatrixLike) -> Array:
 
 
 def calcXYt(X: MatrixLike, Y: MatrixLike) -> Array:
-    """``X @ Y.T``
+    """Compute ``X @ Y.T``.
+
+    Parameters
+    ----------
+    X : array or sparse matrix of shape (m, k)
+        The left factor.
+    Y : array or sparse matrix of shape (n, k)
+        The transpose of the right factor.
+
+    Returns
+    -------
+    array of shape (m, n)
+        The product, which is dense even if the factors are sparse.
 
     Examples
     --------
@@ -97,7 +139,19 @@ def calcXYt(X: MatrixLike, Y: MatrixLike) -> Array:
 
 
 def calcXtY(X: MatrixLike, Y: MatrixLike) -> Array:
-    """``X.T @ Y``
+    """Compute ``X.T @ Y``.
+
+    Parameters
+    ----------
+    X : array or sparse matrix of shape (k, m)
+        The transpose of the left factor.
+    Y : array or sparse matrix of shape (k, n)
+        The right factor.
+
+    Returns
+    -------
+    array of shape (m, n)
+        The product, which is dense even if the factors are sparse.
 
     Examples
     --------
@@ -109,7 +163,19 @@ def calcXtY(X: MatrixLike, Y: MatrixLike) -> Array:
 
 
 def calcXAt(X: MatrixLike, A: MatrixLike) -> Array:
-    """``X @ A.T`` for a sparse A, as a dense array.
+    """Compute ``X @ A.T``, where A is usually sparse.
+
+    Parameters
+    ----------
+    X : array or sparse matrix of shape (m, k)
+        The left factor.
+    A : array or sparse matrix of shape (n, k)
+        The transpose of the right factor.
+
+    Returns
+    -------
+    array of shape (m, n)
+        The product, which is dense even if the factors are sparse.
 
     Examples
     --------
@@ -122,7 +188,17 @@ def calcXAt(X: MatrixLike, A: MatrixLike) -> Array:
 
 
 def calcAAt(A: MatrixLike) -> Array:
-    """``A @ A.T`` for a sparse A, as a dense array.
+    """Compute ``A @ A.T``, where A is usually sparse.
+
+    Parameters
+    ----------
+    A : array or sparse matrix of shape (m, n)
+        The matrix, such as the codes of n signals.
+
+    Returns
+    -------
+    array of shape (m, m)
+        The product, as a dense array.
 
     Examples
     --------
@@ -135,7 +211,19 @@ def calcAAt(A: MatrixLike) -> Array:
 
 
 def sort(X: ArrayLike, mode: bool = True) -> Array:
-    """The vector X in rising order, or in falling order if `mode` is false.
+    """Sort a vector.
+
+    Parameters
+    ----------
+    X : array of shape (n,), (n, 1) or (1, n)
+        The values, which must be finite.
+    mode : bool, default=True
+        True sorts in increasing order, and False in decreasing order.
+
+    Returns
+    -------
+    array
+        The sorted values, as floats, with the shape of X.
 
     Examples
     --------
@@ -151,7 +239,17 @@ def sort(X: ArrayLike, mode: bool = True) -> Array:
 
 
 def normalize(A: MatrixLike) -> Array:
-    """A with columns of unit norm. Columns of zeros stay zero.
+    """Scale each column of a matrix to unit Euclidean norm.
+
+    Parameters
+    ----------
+    A : array or sparse matrix of shape (m, n)
+        The matrix. A vector is one column.
+
+    Returns
+    -------
+    array
+        The scaled copy, with the shape of A. Columns of zeros stay zero.
 
     Examples
     --------
@@ -165,7 +263,17 @@ def normalize(A: MatrixLike) -> Array:
 
 
 def invSym(A: MatrixLike) -> Array:
-    """The inverse of a symmetric matrix.
+    """Invert a symmetric matrix.
+
+    Parameters
+    ----------
+    A : array or sparse matrix of shape (n, n)
+        The matrix, which must be symmetric and not singular.
+
+    Returns
+    -------
+    array of shape (n, n)
+        The inverse of A.
 
     Examples
     --------
@@ -185,11 +293,27 @@ def conjGrad(
     tol: float = 1e-10,
     itermax: int | None = None,
 ) -> Array:
-    """Solve ``Ax = b`` for a positive definite A, by conjugate gradients from `x0` or from zero.
+    """Solve ``A @ x = b`` by conjugate gradients.
 
-    It stops when the squared residual is `tol` times that of zero, or after `itermax` steps.
-    Extreme entries of b are clipped in this measure, so that they cannot hide the others' errors.
-    If `itermax` is left out and `tol` cannot be met, that is an error.
+    Parameters
+    ----------
+    A : array or sparse matrix of shape (n, n)
+        The matrix, which must be symmetric and positive definite.
+    b : array of shape (n,)
+        The right-hand side.
+    x0 : array of shape (n,), default=None
+        The starting point. By default, zero.
+    tol : float, default=1e-10
+        The method stops when ``|A @ x - b|^2 <= tol * |b|^2``. Extreme entries of b are clipped in
+        ``|b|``, so that they cannot hide the errors in the other entries.
+    itermax : int, default=None
+        The largest number of steps. If it is left out and `tol` cannot be met, a ValueError is
+        raised.
+
+    Returns
+    -------
+    array of shape (n,)
+        The solution.
 
     Examples
     --------
@@ -212,7 +336,7 @@ def conjGrad(
     clipped = np.minimum(abs(right), ordinary_limit(abs(right)))
     reference = max(float(np.linalg.norm(clipped)), float(np.finfo(right.dtype).eps))
     bound = math.sqrt(checks.number("tol", tol)) * reference
-    steps = 100 * size if itermax is None else checks.integer("itermax", itermax, 1)
+    steps = STEPS_PER_UNKNOWN * size if itermax is None else checks.integer("itermax", itermax, 1)
     with np.errstate(all="ignore"):  # a breakdown is reported below
         scaled, failed = cg(matrix, right, start, rtol=0, atol=bound, maxiter=steps)
         solution: Array = np.ldexp(scaled, exponent)
@@ -223,10 +347,21 @@ def conjGrad(
     return solution
 
 
-def bayer(X: ArrayLike, offset: int) -> Array:
-    """A square RGB patch, its planes stacked in a vector, with zeros off the Bayer mosaic.
+def bayer(X: ArrayLike, offset: Literal[0, 1, 2, 3]) -> Array:
+    """Set to zero the entries of an RGB patch that a Bayer filter does not measure.
 
-    In a flattened 2 x 2 cell, offsets 0 to 3 keep red at 0, 2, 1 or 3, and blue opposite it.
+    Parameters
+    ----------
+    X : array of shape (3 * e**2,)
+        A patch of e x e pixels: its red, green and blue planes, one after another.
+    offset : {0, 1, 2, 3}
+        The position of the pattern. In a flattened cell of 2 x 2 pixels, these values put red at
+        index 0, 2, 1 and 3 respectively. Blue is diagonally opposite to red.
+
+    Returns
+    -------
+    array
+        A copy of X with one colour kept per pixel.
 
     Examples
     --------

@@ -1,14 +1,25 @@
 import numpy as np
 import pytest
-from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.fft import dct
-from skimage import data
+from scipy.fft import dct, dctn, idctn
+from scipy.ndimage import gaussian_filter
 
 import spdict
+from spdict._coding.coders import Lasso, Omp
 from spdict._imaging import patches as patch_module
 
-GREY, COLOUR = data.camera()[100:180, 200:290], data.astronaut()[90:150, 190:260]
+
+def discs(height, width, channels):
+    """Overlapping blurred discs, which have flat regions and edges as a photograph does."""
+    rng, (rows, columns) = np.random.default_rng(0), np.indices((height, width))
+    image = np.full((height, width, channels), 128.0)
+    for row, column, radius in rng.uniform([0, 0, 5], [height, width, 20], (40, 3)):
+        colour = rng.uniform(30, 225) + rng.uniform(-20, 20, channels)
+        image[np.hypot(rows - row, columns - column) < radius] = colour
+    return gaussian_filter(image, (1, 1, 0)).astype(np.uint8).squeeze()
+
+
+GREY, COLOUR = discs(80, 90, 1), discs(60, 70, 3)
 QUICK = {"iter": 2}
 
 
@@ -19,7 +30,7 @@ def rmse(a, b):
 @pytest.mark.parametrize("image", [GREY, COLOUR], ids=["grey", "colour"])
 @pytest.mark.parametrize(("size", "step"), [(8, 1), (8, 3), ((3, 7), 3), (5, 5)])
 def test_patches_combine_to_their_image(image, size, step, monkeypatch):
-    monkeypatch.setattr(patch_module, "ENTRIES_PER_STRIP", 20_000)
+    monkeypatch.setattr(patch_module, "ENTRIES_PER_BLOCK", 20_000)
     patches = spdict.extract_patches(image, size, step)
     height, width = np.broadcast_to(size, 2)
     assert_array_equal(patches[:, 1], image[step : step + height, :width].ravel(order="F"))
@@ -59,12 +70,18 @@ def test_mosaics():
     assert_allclose(mosaic[1:3, 4:6, 0] * 11, [[4, 6], [5, 7]])
     red = spdict.displayPatches(np.repeat([1, 0, 0], 4))
     assert_array_equal(red[1:3, 1:3], np.broadcast_to([1, 0, 0], (2, 2, 3)))
+
+
+@pytest.mark.extended
+def test_plot_atoms():
+    from matplotlib.figure import Figure
+
     ax = spdict.plot_atoms(spdict.overcomplete_haar(4), Figure().subplots())
     assert ax.images[0].get_array().shape == (36, 36)
 
 
 def test_denoising_against_numpy(rng, monkeypatch):
-    monkeypatch.setattr(patch_module, "ENTRIES_PER_STRIP", 20_000)
+    monkeypatch.setattr(patch_module, "ENTRIES_PER_BLOCK", 20_000)
     noisy, D = GREY + rng.normal(0, 20, GREY.shape), np.linalg.qr(rng.standard_normal((16, 16)))[0]
     patches = spdict.extract_patches(noisy, 4)
     means = patches.mean(axis=0)
@@ -82,12 +99,12 @@ def test_denoising_against_numpy(rng, monkeypatch):
     )
 
 
-@pytest.mark.parametrize(
-    "image",
-    [data.camera()[60:260, 150:350], data.astronaut()[40:240, 130:330]],
-    ids=["grey", "colour"],
-)
-def test_learning_and_the_second_stage_each_help(image, rng):
+@pytest.mark.extended
+@pytest.mark.parametrize("is_grey", [True, False])
+def test_learning_and_the_second_stage_each_help_on_photographs(is_grey, rng):
+    from skimage import data
+
+    image = data.camera()[60:260, 150:350] if is_grey else data.astronaut()[40:240, 130:330]
     noisy = image + rng.normal(0, 20, image.shape)
     settings = [{"iter": 0, "second_stage": False}, {"iter": 3, "second_stage": False}, {"iter": 3}]
     cosines, learned, filtered = (
@@ -96,7 +113,42 @@ def test_learning_and_the_second_stage_each_help(image, rng):
     assert filtered < learned < cosines < 10
 
 
-def test_bands_leave_no_seams(rng, monkeypatch):
+def test_the_second_stage_against_numpy(rng):
+    noisy = GREY[:20, :24] + rng.normal(0, 20, (20, 24))
+    guide = spdict.denoise(noisy, 20, iter=0, second_stage=False)
+    sums, weights = np.zeros((2, 20, 24))
+    for top, left in np.ndindex(13, 17):
+        patch = np.s_[top : top + 8, left : left + 8]
+        gains = 1 - 1 / (1 + dctn(guide[patch] / 20, norm="ortho") ** 2)
+        gains[0, 0] = 1
+        weight = 1 / np.square(gains).sum()
+        sums[patch] += weight * idctn(gains * dctn(noisy[patch]))
+        weights[patch] += weight
+    assert_allclose(spdict.denoise(noisy, 20, iter=0), sums / weights, atol=1e-2)
+
+
+def test_a_dictionary_is_accepted_and_prepared_once(rng, monkeypatch):
+    monkeypatch.setattr(patch_module, "ENTRIES_PER_BLOCK", 20_000)
+    monkeypatch.setattr("spdict._imaging.inpaint.ENTRIES_PER_BLOCK", 20_000)
+    used, atoms, seen = [], spdict.overcomplete_dct(4, 30), rng.random(GREY.shape) < 0.5
+    for kind, restore in (
+        (Omp, lambda D: spdict.denoise(GREY, 5, D=D)),
+        (Lasso, lambda D: spdict.inpaint(GREY, seen, D=D)),
+    ):
+        expected = restore(atoms)
+
+        def recording(coder, X, dictionary, *rest, encode=kind.encode, **options):
+            used.append(dictionary)
+            return encode(coder, X, dictionary, *rest, **options)
+
+        used.clear()
+        monkeypatch.setattr(kind, "encode", recording)
+        assert_array_equal(restore(spdict.Dictionary(atoms)), expected)
+        assert len(used) > 1
+        assert all(dictionary is used[0] and dictionary.is_reused for dictionary in used)
+
+
+def test_blocks_leave_no_seams(rng, monkeypatch):
     noisy = COLOUR + rng.normal(0, 20, COLOUR.shape)
     whole = spdict.denoise(noisy, 20, iter=0)
     monkeypatch.setattr(spdict._base.checks, "_ENTRIES_AT_ONCE", 1000)
@@ -115,10 +167,8 @@ def test_bands_leave_no_seams(rng, monkeypatch):
     ],
 )
 def test_images_of_any_range_and_type(scale, offset, dtype, rng):
-    noisy, seen = (
-        (GREY + rng.normal(0, 15, GREY.shape)).clip(0, 255).round(),
-        rng.random(GREY.shape) < 0.6,
-    )
+    noisy = (GREY[:40, :40] + rng.normal(0, 15, (40, 40))).clip(0, 255).round()
+    seen = rng.random(noisy.shape) < 0.6
     given = (noisy * scale + offset).astype(dtype)
     for restore in (
         lambda x, s: spdict.denoise(x, 15 * s, iter=0),
@@ -193,10 +243,20 @@ def test_training_patches_do_not_depend_on_how_the_image_is_cut(rng, monkeypatch
     assert_allclose(spdict.denoise(noisy, 20, **options)[1], whole, atol=1e-4)
 
 
-def restorations(image, noise, seen):
+@pytest.fixture(params=["discs", pytest.param("photographs", marks=pytest.mark.extended)])
+def scene(request):
+    """A grey image, a colour image, and the number of iterations of learning for `inpaint`."""
+    if request.param == "discs":
+        return GREY, COLOUR, 0
+    from skimage import data
+
+    return data.camera()[100:180, 200:290], data.astronaut()[90:150, 190:260], 1
+
+
+def restorations(image, noise, seen, iterations=1):
     return (
         spdict.denoise(image + noise, 10, **QUICK),
-        spdict.inpaint(image, seen, iter=1),
+        spdict.inpaint(image, seen, iter=iterations),
     )
 
 
@@ -210,13 +270,16 @@ def restorations(image, noise, seen):
         (np.s_[:20], 3e38),
     ],
 )
-def test_extreme_pixels_are_kept_and_change_nothing_far_away(place, value, rng):
-    noise, seen = rng.normal(0, 10, GREY.shape), rng.random(GREY.shape) < 0.5
-    spotted = GREY.astype(float)
+def test_extreme_pixels_are_kept_and_change_nothing_far_away(place, value, scene, rng):
+    grey, _, iterations = scene
+    noise, seen = rng.normal(0, 10, grey.shape), rng.random(grey.shape) < 0.5
+    spotted = grey.astype(float)
     spotted[place], seen[place] = value, True
-    plain, results = (restorations(image, noise, seen) for image in (GREY * 1.0, spotted))
+    plain, results = (
+        restorations(image, noise, seen, iterations) for image in (grey * 1.0, spotted)
+    )
     for without, result in zip(plain, results, strict=True):
-        assert rmse(result[35:], GREY[35:]) < 1.05 * rmse(without[35:], GREY[35:])
+        assert rmse(result[35:], grey[35:]) < 1.05 * rmse(without[35:], grey[35:])
         assert_allclose(result[place], value, rtol=0.01)
 
 
@@ -233,10 +296,11 @@ def test_a_fill_value_may_cover_most_of_the_image(rng):
 
 
 @pytest.mark.parametrize("unit", [30, 1e9])
-def test_a_channel_in_other_units_does_not_harm_the_rest(unit, rng):
-    image = COLOUR[:40, :40] * 1.0
+def test_a_channel_in_other_units_does_not_harm_the_rest(unit, scene, rng):
+    _, colour, iterations = scene
+    image = colour[:40, :40] * 1.0
     noise, seen = rng.normal(0, 10, image.shape), rng.random((40, 40)) < 0.5
-    plain, results = (restorations(image * [1, 1, u], noise, seen) for u in (1, unit))
+    plain, results = (restorations(image * [1, 1, u], noise, seen, iterations) for u in (1, unit))
     for without, result in zip(plain, results, strict=True):
         assert rmse(result[..., :2], image[..., :2]) < 1.05 * rmse(without[..., :2], image[..., :2])
         assert rmse(result[..., 2] / unit, image[..., 2]) < 1.05 * rmse(

@@ -1,10 +1,15 @@
-"""Denoising by sparse approximation of overlapping patches (Elad and Aharon, 2006)."""
+"""Denoising by sparse approximation of overlapping patches (Elad and Aharon, 2006).
+
+Each patch gets the sparsest code, found by OMP, whose error the noise can explain. Each pixel is
+then a weighted mean of its noisy value and of the patches that cover it. All of this is computed in
+units of sigma, so that the result does not depend on the units or the offset of the image.
+"""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Literal, Unpack, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,81 +19,118 @@ from spdict._base import checks
 from spdict._base.types import Array, DType, Seed
 from spdict._coding.coders import Omp
 from spdict._imaging import restoration, wiener
-from spdict._imaging.levels import Levels
-from spdict._imaging.patches import Corners, Grid, overlaid, patches_at
-from spdict._imaging.restoration import PatchCoder
+from spdict._imaging.channels import ChannelStatistics
+from spdict._imaging.patches import Corners, Grid, overlap_add, patches_at
+from spdict._imaging.pixels import column_blocks, in_type_of, row_blocks, shaped_like
+from spdict._imaging.restoration import CommonOptions, PatchCoder, Training
 
 LARGEST_TRAINING_RMS = 2.0  # in units of the contrast; the patches of photographs stay under it
 
 # The following are in units of sigma.
 # Extreme pixels are clipped to this distance from the centre while patches are coded, so that
 # rounding does not hide the noise beside them. They are returned unchanged.
-LEAST_REACH = 1000.0
+LEAST_MAX_DISTANCE = 1000.0
 FLOAT32_CONTRAST = 300.0  # under this contrast, float32 resolves the noise well
 ROUNDING_CONTRAST = 1e12  # over this contrast, the noise is below the rounding of the pixels
 CLEAR_RMS = 10.0  # training patches are not scaled under this, so that they stand out from noise
+LOW_CONTRAST = 1.4  # up to this contrast, larger patches are used, which average more of the noise
+
+# The defaults, which suit photographs
+PATCH_SIZE = 8
+LOW_CONTRAST_PATCH_SIZE = 10
+ITERATIONS = 10
+# The norm of the noise in a patch of n entries has a relative spread of 1 / sqrt(2n). A gain of
+# 1 + GAIN_MARGIN / sqrt(n) is above that norm in about nine patches of ten.
+GAIN_MARGIN = 0.9
+NOISY_WEIGHT_FACTOR = 0.6  # Elad and Aharon's weight of 30 / sigma, at a contrast of 50
 
 
 @dataclass(frozen=True)
-class Noisy:
-    """An image, read a part at a time, about its centre and in units of the noise."""
+class NoisyImage:
+    """A noisy image, which is centred and divided by sigma one block at a time."""
 
     pixels: Array
-    levels: Levels
-    units: Array  # of each channel, as is the reach
-    reach: Array
+    stats: ChannelStatistics
+    units: Array  # one value per channel
+    max_distance: Array  # one value per channel; pixels further from the centre are clipped
     dtype: DType
 
     def normalised(self, pixels: Array) -> Array:
-        return np.asfortranarray(self.levels.normalised(pixels, self.units, self.reach), self.dtype)
+        return np.asfortranarray(
+            self.stats.normalised(pixels, self.units, self.max_distance), self.dtype
+        )
 
     def patches(self, grid: Grid, corners: Corners) -> Array:
+        """Return the normalised patches at these corners, which are sorted by column."""
         shape = math.prod(grid.shape) * self.pixels.shape[2], len(corners.tops)
         patches = np.empty(shape, self.dtype, order="F")
-        for columns in restoration.strips(self.pixels):
+        for columns in column_blocks(self.pixels):
             within = slice(*np.searchsorted(corners.lefts, [columns.start, columns.stop]))
             tops, lefts = corners.where(within)
-            strip = self.normalised(self.pixels[:, columns.start : columns.stop + grid.shape[1]])
-            patches[:, within] = patches_at(strip, grid.shape, Corners(tops, lefts - columns.start))
+            block = self.normalised(self.pixels[:, columns.start : columns.stop + grid.shape[1]])
+            patches[:, within] = patches_at(block, grid.shape, Corners(tops, lefts - columns.start))
         return patches
 
-    def sparse_estimate(self, coder: PatchCoder, grid: Grid, noisy_weight: float) -> Array:
-        strip_coder = replace(coder, threads=1)
+    def sparse_estimate(
+        self, coder: PatchCoder, grid: Grid, noisy_weight: float, threads: int
+    ) -> Array:
+        """Return the weighted mean of the coded patches. Each thread works on its own block."""
 
-        def restore(strip: tuple[slice, Corners]) -> tuple[slice, Array]:
-            columns, corners = strip
+        def restore(block: tuple[slice, Corners]) -> tuple[slice, Array]:
+            columns, corners = block
             pixels = self.normalised(self.pixels[:, columns])
-            patches = strip_coder.approximate(patches_at(pixels, grid.shape, corners))
-            return columns, overlaid(pixels.shape, patches, grid.shape, corners)
+            patches = coder.approximate(patches_at(pixels, grid.shape, corners))
+            return columns, overlap_add(pixels.shape, patches, grid.shape, corners)
 
         sums = np.zeros(self.pixels.shape, self.dtype, order="F")
-        strips = grid.strips(self.pixels.shape[2], 4 * coder.atoms.size)  # to repay the Gram matrix
-        for columns, strip_sums in in_order(restore, strips, coder.threads):
-            sums[:, columns] += strip_sums
+        for columns, block_sums in in_order(restore, grid.blocks(coder.channels), threads):
+            sums[:, columns] += block_sums
         down, across = grid.coverage(self.dtype)
-        for rows in restoration.bands(sums):
+        for rows in row_blocks(sums):
             sums[rows] += noisy_weight * self.normalised(self.pixels[rows])
             sums[rows] /= down[rows] * across + noisy_weight
         return sums
 
     def image_from(self, estimate: Array, with_wiener: bool, threads: int) -> Array:
+        """Apply the second stage, and return to the units and the type of the image."""
         clean = np.empty(self.pixels.shape, self.pixels.dtype)
-        for rows in restoration.bands(estimate):
-            band = estimate[rows]
+        for rows in row_blocks(estimate):
+            block = estimate[rows]
             if with_wiener:
                 margin = min(rows.start, wiener.SIDE - 1)
                 wider = slice(rows.start - margin, rows.stop + wiener.SIDE - 1)
                 filtered = wiener.wiener_filtered(
                     self.normalised(self.pixels[wider]), estimate[wider], threads
                 )
-                band = filtered[margin : margin + len(band)]
+                block = filtered[margin : margin + len(block)]
             pixels = self.pixels[rows]
-            clean[rows] = restoration.in_type_of(self.levels.restored(band, self.units), pixels)
-            lowest, highest = self.levels.centre - self.reach, self.levels.centre + self.reach
+            clean[rows] = in_type_of(self.stats.restored(block, self.units), pixels)
+            lowest, highest = (
+                self.stats.centre - self.max_distance,
+                self.stats.centre + self.max_distance,
+            )
             np.copyto(clean[rows], pixels, where=(pixels < lowest) | (pixels > highest))
         return clean
 
 
+class _Options(CommonOptions, total=False):
+    gain: float | None
+    noisy_weight: float | None
+    training_patches: int
+    rule: Literal["forward", "classical"]
+    exact: bool
+    second_stage: bool
+
+
+@overload
+def denoise(image: ArrayLike, sigma: float, *, return_dictionary: Literal[False] = ...,
+    **options: Unpack[_Options]) -> Array: ...  # fmt: skip
+@overload
+def denoise(image: ArrayLike, sigma: float, *, return_dictionary: Literal[True],
+    **options: Unpack[_Options]) -> tuple[Array, Array]: ...  # fmt: skip
+@overload
+def denoise(image: ArrayLike, sigma: float, *, return_dictionary: bool,
+    **options: Unpack[_Options]) -> Array | tuple[Array, Array]: ...  # fmt: skip
 def denoise(
     image: ArrayLike,
     sigma: float,
@@ -100,59 +142,72 @@ def denoise(
     gain: float | None = None,
     noisy_weight: float | None = None,
     training_patches: int = 65_000,
-    rule: str = "forward",
+    rule: Literal["forward", "classical"] = "forward",
     exact: bool = False,
     second_stage: bool = True,
     seed: Seed = 0,
     numThreads: int = -1,
     verbose: bool = False,
     return_dictionary: bool = False,
-) -> Any:
-    """Remove white Gaussian noise: code each patch to the level of the noise, and average.
+) -> Array | tuple[Array, Array]:
+    """Remove white Gaussian noise from an image.
 
-    By default the dictionary is learned from the noisy image by K-SVD, starting from cosines.
-    The image is worked through in strips, so memory does not grow with the number of patches.
+    Each patch is coded until its error is as small as the noise, and the overlapping patches are
+    averaged. By default, the dictionary is learned from the noisy image by K-SVD, starting from
+    cosines. The image is processed in blocks, so the memory does not grow with the number of
+    patches.
 
     Parameters
     ----------
-    image : (height, width) or (height, width, channels) array
+    image : array of shape (height, width) or (height, width, channels)
+        The image, of integers or floats in any range.
     sigma : float
-        The standard deviation of the noise, in the image's own units.
-    D : (patch_size**2 * channels, K) array
-        A dictionary for patches less their means, laid out as by `extract_patches`.
-    K : int
-        The number of atoms to learn. By default 256, and 64 more for each further channel.
-    patch_size : int
-        By default 8, or 10 if the image's contrast is under 1.4 sigma. The contrast is the
-        standard deviation of the pixels, without the extreme ones.
-    iter : int
-        K-SVD iterations: by default 10, or 0 if D is given.
-    gain : float
-        Patches are coded to a root-mean-square error of ``gain * sigma``.
-        By default ``1 + 0.9 / sqrt(entries of a patch)``.
-    noisy_weight : float
-        The weight of the noisy pixel in the average, in which each patch weighs 1.
-        By default 0.6 times the image's contrast over sigma.
-    training_patches : int
-        At most so many, drawn at random, are learned from.
-    rule : {"forward", "classical"}
-        As in `omp`.
-    exact : bool
-        As in `ksvd`.
-    second_stage : bool
-        Finish with a Wiener filter on the noisy patches, guided by the sparse estimate.
-    seed : int, Generator or None
-    numThreads : int
-    verbose : bool
-        Show the progress of learning on stderr.
-    return_dictionary : bool
+        The standard deviation of the noise, in the units of the image.
+    D : array of shape (patch_size**2 * channels, K), or Dictionary, default=None
+        The atoms, for patches from which the mean of each channel has been subtracted. They have
+        the layout of `extract_patches`. By default, a dictionary is learned from the image.
+    K : int, default=None
+        The number of atoms to learn. By default, 256 for a grey image and 64 more per further
+        channel. Patches smaller than 8 x 8 get proportionally fewer.
+    patch_size : int, default=None
+        The side of a patch. By default it follows from `D`, or else it is 8, or 10 if the contrast
+        of the image is under 1.4 times `sigma`. The contrast is the standard deviation of the
+        pixels, without the extreme ones.
+    iter : int, default=None
+        The number of K-SVD iterations. By default 10, or 0 if `D` is given.
+    gain : float, default=None
+        Each patch is coded until its root-mean-square error is at most ``gain * sigma``. By default
+        ``1 + 0.9 / sqrt(patch_size**2 * channels)``.
+    noisy_weight : float, default=None
+        The weight of the noisy pixel in the average, in which each patch has a weight of 1. By
+        default, 0.6 times the contrast of the image divided by `sigma`.
+    training_patches : int, default=65000
+        The largest number of patches to learn from. They are drawn at random.
+    rule : {"forward", "classical"}, default="forward"
+        How OMP chooses the next atom. "forward" takes the atom that lowers the error most, and
+        "classical" takes the one that is most correlated with the residual. See `omp`.
+    exact : bool, default=False
+        Whether K-SVD updates each atom by the best rank-one approximation, instead of by one faster
+        step towards it. See `ksvd`.
+    second_stage : bool, default=True
+        Whether to finish with a Wiener filter on the noisy patches, guided by the sparse estimate.
+    seed : int, Generator or None, default=0
+        The source of randomness for drawing the training patches. None draws a new seed.
+    numThreads : int, default=-1
+        The number of threads. -1 uses all that the process may use. The result does not depend on
+        it.
+    verbose : bool, default=False
+        Whether to show the progress of learning on stderr.
+    return_dictionary : bool, default=False
+        Whether to return the dictionary as well.
 
     Returns
     -------
     clean : array
-        Of the image's shape and type, and within the range of each channel. Integers are rounded.
-    D : array
-        With `return_dictionary`.
+        The denoised image, with the shape and the type of `image`. Each channel stays within its
+        original range, and integers are rounded.
+    D : array of shape (patch_size**2 * channels, K)
+        Only with `return_dictionary`. The given or learned atoms, of unit norm.
 
     References
     ----------
@@ -169,19 +224,21 @@ def denoise(
     pixels = checks.image(image)
     checks.finite("image", pixels)
     sigma, channels = checks.number("sigma", sigma), pixels.shape[2]
-    levels = Levels.of(pixels)
-    contrast, apart = levels.common_contrast(sigma)
+    stats = ChannelStatistics.of(pixels)
+    contrast, in_other_units = stats.common_contrast(sigma)
     ratio = contrast / sigma if sigma else math.inf
     dtype = checks.FLOAT32 if ratio < FLOAT32_CONTRAST else checks.FLOAT64
-    atoms, side = restoration.starting_atoms(
-        D, K, patch_size, 8 if ratio > 1.4 else 10, pixels.shape, dtype
+    default_side = PATCH_SIZE if ratio > LOW_CONTRAST else LOW_CONTRAST_PATCH_SIZE
+    atoms, side = restoration.starting_atoms(D, K, patch_size, default_side, pixels.shape, dtype)
+    default_gain, default_weight = (
+        1 + GAIN_MARGIN / math.sqrt(len(atoms)),
+        NOISY_WEIGHT_FACTOR * ratio,
     )
-    margin = 1 + 0.9 / math.sqrt(len(atoms)) if gain is None else checks.positive("gain", gain)
-    weight = 0.6 * ratio if noisy_weight is None else checks.number("noisy_weight", noisy_weight)
-    noisy_entries = side**2 * np.count_nonzero(~apart)
+    margin = default_gain if gain is None else checks.positive("gain", gain)
+    weight = default_weight if noisy_weight is None else checks.number("noisy_weight", noisy_weight)
+    noisy_entries = side**2 * np.count_nonzero(~in_other_units)
     pursuit = Omp.checked(1, None, noisy_entries * margin**2, None, rule)
-    coder = PatchCoder(atoms, pursuit, channels, thread_count(numThreads))
-    iterations = restoration.iteration_count(iter, D, 10)
+    threads, iterations = thread_count(numThreads), restoration.iteration_count(iter, D, ITERATIONS)
     training_count = checks.integer("training_patches", training_patches, 1)
     exact, verbose = checks.flag("exact", exact), checks.flag("verbose", verbose)
     with_wiener = checks.flag("second_stage", second_stage)
@@ -191,19 +248,24 @@ def denoise(
     if ratio > ROUNDING_CONTRAST:
         clean = pixels.copy()
     else:
-        # A channel in other units only guides the rest, at their contrast.
-        units = np.where(apart, levels.contrast / max(ratio, 1), sigma)
-        noisy = Noisy(pixels, levels, units, np.maximum(levels.reach, LEAST_REACH * units), dtype)
+        # A channel in other units is scaled to the contrast of the others, and helps to choose
+        # their atoms. Its own result comes from a separate call, below.
+        units = np.where(in_other_units, stats.contrast / max(ratio, 1), sigma)
+        noisy = NoisyImage(
+            pixels, stats, units, np.maximum(stats.max_distance, LEAST_MAX_DISTANCE * units), dtype
+        )
         with SerialBlas():
             if iterations:
-                patches = noisy.patches(grid, grid.drawn(training_count, rng))
+                patches = noisy.patches(grid, grid.sample(training_count, rng))
                 largest = max(LARGEST_TRAINING_RMS * ratio, CLEAR_RMS)
-                coder = coder.adapted(patches, largest, iterations, exact, verbose)
+                training = Training(pursuit, iterations, exact, verbose, threads)
+                atoms = training.learn(atoms, patches, channels, largest)
                 del patches
-            estimate = noisy.sparse_estimate(coder, grid, weight)
-            clean = noisy.image_from(estimate, with_wiener, coder.threads)
+            coder = PatchCoder(atoms, pursuit, channels, threads=1)
+            estimate = noisy.sparse_estimate(coder, grid, weight, threads)
+            clean = noisy.image_from(estimate, with_wiener, threads)
             del estimate
-    for channel in np.flatnonzero(apart):
+    for channel in np.flatnonzero(in_other_units):
         clean[..., channel] = denoise(
             pixels[..., channel],
             sigma,
@@ -219,5 +281,5 @@ def denoise(
             numThreads=numThreads,
             verbose=verbose,
         )
-    clean = restoration.shaped_like(image, clean)
-    return (clean, coder.atoms.astype(checks.precision(pixels))) if with_dictionary else clean
+    clean = shaped_like(image, clean)
+    return (clean, atoms.astype(checks.precision(pixels))) if with_dictionary else clean

@@ -12,13 +12,13 @@ from spdict._base.types import Array
 
 
 def cosine_basis(size: int) -> Array:
-    """The orthonormal DCT, one frequency a column."""
+    """Return the orthonormal DCT basis, with one frequency per column."""
     waves = np.cos(np.outer(np.arange(size) + 0.5, np.arange(size)) * np.pi / size)
     return unit_columns(waves, checks.FLOAT64)
 
 
 def cosines(size: int, count: int) -> Array:
-    """A constant, then ever faster waves of mean zero."""
+    """Return a constant column, and then cosines of mean zero and rising frequency."""
     waves = np.cos(np.outer(np.arange(size), np.arange(count)) * np.pi / count)
     if size > 1:
         waves[:, 1:] -= waves[:, 1:].mean(axis=0)
@@ -26,6 +26,7 @@ def cosines(size: int, count: int) -> Array:
 
 
 def _lowest_cosines(size: int, count: int) -> Array:
+    """Return the `count` products of two cosines that have the lowest frequencies."""
     across = math.isqrt(count - 1) + 1
     waves = cosines(size, across)
     frequencies = np.hypot(*np.indices((across, across))).ravel()
@@ -33,21 +34,24 @@ def _lowest_cosines(size: int, count: int) -> Array:
 
 
 def overcomplete_dct(size: int, K: int, channels: int = 1) -> Array:
-    """Products of two cosines, of unit norm, as in Elad and Aharon's denoising.
+    """Return a dictionary of two-dimensional cosines for square patches.
+
+    Each atom is a product of two cosines, as in the denoising method of Elad and Aharon (2006).
 
     Parameters
     ----------
     size : int
-        The side of a patch.
+        The side of a patch, in pixels.
     K : int
-        The number of atoms. The first is constant. If K is no square, the highest frequencies
-        are left out.
-    channels : int
-        With several, most atoms are grey, and up to ``size**2`` serve each difference of colours.
+        The number of atoms. If it is not a square number, the highest frequencies are left out.
+    channels : int, default=1
+        The number of colour channels. With several, most atoms are grey, and each difference
+        between colours gets up to ``size**2`` atoms.
 
     Returns
     -------
-    D : (size**2 * channels, K) array
+    array of shape (size**2 * channels, K)
+        The atoms, of unit norm. The first is constant.
 
     Examples
     --------
@@ -65,17 +69,19 @@ def overcomplete_dct(size: int, K: int, channels: int = 1) -> Array:
 
 
 def overcomplete_haar(size: int) -> Array:
-    """Products of two Haar wavelets, at every scale and cyclic shift, of unit norm.
+    """Return a dictionary of two-dimensional Haar wavelets for square patches.
+
+    Each atom is a product of two Haar wavelets. Every scale and every cyclic shift is included.
 
     Parameters
     ----------
     size : int
-        The side of a patch: a power of two.
+        The side of a patch, in pixels. It must be a power of two.
 
     Returns
     -------
-    D : (size**2, K) array
-        The first atom is constant.
+    array of shape (size**2, K)
+        The atoms, of unit norm. The first is constant.
 
     Examples
     --------
@@ -86,8 +92,8 @@ def overcomplete_haar(size: int) -> Array:
     size = checks.integer("size", size, 1)
     checks.require(size.bit_count() == 1, f"size must be a power of two, not {size}")
     wavelets = [np.ones(size)]
-    for half in (size >> level for level in range(1, size.bit_length())):
+    for half in (size >> scale for scale in range(1, size.bit_length())):
         wavelet = np.repeat([1.0, -1.0, 0.0], [half, half, size - 2 * half])
-        # The widest one is its own negative after half a turn.
+        # Shifting the widest wavelet by half its length only changes its sign.
         wavelets += [np.roll(wavelet, shift) for shift in range(half if 2 * half == size else size)]
     return unit_columns(np.kron(wavelets, wavelets).T, checks.FLOAT64)

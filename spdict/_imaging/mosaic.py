@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def square_patch(rows: int) -> tuple[int, int]:
-    """The side and the channels of atoms that have so many rows."""
+def _square_patch(rows: int) -> tuple[int, int]:
+    """Return the side and the number of channels of a square patch with this many entries."""
     for channels in (1, 3):
         if rows and (side := math.isqrt(rows // channels)) ** 2 * channels == rows:
             return side, channels
@@ -30,7 +30,8 @@ def _finite_atoms(D: ArrayLike) -> Array:
 
 
 def _tiled(atoms: Array) -> Array:
-    side, channels = square_patch(len(atoms))
+    """Arrange the atoms row by row in a square, with black lines between them."""
+    side, channels = _square_patch(len(atoms))
     across = math.isqrt(atoms.shape[1] - 1) + 1
     tiles = np.zeros((across**2, side + 1, side + 1, channels), atoms.dtype)
     tiles[: atoms.shape[1], 1:, 1:] = np.moveaxis(
@@ -41,21 +42,23 @@ def _tiled(atoms: Array) -> Array:
 
 
 def displayPatches(D: ArrayLike, *, deviations: float = 4.5) -> Array:
-    """A mosaic of square atoms, row by row, as in SPAMS. Nothing is drawn: see `plot_atoms`.
+    """Arrange square atoms row by row in one image, as SPAMS does.
 
-    All the atoms share one grey scale. Values that are extreme beside the peaks of the other atoms
-    have no part in it, and are shown as black or white.
+    Nothing is drawn: `plot_atoms` does that. All the atoms have the same grey scale. Values that
+    are extreme compared with the peaks of the other atoms do not affect that scale, and appear
+    black or white.
 
     Parameters
     ----------
-    D : (e**2, K) or (3 * e**2, K) array
-    deviations : float
+    D : array of shape (e**2, K) or (3 * e**2, K), or Dictionary
+        The atoms, one per column. Each is a grey or an RGB patch of e x e pixels.
+    deviations : float, default=4.5
         Values are clipped at this many standard deviations from their mean.
 
     Returns
     -------
-    mosaic : (s, s, 1) or (s, s, 3) array
-        From 0 to 1, with ``s = (e + 1) * ceil(sqrt(K)) + 1``.
+    array of shape (s, s, 1) or (s, s, 3)
+        The image, with values from 0 to 1. Its side is ``s = (e + 1) * ceil(sqrt(K)) + 1``.
 
     Examples
     --------
@@ -68,23 +71,29 @@ def displayPatches(D: ArrayLike, *, deviations: float = 4.5) -> Array:
     ordinary = atoms[distances <= ordinary_limit(distances.max(axis=0))]
     unit = abs(ordinary).max() or 1  # keeps the squares in range
     mean, spread = unit * (ordinary / unit).mean(), unit * (ordinary / unit).std()
-    reach = checks.positive("deviations", deviations) * spread
-    atoms = atoms.clip(max(mean - reach, ordinary.min()), min(mean + reach, ordinary.max()))
+    max_distance = checks.positive("deviations", deviations) * spread
+    atoms = atoms.clip(
+        max(mean - max_distance, ordinary.min()), min(mean + max_distance, ordinary.max())
+    )
     return _tiled((atoms - atoms.min()) / (np.ptp(atoms) or 1))
 
 
 def plot_atoms(D: ArrayLike, ax: Axes | None = None) -> Axes:
-    """Draw square atoms with Matplotlib, each at its own full contrast, with zero as mid-grey.
+    """Draw square atoms with Matplotlib.
+
+    Each atom is scaled to full contrast on its own, and zero appears as middle grey.
 
     Parameters
     ----------
-    D : (e**2, K) or (3 * e**2, K) array
-    ax : matplotlib.axes.Axes
-        By default, the current axes.
+    D : array of shape (e**2, K) or (3 * e**2, K), or Dictionary
+        The atoms, one per column. Each is a grey or an RGB patch of e x e pixels.
+    ax : matplotlib.axes.Axes, default=None
+        The axes to draw on. By default, the current axes.
 
     Returns
     -------
-    ax : matplotlib.axes.Axes
+    matplotlib.axes.Axes
+        The axes that were drawn on.
 
     Examples
     --------

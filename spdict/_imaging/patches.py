@@ -1,4 +1,4 @@
-"""Images to columns and back.
+"""Conversion between an image and a matrix with one patch per column.
 
 As in SPAMS and MATLAB, a patch runs down each column of pixels, one channel after another, and
 the patches of an image run down each column of positions.
@@ -17,10 +17,12 @@ from spdict._base import checks
 from spdict._base.types import Array, DType
 from spdict._kernels import kernels
 
-ENTRIES_PER_STRIP = 2**19  # small enough to stay in cache
+ENTRIES_PER_BLOCK = 2**19  # the patches of one block are small enough to stay in the cache
 
 
 class Corners(NamedTuple):
+    """The row and the column of the top left pixel of each patch."""
+
     tops: Array
     lefts: Array
 
@@ -29,7 +31,7 @@ class Corners(NamedTuple):
 
 
 class Grid(NamedTuple):
-    """The places of the patches in an image. The last ones touch its edges, whatever the step."""
+    """The positions of the patches in an image. With any step, the last ones touch its edges."""
 
     shape: tuple[int, int]  # of a patch
     tops: Array
@@ -44,15 +46,15 @@ class Grid(NamedTuple):
     def size(self) -> int:
         return len(self.tops) * len(self.lefts)
 
-    def drawn(self, count: int, rng: np.random.Generator) -> Corners:
-        """At random, or all of them if there are no more."""
+    def sample(self, count: int, rng: np.random.Generator) -> Corners:
+        """Draw `count` positions at random, or return all if there are no more than that."""
         chosen = np.arange(self.size) if count >= self.size else rng.choice(self.size, count, False)
         across, down = np.divmod(np.sort(chosen), len(self.tops))
         return Corners(self.tops[down], self.lefts[across])
 
-    def strips(self, channels: int, least_entries: int = 0) -> Iterator[tuple[slice, Corners]]:
-        """A few columns of the image at a time, and the corners of their patches within them."""
-        entries = max(ENTRIES_PER_STRIP, least_entries)
+    def blocks(self, channels: int, entries: int | None = None) -> Iterator[tuple[slice, Corners]]:
+        """Yield a few columns of the image at a time, with the corners of the patches in them."""
+        entries = entries or ENTRIES_PER_BLOCK
         step = max(entries // (math.prod(self.shape) * channels * len(self.tops)), 1)
         for first in range(0, len(self.lefts), step):
             lefts = self.lefts[first : first + step]
@@ -62,7 +64,7 @@ class Grid(NamedTuple):
             yield slice(lefts[0], lefts[-1] + self.shape[1]), corners
 
     def coverage(self, dtype: DType) -> tuple[Array, Array]:
-        """Two factors, by row and by column, of the number of patches on each pixel."""
+        """Return a column and a row whose product counts the patches that cover each pixel."""
         down, across = (
             np.convolve(np.bincount(starts), np.ones(side)).astype(dtype)
             for starts, side in zip((self.tops, self.lefts), self.shape, strict=True)
@@ -71,38 +73,42 @@ class Grid(NamedTuple):
 
 
 def patches_at(pixels: Array, shape: tuple[int, int], corners: Corners) -> Array:
-    """The pixels are floats."""
+    """Return the patches at these corners, one per column. The pixels must be floats."""
     size = math.prod(shape) * pixels.shape[2], len(corners.tops)
     patches = np.empty(size, pixels.dtype, order="F")
     kernels(pixels.dtype).move_patches(np.asfortranarray(pixels), patches, *corners, *shape, False)
     return patches
 
 
-def overlaid(
+def overlap_add(
     image_shape: tuple[int, ...], patches: Array, shape: tuple[int, int], corners: Corners
 ) -> Array:
-    """The sum of the patches on each pixel."""
+    """Return the image in which each pixel is the sum of the patches that cover it."""
     sums = np.zeros(image_shape, patches.dtype, order="F")
     kernels(patches.dtype).move_patches(sums, np.asfortranarray(patches), *corners, *shape, True)
     return sums
 
 
 def extract_patches(image: ArrayLike, size: int | tuple[int, int], step: int = 1) -> Array:
-    """The patches of an image, one per column.
+    """Return the patches of an image, one per column.
 
-    A column is ``patch.ravel(order="F")``. The patches go down the image, then across.
+    Each column is ``patch.ravel(order="F")``. The patches are ordered down the image, and then
+    across.
 
     Parameters
     ----------
-    image : (height, width) or (height, width, channels) array
+    image : array of shape (height, width) or (height, width, channels)
+        The image, of integers or floats in any range.
     size : int or (int, int)
-        The side of a patch, or its height and width.
-    step : int
-        The distance between patches. The last ones are moved back to end at the image's edge.
+        The side of a square patch, or the height and the width of a patch.
+    step : int, default=1
+        The distance between neighbouring patches, in pixels. The last patches are moved back so
+        that they end at the edge of the image.
 
     Returns
     -------
-    patches : (pixels of a patch * channels, n) array of floats
+    array of shape (pixels per patch * channels, n)
+        The patches, as floats.
 
     Examples
     --------
@@ -115,9 +121,9 @@ def extract_patches(image: ArrayLike, size: int | tuple[int, int], step: int = 1
     grid = Grid.over(pixels.shape, shape, checks.integer("step", step, 1))
     dtype, done = checks.precision(pixels), 0
     patches = np.empty((math.prod(shape) * pixels.shape[2], grid.size), dtype, order="F")
-    for columns, corners in grid.strips(pixels.shape[2]):
-        strip = np.asfortranarray(pixels[:, columns], dtype)
-        patches[:, done : done + len(corners.tops)] = patches_at(strip, shape, corners)
+    for columns, corners in grid.blocks(pixels.shape[2]):
+        block = np.asfortranarray(pixels[:, columns], dtype)
+        patches[:, done : done + len(corners.tops)] = patches_at(block, shape, corners)
         done += len(corners.tops)
     return patches
 
@@ -125,19 +131,26 @@ def extract_patches(image: ArrayLike, size: int | tuple[int, int], step: int = 1
 def combine_patches(
     patches: ArrayLike, shape: tuple[int, ...], size: int | tuple[int, int], step: int = 1
 ) -> Array:
-    """The image in which each pixel is the mean of the patches on it: undoes `extract_patches`.
+    """Build an image in which each pixel is the mean of the patches that cover it.
+
+    This undoes `extract_patches`.
 
     Parameters
     ----------
-    patches : array
-    shape : tuple
-        Of the image.
-    size, step
-        As given to `extract_patches`. The step may not exceed the size.
+    patches : array of shape (pixels per patch * channels, n)
+        The patches, one per column, in the order of `extract_patches`.
+    shape : tuple of int
+        The shape of the image: (height, width) or (height, width, channels).
+    size : int or (int, int)
+        The side of a square patch, or the height and the width of a patch.
+    step : int, default=1
+        The distance between neighbouring patches, as given to `extract_patches`. It may not exceed
+        the size.
 
     Returns
     -------
-    image : array of floats
+    array
+        The image, as floats, with the given shape.
 
     Examples
     --------
@@ -156,9 +169,9 @@ def combine_patches(
     values = checks.shaped("patches", patches, columns_shape, "for this shape, size and step")
     dtype, done = checks.precision(values), 0
     sums = np.zeros((*sides[:2], channels), dtype, order="F")
-    for columns, corners in grid.strips(channels):
+    for columns, corners in grid.blocks(channels):
         part = np.asfortranarray(values[:, done : done + len(corners.tops)], dtype)
-        sums[:, columns] += overlaid(sums[:, columns].shape, part, patch, corners)
+        sums[:, columns] += overlap_add(sums[:, columns].shape, part, patch, corners)
         done += len(corners.tops)
     for factor in grid.coverage(dtype):
         sums /= factor
@@ -166,11 +179,25 @@ def combine_patches(
 
 
 def im2col_sliding(A: ArrayLike, m: int, n: int, RGB: bool = False) -> Array:
-    """All the m x n patches of the matrix A, one per column, as in SPAMS.
+    """Return all the m x n patches of a matrix, one per column, as SPAMS does.
 
-    With `RGB`, the columns of A are red, green and blue in turn. They are regrouped into three
-    planes side by side, and patches run across the joins. For colour patches, use
-    `extract_patches`.
+    Parameters
+    ----------
+    A : array of shape (height, width)
+        The image.
+    m : int
+        The height of a patch.
+    n : int
+        The width of a patch.
+    RGB : bool, default=False
+        Whether the columns of A are red, green and blue in turn. If so, they are regrouped into
+        three planes side by side, and some patches cross from one plane to the next. For colour
+        patches, use `extract_patches` instead.
+
+    Returns
+    -------
+    array of shape (m * n, (height - m + 1) * (width - n + 1))
+        The patches, ordered down the image and then across.
 
     Examples
     --------

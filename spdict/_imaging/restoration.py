@@ -1,9 +1,10 @@
-"""What denoising and inpainting share: coding the patches of an image, and learning from them."""
+"""The steps that denoising and inpainting have in common: coding patches, and learning atoms."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,33 +13,38 @@ from spdict._backend.codes import product
 from spdict._backend.dictionary import DenseDictionary
 from spdict._base import checks
 from spdict._base.columns import unit_columns
-from spdict._base.types import Array, DType
+from spdict._base.types import Array, DType, Seed
 from spdict._coding.coders import Lasso, Omp
 from spdict._imaging.dictionaries import overcomplete_dct
 from spdict._learning.loop import Loop
 from spdict._learning.rank_one import Factorisation, KsvdLearner, Options
 
-
-def bands(pixels: Array) -> list[slice]:
-    """Slices of rows that are light to copy."""
-    return checks.column_blocks(pixels.shape[::-1])
+LARGEST_DEFAULT_SIDE = 8  # larger patches get no more atoms by default, which limits the time
 
 
-def strips(pixels: Array) -> list[slice]:
-    """Slices of columns that are light to copy."""
-    return bands(pixels.swapaxes(0, 1))
+class CommonOptions(TypedDict, total=False):
+    """The keywords of both `denoise` and `inpaint`, for their overloads."""
+
+    D: ArrayLike | None
+    K: int | None
+    patch_size: int | None
+    iter: int | None
+    seed: Seed
+    numThreads: int
+    verbose: bool
 
 
 def starting_atoms(
     D: object, K: object, patch_size: object, usual_size: int, shape: tuple[int, ...], dtype: DType
 ) -> tuple[Array, int]:
-    """The caller's atoms or else cosines, and the side of a patch."""
+    """Return the user's atoms, or cosines if there are none, and the side of a patch."""
     channels = shape[2]
     side = None if patch_size is None else checks.integer("patch_size", patch_size, 1)
     count = checks.optional_count("K", K)
     if D is None:
         side = checks.patch_shape("patch_size", side or min(usual_size, *shape[:2]), shape)[0]
-        atoms = overcomplete_dct(side, count or (3 + channels) * min(side, 8) ** 2, channels)
+        default_count = (3 + channels) * min(side, LARGEST_DEFAULT_SIDE) ** 2
+        atoms = overcomplete_dct(side, count or default_count, channels)
     else:
         atoms = checks.matrix("D", D)
         side = checks.patch_shape("D", side or max(math.isqrt(len(atoms) // channels), 1), shape)[0]
@@ -51,94 +57,90 @@ def starting_atoms(
 
 
 def iteration_count(iter: object, D: object, usual: int) -> int:
-    """By default, a given dictionary is used as it is."""
+    """Return the number of K-SVD iterations. By default, a given dictionary is not changed."""
     return (usual if D is None else 0) if iter is None else checks.integer("iter", iter)
 
 
-@dataclass(frozen=True)
-class PatchCoder:
-    """Patches are coded less the mean of each channel."""
+def _by_channel(patches: Array, channels: int) -> Array:
+    """Return a view of shape (patches, channels, pixels of a patch)."""
+    return patches.T.reshape(patches.shape[1], channels, len(patches) // channels)
 
-    atoms: Array
+
+def _remove_means(patches: Array, channels: int, mask: Array | None = None) -> Array:
+    """Subtract, in place, the mean of each channel of each patch, and return the means."""
+    planes = _by_channel(patches, channels)
+    size = planes.shape[2]
+    if mask is None:
+        means = planes.reshape(-1, size) @ np.ones(size, planes.dtype) / size
+    else:
+        observed = _by_channel(mask, channels)
+        counts = np.maximum(observed.sum(axis=2), 1).astype(planes.dtype)
+        means = np.where(observed, planes, 0).sum(axis=2) / counts
+    means = means.reshape(len(planes), channels, 1)
+    planes -= means
+    return np.asarray(means)
+
+
+def _needing_atoms(patches: Array, coder: Lasso | Omp) -> Array:
+    """Return the indices of the patches that do not meet the error bound with a code of zero.
+
+    Smooth patches often do meet it, and skipping them saves much time.
+    """
+    bound = coder.max_error if isinstance(coder, Omp) else 0.0
+    return np.flatnonzero(np.einsum("ij,ij->j", patches, patches) > bound)
+
+
+@dataclass(frozen=True)
+class Training:
+    """The options of K-SVD on the patches of an image."""
+
     coder: Lasso | Omp
-    channels: int
+    iterations: int
+    exact: bool
+    verbose: bool
     threads: int
 
-    def _centre(self, patches: Array, mask: Array | None) -> Array:
-        """In place. Returns the means, shaped to add back to `_planes`."""
-        planes = self._planes(patches)
-        if mask is None:
-            means = (
-                planes.reshape(-1, planes.shape[2]) @ np.ones(planes.shape[2], planes.dtype)
-            ) / planes.shape[2]
-        else:
-            seen = self._planes(mask)
-            means = np.where(seen, planes, 0).sum(axis=2) / np.maximum(seen.sum(axis=2), 1).astype(
-                planes.dtype
-            )
-        means = means.reshape(len(planes), self.channels, 1)
-        planes -= means
-        return np.asarray(means)
+    def learn(self, atoms: Array, patches: Array, channels: int, largest_rms: float) -> Array:
+        """Return the atoms that K-SVD reaches from `atoms`. The patches are overwritten.
 
-    def _planes(self, patches: Array) -> Array:
-        return patches.T.reshape(patches.shape[1], self.channels, len(patches) // self.channels)
-
-    def _needing_atoms(self, patches: Array) -> Array:
-        """Smooth patches often meet the error bound as they are, and skipping them saves much."""
-        bound = self.coder.max_error if isinstance(self.coder, Omp) else 0.0
-        return np.flatnonzero(np.einsum("ij,ij->j", patches, patches) > bound)
-
-    def adapted(
-        self, patches: Array, largest_rms: float, iterations: int, exact: bool, verbose: bool
-    ) -> PatchCoder:
-        """Return the coder after K-SVD on these patches, which are overwritten.
-
-        A patch weighs on its atoms by its squared norm, so a few extreme patches would hold all
-        the atoms in place. Their root mean square is therefore limited to `largest_rms`.
+        The weight of a patch is its squared norm, so a few extreme patches would keep all the atoms
+        from moving. The root mean square of a patch is therefore limited to `largest_rms`.
         """
-        self._centre(patches, None)
-        patches = patches.T[self._needing_atoms(patches)].T
+        _remove_means(patches, channels)
+        patches = patches.T[_needing_atoms(patches, self.coder)].T
         if not patches.size:
-            return self
+            return atoms
         rms = np.sqrt(np.einsum("ij,ij->j", patches, patches) / len(patches))
         patches /= np.maximum(rms / largest_rms, 1)
-        options = Options(self.coder, exact=exact, split=False)
-        learner = KsvdLearner(Factorisation(patches, self.atoms), options, self.threads)
-        return replace(self, atoms=Loop(verbose).run(learner, iterations).arrays["D"])
+        # `spdict.ksvd` would code every patch once more, and would refuse an image with no detail.
+        options = Options(self.coder, exact=self.exact, split=False)
+        learner = KsvdLearner(Factorisation(patches, atoms), options, self.threads)
+        return Loop(self.verbose).run(learner, self.iterations).arrays["D"]
+
+
+class PatchCoder:
+    """Approximates patches by the mean of each channel plus a sparse combination of the atoms.
+
+    The dictionary is prepared once, for all the blocks of an image.
+    """
+
+    def __init__(self, atoms: Array, coder: Lasso | Omp, channels: int, threads: int) -> None:
+        self.dictionary = DenseDictionary(atoms, is_reused=True)
+        self.coder = coder
+        self.channels = channels
+        self.threads = threads
 
     def approximate(self, patches: Array, mask: Array | None = None) -> Array:
-        """Overwrites the patches with their sparse approximations, and returns them."""
-        means = self._centre(patches, mask)
+        """Overwrite the patches with their approximations, and return them."""
+        means = _remove_means(patches, self.channels, mask)
         if mask is None:
-            busy = self._needing_atoms(patches)
-            codes = self.coder.encode(
-                patches.T[busy].T, DenseDictionary(self.atoms), self.threads
-            ).codes
-            codes = codes._replace(
-                starts=codes.starts[np.searchsorted(busy, np.arange(len(means) + 1))]
-            )
+            coded = _needing_atoms(patches, self.coder)
+            codes = self.coder.encode(patches.T[coded].T, self.dictionary, self.threads).codes
+            # The patches that were skipped get empty columns.
+            starts = codes.starts[np.searchsorted(coded, np.arange(len(means) + 1))]
+            codes = codes._replace(starts=starts)
         else:
             coder = self.coder.under_mask(mask)
-            codes = coder.encode(
-                patches, DenseDictionary(self.atoms), self.threads, mask=mask
-            ).codes
-        self._planes(patches)[...] = means
-        return product(self.atoms, codes, self.threads, base=patches, out=patches)
-
-
-def shaped_like(image: ArrayLike, pixels: Array) -> Array:
-    """Return the result in the shape of the image. A float16 image was read as float64."""
-    shape = getattr(image, "shape", None) or checks.real_array("image", image).shape
-    is_half = getattr(image, "dtype", None) == np.float16
-    return pixels.reshape(shape).astype(np.float16 if is_half else pixels.dtype, copy=False)
-
-
-def in_type_of(values: Array, pixels: Array) -> Array:
-    """Integers are rounded and clipped."""
-    if pixels.dtype.kind == "f":
-        return values
-    if pixels.dtype.kind == "b":
-        return values > 0.5
-    limits = np.iinfo(pixels.dtype)
-    top = limits.max - (limits.max >> 53)  # the largest that a float64 holds
-    return np.asarray(np.rint(values).clip(limits.min, top))
+            codes = coder.encode(patches, self.dictionary, self.threads, mask=mask).codes
+        _by_channel(patches, self.channels)[...] = means
+        return product(self.dictionary.matrix, codes, self.threads, base=patches, out=patches)

@@ -1,4 +1,9 @@
-"""A second stage of denoising: Wiener filtering of patches, guided by a first estimate."""
+"""The second stage of denoising: an empirical Wiener filter, guided by a first estimate.
+
+With noise of variance 1, each cosine coefficient of a noisy patch is multiplied by g^2 / (g^2 + 1),
+where g is that coefficient in the first estimate. The mean of the patch is kept. Overlapping
+patches are then averaged, with weights that are inverse to the noise variance left in them.
+"""
 
 from __future__ import annotations
 
@@ -7,9 +12,9 @@ import numpy as np
 from spdict._backend.threads import in_order
 from spdict._base.types import Array
 from spdict._imaging.dictionaries import cosine_basis
-from spdict._imaging.patches import Corners, Grid, overlaid, patches_at
+from spdict._imaging.patches import Corners, Grid, overlap_add, patches_at
 
-SIDE = 8
+SIDE = 8  # the usual size of a block for the cosine transform
 
 
 def _filter_plane(noisy: Array, guide: Array, threads: int) -> Array:
@@ -17,34 +22,34 @@ def _filter_plane(noisy: Array, guide: Array, threads: int) -> Array:
     grid = Grid.over(noisy.shape, shape)
     basis = np.kron(cosine_basis(shape[1]), cosine_basis(shape[0])).astype(noisy.dtype)
 
-    def filter_strip(strip: tuple[slice, Corners]) -> tuple[slice, Array, Array]:
-        columns, corners = strip
+    def filter_block(block: tuple[slice, Corners]) -> tuple[slice, Array, Array]:
+        columns, corners = block
         spectra, gains = (
             patches_at(x[:, columns], shape, corners).T @ basis for x in (noisy, guide)
         )
         gains *= gains
         gains /= gains + 1
         gains[:, 0] = 1
-        trust = 1 / np.einsum("ij,ij->i", gains, gains)  # the inverse of the noise let through
+        patch_weights = 1 / np.einsum("ij,ij->i", gains, gains)
         spectra *= gains
-        spectra *= trust[:, None]
+        spectra *= patch_weights[:, None]
         sums, weights = (
-            overlaid(noisy[:, columns].shape, part.T, shape, corners)
-            for part in (spectra @ basis.T, np.repeat(trust[:, None], len(basis), axis=1))
+            overlap_add(noisy[:, columns].shape, part.T, shape, corners)
+            for part in (spectra @ basis.T, np.repeat(patch_weights[:, None], len(basis), axis=1))
         )
         return columns, sums, weights
 
     sums, weights = np.zeros_like(noisy), np.zeros_like(noisy)
-    for columns, strip_sums, strip_weights in in_order(filter_strip, grid.strips(1), threads):
-        sums[:, columns] += strip_sums
-        weights[:, columns] += strip_weights
+    for columns, block_sums, block_weights in in_order(filter_block, grid.blocks(1), threads):
+        sums[:, columns] += block_sums
+        weights[:, columns] += block_weights
     return sums / weights
 
 
 def wiener_filtered(noisy: Array, guide: Array, threads: int) -> Array:
-    """Shrink each cosine coefficient of each patch by the guide's share of signal in it.
+    """Filter the noisy image, after a cosine transform across its channels.
 
-    Both are (rows, columns, channels), in units of the noise.
+    Both images have shape (rows, columns, channels), and are in units of sigma.
     """
     colours = cosine_basis(noisy.shape[2]).astype(noisy.dtype)
     noisy, guide = (np.asfortranarray(np.tensordot(x, colours, 1)) for x in (noisy, guide))
