@@ -1,6 +1,7 @@
 """The MATLAB calls of SPAMS, ksvdbox, ompbox and the original K-SVD toolbox.
 
-A struct is a dict, or whatever `scipy.io.loadmat` made of it. `nargout` is the number of outputs.
+A struct is a dict, or any form of it that `scipy.io.loadmat` returns. `nargout` is the number of
+outputs.
 """
 
 from spdict.matlab._ksvd import KSVD, ksvd, omp, omp2

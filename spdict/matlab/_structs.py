@@ -1,4 +1,4 @@
-"""MATLAB structs, as Python holds them."""
+"""MATLAB's structs and multiple outputs, in Python."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from spdict._base.structs import as_mapping
 
 
 def _plain(value: Any) -> Any:
-    """Text as a str, whether `loadmat` made one string of it or a row of characters."""
+    """Return text as a str, whether `loadmat` made one string of it or a row of characters."""
     is_text = isinstance(value, np.ndarray) and value.dtype.kind == "U"
     if is_text and (value.size == 1 or (value.shape[0] == 1 and value.itemsize == 4)):
         return "".join(value.flat)
@@ -21,7 +21,7 @@ def _plain(value: Any) -> Any:
 
 
 def fields(name: str, struct: Any, known: Collection[str] | None = None) -> dict[str, Any]:
-    """Without the fields that are empty, which is how MATLAB leaves one out."""
+    """Return the fields of a struct. An empty field counts as left out, as in MATLAB."""
     struct = {} if struct is None else as_mapping(name, struct)
     for field in struct:
         if known is not None and field not in known:
@@ -36,5 +36,6 @@ def fields(name: str, struct: Any, known: Collection[str] | None = None) -> dict
 
 
 def outputs(results: tuple[Any, ...], nargout: object) -> Any:
+    """Return the first `nargout` results. A single result is not put in a tuple."""
     count = checks.integer("nargout", nargout, 1, len(results))
     return results[0] if count == 1 else results[:count]
