@@ -1,4 +1,7 @@
-"""The coders and learners as scikit-learn estimators. Here samples and atoms are rows."""
+"""The coders and learners as scikit-learn estimators.
+
+Here samples and atoms are rows. A `spdict.Dictionary` always has its atoms as columns.
+"""
 
 from spdict._base.extras import needing
 

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
+from spdict._backend.dictionary import Dictionary
 from spdict._base import checks
 from spdict._base.types import Array, Seed
 
@@ -30,19 +31,19 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     @property
     def _threads(self) -> int:
-        """Without `n_jobs`, that of the enclosing `joblib.parallel_config`, or else all."""
+        """Return `numThreads` for `n_jobs`, or for an enclosing `joblib.parallel_config`."""
         jobs = joblib.parallel.get_active_backend()[1] if self.n_jobs is None else self.n_jobs
         return -1 if jobs in (None, -1) else int(joblib.effective_n_jobs(jobs))
 
     def _signals(self, X: object, *, reset: bool = False) -> Any:
-        """The samples as columns, without a copy."""
+        """Validate the samples, and return them as columns without a copy."""
         if not reset:
             check_is_fitted(self)
         return validate_data(self, unmasked("X", X), reset=reset, **MATRIX).T
 
 
 def unmasked(name: str, value: T) -> T:
-    """scikit-learn's validation drops a mask, and would read the hidden entries as data."""
+    """Refuse hidden entries, which scikit-learn's validation would read as data."""
     rows = value if isinstance(value, list | tuple) else [value]
     checks.require(
         not any(map(np.ma.is_masked, rows)),
@@ -52,14 +53,14 @@ def unmasked(name: str, value: T) -> T:
 
 
 def is_verbose(verbose: int) -> bool:
-    """scikit-learn's levels above 0 all show the one progress bar."""
+    """Return whether to show the progress bar, which is the same at every level above 0."""
     return checks.integer("verbose", verbose) > 0
 
 
 def minibatch_count(
     max_iter: int | None, max_epochs: int | None, batch_size: int, samples: int
 ) -> int | None:
-    """The smaller of the two limits, or None if neither is given."""
+    """Return the smaller of the two limits, in minibatches, or None if neither is given."""
     limits = [] if max_iter is None else [checks.integer("max_iter", max_iter)]
     if max_epochs is not None:
         epoch = -(-samples // checks.integer("batch_size", batch_size, 1))
@@ -74,24 +75,29 @@ def seed_of(random_state: Seed | np.random.RandomState) -> Seed:
 
 
 def atom_rows(name: str, value: object) -> Array:
-    """A matrix of floats skips `check_array`, which would add a third to the time of one code."""
+    """Return the user's atoms as rows. An array has them as rows, and a Dictionary as columns."""
+    if isinstance(value, Dictionary):
+        return value.atoms.T
+    # A matrix of floats skips `check_array`, which would add a third to the time of one code.
     if type(value) is np.ndarray and value.ndim == 2 and value.dtype in MATRIX["dtype"]:
         checks.finite(name, value)
         return value
     return np.asarray(check_array(unmasked(name, value), dtype=MATRIX["dtype"], input_name=name))
 
 
+def atom_columns(name: str, rows: Array, signals: Any) -> Array:
+    """Check the length of the atoms, and return them as columns without a copy."""
+    if rows.shape[1] != signals.shape[0]:
+        raise ValueError(
+            f"{name} has atoms of length {rows.shape[1]} but X has {signals.shape[0]} features:"
+            " atoms are rows of an array, but columns of a spdict.Dictionary"
+        )
+    return rows.T
+
+
 def starting_atoms(dict_init: object, signals: Any) -> Array | None:
+    """Return a copy of `dict_init` as columns, in the precision of the signals."""
     if dict_init is None:
         return None
-    return atoms_of("dict_init", atom_rows("dict_init", dict_init), signals).copy(order="F")
-
-
-def atoms_of(name: str, rows: Array, signals: Any) -> Array:
-    """As columns, in the precision of the signals."""
-    atoms = rows.T.astype(signals.dtype, copy=False)
-    if len(atoms) != signals.shape[0]:
-        raise ValueError(
-            f"{name} has {len(atoms)} columns but X has {signals.shape[0]} features: atoms are rows"
-        )
-    return atoms
+    atoms = atom_columns("dict_init", atom_rows("dict_init", dict_init), signals)
+    return atoms.astype(signals.dtype, order="F")

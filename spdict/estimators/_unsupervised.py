@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import functools
-from typing import Any, Self
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +15,8 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted
 
 import spdict
+from spdict._backend.dictionary import Dictionary
+from spdict._backend.reuse import prepared
 from spdict._base import checks
 from spdict._base.columns import unit_columns
 from spdict._base.types import Array, MatrixLike, Seed
@@ -25,14 +27,20 @@ from spdict._learning.train_dl import BATCH_SIZE, CONVERGING_RHO
 from spdict.estimators._base import (
     MATRIX,
     Estimator,
+    atom_columns,
     atom_rows,
-    atoms_of,
     is_verbose,
     minibatch_count,
     seed_of,
     starting_atoms,
     unmasked,
 )
+
+DEFAULT_LAMBDA1 = 0.1
+FEATURES_PER_ATOM = 10  # without any limit, OMP takes a tenth of the features, as in scikit-learn
+
+RuleName: TypeAlias = Literal["forward", "classical"]
+RandomState: TypeAlias = Seed | np.random.RandomState
 
 
 class _Coder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator, abc.ABC):  # type: ignore[misc]
@@ -44,21 +52,51 @@ class _Coder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator, abc.A
         return len(self.components_)
 
     @abc.abstractmethod
-    def _encode(self, signals: Any, atoms: Array, **output: Any) -> Any: ...
+    def _encode(self, signals: Any, atoms: Dictionary | Array, **output: Any) -> Any: ...
 
-    def transform(self, X: MatrixLike) -> Any:
-        """The (n_samples, n_components) codes: an array, or a CSR matrix with `sparse_output`."""
+    def _dictionary(self, signals: Any) -> Dictionary:
+        """Return the current atoms, prepared in the precision of the signals."""
+        atoms = atom_columns("the dictionary", self.components_, signals)
+        given = getattr(self, "dictionary", None)
+        if isinstance(given, Dictionary) and given.dtype == signals.dtype:
+            return given
+        return prepared(self, atoms, signals.dtype)
+
+    def transform(self, X: MatrixLike) -> Array | sparse.csr_matrix[Any] | sparse.csr_array[Any]:
+        """Compute the sparse code of each sample.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_samples, n_features)
+            The samples, one per row.
+
+        Returns
+        -------
+        array of shape (n_samples, n_components)
+            The codes, one per row. With `sparse_output`, a sparse matrix in CSR format.
+        """
         signals = self._signals(X)
-        atoms = atoms_of("the dictionary", self.components_, signals)
+        atoms = self._dictionary(signals)
         dense = not checks.flag("sparse_output", self.sparse_output)
         codes = self._encode(signals, atoms, numThreads=self._threads, dense=dense).T
         if dense:
-            return codes
+            return np.asarray(codes)
         wants_array = get_config().get("sparse_interface") == "sparray"
         return sparse.csr_array(codes) if wants_array else sparse.csr_matrix(codes)
 
     def inverse_transform(self, X: MatrixLike) -> Array:
-        """The samples that these codes stand for."""
+        """Reconstruct samples from their codes.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_samples, n_components)
+            The codes, one per row.
+
+        Returns
+        -------
+        array of shape (n_samples, n_features)
+            The product ``X @ components_``.
+        """
         check_is_fitted(self)
         codes, atoms = check_array(unmasked("X", X), **MATRIX), self.components_
         checks.require(
@@ -68,16 +106,31 @@ class _Coder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator, abc.A
         return np.asarray(codes @ atoms.astype(codes.dtype, copy=False))
 
     def score(self, X: MatrixLike, y: object = None) -> float:
-        """Minus the mean squared distance of a sample from its reconstruction."""
+        """Measure how well the codes reconstruct the samples.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_samples, n_features)
+            The samples, one per row.
+        y : object, default=None
+            Ignored. It is accepted so that the estimator works in a pipeline.
+
+        Returns
+        -------
+        float
+            Minus the mean squared distance between a sample and its reconstruction. Higher is
+            better.
+        """
         signals = self._signals(X)
-        atoms = atoms_of("the dictionary", self.components_, signals)
+        atoms = self._dictionary(signals)
         errors = atoms @ self._encode(signals, atoms, numThreads=self._threads) - signals
         return -float(np.square(errors, dtype=np.float64).sum()) / int(signals.shape[1])
 
 
 def _limits(L: int | None, eps: float | None, lambda1: float | None, rows: int) -> dict[str, Any]:
+    """Return the keywords that tell OMP when to stop."""
     if L is None and eps is None and lambda1 is None:
-        L = max(rows // 10, 1)
+        L = max(rows // FEATURES_PER_ATOM, 1)
     return {"L": L, "eps": eps, "lambda1": lambda1}
 
 
@@ -99,25 +152,47 @@ def _cosine_rows(features: int) -> Array:
 
 
 class SparseCoder(_Coder):
-    """Minimise ``0.5*|x - a @ dictionary|^2 + lambda1*|a|_1`` for each sample, or code it by OMP.
+    """Code samples in a fixed dictionary, by the lasso or by orthogonal matching pursuit (OMP).
+
+    For each sample x, the lasso minimises ``0.5*|x - a @ components_|^2 + lambda1*|a|_1``.
 
     Parameters
     ----------
-    dictionary : (n_components, n_features) array
-        With it, the coder needs no `fit`. By default, ``2*n_features`` cosines.
-    algorithm : {"lasso", "omp"}
-    lambda1 : float
-        As in `spdict.lasso`, where it is 0.1 by default, or in `spdict.omp`.
-    L : int
-        The most atoms in a code. With no limit at all, OMP takes a tenth of `n_features`.
-    lambda2, mode, pos
-        For the lasso.
-    eps, rule
-        For OMP.
-    sparse_output : bool
-    n_jobs : int
+    dictionary : array of shape (n_components, n_features), or Dictionary, default=None
+        The atoms. An array has one atom per **row**, but a `spdict.Dictionary` always has one per
+        **column**. If it is given, the coder needs no `fit`. By default, ``2*n_features`` cosines.
+    algorithm : {"lasso", "omp"}, default="lasso"
+        Whether the codes are those of `spdict.lasso` or of `spdict.omp`.
+    lambda1 : float, default=None
+        For the lasso, the weight of the l1 penalty or the bound that `mode` selects, and 0.1 by
+        default. For OMP, the price of an atom: it stops when the next atom would lower half the
+        squared error by no more than this.
+    L : int, default=None
+        The largest number of atoms in a code. If none of `L`, `eps` and `lambda1` is given, OMP
+        uses a tenth of `n_features`.
+    lambda2 : float, default=0
+        For the lasso only. The weight of the ridge term ``0.5*|a|^2``.
+    mode : {0, 1, 2}, default=2
+        For the lasso only. `lambda1` is a bound on the l1 norm (0), a bound on the squared error
+        (1), or the weight of the l1 penalty (2).
+    pos : bool, default=False
+        For the lasso only. Whether the codes must be non-negative.
+    eps : float, default=None
+        OMP stops when the squared error of the sample is at most this value.
+    rule : {"forward", "classical"}, default="forward"
+        How OMP chooses the next atom. "forward" takes the atom that lowers the error most.
+        "classical", the rule of scikit-learn, takes the one that is most correlated with the
+        residual.
+    sparse_output : bool, default=False
+        Whether `transform` returns a sparse matrix in CSR format instead of an array.
+    n_jobs : int, default=None
         The number of threads. By default, that of an enclosing ``joblib.parallel_config``, or else
         all that the process may use.
+
+    Attributes
+    ----------
+    components_ : array of shape (n_components, n_features)
+        The atoms, one per row.
 
     Examples
     --------
@@ -131,14 +206,14 @@ class SparseCoder(_Coder):
         self,
         dictionary: ArrayLike | None = None,
         *,
-        algorithm: str = "lasso",
+        algorithm: Literal["lasso", "omp"] = "lasso",
         lambda1: float | None = None,
         L: int | None = None,
         lambda2: float = 0.0,
-        mode: int = 2,
+        mode: Literal[0, 1, 2] = 2,
         pos: bool = False,
         eps: float | None = None,
-        rule: str = "forward",
+        rule: RuleName = "forward",
         sparse_output: bool = False,
         n_jobs: int | None = None,
     ) -> None:
@@ -155,9 +230,22 @@ class SparseCoder(_Coder):
         self.n_jobs = n_jobs
 
     def fit(self, X: MatrixLike, y: object = None) -> Self:
-        """Check the parameters against X. Nothing is learned."""
+        """Check the parameters against X. Nothing is learned.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_samples, n_features)
+            The samples, one per row.
+        y : object, default=None
+            Ignored. It is accepted so that the estimator works in a pipeline.
+
+        Returns
+        -------
+        object
+            The estimator itself.
+        """
         signals = self._signals(X, reset=True)
-        self._encode(signals[:, :0], atoms_of("the dictionary", self.components_, signals))
+        self._encode(signals[:, :0], atom_columns("the dictionary", self.components_, signals))
         return self
 
     @property
@@ -179,13 +267,13 @@ class SparseCoder(_Coder):
         check_is_fitted(self)  # Without a fit, there are no feature names to compare with.
         return check_array(unmasked("X", X), input_name="X", estimator=self, **MATRIX).T
 
-    def _encode(self, signals: Any, atoms: Array, **output: Any) -> Any:
+    def _encode(self, signals: Any, atoms: Dictionary | Array, **output: Any) -> Any:
         if checks.choice("algorithm", self.algorithm, ("lasso", "omp")) == "omp":
             checks.require(
                 (self.lambda2, self.mode, self.pos) == (0, 2, False),
                 "lambda2, mode and pos need algorithm='lasso'",
             )
-            limits = _limits(self.L, self.eps, self.lambda1, len(atoms))
+            limits = _limits(self.L, self.eps, self.lambda1, signals.shape[0])
             return spdict.omp(signals, atoms, rule=self.rule, **limits, **output)
         checks.require(
             self.eps is None and self.rule == "forward", "eps and rule need algorithm='omp'"
@@ -194,7 +282,7 @@ class SparseCoder(_Coder):
             signals,
             atoms,
             L=-1 if self.L is None else self.L,
-            lambda1=0.1 if self.lambda1 is None else self.lambda1,
+            lambda1=DEFAULT_LAMBDA1 if self.lambda1 is None else self.lambda1,
             lambda2=self.lambda2,
             mode=self.mode,
             pos=self.pos,
@@ -203,31 +291,58 @@ class SparseCoder(_Coder):
 
 
 class KSVD(_Coder):
-    """Minimise ``|X - codes @ components_|^2`` over unit atoms and sparse codes, by K-SVD.
+    """Learn a dictionary by K-SVD, and code samples by orthogonal matching pursuit (OMP).
+
+    It minimises ``|X - codes @ components_|^2`` over atoms of unit norm and sparse codes. See
+    `spdict.ksvd`.
 
     Parameters
     ----------
-    n_components : int
-        By default `n_features`, or the rows of `dict_init`.
-    L, eps, lambda1, rule
-        As in `spdict.omp`. With no limit at all, L is a tenth of `n_features`.
-    exact, tol
-        As in `spdict.ksvd`.
-    max_iter : int
-        The most passes through X.
-    dict_init : (n_components, n_features) array
-    random_state : int, Generator, RandomState or None
-    verbose : bool or int
-        Any level above 0 shows a progress bar.
-    sparse_output, n_jobs
-        As in `SparseCoder`.
+    n_components : int, default=None
+        The number of atoms. By default, that of `dict_init`, or else `n_features`.
+    L : int, default=None
+        The largest number of atoms in a code. If none of `L`, `eps` and `lambda1` is given, OMP
+        uses a tenth of `n_features`.
+    eps : float, default=None
+        OMP stops when the squared error of the sample is at most this value.
+    lambda1 : float, default=None
+        The price of an atom. OMP stops when the next atom would lower half the squared error by no
+        more than this value.
+    rule : {"forward", "classical"}, default="forward"
+        How OMP chooses the next atom. "forward" takes the atom that lowers the error most.
+        "classical", the rule of scikit-learn, takes the one that is most correlated with the
+        residual.
+    exact : bool, default=True
+        Whether to update each atom by the best rank-one approximation, instead of by one faster
+        step towards it.
+    tol : float, default=0.002
+        Training stops when five iterations lower the objective by less than this fraction of it.
+    max_iter : int, default=200
+        The largest number of passes through X.
+    dict_init : array of shape (n_components, n_features), or Dictionary, default=None
+        The atoms to start from. By default, samples drawn at random. An array has one atom per
+        **row**, but a `spdict.Dictionary` always has one per **column**.
+    limit_outliers : bool, default=True
+        Whether to limit the weight of samples that are over ten times as far from the centre as
+        nine tenths of the others, so that a few wrong values cannot spoil the atoms.
+    random_state : int, Generator, RandomState or None, default=0
+        The source of all random choices. None uses NumPy's global random state.
+    verbose : bool or int, default=False
+        Any level above 0 shows a progress bar on stderr.
+    sparse_output : bool, default=False
+        Whether `transform` returns a sparse matrix in CSR format instead of an array.
+    n_jobs : int, default=None
+        The number of threads. By default, that of an enclosing ``joblib.parallel_config``, or else
+        all that the process may use.
 
     Attributes
     ----------
-    components_ : (n_components, n_features) array
+    components_ : array of shape (n_components, n_features)
+        The atoms, one per row.
     n_iter_ : int
+        The number of iterations that were run.
     error_ : list of float
-        The mean squared error of a sample after each iteration.
+        The mean squared error per sample after each iteration.
 
     Examples
     --------
@@ -238,6 +353,8 @@ class KSVD(_Coder):
     np.int64(2)
     """
 
+    limit_outliers: bool = True  # for pickles that lack it
+
     def __init__(
         self,
         n_components: int | None = None,
@@ -245,12 +362,13 @@ class KSVD(_Coder):
         L: int | None = None,
         eps: float | None = None,
         lambda1: float | None = None,
-        rule: str = "forward",
+        rule: RuleName = "forward",
         exact: bool = True,
         tol: float = TOLERANCE,
         max_iter: int = MOST_ITERATIONS,
         dict_init: ArrayLike | None = None,
-        random_state: Seed = 0,
+        limit_outliers: bool = True,
+        random_state: RandomState = 0,
         verbose: int = False,
         sparse_output: bool = False,
         n_jobs: int | None = None,
@@ -264,6 +382,7 @@ class KSVD(_Coder):
         self.tol = tol
         self.max_iter = max_iter
         self.dict_init = dict_init
+        self.limit_outliers = limit_outliers
         self.random_state = random_state
         self.verbose = verbose
         self.sparse_output = sparse_output
@@ -271,7 +390,20 @@ class KSVD(_Coder):
 
     @orientation.known()
     def fit(self, X: MatrixLike, y: object = None) -> Self:
-        """Learn the atoms."""
+        """Learn the atoms from X.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_samples, n_features)
+            The samples, one per row.
+        y : object, default=None
+            Ignored. It is accepted so that the estimator works in a pipeline.
+
+        Returns
+        -------
+        object
+            The estimator itself.
+        """
         signals = self._signals(X, reset=True)
         start = starting_atoms(self.dict_init, signals)
         atoms, _, history = spdict.ksvd(
@@ -284,6 +416,7 @@ class KSVD(_Coder):
             exact=self.exact,
             rule=self.rule,
             seed=seed_of(self.random_state),
+            limit_outliers=self.limit_outliers,
             numThreads=self._threads,
             verbose=is_verbose(self.verbose),
             return_history=True,
@@ -292,40 +425,60 @@ class KSVD(_Coder):
         self.n_iter_ = len(self.error_)
         return self
 
-    def _encode(self, signals: Any, atoms: Array, **output: Any) -> Any:
-        limits = _limits(self.L, self.eps, self.lambda1, len(atoms))
+    def _encode(self, signals: Any, atoms: Dictionary | Array, **output: Any) -> Any:
+        limits = _limits(self.L, self.eps, self.lambda1, signals.shape[0])
         return spdict.omp(signals, atoms, rule=self.rule, **limits, **output)
 
 
 class OnlineDictionaryLearning(_Coder):
-    """Minimise the mean of ``0.5*|x - a @ components_|^2 + lambda1*|a|_1 + 0.5*lambda2*|a|^2``.
+    """Learn a dictionary from minibatches, and code samples by the lasso.
+
+    It minimises the mean of ``0.5*|x - a @ components_|^2 + lambda1*|a|_1 + 0.5*lambda2*|a|^2``
+    over the codes a and over atoms of norm at most 1. See `spdict.trainDL`.
 
     Parameters
     ----------
-    n_components : int
-        By default `n_features`, or the rows of `dict_init`.
-    lambda1, lambda2, posAlpha, posD
-        As in `spdict.trainDL`.
-    max_iter : int
+    n_components : int, default=None
+        The number of atoms. By default, that of `dict_init`, or else `n_features`.
+    lambda1 : float, default=0.1
+        The weight of the l1 penalty. Larger values give sparser codes.
+    lambda2 : float, default=0
+        The weight of the ridge term.
+    posAlpha : bool, default=False
+        Whether the codes must be non-negative.
+    posD : bool, default=False
+        Whether the atoms must be non-negative.
+    max_iter : int, default=None
         The number of minibatches in `fit`.
-    max_epochs : int
-        The number of passes through X in `fit`. If `max_iter` is also given, the first limit
-        reached counts. With neither, `fit` runs until it has converged.
-    batch_size : int
-    dict_init : (n_components, n_features) array
-    random_state : int, Generator, RandomState or None
-    verbose : bool or int
-        Any level above 0 shows a progress bar.
-    sparse_output, n_jobs
-        As in `SparseCoder`.
+    max_epochs : int, default=None
+        The number of passes through X in `fit`. If `max_iter` is also given, training ends at the
+        first limit that it reaches. With neither, `fit` runs until it has converged.
+    batch_size : int, default=512
+        The number of samples per minibatch.
+    dict_init : array of shape (n_components, n_features), or Dictionary, default=None
+        The atoms to start from. By default, samples drawn at random. An array has one atom per
+        **row**, but a `spdict.Dictionary` always has one per **column**.
+    limit_outliers : bool, default=True
+        Whether to limit the weight of samples that are over ten times as far from the centre as
+        nine tenths of the others, so that a few wrong values cannot spoil the atoms.
+    random_state : int, Generator, RandomState or None, default=0
+        The source of all random choices. None uses NumPy's global random state.
+    verbose : bool or int, default=False
+        Any level above 0 shows a progress bar on stderr.
+    sparse_output : bool, default=False
+        Whether `transform` returns a sparse matrix in CSR format instead of an array.
+    n_jobs : int, default=None
+        The number of threads. By default, that of an enclosing ``joblib.parallel_config``, or else
+        all that the process may use.
 
     Attributes
     ----------
-    components_ : (n_components, n_features) array
+    components_ : array of shape (n_components, n_features)
+        The atoms, one per row.
     n_iter_ : int
-        The minibatches so far.
+        The number of minibatches so far.
     model_ : dict
-        The model of `spdict.trainDL`.
+        The model of `spdict.trainDL`, from which `partial_fit` resumes.
 
     Examples
     --------
@@ -338,13 +491,15 @@ class OnlineDictionaryLearning(_Coder):
     ((12, 8), 3)
     """
 
-    max_epochs: int | None = None  # for pickles that lack it
+    # These defaults serve pickles that lack the attributes.
+    max_epochs: int | None = None
+    limit_outliers: bool = True
 
     def __init__(
         self,
         n_components: int | None = None,
         *,
-        lambda1: float = 0.1,
+        lambda1: float = DEFAULT_LAMBDA1,
         lambda2: float = 0.0,
         posAlpha: bool = False,
         posD: bool = False,
@@ -352,7 +507,8 @@ class OnlineDictionaryLearning(_Coder):
         max_epochs: int | None = None,
         batch_size: int = BATCH_SIZE,
         dict_init: ArrayLike | None = None,
-        random_state: Seed = 0,
+        limit_outliers: bool = True,
+        random_state: RandomState = 0,
         verbose: int = False,
         sparse_output: bool = False,
         n_jobs: int | None = None,
@@ -366,6 +522,7 @@ class OnlineDictionaryLearning(_Coder):
         self.max_epochs = max_epochs
         self.batch_size = batch_size
         self.dict_init = dict_init
+        self.limit_outliers = limit_outliers
         self.random_state = random_state
         self.verbose = verbose
         self.sparse_output = sparse_output
@@ -385,6 +542,7 @@ class OnlineDictionaryLearning(_Coder):
             lambda2=self.lambda2,
             posAlpha=self.posAlpha,
             posD=self.posD,
+            limit_outliers=self.limit_outliers,
             numThreads=self._threads,
             verbose=is_verbose(self.verbose),
             **options,
@@ -393,13 +551,41 @@ class OnlineDictionaryLearning(_Coder):
         return self
 
     def fit(self, X: MatrixLike, y: object = None) -> Self:
-        """Learn the atoms afresh."""
+        """Learn the atoms from X, and discard any earlier training.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_samples, n_features)
+            The samples, one per row.
+        y : object, default=None
+            Ignored. It is accepted so that the estimator works in a pipeline.
+
+        Returns
+        -------
+        object
+            The estimator itself.
+        """
         signals = self._signals(X, reset=True)
         steps = minibatch_count(self.max_iter, self.max_epochs, self.batch_size, signals.shape[1])
         return self._train(signals, iter=steps, batchsize=self.batch_size, **self._start(signals))
 
     def partial_fit(self, X: MatrixLike, y: object = None) -> Self:
-        """Resume with one pass through X, in minibatches of at most `batch_size`."""
+        """Resume training with one pass through X.
+
+        The samples are used in the given order, in minibatches of at most `batch_size`.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_samples, n_features)
+            The samples, one per row.
+        y : object, default=None
+            Ignored. It is accepted so that the estimator works in a pipeline.
+
+        Returns
+        -------
+        object
+            The estimator itself.
+        """
         is_first = not hasattr(self, "model_")
         signals = self._signals(X, reset=is_first)
         steps = -(-signals.shape[1] // checks.integer("batch_size", self.batch_size, 1))
@@ -408,7 +594,7 @@ class OnlineDictionaryLearning(_Coder):
         forgetting = {"modeParam": 1, "rho": CONVERGING_RHO}
         return self._train(iter([signals]), iter=steps, batchsize=size, **forgetting, **start)
 
-    def _encode(self, signals: Any, atoms: Array, **output: Any) -> Any:
+    def _encode(self, signals: Any, atoms: Dictionary | Array, **output: Any) -> Any:
         return spdict.lasso(
             signals, atoms, lambda1=self.lambda1, lambda2=self.lambda2, pos=self.posAlpha, **output
         )

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import copy
 import math
+import weakref
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from spdict._backend.dictionary import Dictionary
 from spdict._base import checks
 from spdict._base.extras import needing
 
@@ -19,34 +22,47 @@ from spdict.torch import _autograd
 
 __all__ = ["Lasso", "lasso"]
 
+_cache_keys: weakref.WeakKeyDictionary[Dictionary, torch.Tensor] = weakref.WeakKeyDictionary()
+
+
+def _new_cache_key() -> torch.Tensor:
+    """Return a tensor whose identity tells the operator which prepared dictionary to look at."""
+    with torch.inference_mode(False):
+        return torch.zeros(1, device="cpu")
+
 
 def lasso(
     X: torch.Tensor,
-    D: torch.Tensor,
+    D: torch.Tensor | Dictionary,
     lambda1: float | torch.Tensor,
     lambda2: float = 0.0,
     pos: bool = False,
 ) -> torch.Tensor:
-    """Minimise ``0.5*|x - Da|^2 + lambda1*|a|_1 + 0.5*lambda2*|a|^2`` for each column x of X.
+    """Solve the lasso for each column of X, with gradients.
 
-    This is `spdict.lasso`, with exact first derivatives in X, D and `lambda1`.
+    For each column x, it minimises ``0.5*|x - Da|^2 + lambda1*|a|_1 + 0.5*lambda2*|a|^2``. This is
+    `spdict.lasso`, with exact first derivatives in X, D and `lambda1`.
 
     Parameters
     ----------
-    X : (m, n) or (m,) tensor
-        One signal per column. A signal that contains NaN or infinity gets a code of NaN.
-    D : (m, p) tensor
-        On the device of X.
-    lambda1 : float, or tensor of one value or of one value per signal
-        It must be above 0 if it requires a gradient.
-    lambda2 : float
-        Above 0, it keeps the gradients bounded where atoms are nearly dependent.
-    pos : bool
-        Add the constraint ``a >= 0``.
+    X : tensor of shape (m, n) or (m,)
+        The signals, one per column. A signal that contains NaN or infinity gets a code of NaN.
+    D : tensor of shape (m, p), or Dictionary
+        The atoms, one per column. A tensor must be on the device of X. A `spdict.Dictionary` is
+        constant, and on the CPU it is prepared only once.
+    lambda1 : float, or tensor of one value or of shape (n,)
+        The weight of the l1 penalty, for all signals or per signal. It must be above 0 if it
+        requires a gradient.
+    lambda2 : float, default=0
+        The weight of the ridge term. A value above 0 keeps the gradients bounded where atoms are
+        nearly dependent.
+    pos : bool, default=False
+        Whether to add the constraint ``a >= 0``.
 
     Returns
     -------
-    A : dense (p, n) or (p,) tensor
+    tensor of shape (p, n) or (p,)
+        The codes, as a dense tensor.
 
     Examples
     --------
@@ -56,9 +72,26 @@ def lasso(
     >>> x.grad
     tensor([1., 0.])
     """
-    for name, value in (("X", X), ("D", D)):
-        if not isinstance(value, torch.Tensor):
-            raise TypeError(f"{name} must be a tensor, not {type(value).__name__}")
+    if not isinstance(X, torch.Tensor):
+        raise TypeError(f"X must be a tensor, not {type(X).__name__}")
+    if isinstance(D, torch.Tensor):
+        return _lasso(X, D, lambda1, lambda2, pos, None)
+    if not isinstance(D, Dictionary):
+        raise TypeError(f"D must be a tensor or a spdict.Dictionary, not {type(D).__name__}")
+    key = None if torch.compiler.is_compiling() else _cache_keys.setdefault(D, _new_cache_key())
+    atoms = torch.from_numpy(np.array(D.atoms)).to(X.device)
+    return _lasso(X, atoms, lambda1, lambda2, pos, key)
+
+
+def _lasso(
+    X: torch.Tensor,
+    D: torch.Tensor,
+    lambda1: float | torch.Tensor,
+    lambda2: float,
+    pos: bool,
+    cache_key: torch.Tensor | None,
+) -> torch.Tensor:
+    """Check the arguments, and call the operator in a precision and on a device that it has."""
     checks.require(X.device == D.device, f"X is on {X.device} but D is on {D.device}")
     if isinstance(lambda2, torch.Tensor):
         checks.require(not lambda2.requires_grad, "lambda2 has no gradient")
@@ -80,9 +113,11 @@ def lasso(
     columns, D, lambda1 = (t if t.is_cuda or t.is_meta else t.cpu() for t in (columns, D, lambda1))
     needs_gradient = X.requires_grad or D.requires_grad or lambda1.requires_grad
     with_parts = needs_gradient and columns.is_cpu and not torch.compiler.is_compiling()
+    options = float(lambda2), bool(pos), with_parts, cache_key if D.is_cpu else None
     codes: torch.Tensor = _autograd.codes(
-        columns.to(precision), D.to(precision), lambda1, float(lambda2), bool(pos), with_parts
-    )[0].to(X.device, dtype)
+        columns.to(precision), D.to(precision), lambda1, *options
+    )[0]
+    codes = codes.to(X.device, dtype)
     return codes[:, 0] if X.ndim == 1 else codes
 
 
@@ -91,27 +126,40 @@ def _host_copy(tensor: torch.Tensor) -> torch.Tensor:
 
 
 class Lasso(torch.nn.Module):
-    """Map each x to the a that minimises ``0.5*|x - Da|^2 + lambda1*|a|_1 + 0.5*lambda2*|a|^2``.
+    """A layer that maps each input to its lasso code.
 
-    As in ``torch.nn.Linear``, the input is ``(..., in_features)`` and the output
+    The code a of x minimises ``0.5*|x - Da|^2 + lambda1*|a|_1 + 0.5*lambda2*|a|^2``. As in
+    ``torch.nn.Linear``, the input has shape ``(..., in_features)`` and the output has shape
     ``(..., out_features)``. The atoms D are the columns of `weight` scaled to unit norm, so that
-    training cannot escape the penalty by lengthening them.
+    training cannot avoid the penalty by making them longer.
+
+    During inference on the CPU, the layer keeps its prepared dictionary for as long as the atoms
+    have the same values.
 
     Parameters
     ----------
-    in_features, out_features : int
-        The length of a signal, and the number of atoms.
-    lambda1, lambda2, pos
-        As in `lasso`. A ``torch.nn.Parameter`` for `lambda1` is learned, and any other tensor
-        is a buffer.
-    D : (in_features, out_features) array or tensor
-        Atoms to start from, such as those of `spdict.trainDL`. By default they are random.
-    device, dtype
-        Of `weight`.
+    in_features : int
+        The length of a signal.
+    out_features : int
+        The number of atoms.
+    lambda1 : float, tensor or torch.nn.Parameter
+        The weight of the l1 penalty. A parameter is learned, and any other tensor becomes a buffer.
+    lambda2 : float, default=0
+        The weight of the ridge term. A value above 0 keeps the gradients bounded where atoms are
+        nearly dependent.
+    pos : bool, default=False
+        Whether to add the constraint ``a >= 0``.
+    D : array, tensor or Dictionary of shape (in_features, out_features), default=None
+        The atoms to start from, one per column, such as those of `spdict.trainDL`. By default they
+        are random.
+    device : torch.device or str, default=None
+        The device of `weight`. By default, PyTorch's default device.
+    dtype : torch.dtype, default=None
+        The type of `weight`. By default, PyTorch's default type.
 
     Attributes
     ----------
-    weight : (in_features, out_features) torch.nn.Parameter
+    weight : torch.nn.Parameter of shape (in_features, out_features)
         The atoms, before they are scaled to unit norm.
 
     Examples
@@ -136,7 +184,7 @@ class Lasso(torch.nn.Module):
         lambda2: float = 0.0,
         pos: bool = False,
         *,
-        D: Any = None,
+        D: ArrayLike | torch.Tensor | None = None,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
@@ -150,6 +198,7 @@ class Lasso(torch.nn.Module):
             atoms = _host_copy(D) if isinstance(D, torch.Tensor) else torch.from_numpy(np.array(D))
             checks.require(atoms.shape == shape, f"D must have shape {shape}")
             self._first_weight = atoms
+        self._cache_key = _new_cache_key()
         self._reset_weight()
 
     def _reset_weight(self) -> None:
@@ -159,7 +208,10 @@ class Lasso(torch.nn.Module):
             self.weight.detach().copy_(self._first_weight)
 
     def reset_parameters(self) -> None:
-        """Draw new atoms, or return to the given `D`. A tensor `lambda1` gets its given value."""
+        """Draw new atoms, or return to the given `D`.
+
+        If `lambda1` is a tensor, it returns to its given value.
+        """
         self._reset_weight()
         if isinstance(self.lambda1, torch.Tensor) and self._first_lambda1 is not None:
             checks.require(
@@ -176,15 +228,35 @@ class Lasso(torch.nn.Module):
         return weight / norms.where(norms != 0, 1)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        """The codes of the last dimension of x."""
+        """Compute the code of each signal.
+
+        Parameters
+        ----------
+        x : tensor of shape (..., in_features)
+            The signals, along the last dimension.
+
+        Returns
+        -------
+        tensor of shape (..., out_features)
+            The codes, along the last dimension.
+        """
         D = self.D
         m, p = D.shape
         if x.shape[-1:] != (m,):
             raise ValueError(f"the input must end in {m} features, not {x.shape}")
-        codes = lasso(x.reshape(-1, m).T, D, self.lambda1, self.lambda2, self.pos)
+        # In training the atoms change at every step, so preparing them would only cost time.
+        cache_key = None if self.training and D.requires_grad else self._cache_key
+        codes = _lasso(x.reshape(-1, m).T, D, self.lambda1, self.lambda2, self.pos, cache_key)
         return codes.T.reshape(*x.shape[:-1], p)
 
     def extra_repr(self) -> str:
+        """Describe the options, for printing the layer.
+
+        Returns
+        -------
+        str
+            The sizes and the penalties.
+        """
         sizes = f"{self.in_features}, {self.out_features}"
         return f"{sizes}, lambda1={self.lambda1}, lambda2={self.lambda2}, pos={self.pos}"
 
@@ -205,6 +277,7 @@ class Lasso(torch.nn.Module):
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle of version 1 has no sizes, no buffer, and a weight that is not contiguous."""
         super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self._cache_key = _new_cache_key()
         if "in_features" not in state:
             self.in_features, self.out_features = self.weight.shape
             self.weight.data = self.weight.data.contiguous()

@@ -18,7 +18,7 @@ from spdict.torch import _operators
 def _one_by_one(
     function: Callable[..., Any], size: int, dims: tuple[int | None, ...], inputs: tuple[Any, ...]
 ) -> tuple[Tensor, ...]:
-    """`vmap` as a loop. The batch is the first dimension of each result."""
+    """Do the work of `vmap` in a loop. The batch is the first dimension of each result."""
     pairs = list(zip(inputs, dims, strict=True))
     results = (
         function(*(value if dim is None else value.select(dim, i) for value, dim in pairs))
@@ -49,24 +49,27 @@ class _Codes(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad_A: Tensor, *unused: Tensor) -> tuple[Tensor | None, ...]:
         grad_X, grad_D, grad_lambda1 = _gradients(*ctx.saved_tensors, grad_A, ctx.lambda2)
-        return grad_X, grad_D, grad_lambda1 if ctx.needs_input_grad[2] else None, None, None, None
+        return grad_X, grad_D, grad_lambda1 if ctx.needs_input_grad[2] else None, *[None] * 4
 
     @staticmethod
     def vmap(info: Any, dims: tuple[int | None, ...], *inputs: Any) -> Any:
-        X, D, lambda1, lambda2, pos, _ = inputs
+        X, D, lambda1, lambda2, pos, _, cache_key = inputs
         size = info.batch_size
         if dims[1] is not None:
-            return _one_by_one(codes, size, dims, (X, D, lambda1, lambda2, pos, False)), (0,) * 4
+            inputs = X, D, lambda1, lambda2, pos, False, None
+            return _one_by_one(codes, size, dims, inputs), (0,) * 4
         # With one dictionary, all the signals of the batch are coded in one call.
         X = _batch_first(X, dims[0], size)
         n = X.shape[2]
         lambda1 = _batch_first(lambda1, dims[2], size)[..., None].flatten(1).expand(size, n)
-        A, *parts = codes(X.mT.flatten(0, 1).T, D, lambda1.flatten(), lambda2, pos, False)
+        A, *parts = codes(
+            X.mT.flatten(0, 1).T, D, lambda1.flatten(), lambda2, pos, False, cache_key
+        )
         return (A.unflatten(1, (size, n)), *parts), (1, None, None, None)
 
 
 class _Gradients(torch.autograd.Function):
-    """`once_differentiable` would not do: it silently drops second derivatives in X and D."""
+    """Raises on second derivatives, which `once_differentiable` would silently drop."""
 
     @staticmethod
     def forward(*inputs: Any) -> Any:
@@ -82,7 +85,7 @@ class _Gradients(torch.autograd.Function):
 
     @staticmethod
     def vmap(info: Any, dims: tuple[int | None, ...], *inputs: Any) -> Any:
-        """A loop, because one call would add up the gradients in D."""
+        """Loop over the batch, because one call would add up the gradients in D."""
         return _one_by_one(_gradients, info.batch_size, dims, inputs), (0,) * 3
 
 
@@ -93,5 +96,5 @@ _gradients: Callable[..., Any] = _Gradients.apply
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def codes(*inputs: Any) -> Any:
-    """`_operators.lasso`. Dynamo must not trace into this call, or it loses the rule for `vmap`."""
+    """Call `_operators.lasso`. Dynamo must not trace into this, or it loses the rule for `vmap`."""
     return _Codes.apply(*inputs)  # type: ignore[no-untyped-call]

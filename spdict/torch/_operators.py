@@ -13,16 +13,17 @@ from scipy import sparse
 from torch import Tensor
 
 import spdict
+from spdict._backend.reuse import prepared
 from spdict._base import checks
 
 
 def _array(tensor: Tensor) -> Any:
-    """What the flat functions take."""
+    """Return the tensor in a form that `spdict.lasso` accepts, without a copy."""
     return tensor.detach().resolve_neg() if tensor.is_cuda else tensor.numpy(force=True)
 
 
 def _tensor(matrix: Any, like: Tensor) -> Tensor:
-    """Column-major. It is detached because autograd forbids changing a returned view in place."""
+    """Return a column-major tensor. It is detached, so that the next layer may work in place."""
     dense = matrix.toarray() if sparse.issparse(matrix) else matrix  # type: ignore[attr-defined]
     return torch.as_tensor(dense, device=like.device).T.contiguous().T.detach()
 
@@ -32,23 +33,34 @@ def _column_major(like: Tensor, rows: int, columns: int) -> Tensor:
 
 
 def _no_parts(X: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return empty tensors in place of the three parts of a CSC matrix."""
     return X.new_empty(0), X.new_empty(0), X.new_empty(0)
 
 
 @torch.library.custom_op("spdict::lasso", mutates_args=())
 def lasso(
-    X: Tensor, D: Tensor, lambda1: Tensor, lambda2: float, pos: bool, with_parts: bool
+    X: Tensor,
+    D: Tensor,
+    lambda1: Tensor,
+    lambda2: float,
+    pos: bool,
+    with_parts: bool,
+    cache_key: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The dense codes, and then the values, rows and column starts of their CSC form.
+    """Return the dense codes, and then the values, rows and column starts of their CSC form.
 
     These three parts spare the backward pass a copy and a search of the dense codes. They are
     empty unless `with_parts` is set, which needs X on the CPU, and all the input is finite.
+
+    With `cache_key`, which needs D on the CPU, the prepared dictionary is kept for later calls with
+    the same key and equal atoms. Only the identity of the key matters. It is a tensor so that
+    compiled and exported programs can pass it.
     """
 
-    def solve(X: Tensor, D: Tensor, lambda1: Tensor, dense: bool) -> Any:
+    def solve(X: Tensor, atoms: Any, lambda1: Tensor, dense: bool) -> Any:
         return spdict.lasso(
             _array(X),
-            _array(D),
+            atoms,
             lambda1=lambda1.cpu().double().numpy(force=True),
             lambda2=lambda2,
             pos=pos,
@@ -57,11 +69,14 @@ def lasso(
         )
 
     try:
-        codes = solve(X, D, lambda1, dense=not with_parts)
+        atoms = _array(D)
+        if cache_key is not None:
+            atoms = prepared(cache_key, atoms, atoms.dtype)
+        codes = solve(X, atoms, lambda1, dense=not with_parts)
     except ValueError:
-        # NaN and infinity must propagate. The flat function looks for them, so finite input needs
+        # NaN and infinity must propagate. `spdict.lasso` looks for them, so finite input needs
         # no second search. An error with any other cause is raised again by this call.
-        finite = X.nan_to_num(0, 0, 0), D.nan_to_num(0, 0, 0), lambda1.nan_to_num(0, 0, 0)
+        finite = X.nan_to_num(0, 0, 0), _array(D.nan_to_num(0, 0, 0)), lambda1.nan_to_num(0, 0, 0)
         A = _tensor(solve(*finite, dense=True), X)
         good = X.isfinite().all(0) & D.isfinite().all() & lambda1.isfinite().ravel().to(X.device)
         return A.masked_fill_(~good, torch.nan), *_no_parts(X)
@@ -78,7 +93,7 @@ def _(X: Tensor, D: Tensor, *options: Any) -> tuple[Tensor, Tensor, Tensor, Tens
 
 
 def _csc(A: Tensor) -> Any:
-    """The nonzero codes. NumPy finds them much faster in flat booleans than SciPy in a matrix."""
+    """Convert dense codes to CSC. A search of flat booleans is much faster than SciPy's way."""
     p, n = A.shape
     entries = A.numpy(force=True).ravel(order="F")
     places = (entries != 0).nonzero()[0]
@@ -97,7 +112,7 @@ def lasso_grad(
     grad_A: Tensor,
     lambda2: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The gradients in X, in D and in `lambda1`. The last is empty if `lambda1` is None.
+    """Return the gradients in X, D and `lambda1`. The last is empty if `lambda1` is None.
 
     A is the dense codes or, with `rows` and `starts`, the values of their CSC form.
     """

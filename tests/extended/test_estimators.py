@@ -1,6 +1,8 @@
 """spdict.estimators."""
 
+import copy
 import pickle
+import weakref
 from pathlib import Path
 
 import joblib
@@ -295,3 +297,58 @@ def test_older_pickles(name):
         before, steps = estimator.score(X), estimator.n_iter_
         assert estimator.partial_fit(X).n_iter_ == steps + 1
         assert estimator.score(X) > 1.1 * before
+
+
+@pytest.fixture
+def dictionaries(monkeypatch):
+    """The dictionaries that reach `spdict.lasso`."""
+    seen, lasso = [], spdict.lasso
+    monkeypatch.setattr(spdict, "lasso", lambda X, D, **rest: seen.append(D) or lasso(X, D, **rest))
+    return seen
+
+
+@pytest.mark.parametrize("estimator", ALL[:3], ids=repr)
+def test_changes_of_the_atoms_are_followed(estimator, dtype):
+    X, atoms = labelled()[0].astype(dtype), gaussian(4, 6, seed=1).T
+    fitted = clone(estimator).fit(X)
+    name = "dictionary" if isinstance(fitted, SparseCoder) else "components_"
+    for change in (lambda: setattr(fitted, name, atoms), lambda: np.negative(atoms, out=atoms)):
+        before = fitted.transform(X)
+        change()
+        assert not np.array_equal(fitted.transform(X), before)
+        assert_array_equal(fitted.transform(X), copy.deepcopy(fitted).transform(X))
+
+
+def test_the_dictionary_is_kept_but_not_pickled(dictionaries):
+    X, _ = labelled()
+    fitted = OnlineDictionaryLearning(max_iter=3).fit(X)
+    pickled = pickle.dumps(fitted)
+    fitted.transform(X[:1])
+    fitted.score(X)
+    assert dictionaries[-1] is dictionaries[-2]
+    assert pickle.dumps(fitted) == pickled
+    kept = weakref.ref(dictionaries[-1])
+    dictionaries.clear()
+    del fitted
+    assert kept() is None
+
+
+def test_a_dictionary_has_its_atoms_as_columns(dtype, dictionaries):
+    (X, y), D = labelled(), spdict.Dictionary(gaussian(4, 4, seed=1))
+    X = X.astype(dtype)
+    codes = SparseCoder(D).transform(X)
+    assert (dictionaries[0] is D) == (dtype == np.float64)
+    assert_array_equal(codes, SparseCoder(D.atoms.T).transform(X), strict=True)
+    for learner in LEARNERS:
+        found, expected = (clone(learner).set_params(dict_init=d).fit(X, y) for d in (D, D.atoms.T))
+        assert_array_equal(found.components_, expected.components_)
+
+
+@pytest.mark.parametrize("estimator", LEARNERS[:2], ids=repr)
+def test_limit_outliers(estimator):
+    X, _ = labelled(300)
+    X[0] *= 1e4
+    with pytest.warns(UserWarning, match="limit_outliers=False"):
+        limited = clone(estimator).fit(X)
+    full = clone(estimator).set_params(limit_outliers=False).fit(X)
+    assert not np.allclose(full.components_, limited.components_)

@@ -1,8 +1,10 @@
 """spdict.torch."""
 
 import copy
+import gc
 import io
 import pickle
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -354,3 +356,70 @@ def test_second_derivatives_raise(layer, x, which):
         (gradient.sum() + variable.sum()).backward()
     with pytest.raises(NotImplementedError, match="no second derivatives"):
         torch.func.jacrev(torch.func.jacrev(lasso, which), which)(*inputs)
+
+
+@pytest.fixture
+def dictionaries(monkeypatch):
+    """The dictionaries that reach `spdict.lasso`."""
+    seen, solve = [], spdict.lasso
+    monkeypatch.setattr(spdict, "lasso", lambda X, D, **rest: seen.append(D) or solve(X, D, **rest))
+    return seen
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_inference_reuses_the_dictionary_but_never_a_stale_one(compiled, dictionaries):
+    layer, other = (Lasso(6, 9, 0.1, D=gaussian(6, 9, seed)).double().eval() for seed in (0, 1))
+    x, optimiser = torch.tensor(gaussian(2, 6)), torch.optim.SGD(layer.parameters(), 0.1)
+    run = torch.compile(layer, backend="aot_eager", fullgraph=True) if compiled else layer
+    for change in (
+        lambda: (run(x).sum().backward(), optimiser.step()),
+        lambda: layer.weight.detach().neg_(),
+        lambda: layer.weight.data[0].neg_(),
+        lambda: layer.weight.detach().numpy()[1].fill(0.5),
+        lambda: layer.load_state_dict(other.state_dict()),
+    ):
+        before, _, _ = run(x), other(x), run(x)
+        assert dictionaries[-1] is dictionaries[-3]
+        assert isinstance(dictionaries[-1], spdict.Dictionary)
+        change()
+        assert not torch.allclose(run(x), before)
+        assert_close(run(x), lasso(x.T, layer.D, 0.1).T)
+    assert_close(torch.func.functional_call(layer, {"weight": -layer.weight}, x), -layer(x))
+    assert_close(torch.func.vmap(layer)(x), layer(x))
+    layer.weight.data[0, 0] = torch.nan
+    assert run(x).isnan().all()
+
+
+def test_the_prepared_dictionary_is_not_saved_and_ends_with_its_layer(dictionaries):
+    layer = Lasso(6, 90, 0.1).eval()
+    size = len(pickle.dumps(layer))
+    layer(torch.ones(6))
+    assert len(pickle.dumps(layer)) == size
+    kept = weakref.ref(dictionaries.pop())
+    del layer
+    gc.collect()
+    assert kept() is None
+
+
+def test_export_for_inference(layer, x):
+    file = io.BytesIO()
+    torch.export.save(torch.export.export(layer.eval(), (x,)), file)
+    loaded = torch.export.load(file).module()
+    assert_close(loaded(x), layer(x))
+    loaded.weight.data.neg_()
+    assert_close(loaded(x), -layer(x))
+
+
+def test_a_dictionary_in_place_of_a_tensor(dictionaries):
+    atoms, X = gaussian(6, 9), torch.tensor(gaussian(6, 2, seed=1), requires_grad=True)
+    D = spdict.Dictionary(atoms)
+    with torch.inference_mode():
+        lasso(X, D, 0.1)
+    found, expected = lasso(X, D, 0.1), lasso(X, torch.tensor(atoms), 0.1)
+    assert dictionaries[0] is dictionaries[1]
+    assert_close(found, expected)
+    assert_close(*(torch.autograd.grad(A.sin().sum(), X) for A in (found, expected)))
+    compiled = torch.compile(lasso, backend="aot_eager")
+    assert_close(compiled(X, D, 0.1), expected)
+    assert_close(compiled(X, spdict.Dictionary(-atoms), 0.1), -expected)
+    assert_array_equal(Lasso(6, 9, 0.1, D=D, dtype=torch.float64).weight.detach(), atoms)
