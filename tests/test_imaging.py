@@ -324,3 +324,12 @@ def test_results_stay_in_the_range_of_each_channel(rng):
     seen = rng.random((40, 40)) < 0.5
     for result in (spdict.inpaint(image, seen, iter=0), spdict.denoise(image, 0.3, iter=0)):
         assert_array_equal(result.clip([0, 0, 0, 4], [1, 2, 3, 4]), result)
+
+
+def test_inpainting_learns_nothing_from_a_hot_pixel(rng):
+    image, seen = GREY[:50, :50] * 1.0, rng.random((50, 50)) < 0.5
+    hot = image.copy()
+    hot[9, 9], seen[9, 9] = 6e9, True
+    plain, result = (spdict.inpaint(x, seen, iter=3) for x in (image, hot))
+    assert result[9, 9] == 6e9
+    assert rmse(result[25:], image[25:]) < 1.05 * rmse(plain[25:], image[25:])

@@ -7,6 +7,7 @@ Observed pixels never change.
 
 from __future__ import annotations
 
+import itertools
 import math
 import statistics
 from typing import Literal, Unpack, overload
@@ -16,6 +17,7 @@ from numpy.typing import ArrayLike
 
 from spdict._backend.threads import SerialBlas, thread_count
 from spdict._base import checks
+from spdict._base.scales import EXTREME_FACTOR
 from spdict._base.types import Array, Seed
 from spdict._coding.coders import Lasso
 from spdict._imaging import restoration
@@ -32,6 +34,7 @@ FIRST_FILL_OVERLAP = 3  # the fill before learning may be rough, so its step is 
 ENTRIES_PER_BLOCK = 2**21  # large, because all the threads work on the same block
 LEAST_ROUGHNESS = 1e-3  # relative to a typical atom; it keeps the scale of constant atoms finite
 
+HOT_PIXEL_REACH = 2  # far enough to include an observed neighbour under most masks
 # The following are in units of the contrast of the image.
 FILLING_LAMBDA1 = 0.03
 LEARNING_LAMBDA1 = 0.3
@@ -85,6 +88,23 @@ def _fill_once(values: Array, known: Array, grid: Grid, coder: PatchCoder) -> No
         reached = (weights[:, columns] > 0) & ~known[:, columns]
         np.divide(sums[:, columns], weights[:, columns], out=values[:, columns], where=reached)
         known[:, columns] |= reached
+
+
+def _hot_pixels(values: Array, max_distance: Array) -> tuple[Array, ...]:
+    """Return the indices of the extreme values that are far larger than all their neighbours."""
+    found = []
+    for columns in column_blocks(values):
+        rows, offsets, channels = np.nonzero(abs(values[:, columns]) > max_distance)
+        found.append((rows, offsets + columns.start, channels))
+    rows, columns_of, channels = map(np.concatenate, zip(*found, strict=True))
+    sizes, is_hot = abs(values[rows, columns_of, channels]), np.ones(len(rows), bool)
+    reach = range(-HOT_PIXEL_REACH, HOT_PIXEL_REACH + 1)
+    for down, across in itertools.product(reach, reach):
+        i = (rows + down).clip(0, values.shape[0] - 1)
+        j = (columns_of + across).clip(0, values.shape[1] - 1)
+        is_itself = (i == rows) & (j == columns_of)
+        is_hot &= is_itself | (EXTREME_FACTOR * abs(values[i, j, channels]) < sizes)
+    return rows[is_hot], columns_of[is_hot], channels[is_hot]
 
 
 class _Options(CommonOptions, total=False):
@@ -194,8 +214,15 @@ def inpaint(
     with SerialBlas():
         if iterations:
             coarse = Grid.over(pixels.shape, grid.shape, max(side // FIRST_FILL_OVERLAP, 1))
-            _fill(values, observed, coarse, atoms, Lasso(penalty), threads)
+            # Atoms learned from a hot pixel would fit single pixels everywhere in the image.
+            hot = _hot_pixels(values, stats.max_distance / units)
+            hot_values, trusted = values[hot], observed
+            if hot_values.size:
+                trusted = observed.copy()
+                trusted[hot] = False
+            _fill(values, trusted, coarse, atoms, Lasso(penalty), threads)
             patches = patches_at(values, grid.shape, grid.sample(TRAINING_PATCHES, rng))
+            values[hot] = hot_values
             atoms = training.learn(atoms, patches, pixels.shape[2], LARGEST_TRAINING_RMS)
         _fill(values, observed, grid, atoms, Lasso(penalty), threads)
     whole = np.empty(pixels.shape, pixels.dtype)
