@@ -36,7 +36,7 @@ class UpdateKernels(Protocol):
         exact: bool,
         threads: int,
     ) -> None:
-        """Update the chosen atoms and `codes` in place. `by_atom`, their transpose, is used up."""
+        """Update the chosen atoms and `codes` in place. `by_atom`, their transpose, is scratch."""
 
     def residual_directions(
         self,
@@ -48,4 +48,7 @@ class UpdateKernels(Protocol):
         chosen: Array,
         threads: int,
     ) -> tuple[Array, Array]:
-        """For each chosen atom, the main direction of its users' residuals, and its energy."""
+        """Return the principal direction, and its energy, of the residuals around each chosen atom.
+
+        These are the residuals of the signals that use the atom.
+        """

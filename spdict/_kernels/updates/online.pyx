@@ -1,14 +1,25 @@
-"""The dictionary update of online learning, and the projection of atoms on their constraint."""
+"""The dictionary update of online learning, and the projection of atoms on their constraint.
+
+Problem: minimise tr(D^T D A)/2 - tr(D^T B) over atoms in a convex set, where A and B are the sums
+of a a^T and x a^T.
+Method: block coordinate descent. Atom j moves to the projection of d_j + (B_j - D A_j)/A_jj. One
+matrix product gives the gradients of a block of atoms, and each gradient is then corrected for the
+changes of the earlier atoms in its block.
+Invariant: every atom stays in its set, and no update raises the objective.
+Reference: Mairal, Bach, Ponce and Sapiro, "Online learning for matrix factorization and sparse
+coding", 2010.
+"""
 
 cimport numpy as cnp
 from libc.math cimport sqrt
 from libc.string cimport memcpy
+from updates_constants cimport LEAST_USAGE
 
 from ..common.arrays cimport Sparse, reals, sparse_of
 from ..common.blas cimport gemm
 from ..common.memory cimport allocate
 from ..proximal.shrinkage cimport Line, Terms, init_line, project, read_line, terms_of, write_line
-from ..common.simd cimport by_precision, real
+from ..common.simd cimport real
 from ..common.scheduler cimport (
     OK, Scheduler, Status, ThreadPool, Worker, raise_failure, run, run_once, run_or_raise,
 )
@@ -84,13 +95,13 @@ cdef struct Outer:
 
 cdef Status add_outer_column(void* context, Py_ssize_t atom, Worker* worker) noexcept nogil:
     cdef const Outer* outer = <Outer*>context
-    cdef Sparse codes = outer.codes, users = outer.by_atom
-    cdef real* target = outer.sums + atom * users.columns
-    cdef Py_ssize_t user, entry
+    cdef Sparse codes = outer.codes, by_atom = outer.by_atom
+    cdef real* target = outer.sums + atom * by_atom.columns
+    cdef Py_ssize_t k, entry
     cdef real weight
-    for user in range(users.starts[atom], users.starts[atom + 1]):
-        weight = outer.weight * users.values[user]
-        for entry in range(codes.starts[users.rows[user]], codes.starts[users.rows[user] + 1]):
+    for k in range(by_atom.starts[atom], by_atom.starts[atom + 1]):
+        weight = outer.weight * by_atom.values[k]
+        for entry in range(codes.starts[by_atom.rows[k]], codes.starts[by_atom.rows[k] + 1]):
             target[codes.rows[entry]] += weight * codes.values[entry]
     return OK
 
@@ -124,7 +135,7 @@ cdef Status block_gradient(void* context, Py_ssize_t task, Worker* worker) noexc
 
 
 cdef void update_block(const Sweep* sweep) noexcept nogil:
-    """One atom after another; each gradient is corrected for the changes before it."""
+    """Update the atoms in order, correcting each gradient for the changes before it."""
     cdef const real* changes[ATOMS_PER_BLOCK]
     cdef Py_ssize_t i, r, m = sweep.atoms.m
     cdef const real* couplings
@@ -139,7 +150,7 @@ cdef void update_block(const Sweep* sweep) noexcept nogil:
         step = sweep.steps + i * m
         changes[i] = step
         earlier = Combination(&changes[0], <real*>couplings, i)
-        is_used = couplings[i] > by_precision(1e-36, 1e-300)
+        is_used = couplings[i] > LEAST_USAGE
         subtract(step, step, &earlier, 0, m, 1 / couplings[i] if is_used else 0)
         for r in range(m):
             step[r] += atom[r]

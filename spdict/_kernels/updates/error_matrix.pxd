@@ -1,0 +1,245 @@
+# The error matrix of K-SVD, as an operator. For an atom d with the coefficients c, it is
+# E = X - DA + d c^T, restricted to the signals that use d. Column k belongs to the k-th of them.
+# If X is small, the whole residual X - DA is stored. Otherwise the columns of E are rebuilt from
+# the signals and the codes, which is slower but needs no second matrix of the size of X.
+# The columns are split into tiles that do not depend on the number of threads, and the partial
+# sums of the tiles are added in a fixed order.
+
+from libc.math cimport copysign, fabs
+from libc.stdint cimport int32_t
+from libc.string cimport memset
+from updates_constants cimport (
+    LARGEST_SCALE, LEAST_OBSERVED_ENERGY, LEAST_UNSCALED_ENERGY, MOST_UNSCALED_ENERGY,
+)
+
+from ..common.arrays cimport Sparse
+from ..common.memory cimport allocate
+from ..common.simd cimport prefetch, real
+from ..common.synthesis cimport subtract_synthesis
+from ..common.scheduler cimport OK, Status, ThreadPool, Worker, run, run_or_raise
+from ..common.vectors cimport Combination, axpy, dot, multiply, subtract, unit_scale
+
+cdef enum:
+    MOST_TILES = 256  # bounds the memory of the partial sums
+    BATCH = 64  # this many columns are combined while they are in the cache
+    CACHE_BYTES = 33554432  # 32 MiB: the most memory for stored columns, and for the residual
+
+cdef enum Action:  # flags that say what a pass over the columns does
+    REFIT = 1  # coefficients = the best ones for the direction
+    ACCUMULATE = 2  # product = E @ coefficients
+    COMMIT = 4  # write the coefficients to the codes
+
+
+cdef struct ErrorMatrix:
+    ThreadPool* pool
+    Py_ssize_t m
+    const real* signals
+    const unsigned char* mask  # or NULL
+    const double* penalties  # of the l1 norm, for each signal; or NULL
+    double hidden_weight  # of the penalty on the atom's predictions for hidden entries
+    real* atoms
+    Sparse codes
+    Sparse by_atom  # the transposed codes: their values are worked on in place
+
+    Py_ssize_t atom
+    Py_ssize_t restored_atom  # `atom`, or -1 to leave d c^T out of E
+    Py_ssize_t count  # the number of signals that use the atom
+    const int32_t* columns
+    real* coefficients
+    double scale  # of E and the coefficients, to stay within range
+    Py_ssize_t tile_size
+    real* cache  # the first columns of E
+    Py_ssize_t cache_capacity
+    bint is_cached
+    real* residuals  # of every signal, or NULL
+    real* scratch  # a batch of columns for each worker
+
+    int action
+    const real* direction
+    real* partial_sums  # 2m for each tile
+    real* product
+    real* row_energies  # with a mask: the sum of the squared coefficients that see each row
+
+
+cdef inline void init_error_matrix(ErrorMatrix* E, ThreadPool* pool) noexcept nogil:
+    cdef Py_ssize_t j, most = 0, m = E.m
+    for j in range(E.by_atom.columns):
+        most = max(most, E.by_atom.starts[j + 1] - E.by_atom.starts[j])
+    E.pool = pool
+    E.residuals = NULL
+    E.cache_capacity = min(most, CACHE_BYTES // (m * <Py_ssize_t>sizeof(real)))
+    E.cache = <real*>allocate(&pool.arena, E.cache_capacity * m, sizeof(real))
+    E.scratch = <real*>allocate(&pool.arena, pool.size * (BATCH + 2) * m, sizeof(real))
+    E.partial_sums = <real*>allocate(
+        &pool.arena, min(most // BATCH + 2, MOST_TILES) * 2 * m, sizeof(real)
+    )
+    E.product = E.partial_sums
+    E.row_energies = E.partial_sums + m
+
+
+cdef inline Status form_residuals(void* context, Py_ssize_t tile, Worker* worker) noexcept nogil:
+    cdef const ErrorMatrix* E = <ErrorMatrix*>context
+    cdef Py_ssize_t column, m = E.m, first = tile * BATCH
+    for column in range(first, min(first + BATCH, E.codes.columns)):
+        subtract_synthesis(
+            E.residuals + column * m, E.signals + column * m, E.atoms, m, &E.codes,
+            column, 1, -1,
+        )
+    return OK
+
+
+cdef inline int keep_residuals_if_small(ErrorMatrix* E) except -1:
+    cdef Py_ssize_t n = E.codes.columns
+    if n * E.m * sizeof(real) > CACHE_BYTES:
+        return 0
+    E.residuals = <real*>allocate(&E.pool.arena, n * E.m, sizeof(real))
+    return run_or_raise(
+        E.pool, form_residuals, E, n // BATCH + 1,
+        2.0 * BATCH * E.m * (1 + E.codes.starts[n] // n),
+    )
+
+
+cdef inline void choose_atom(ErrorMatrix* E, Py_ssize_t atom, bint restore) noexcept nogil:
+    cdef Py_ssize_t start = E.by_atom.starts[atom]
+    E.atom = atom
+    E.restored_atom = atom if restore else -1
+    E.count = E.by_atom.starts[atom + 1] - start
+    E.columns = E.by_atom.rows + start
+    E.coefficients = E.by_atom.values + start
+    E.scale = 1
+    cdef double energy = dot(E.coefficients, E.coefficients, E.count)
+    if not LEAST_UNSCALED_ENERGY < energy < MOST_UNSCALED_ENERGY:
+        E.scale = min(unit_scale(E.coefficients, E.count, 0), LARGEST_SCALE)
+        multiply(E.coefficients, E.coefficients, E.scale, E.count)
+    cdef Py_ssize_t pairs = min(E.count // (2 * BATCH) + 1, MOST_TILES // 2)
+    E.tile_size = E.count // (2 * pairs) + 1  # an even number of tiles suits two threads
+    E.is_cached = False
+
+
+cdef inline void prefetch_column(const real* column, Py_ssize_t m) noexcept nogil:
+    """The signals that use an atom are scattered in memory."""
+    cdef Py_ssize_t line
+    for line in range(min(m * <Py_ssize_t>sizeof(real), 1024) // 64 + 1):
+        prefetch(<const char*>column + 64 * line)
+
+
+cdef inline void prefetch_code(const Sparse* codes, Py_ssize_t column) noexcept nogil:
+    prefetch(codes.rows + codes.starts[column])
+    prefetch(codes.values + codes.starts[column])
+
+
+cdef inline void rebuild(const ErrorMatrix* E, Py_ssize_t k, real* out) noexcept nogil:
+    cdef Py_ssize_t ahead, m = E.m, column = E.columns[k]
+    if k + 4 < E.count:
+        prefetch(E.codes.starts + E.columns[k + 4])
+        ahead = E.columns[k + 2]
+        prefetch_code(&E.codes, ahead)
+        prefetch_column(E.signals + ahead * m, m)
+    subtract_synthesis(
+        out, E.signals + column * m, E.atoms, m, &E.codes, column, 1, E.restored_atom
+    )
+    if E.scale != 1:
+        multiply(out, out, E.scale, m)
+
+
+cdef inline const real* residual_of(const ErrorMatrix* E, Py_ssize_t k, real* out) noexcept nogil:
+    cdef Py_ssize_t r, m = E.m, column = E.columns[k]
+    cdef const real* atom = E.atoms + E.atom * m
+    cdef real weight = 0
+    cdef Combination own_part = Combination(&atom, &weight, 1)
+    if k < E.cache_capacity:
+        out = E.cache + k * m
+        if E.is_cached:
+            return out
+    if E.residuals != NULL:
+        prefetch_column(E.residuals + E.columns[min(k + 4, E.count - 1)] * m, m)
+        weight = -E.coefficients[k] / E.scale
+        subtract(out, E.residuals + column * m, &own_part, 0, m, E.scale)
+    else:
+        rebuild(E, k, out)
+    if E.mask != NULL:
+        for r in range(m):
+            out[r] = out[r] if E.mask[column * m + r] else 0
+    return out
+
+
+cdef inline real best_coefficient(
+    const ErrorMatrix* E, Py_ssize_t column, const real* residual, real* observed
+) noexcept nogil:
+    cdef Py_ssize_t r, m = E.m
+    cdef real value = dot(residual, E.direction, m), energy
+    if E.penalties != NULL:
+        value = copysign(max(fabs(value) - E.scale * E.penalties[column], 0.0), value)
+    if E.mask == NULL or E.restored_atom < 0:
+        return value
+    for r in range(m):
+        observed[r] = E.direction[r] * E.mask[column * m + r]
+    energy = dot(observed, observed, m)
+    if E.penalties == NULL:  # otherwise the l1 penalty bounds the coefficient
+        energy += E.hidden_weight * (1 - energy)
+    return value / energy if energy > LEAST_OBSERVED_ENERGY else 0
+
+
+cdef inline void commit(
+    const ErrorMatrix* E, Py_ssize_t column, real value, const real* residual
+) noexcept nogil:
+    cdef Py_ssize_t entry, m = E.m, place = E.codes.starts[column]
+    cdef const real* atom = E.direction
+    cdef Combination own_part = Combination(&atom, &value, 1)
+    if E.residuals != NULL:
+        subtract(E.residuals + column * m, residual, &own_part, 0, m, 1 / E.scale)
+    for entry in range(place, E.codes.starts[column + 1]):
+        place += E.codes.rows[entry] < E.atom
+    E.codes.values[place] = value if E.scale == 1 else value / E.scale
+
+
+cdef inline Status pass_over_tile(void* context, Py_ssize_t tile, Worker* worker) noexcept nogil:
+    cdef const ErrorMatrix* E = <ErrorMatrix*>context
+    cdef Py_ssize_t i, column, r, m = E.m, first = tile * E.tile_size
+    cdef Py_ssize_t last = min(first + E.tile_size, E.count)
+    cdef real* product = E.partial_sums + 2 * tile * m
+    cdef real* scratch = E.scratch + worker.number * (BATCH + 2) * m
+    cdef const real* residuals[BATCH]
+    cdef Combination batch = Combination(&residuals[0], NULL, 0)
+    memset(product, 0, 2 * m * sizeof(real))
+    while first < last:
+        batch.weights, batch.count = E.coefficients + first, min(last - first, BATCH)
+        for i in range(batch.count):
+            residuals[i] = residual_of(E, first + i, scratch + (i + 1) * m)
+            if E.action & COMMIT:
+                prefetch_code(&E.codes, E.columns[first + i])
+        for i in range(batch.count):
+            column = E.columns[first + i]
+            if E.action & REFIT:
+                batch.weights[i] = best_coefficient(E, column, residuals[i], scratch)
+            if E.action & COMMIT:
+                commit(E, column, batch.weights[i], residuals[i])
+            if E.action & ACCUMULATE and E.mask != NULL:
+                for r in range(m):
+                    product[m + r] += batch.weights[i] * batch.weights[i] * E.mask[column * m + r]
+        first += batch.count
+        if E.action & ACCUMULATE:  # the sum is kept negated until the last batch
+            subtract(product, product, &batch, 0, m, 1 if first < last else -1)
+    return OK
+
+
+cdef inline bint pass_over_columns(
+    ErrorMatrix* E, int action, const real* direction
+) noexcept nogil:
+    """Return False if the pass was interrupted."""
+    cdef Py_ssize_t tile, m = E.m
+    cdef Py_ssize_t tiles = (E.count + E.tile_size - 1) // E.tile_size
+    cdef double terms = E.codes.starts[E.codes.columns] / <double>E.codes.columns
+    if E.is_cached and E.count <= E.cache_capacity:
+        terms = 0
+    elif E.residuals != NULL:
+        terms = 1
+    E.action = action
+    E.direction = direction
+    cdef double work_each = E.tile_size * (m + 32) * (2 + 2 * terms)
+    if not run(E.pool, pass_over_tile, E, tiles, work_each):
+        return False
+    E.is_cached = True
+    for tile in range(1, tiles):
+        axpy(E.partial_sums, 1, E.partial_sums + 2 * tile * m, 2 * m)
+    return True
