@@ -95,10 +95,14 @@ def test_format_1_still_opens():
     assert more.iteration == 6
 
 
-@pytest.mark.parametrize("name", format_1_jobs.JOBS)
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.extended] if "distributed" in name else [])
+        for name in format_1_jobs.JOBS
+    ],
+)
 def test_format_1_checkpoints_resume(name, tmp_path):
-    if name.startswith("distributed"):
-        pytest.importorskip("distributed")
     job, seen = format_1_jobs.JOBS[name], []
     path = shutil.copy(format_1_jobs.FOLDER / f"{name}.npz", tmp_path)
     old = spdict.load(path)

@@ -23,11 +23,11 @@ def found(truth, D):
 def slow_sweep(X, D, A, exact):
     D, A = D.copy(), A.copy()
     for j in range(D.shape[1]):
-        users = A[j] != 0
-        E = (X - D @ A + np.outer(D[:, j], A[j]))[:, users]
-        atom = np.linalg.svd(E, full_matrices=False)[0][:, 0] if exact else E @ A[j, users]
+        using = A[j] != 0
+        E = (X - D @ A + np.outer(D[:, j], A[j]))[:, using]
+        atom = np.linalg.svd(E, full_matrices=False)[0][:, 0] if exact else E @ A[j, using]
         D[:, j] = atom / np.linalg.norm(atom) * (np.sign(atom @ D[:, j]) if exact else 1)
-        A[j, users] = D[:, j] @ E
+        A[j, using] = D[:, j] @ E
     return D, A
 
 
@@ -165,7 +165,7 @@ def test_hidden_entries_change_nothing(coding, rng):
     assert found(truth, first) >= 45
 
 
-def test_going_on_from_the_dictionary_equals_one_run(dtype):
+def test_resuming_from_the_dictionary_equals_one_run(dtype):
     signals = X.astype(dtype)
     resumed, _ = spdict.ksvd(signals, D=spdict.ksvd(signals, K=20, L=3, iter=10)[0], L=3, iter=10)
     assert_array_equal(resumed, spdict.ksvd(signals, K=20, L=3, iter=20)[0])
@@ -183,3 +183,11 @@ def test_start_is_distinct_signals():
     cosines = unit_columns(X[:, :30]).T @ D
     assert_allclose(cosines.max(axis=0), 1)
     assert len(set(cosines.argmax(axis=0))) == 20
+
+
+@pytest.mark.parametrize("scale", [2.0**-90, 1.0, 2.0**70])
+def test_an_extreme_signal_is_found_in_any_units(scale, dtype):
+    signals = X * scale
+    signals[:, 7] *= 1e4
+    with pytest.warns(UserWarning, match="hold most of its energy"):
+        spdict.ksvd(signals.astype(dtype), K=20, L=3, iter=1)

@@ -131,6 +131,7 @@ def test_rare_events_on_a_quiet_background_are_learned(rng):
     assert found(truth, spdict.trainDL(X, K=8, lambda1=1, verbose=False)) == 6
 
 
+@pytest.mark.extended
 def test_a_converged_model_trains_until_it_has_converged_on_new_data(rng):
     old, new = (planted(rng, gaussian(M, K, seed), 3000) for seed in (0, 1))
     options = {"lambda1": LAMBDA1, "verbose": False}
@@ -144,13 +145,14 @@ def test_a_converged_model_trains_until_it_has_converged_on_new_data(rng):
 @pytest.mark.parametrize(
     "factorise", [spdict.nmf, lambda *a, **k: spdict.nnsc(*a, lambda1=1e-3, **k)]
 )
-def test_a_masked_factorisation_predicts_the_hidden_entries(factorise, rng):
+@pytest.mark.parametrize("iterations", [200, pytest.param(None, marks=pytest.mark.extended)])
+def test_a_masked_factorisation_predicts_the_hidden_entries(factorise, iterations, rng):
     X = rng.random((30, 3)) ** 3 @ rng.random((3, 400)) ** 3
     seen = rng.random(X.shape) < 0.7
-    U, V = factorise(np.where(seen, X, np.nan), True, K=3, mask=seen)
+    U, V = factorise(np.where(seen, X, np.nan), True, K=3, mask=seen, iter=iterations)
     assert min(U.min(), V.min()) >= 0
     assert np.linalg.norm((X - U @ V)[~seen]) < 0.05 * np.linalg.norm(X[~seen])
-    assert_array_equal(U, factorise(np.where(seen, X, 1e9), K=3, mask=seen))
+    assert_array_equal(U, factorise(np.where(seen, X, 1e9), K=3, mask=seen, iter=iterations))
 
 
 TRAINERS = {
@@ -166,11 +168,25 @@ def test_signals_in_rows_get_a_message(name, rng):
     samples, train = rng.random((2000, 16)), TRAINERS[name]
     with pytest.raises(ValueError, match=r"16 signals of 2000 entries.*X\.T"):
         train(samples, 32)
-    table = pytest.importorskip("pandas").DataFrame(samples, columns=list("abcdefghijklmnop"))
-    with pytest.warns(UserWarning, match=r"X\.T"):
-        train(table, 4)
     train(samples, 4)  # this may well be a few long signals
-    train(table.T, 4)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("name", TRAINERS)
+def test_a_table_of_samples_gets_a_message(name, rng):
+    import pandas
+
+    table = pandas.DataFrame(rng.random((2000, 16)), columns=list("abcdefghijklmnop"))
+    with pytest.warns(UserWarning, match=r"X\.T"):
+        TRAINERS[name](table, 4)
+    TRAINERS[name](table.T, 4)
+
+
+def test_a_converged_model_is_not_taken_as_converged_on_new_data(rng):
+    old, new = (planted(rng, gaussian(6, 4, seed), 200) for seed in (0, 1))
+    options = {"lambda1": LAMBDA1, "verbose": False}
+    D, model = spdict.trainDL(old, True, K=4, **options)
+    assert lasso_cost(new, spdict.trainDL(new, model=model, **options)) < 0.5 * lasso_cost(new, D)
 
 
 def test_a_stream_of_rows_gets_a_message(rng):

@@ -83,9 +83,10 @@ def test_hidden_entries_change_nothing(whiten, rng):
     assert whiten or objective(first) < 1.02 * objective(TRUTH)
 
 
-def test_non_negative_factorisations(rng):
+@pytest.mark.parametrize("iterations", [300, pytest.param(None, marks=pytest.mark.extended)])
+def test_non_negative_factorisations(iterations, rng):
     parts = rng.random((12, 4)) ** 4 @ (rng.random((4, 500)) * (rng.random((4, 500)) < 0.5))
-    U, V = spdict.nmf(sparse.csc_matrix(parts), return_lasso=True, K=4)
+    U, V = spdict.nmf(sparse.csc_matrix(parts), return_lasso=True, K=4, iter=iterations)
     assert min(U.min(), V.min()) >= 0
     assert np.linalg.norm(parts - U @ V) < 0.02 * np.linalg.norm(parts)
     U, V = spdict.nnsc(parts, return_lasso=True, K=4, lambda1=0.05, iter=20)

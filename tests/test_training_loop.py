@@ -1,14 +1,17 @@
 """What all the learners share: callback, progress bar, and resuming."""
 
 import io
+import os
 import time
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from processes import run_python
+from threadpoolctl import ThreadpoolController
 
 import spdict
+from spdict._learning.online import OnlineLearner
 
 X = np.random.default_rng(0).standard_normal((8, 400))
 PARTS = np.split(X, 8, axis=1)
@@ -30,7 +33,10 @@ LEARNERS = {
 }
 
 
-@pytest.fixture(params=LEARNERS)
+# Task-driven training on a stream is slow to start.
+@pytest.fixture(
+    params=[*list(LEARNERS)[:-1], pytest.param(list(LEARNERS)[-1], marks=pytest.mark.extended)]
+)
 def learn(request):
     return LEARNERS[request.param]
 
@@ -41,7 +47,7 @@ def test_callback_sees_each_iteration_and_can_stop(learn):
     assert [state.iteration for state in states] == [1, 2, 3, 4]
     assert_array_equal(states[-1].D, D)
     assert_array_equal(states[1].D, learn(iter=2))
-    assert all(len(values) == 4 for values in states[-1].history.values())
+    assert {len(values) for values in states[-1].history.values()} == {4}
 
 
 def test_progress_bar_is_on_stderr_and_on_request(learn, capsys):
@@ -69,6 +75,7 @@ def test_an_interrupted_run_resumes_to_the_same_result(learn, tmp_path):
     assert [file.name for file in tmp_path.iterdir()] == ["run.npz"]
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
 def test_a_killed_run_leaves_a_checkpoint(tmp_path):
     path = tmp_path / "run.npz"
     script = f"""
@@ -156,3 +163,43 @@ def test_the_progress_bar_leaves_the_process_as_it_was():
         sys.stderr = None
         spdict.trainDL(np.eye(4), K=4, lambda1=0.1, iter=2)
     """)
+
+
+def test_the_users_code_runs_without_the_limit_on_blas(monkeypatch):
+    blas, seen = ThreadpoolController().select(user_api="blas"), {}
+
+    def note(place):
+        seen.setdefault(place, set()).update(library["num_threads"] for library in blas.info())
+
+    def stream():
+        for part in PARTS * 9:  # more than the first sample, so some is read between iterations
+            note("stream")
+            yield part
+
+    def step(self, progress, step=OnlineLearner.step):
+        note("learner")
+        return step(self, progress)
+
+    monkeypatch.setattr(OnlineLearner, "step", step)
+    with blas.limit(limits=2):
+        note("outside")
+        if seen["outside"] != {2}:
+            pytest.skip("this BLAS cannot be given two threads")
+        spdict.trainDL(
+            stream(), K=10, lambda1=0.3, iter=9, verbose=False, callback=lambda _: note("callback")
+        )
+        note("outside")
+    assert seen == {"outside": {2}, "stream": {2}, "callback": {2}, "learner": {1}}
+
+
+@pytest.mark.parametrize(
+    "learn",
+    [
+        lambda D: spdict.ksvd(X, D=D, L=2, iter=2)[0],
+        lambda D: spdict.trainDL(X, D=D, lambda1=0.3, iter=2, verbose=False),
+        lambda D: spdict.trainDL_Memory(X, D, lambda1=0.3, iter=2),
+        lambda D: spdict.archetypalAnalysis(X, Z0=D, stepsAS=0),
+    ],
+)
+def test_a_dictionary_object_is_a_valid_start(learn):
+    assert_array_equal(learn(spdict.Dictionary(X[:, 20:30])), learn(X[:, 20:30]))

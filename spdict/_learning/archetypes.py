@@ -1,9 +1,17 @@
-"""Archetypal analysis (Chen, Mairal and Harchaoui, 2014)."""
+"""Archetypal analysis.
+
+Problem: minimise |X - XBA|^2, where each column of A and of B lies on the unit simplex.
+Method: each iteration codes the signals on the archetypes Z = XB. It then moves each archetype by
+an over-relaxed coordinate step, and projects it on the convex hull of a working set of signals.
+Invariant: every archetype is a convex combination of signals, whose weights B are stored with it.
+Reference: Chen, Mairal and Harchaoui, "Fast and robust archetypal analysis for representation
+learning", 2014.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, NamedTuple, TypedDict, Unpack, overload
 
 import numpy as np
 from scipy import sparse
@@ -13,22 +21,35 @@ from spdict._backend.codes import Codes, product
 from spdict._backend.threads import SerialBlas, thread_count
 from spdict._base import checks
 from spdict._base.columns import dense_columns, norms
-from spdict._base.types import Array, MatrixLike, Seed
+from spdict._base.types import Array, CscMatrix, MatrixLike, Seed
 from spdict._coding.simplex import simplex_codes
 from spdict._learning import atoms as atom_tools
 from spdict._learning import identity, orientation
 from spdict._learning.loop import Callback, Loop, Step
 from spdict._learning.storage import FilePath, Progress
 
-NEWCOMERS = 32  # signals that may join an archetype's mix in one pass
-PASSES = 3
-OVERSHOOT = 1.8  # speeds up the alternation; below 2, the objective still cannot rise
+NEW_SIGNALS = 32  # this many signals join the working set in one pass, which keeps it small
+PASSES = 3  # the projection need not be exact, because the next iteration continues it
+OVER_RELAXATION = 1.8  # speeds up the alternation; below 2, the objective still cannot rise
+
+
+class ArchetypeState(NamedTuple):
+    archetypes: Array
+    mixes: Codes  # the matrix B
+
+    @classmethod
+    def of(cls, progress: Progress, signal_count: int) -> ArchetypeState:
+        arrays = progress.arrays
+        mixes = Codes(arrays["values"], arrays["rows"], arrays["starts"], signal_count)
+        return cls(arrays["D"], mixes)
+
+    def arrays(self) -> dict[str, Array]:
+        values, rows, starts, _ = self.mixes
+        return {"D": self.archetypes, "values": values, "rows": rows, "starts": starts}
 
 
 @dataclass
 class ArchetypeLearner:
-    """Codes the signals, then moves each archetype to the best mix of a working set of signals."""
-
     signals: Array
     first_mixes: Codes
     huber_widths: Array | None  # for each round
@@ -38,33 +59,35 @@ class ArchetypeLearner:
     def resume(self, progress: Progress) -> None:
         """A step needs only the mixes."""
 
+    def state(self, progress: Progress) -> ArchetypeState:
+        return ArchetypeState.of(progress, self.signals.shape[1])
+
     def dictionary(self, progress: Progress) -> Array:
-        return progress.arrays["D"]
+        return self.state(progress).archetypes
 
     def _arrays(self, mixes: Codes) -> dict[str, Array]:
-        archetypes = product(self.signals, mixes, self.threads)
-        return {"D": archetypes, "values": mixes.values, "rows": mixes.rows, "starts": mixes.starts}
-
-    def mixes(self, progress: Progress) -> Codes:
-        arrays = progress.arrays
-        return Codes(arrays["values"], arrays["rows"], arrays["starts"], self.signals.shape[1])
+        return ArchetypeState(product(self.signals, mixes, self.threads), mixes).arrays()
 
     def start(self) -> Progress:
         return Progress(self._arrays(self.first_mixes))
 
     def _nearest_mix(self, target: Array, members: Array, point: Array) -> tuple[Codes, Array]:
-        """From `point`, a mix of `members`, bring in the signals furthest towards the target."""
-        count = min(NEWCOMERS, self.signals.shape[1])
+        """Project `target` on the convex hull of the signals, from `point`, a mix of `members`.
+
+        Each pass adds the signals that lie furthest in the direction of the target.
+        """
+        count = min(NEW_SIGNALS, self.signals.shape[1])
         for _ in range(PASSES):
-            newcomers = np.argpartition((target - point) @ self.signals, -count)[-count:]
-            members = np.union1d(members, newcomers)
+            new = np.argpartition((target - point) @ self.signals, -count)[-count:]
+            members = np.union1d(members, new)
             mix = simplex_codes(target[:, None], self.signals[:, members], 1)
             members = members[mix.rows]
             point = self.signals[:, members] @ mix.values
         return mix._replace(rows=members.astype(np.int32), height=self.signals.shape[1]), point
 
     def step(self, progress: Progress) -> Step:
-        archetypes, mixes = progress.arrays["D"].copy(order="F"), self.mixes(progress)
+        archetypes, mixes = self.state(progress)
+        archetypes = archetypes.copy(order="F")
         codes = simplex_codes(self.signals, archetypes, self.threads)
         errors = cpu.squared_errors(self.signals, archetypes, codes, self.threads)
         costs, weights = errors / 2, np.ones(codes.width)
@@ -78,9 +101,9 @@ class ArchetypeLearner:
         for j in range(archetypes.shape[1]):
             members = mixes.rows[mixes.starts[j] : mixes.starts[j + 1]]
             if code_sums[j, j] > 0:
-                pull = data_sums[:, j] - archetypes @ code_sums[:, j]
-                target = archetypes[:, j] + OVERSHOOT * pull / code_sums[j, j]
-            else:  # unused: it goes to the worst-represented signal
+                descent = data_sums[:, j] - archetypes @ code_sums[:, j]
+                target = archetypes[:, j] + OVER_RELAXATION * descent / code_sums[j, j]
+            else:  # an unused archetype moves to the worst-represented signal
                 members = np.array([errors.argmax()])
                 target, errors[members] = self.signals[:, members[0]], 0
             mix, archetypes[:, j] = self._nearest_mix(target, members, archetypes[:, j])
@@ -89,7 +112,10 @@ class ArchetypeLearner:
 
 
 def _averages_around(signals: Array, chosen: Array, threads: int) -> Codes:
-    """The mean of the signals that each chosen one helps to code: a better start than itself."""
+    """Return, for each chosen signal, the weighted mean of the signals whose codes use it.
+
+    These means are a better start than the chosen signals themselves.
+    """
     themselves = np.ones(len(chosen)), (np.arange(len(chosen)), chosen)
     codes = simplex_codes(signals, signals[:, chosen], threads).to_array()
     mixes = Codes.of(sparse.csc_array((codes + sparse.csc_array(themselves, codes.shape)).T))
@@ -105,7 +131,57 @@ def _huber_widths(signals: Array, final: float | None, rounds: int) -> Array | N
     return np.append(narrowing, np.full(rounds - len(narrowing), final))
 
 
+class _Keywords(TypedDict, total=False):
+    robust: bool
+    epsilon: float
+    computeXtX: bool
+    stepsFISTA: int
+    stepsAS: int
+    randominit: bool
+    numThreads: int
+    seed: Seed
+    verbose: bool
+    callback: Callback | None
+    checkpoint: FilePath | None
+
+
+@overload
 def archetypalAnalysis(
+    X: MatrixLike,
+    p: int = 10,
+    Z0: MatrixLike | None = None,
+    returnAB: Literal[False] = False,
+    *others: Any,
+    **options: Unpack[_Keywords],
+) -> Array: ...
+@overload
+def archetypalAnalysis(
+    X: MatrixLike,
+    p: int = 10,
+    Z0: MatrixLike | None = None,
+    *,
+    returnAB: Literal[True],
+    **options: Unpack[_Keywords],
+) -> tuple[Array, CscMatrix, CscMatrix]: ...
+@overload
+def archetypalAnalysis(
+    X: MatrixLike,
+    p: int,
+    Z0: MatrixLike | None,
+    returnAB: Literal[True],
+    *others: Any,
+    **options: Unpack[_Keywords],
+) -> tuple[Array, CscMatrix, CscMatrix]: ...
+@overload
+def archetypalAnalysis(
+    X: MatrixLike,
+    p: int = 10,
+    Z0: MatrixLike | None = None,
+    returnAB: bool = False,
+    *others: Any,
+    **options: Unpack[_Keywords],
+) -> Array | tuple[Array, CscMatrix, CscMatrix]: ...
+def archetypalAnalysis(  # type: ignore[misc]  # `others` stands for the later positional parameters
     X: MatrixLike,
     p: int = 10,
     Z0: MatrixLike | None = None,
@@ -122,35 +198,55 @@ def archetypalAnalysis(
     verbose: bool = False,
     callback: Callback | None = None,
     checkpoint: FilePath | None = None,
-) -> Any:
+) -> Array | tuple[Array, CscMatrix, CscMatrix]:
     """Minimise ``|X - XBA|^2``, with each column of A and of B on the unit simplex.
+
+    The archetypes ``Z = XB`` are convex combinations of the signals, and each signal is
+    approximated by a convex combination of the archetypes.
 
     Parameters
     ----------
-    X : (m, n) array
-    p : int
-        The number of archetypes, if there is no `Z0`.
-    Z0 : (m, p) array
-        Archetypes to start from. By default, averages around the first p signals.
-    returnAB : bool
-    robust : bool
-        Put a Huber loss of width `epsilon` on the norm of each residual.
-    epsilon : float
-    computeXtX : bool
-        Chooses a solver in SPAMS, and has no effect here.
-    stepsFISTA, stepsAS : int
-        Their sum is the number of rounds, all by an active-set method.
-    randominit : bool
-        Start from signals drawn at random.
-    numThreads, seed, verbose, callback, checkpoint
-        As in `ksvd`.
+    X : array or sparse matrix of shape (m, n)
+        The training signals, one per column.
+    p : int, default=10
+        The number of archetypes. It is not used if `Z0` is given.
+    Z0 : array or Dictionary of shape (m, p), default=None
+        The archetypes to start from. By default, they are local averages around the first p
+        signals.
+    returnAB : bool, default=False
+        Whether to return A and B too.
+    robust : bool, default=False
+        Whether to replace the squared error by a Huber loss on the norm of each residual.
+    epsilon : float, default=0.001
+        The width of the Huber loss, if `robust` is True.
+    computeXtX : bool, default=False
+        In SPAMS this chooses a solver. Here it has no effect.
+    stepsFISTA : int, default=3
+        A number of iterations, which is added to `stepsAS`. All use an active-set method.
+    stepsAS : int, default=50
+        The number of iterations in addition to `stepsFISTA`.
+    randominit : bool, default=False
+        Whether to start around signals drawn at random, instead of the first p signals.
+    numThreads : int, default=-1
+        The number of threads. -1 uses all the available cores. The result does not depend on it.
+    seed : int, numpy.random.Generator or None, default=0
+        The source of all random choices. None gives a different result in each call.
+    verbose : bool, default=False
+        Whether to show a progress bar on stderr.
+    callback : callable, default=None
+        A function that is called with a `State` after each iteration. Training stops if it returns
+        True.
+    checkpoint : str or path, default=None
+        A file to which progress is saved. If it exists, the same call resumes from it.
 
     Returns
     -------
-    Z : (m, p) array
+    Z : array of shape (m, p)
         The archetypes, ``X @ B``.
-    A, B : (p, n) and (n, p) scipy.sparse.csc_matrix
-        With `returnAB`. A is optimal for Z.
+    A : scipy.sparse.csc_matrix of shape (p, n)
+        The codes of the signals, which are optimal for Z. Returned only if `returnAB` is True.
+    B : scipy.sparse.csc_matrix of shape (n, p)
+        The weights of the signals in each archetype. Returned only if `returnAB` is True.
 
     References
     ----------
@@ -171,15 +267,9 @@ def archetypalAnalysis(
     rounds = checks.integer("stepsFISTA", stepsFISTA) + checks.integer("stepsAS", stepsAS)
     width = checks.positive("epsilon", epsilon) if checks.flag("robust", robust) else None
     checks.flag("computeXtX", computeXtX)
-    at_random, with_codes = (
-        checks.flag("randominit", randominit),
-        checks.flag("returnAB", returnAB),
-    )
-    loop, threads, n = (
-        Loop.checked(verbose, callback, checkpoint),
-        thread_count(numThreads),
-        signals.shape[1],
-    )
+    at_random, with_codes = checks.flag("randominit", randominit), checks.flag("returnAB", returnAB)
+    loop = Loop.checked(verbose, callback, checkpoint)
+    threads, n = thread_count(numThreads), signals.shape[1]
     seed_number = checks.seed(seed)
     with SerialBlas():
         if start is None:
@@ -200,9 +290,8 @@ def archetypalAnalysis(
             "randominit": at_random,
             "seed": identity.of_seed(seed, seed_number),
         }
-        progress = loop.run(learner, rounds, job=job)
-        archetypes = progress.arrays["D"]
+        archetypes, mixes = learner.state(loop.run(learner, rounds, job=job))
         if not with_codes:
             return archetypes.astype(dtype)
-        results = simplex_codes(signals, archetypes, threads), learner.mixes(progress)
-    return archetypes.astype(dtype), *(codes.astype(dtype).to_csc() for codes in results)
+        codes = simplex_codes(signals, archetypes, threads)
+    return archetypes.astype(dtype), codes.astype(dtype).to_csc(), mixes.astype(dtype).to_csc()

@@ -1,4 +1,4 @@
-"""Atoms to start from, and atoms to put in the place of useless ones."""
+"""Starting atoms, and replacements for useless atoms."""
 
 from __future__ import annotations
 
@@ -8,6 +8,16 @@ from spdict._base import checks
 from spdict._base.columns import norms, unit_columns
 from spdict._base.scales import ordinary_limit, ordinary_rms
 from spdict._base.types import Array, DType
+
+# Some candidates for a new atom are zero or duplicates, so more are drawn than are needed.
+CANDIDATES_PER_ATOM = 4
+EXTRA_CANDIDATES = 64
+DISTINCT_DECIMALS = 6  # unit signals are duplicates if a random projection agrees this far
+# The sums of squared entries need about twice this exponent, and room for many terms.
+LARGEST_ENTRY = {checks.FLOAT32: 1e14, checks.FLOAT64: 1e100}
+TINY_WEIGHT = 1e-12  # avoids 0/0 for a signal that is completely hidden
+TINY_NORM = 1e-30  # avoids 0/0 for a zero atom, and fits in float32
+COSINE_BLOCK = 64  # comparing this many atoms at a time avoids a p x p matrix
 
 
 def required_count(K: int | None) -> int:
@@ -19,11 +29,11 @@ def required_count(K: int | None) -> int:
 
 
 def typical_norm(signals: Array, dtype: DType) -> float:
-    """The root mean square of the ordinary norms, or 1 for blank data. Its square must fit."""
+    """Return the root mean square of the ordinary norms, or 1 if all the signals are zero."""
     peak = max(float(signals.max()), -float(signals.min()))
     if peak == 0:
         return 1.0
-    limit = 1e14 if dtype == np.float32 else 1e100
+    limit = LARGEST_ENTRY[np.dtype(dtype)]
     checks.require(
         1 / limit < peak < limit,
         f"X has entries of size {peak:.0e}; to learn in {dtype}, rescale it to lie"
@@ -32,11 +42,13 @@ def typical_norm(signals: Array, dtype: DType) -> float:
     return ordinary_rms(norms(signals))
 
 
-def completed(signals: Array, mask: Array) -> Array:
+def completed(signals: Array, mask: Array | None) -> Array:
     """Fill the hidden entries with the multiple of the mean signal that fits the observed ones.
 
     Zeros in their place would turn data with an offset into atoms that only show the mask.
     """
+    if mask is None:
+        return signals
     visible = np.where(mask, signals, 0)
     sizes = norms(visible)
     is_ordinary = sizes <= ordinary_limit(sizes)
@@ -45,23 +57,24 @@ def completed(signals: Array, mask: Array) -> Array:
         (visible[:, is_ordinary].sum(axis=1, dtype=float) / counts)[:, None], checks.FLOAT64
     )[:, 0]
     # The floor bounds the multiple where the mask hides most of the mean.
-    multiples = (mean @ visible) / np.maximum(np.square(mean) @ mask, mask.mean(axis=0) / 4 + 1e-12)
+    multiples = (mean @ visible) / np.maximum(
+        np.square(mean) @ mask, mask.mean(axis=0) / 4 + TINY_WEIGHT
+    )
     return np.where(mask, visible, np.outer(mean, multiples))
 
 
 def fill_blanks(
     atoms: Array, signals: Array, rng: np.random.Generator, positive: bool = False
 ) -> None:
-    """Give each zero atom a signal of its own, drawn at random; or noise if they run out."""
+    """Replace the zero atoms by distinct random signals, or by noise if there are too few."""
     blank = np.flatnonzero(~atoms.any(axis=0))
     if not len(blank):
         return
-    drawn = signals[
-        :, rng.choice(signals.shape[1], min(signals.shape[1], 4 * len(blank) + 64), replace=False)
-    ]
+    count = min(signals.shape[1], CANDIDATES_PER_ATOM * len(blank) + EXTRA_CANDIDATES)
+    drawn = signals[:, rng.choice(signals.shape[1], count, replace=False)]
     drawn = unit_columns(np.maximum(drawn, 0) if positive else drawn, atoms.dtype)
     _, first_copies = np.unique(
-        np.round(rng.standard_normal(len(drawn)) @ drawn, 6), return_index=True
+        np.round(rng.standard_normal(len(drawn)) @ drawn, DISTINCT_DECIMALS), return_index=True
     )
     drawn = drawn[:, np.sort(first_copies)]
     noise = rng.standard_normal((len(atoms), len(blank)))
@@ -77,7 +90,7 @@ def starting_atoms(
     rng: np.random.Generator,
     positive: bool = False,
 ) -> Array:
-    """The given atoms at unit norm, then as many signals as make `count`."""
+    """Return `count` unit atoms: first the given ones, and then random signals."""
     atoms = np.zeros((len(signals), count), dtype, order="F")
     if given is not None:
         atoms[:, : given.shape[1]] = unit_columns(
@@ -88,11 +101,11 @@ def starting_atoms(
 
 
 def nearest_cosines(atoms: Array, start: int = 0) -> Array:
-    """For each atom from `start` on, the largest absolute cosine with an atom before it."""
-    units = atoms / np.maximum(norms(atoms), 1e-30).astype(atoms.dtype)
+    """Return, for each atom from `start` on, its largest absolute cosine with an earlier atom."""
+    units = atoms / np.maximum(norms(atoms), TINY_NORM).astype(atoms.dtype)
     result = np.empty(atoms.shape[1])
-    for first in range(start, len(result), 64):
-        last = min(first + 64, len(result))
+    for first in range(start, len(result), COSINE_BLOCK):
+        last = min(first + COSINE_BLOCK, len(result))
         cosines = abs(units[:, first:last].T @ units[:, :last])
         cosines[:, first:] *= np.tri(last - first, k=-1, dtype=bool)
         result[first:last] = cosines.max(axis=1)

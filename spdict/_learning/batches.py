@@ -1,4 +1,4 @@
-"""Minibatches from arrays or from a stream. Which signals come when depends only on the seed."""
+"""Minibatches from arrays or from a stream. Their order depends only on the seed."""
 
 from __future__ import annotations
 
@@ -7,16 +7,20 @@ import collections
 import enum
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from spdict._backend.dictionary import DenseDictionary
+from spdict._backend.threads import user_code
 from spdict._base import checks
 from spdict._base.columns import dense_columns
 from spdict._base.types import Array, Signals
 from spdict._learning import identity
-
-Batch: TypeAlias = tuple[Array, ...]  # the signals, then whatever else has a column for each
+from spdict._learning.fit import Sums
+from spdict._learning.outliers import Tally
+from spdict._learning.preparation import Batch as Batch
+from spdict._learning.preparation import Preparation
 
 
 class Purpose(enum.IntEnum):
@@ -34,7 +38,7 @@ def generator(seed: int, purpose: Purpose, count: int = 0) -> np.random.Generato
 
 
 def is_stream(value: object) -> bool:
-    """An iterable that is not a matrix, nor a nested list of numbers."""
+    """Tell whether this is an iterable other than a matrix or a nested list of numbers."""
     if isinstance(value, list | tuple):
         first = value[0] if value else None
         if isinstance(first, tuple) and first:
@@ -43,14 +47,67 @@ def is_stream(value: object) -> bool:
     return isinstance(value, Iterable) and not (hasattr(value, "shape") or isinstance(value, str))
 
 
-class Shuffled:
+class Accumulation(NamedTuple):
+    """A request to code a minibatch with `atoms`, and to add its products to `sums` in place."""
+
+    prepare: Preparation
+    atoms: Array
+    sums: Sums
+    weight: float
+    threads: int
+    tally: Tally
+
+
+class Coded(NamedTuple):
+    mean_cost: float
+    signals: Array | None = None  # None if the signals are not in this process
+
+
+class Source(abc.ABC):
+    """A source of minibatches. It computes their sums itself, wherever its signals are held."""
+
+    parts: tuple[Signals, ...]  # all the data, or a stand-in with the same rows and type
+    size: int
+    batches_per_epoch: int | None
+
+    @abc.abstractmethod
+    def sample(self, seed: int, count: int) -> Batch:
+        """Return up to `count` signals, without changing the later minibatches."""
+
+    @abc.abstractmethod
+    def accumulate(self, work: Accumulation, seed: int, number: int) -> Coded | None:
+        """Do the work on the minibatch with this number. Return None if the source has ended."""
+
+    def skip(self, batches: int) -> None:  # noqa: B027
+        """Pass over some minibatches. Only a source that is read in order needs to."""
+
+    def format_1_identity(self) -> object:
+        """Return what identifies this source in a checkpoint of format 1."""
+        return self.parts
+
+
+class Local(Source):
+    """A source whose signals are in this process."""
+
+    @abc.abstractmethod
+    def at(self, seed: int, number: int) -> Batch | None: ...
+
+    def accumulate(self, work: Accumulation, seed: int, number: int) -> Coded | None:
+        if (batch := self.at(seed, number)) is None:
+            return None
+        problem = work.prepare(batch, work.threads, work.tally)
+        fit = problem.solve(DenseDictionary(work.atoms), work.threads)
+        return Coded(fit.mean_cost(), fit.add_to(work.sums, work.weight, work.threads))
+
+
+class Shuffled(Local):
     """Each epoch goes through the columns in a new order."""
 
     def __init__(self, parts: tuple[Signals, ...], size: int) -> None:
         self.parts = parts
         self.count: int = parts[0].shape[1]
         self.size = min(size, self.count)
-        self.batches_per_epoch: int | None = self.count // self.size
+        self.batches_per_epoch = self.count // self.size
         self._order: tuple[object, Array] = None, np.empty(0)
 
     def _columns(self, columns: Array) -> Batch:
@@ -62,9 +119,6 @@ class Shuffled:
         return self._columns(
             generator(seed, Purpose.SAMPLE).choice(self.count, count, replace=False)
         )
-
-    def skip(self, batches: int) -> None:
-        """Nothing to do: `at` finds any batch from its number."""
 
     def at(self, seed: int, number: int) -> Batch:
         if self.size == self.count:
@@ -82,7 +136,7 @@ class Shuffled:
 
 
 class Cycled(Shuffled):
-    """One order, gone through again and again, so that any epoch's worth has each column once."""
+    """Every epoch repeats one order, so any n successive signals include each column once."""
 
     def __init__(self, parts: tuple[Signals, ...], size: int) -> None:
         super().__init__(parts, size)
@@ -95,9 +149,11 @@ class Cycled(Shuffled):
         return self._columns(self._order_of(seed, 0)[places])
 
 
-class Stream:
-    """The user's batches in their own order, cut to one size. An iterator is read once, and any
-    other iterable again and again."""
+class Stream(Local):
+    """The user's batches in their own order, cut to one size.
+
+    An iterator is read once. Any other iterable is read again when it ends.
+    """
 
     batches_per_epoch = None
 
@@ -111,7 +167,7 @@ class Stream:
         self._waiting_count = 0
         self._fill(1)
         checks.require(self._waiting, "the stream X has no signals")
-        self.parts: tuple[Signals, ...] = self._waiting[0]
+        self.parts = self._waiting[0]
 
     def _checked(self, source: Iterable[Any], check: Callable[[Any], Batch]) -> Iterator[Batch]:
         rows = None
@@ -153,9 +209,12 @@ class Stream:
         self._handed_out = max(self._handed_out, self._position + batch[0].shape[1])
 
     def _fill(self, count: int) -> None:
-        while self._waiting_count < count and (batch := next(self._batches, None)):
-            self._waiting.append(batch)
-            self._waiting_count += batch[0].shape[1]
+        if self._waiting_count >= count:
+            return
+        with user_code():
+            while self._waiting_count < count and (batch := next(self._batches, None)):
+                self._waiting.append(batch)
+                self._waiting_count += batch[0].shape[1]
 
     def _take(self, count: int) -> Batch:
         pieces = []
@@ -169,7 +228,7 @@ class Stream:
         return tuple(np.hstack(parts) for parts in zip(*pieces, strict=True))
 
     def sample(self, seed: int, count: int) -> Batch:
-        """The next signals, which stay in the stream."""
+        """Return the next signals, which stay in the stream."""
         self._fill(count)
         if batch := self._take(count):
             self._hash_new_signals(batch)
@@ -190,32 +249,10 @@ class Stream:
         return batch
 
 
-class Remote(abc.ABC):
-    """Signals that are held elsewhere, so that work must go to them."""
-
-    parts: tuple[Signals, ...]  # stand-ins of the right shape and type
-    size: int
-    batches_per_epoch: int
-
-    @abc.abstractmethod
-    def description(self) -> object:
-        """Describe all the signals, for a checkpoint."""
-
-    @abc.abstractmethod
-    def format_1_identity(self) -> object: ...
-
-    @abc.abstractmethod
-    def sample(self, seed: int, count: int) -> Batch: ...
-
-    @abc.abstractmethod
-    def total(self, function: Callable[[Batch], Any], seed: int, number: int) -> tuple[Any, ...]:
-        """The sums of what `function` returns for the pieces of a minibatch."""
-
-
 Batches: TypeAlias = Shuffled | Stream
 
 
-def signals_in_job(source: Batches | Remote, mask: Array | None = None) -> object:
+def signals_in_job(source: Source, mask: Array | None = None) -> object:
     """Return what identifies the signals of a source in a checkpoint."""
     return identity.Observed(source.parts[0], mask) if isinstance(source, Shuffled) else source
 
@@ -223,7 +260,7 @@ def signals_in_job(source: Batches | Remote, mask: Array | None = None) -> objec
 def of_signals(
     name: str, X: Any, size: int, mask: object = None, kind: type[Shuffled] = Shuffled
 ) -> Batches:
-    """Batches of signals, with their masks if there are any."""
+    """Check the user's signals and mask, and return their minibatches."""
 
     def check(signals: Signals, mask: object) -> tuple[Signals, ...]:
         observed = None if mask is None else checks.mask("mask", mask, signals.shape)

@@ -88,5 +88,5 @@ class Checkpoint:
                     f"the checkpoint {self.path} could not be saved ({error}). It keeps its earlier"
                     " content, and training is not affected",
                     RuntimeWarning,
-                    stacklevel=5,
+                    stacklevel=6,
                 )

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from spdict._base.columns import dense_columns
-from spdict._learning.batches import Remote, Stream
+from spdict._learning.batches import Source
 from spdict._learning.identity import Job, Observed, Schedule
 
 _METHODS = "L1_BOUND", "ERROR_BOUND", "PENALTY", "FORWARD_SELECTION", "CLASSICAL_OMP"
@@ -41,7 +41,7 @@ def _hash(value: Any) -> str:
     return hashlib.sha256(text).hexdigest()
 
 
-def _goal(
+def _coding_options(
     method: int, lambda1: Any, lambda2: float, eps: Any, L: Any, positive: bool
 ) -> tuple[object, ...]:
     name = _Text(f"<Method.{_METHODS[method]}: {method}>")
@@ -49,9 +49,7 @@ def _goal(
 
 
 def _source(signals: Any, *others: Any) -> object:
-    if isinstance(signals, Stream):
-        return signals.parts
-    if isinstance(signals, Remote):
+    if isinstance(signals, Source):
         return signals.format_1_identity()
     return [part for part in (signals, *others) if part is not None]
 
@@ -62,9 +60,9 @@ def _ksvd(job: Job, signals: Any) -> object:
     if mask is not None:
         fraction = np.count_nonzero(mask, axis=0) / len(mask)
         lambda1, eps = (lambda1 * fraction, eps) if method == 2 else (lambda1, eps * fraction)
-    goal = _goal(method, lambda1, 0.0, eps, job["L"], False)
+    coding = _coding_options(method, lambda1, 0.0, eps, job["L"], False)
     return (
-        (goal, job["exact"], job["fixed"], job["split"]),
+        (coding, job["exact"], job["fixed"], job["split"]),
         signals.astype(job["precision"], copy=False),
         mask,
         (len(signals), job["K"]),
@@ -75,13 +73,13 @@ def _ksvd(job: Job, signals: Any) -> object:
 def _train_dl(job: Job) -> object:
     mode, limit, kind, l1 = job["mode"], job["lambda1"], job["modeD"], job["gamma1"]
     if mode <= 2:
-        goal = _goal(mode, limit, job["lambda2"], 0.0, math.inf, job["posAlpha"])
+        coding = _coding_options(mode, limit, job["lambda2"], 0.0, math.inf, job["posAlpha"])
     else:
         L = limit if mode == 3 else math.inf
-        goal = _goal(3, limit * (mode == 5), 0.0, limit * (mode == 4), L, False)
+        coding = _coding_options(3, limit * (mode == 5), 0.0, limit * (mode == 4), L, False)
     rule, rho = (1, 5.0) if job["iter"] == "left out" else (job["modeParam"], job["rho"])
     options = (
-        goal,
+        coding,
         job["K"],
         job["precision"],
         (l1 * (kind > 0), job["gamma2"] * (kind == 2), 2 - 2 * l1 * (kind == 3), job["posD"]),

@@ -1,29 +1,52 @@
-"""The public face of K-SVD."""
+"""The public function of K-SVD, and the checks of its arguments."""
 
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias, TypedDict, Unpack, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from spdict._backend.dictionary import DenseDictionary
 from spdict._backend.threads import SerialBlas, thread_count
 from spdict._base import checks
 from spdict._base.columns import dense_columns
 from spdict._base.constants.coding import Rule
-from spdict._base.types import Array, DType, MatrixLike, Seed, Signals
+from spdict._base.types import Array, CscMatrix, DType, MatrixLike, Seed, Signals
 from spdict._coding.coders import Lasso, Omp
 from spdict._learning import atoms as atom_tools
 from spdict._learning import identity, orientation, outliers
 from spdict._learning.batches import Purpose, Shuffled, generator
+from spdict._learning.fit import Problem
 from spdict._learning.loop import Callback, Loop
 from spdict._learning.rank_one import Factorisation, KsvdLearner, Options
 from spdict._learning.storage import FilePath
 
-MOST_ITERATIONS = 200
-TOLERANCE = 2e-3
-REFERENCE_SIGNALS = 2048  # from which the typical size of a signal is estimated
+MOST_ITERATIONS = 200  # this only ends a run that converges unusually slowly
+TOLERANCE = 2e-3  # a smaller relative gain in five iterations is not worth its cost
+REFERENCE_SIGNALS = 2048  # the typical size of a signal is estimated from this many
+START_SIGNALS_PER_ATOM = 8  # enough to find distinct starting atoms among duplicate signals
+
+History: TypeAlias = dict[str, list[float]]
+
+
+class _Keywords(TypedDict, total=False):
+    D: MatrixLike | None
+    iter: int | None
+    tol: float | None
+    exact: bool
+    coder: Literal["omp", "lasso"]
+    rule: Literal["forward", "classical"] | None
+    mask: MatrixLike | None
+    fixed: int
+    split: bool
+    limit_outliers: bool
+    seed: Seed
+    numThreads: int
+    verbose: bool
+    callback: Callback | None
+    checkpoint: FilePath | None
 
 
 def _coder(
@@ -92,6 +115,7 @@ class Plan(NamedTuple):
         self, X: object, mask: Array | None, seed: object, limit_outliers: bool
     ) -> identity.Job:
         coder = self.coder
+        is_classical = isinstance(coder, Omp) and coder.rule == Rule.CLASSICAL_OMP
         return {
             "X": X,
             "mask": mask,
@@ -99,9 +123,7 @@ class Plan(NamedTuple):
             "K": self.atom_count,
             "D": self.given,
             "coder": "omp" if isinstance(coder, Omp) else "lasso",
-            "rule": "classical"
-            if isinstance(coder, Omp) and coder.rule == Rule.CLASSICAL_OMP
-            else "forward",
+            "rule": "classical" if is_classical else "forward",
             "L": coder.max_atoms,
             "eps": coder.max_error if isinstance(coder, Omp) else 0.0,
             "lambda1": coder.lambda1,
@@ -113,12 +135,62 @@ class Plan(NamedTuple):
         }
 
     def starting_atoms(self, sample: Array, seed: int) -> Array:
-        atom_tools.typical_norm(sample, checks.FLOAT64)
+        atom_tools.typical_norm(sample, checks.FLOAT64)  # refuses data that is out of range
         with SerialBlas():
             rng = generator(seed, Purpose.START)
             return atom_tools.starting_atoms(self.given, self.atom_count, sample, self.dtype, rng)
 
 
+def _limited(
+    problem: Problem, atom_count: int, threads: int, tally: outliers.Tally
+) -> tuple[Problem, Array | None]:
+    n = problem.signals.shape[1]
+    signals, _, mask = problem.of_columns(slice(None, None, -(-n // REFERENCE_SIGNALS)))
+    return outliers.Limiter.of(signals, mask, n / atom_count).apply(problem, threads, tally)
+
+
+def _learner(plan: Plan, problem: Problem, seed: int, threads: int) -> KsvdLearner:
+    signals, coder, mask = problem
+    source = Shuffled((signals,) if mask is None else (signals, mask), signals.shape[1])
+    sample = source.sample(seed, START_SIGNALS_PER_ATOM * plan.atom_count)
+    atoms = plan.starting_atoms(sample[0] if mask is None else atom_tools.completed(*sample), seed)
+    options = replace(plan.options, coder=coder)
+    return KsvdLearner(Factorisation(signals, atoms, mask), options, threads)
+
+
+@overload
+def ksvd(
+    X: MatrixLike,
+    K: int | None = None,
+    L: ArrayLike | None = None,
+    eps: ArrayLike | None = None,
+    lambda1: ArrayLike | None = None,
+    *,
+    return_history: Literal[False] = False,
+    **options: Unpack[_Keywords],
+) -> tuple[Array, CscMatrix]: ...
+@overload
+def ksvd(
+    X: MatrixLike,
+    K: int | None = None,
+    L: ArrayLike | None = None,
+    eps: ArrayLike | None = None,
+    lambda1: ArrayLike | None = None,
+    *,
+    return_history: Literal[True],
+    **options: Unpack[_Keywords],
+) -> tuple[Array, CscMatrix, History]: ...
+@overload
+def ksvd(
+    X: MatrixLike,
+    K: int | None = None,
+    L: ArrayLike | None = None,
+    eps: ArrayLike | None = None,
+    lambda1: ArrayLike | None = None,
+    *,
+    return_history: bool,
+    **options: Unpack[_Keywords],
+) -> tuple[Array, CscMatrix] | tuple[Array, CscMatrix, History]: ...
 def ksvd(
     X: MatrixLike,
     K: int | None = None,
@@ -130,8 +202,8 @@ def ksvd(
     iter: int | None = None,
     tol: float | None = None,
     exact: bool = True,
-    coder: str = "omp",
-    rule: str | None = None,
+    coder: Literal["omp", "lasso"] = "omp",
+    rule: Literal["forward", "classical"] | None = None,
     mask: MatrixLike | None = None,
     fixed: int = 0,
     split: bool = True,
@@ -142,63 +214,80 @@ def ksvd(
     callback: Callback | None = None,
     checkpoint: FilePath | None = None,
     return_history: bool = False,
-) -> Any:
+) -> tuple[Array, CscMatrix] | tuple[Array, CscMatrix, History]:
     """Minimise ``|X - DA|^2`` over unit-norm atoms D and sparse codes A, by K-SVD.
 
-    Each iteration codes the signals, refits each atom along with its coefficients, tries to split
-    an atom that covers two, and puts the worst-represented signals in place of unused atoms.
+    Each iteration codes the signals, refits each atom together with its coefficients, tries to
+    split an atom that stands for two, and replaces unused atoms by the worst-represented signals.
 
     Parameters
     ----------
-    X : (m, n) array
-        One signal a column. It is copied unless it is column-major floats.
-    K : int
-        The number of atoms. By default, that of D.
-    L, eps, lambda1 : number, or one a signal
-        What makes a code sparse, as in `omp`. With ``coder="lasso"``, `lambda1` weighs the l1 norm.
-    D : (m, at most K) array
-        Atoms to start from, of any norm. Signals drawn at random make up the rest. Training on
-        from a returned D gives what one longer run would have given.
-    iter : int
-        The number of iterations. By default, until converged, and at most 200.
-    tol : float
-        Stop when five iterations lower the objective by less than this share of it.
-        By default 0.002 if `iter` is left out, and otherwise no such stop.
-    exact : bool
-        Refit by the best rank-one approximation, or else by one alternating step towards it.
-    coder : {"omp", "lasso"}
-    rule : {"forward", "classical"}
-        As in `omp`.
-    mask : (m, n) array of bool
-        True where X is observed. `eps` and the lasso's `lambda1` are scaled as in `ompMask` and
-        `lassoMask`.
-    fixed : int
-        So many leading atoms of D are never changed. Without D, 1 fixes a constant atom.
-    split : bool
-        Try to split the atom with the most structured residual, in place of the least useful or
-        most nearly duplicate atom. The move is kept only if it lowers the objective.
+    X : array or sparse matrix of shape (m, n)
+        The training signals, one per column. X is copied unless it is a column-major array of
+        floats.
+    K : int, default=None
+        The number of atoms. By default, it is the number of columns of `D`.
+    L : int or array of shape (n,), default=None
+        The largest number of atoms in a code. Give at least one of `L`, `eps` and `lambda1`. With
+        ``coder="omp"``, each may be an array with one value per signal.
+    eps : float or array of shape (n,), default=None
+        The squared error at which a code is complete. This needs ``coder="omp"``.
+    lambda1 : float or array of shape (n,), default=None
+        The penalty per atom or, with ``coder="lasso"``, the weight of the l1 penalty.
+    D : array or Dictionary of shape (m, at most K), default=None
+        The atoms to start from, of any norm. Signals drawn at random supply any others. Resuming
+        from a returned D gives the same result as one longer run.
+    iter : int, default=None
+        The number of iterations. By default, training runs until it has converged, but for at most
+        200 iterations.
+    tol : float, default=None
+        Training stops when five iterations lower the objective by less than this fraction. By
+        default, it is 0.002 if `iter` is None, and otherwise there is no such test.
+    exact : bool, default=True
+        Whether to refit each atom by the best rank-one approximation. False takes one alternating
+        step towards it, which is faster.
+    coder : {"omp", "lasso"}, default="omp"
+        The method that computes the codes.
+    rule : {"forward", "classical"}, default=None
+        How `omp` chooses its next atom: by the largest decrease of the error, or by the largest
+        correlation with the residual. None means "forward".
+    mask : bool array of shape (m, n), default=None
+        True where X is observed. Only those entries count, and the penalty or error bound of each
+        signal is scaled by its observed fraction, as in `lassoMask` and `ompMask`.
+    fixed : int, default=0
+        The number of leading atoms of `D` that are never changed. Without `D`, the value 1 fixes a
+        constant atom.
+    split : bool, default=True
+        Whether to try to split the atom with the most structured residual in two, in place of the
+        least useful or most nearly duplicate atom. A split is kept only if it lowers the objective.
     limit_outliers : bool, default=True
-        Limit the weight of signals that lie over ten times as far out as nine tenths of the rest,
-        so that a few wrong values cannot spoil the atoms. Such signals still get their codes.
-    seed : int, Generator or None
-    numThreads : int
-    verbose : bool
-        Show a progress bar on stderr.
-    callback : callable
-        Given a `State` after each iteration. Training stops if it returns True.
-    checkpoint : path
-        Progress is saved to this file. The same call goes on from there.
-    return_history : bool
+        Whether to limit the weight of extreme signals, so that a few wrong values cannot spoil the
+        atoms. A signal is extreme if it is over ten times as far from the median signal as 90% of
+        the signals are. Such signals still get their codes.
+    seed : int, numpy.random.Generator or None, default=0
+        The source of all random choices. None gives a different result in each call.
+    numThreads : int, default=-1
+        The number of threads. -1 uses all the available cores. The result does not depend on it.
+    verbose : bool, default=False
+        Whether to show a progress bar on stderr.
+    callback : callable, default=None
+        A function that is called with a `State` after each iteration. Training stops if it returns
+        True.
+    checkpoint : str or path, default=None
+        A file to which progress is saved. If it exists, the same call resumes from it.
+    return_history : bool, default=False
+        Whether to return the history too.
 
     Returns
     -------
-    D : (m, K) array
-    A : (K, n) scipy.sparse.csc_matrix
-        With `L` alone, the codes as last refitted. Otherwise those of the coder for the final D,
-        so that they meet `eps`, or are optimal.
+    D : array of shape (m, K)
+        The learned atoms, one per column.
+    A : scipy.sparse.csc_matrix of shape (K, n)
+        The codes. If `L` is the only limit, they are as the last iteration refitted them. Otherwise
+        they are computed again for the final D, so that they meet `eps` or are optimal.
     history : dict of lists
-        With `return_history`. For each iteration, the mean over the signals of the "objective",
-        the squared "error" and the number of "atoms".
+        Returned only if `return_history` is True. For each iteration, it has the means over the
+        signals of the "objective", the squared "error" and the number of "atoms".
 
     References
     ----------
@@ -226,42 +315,21 @@ def ksvd(
     is_limited = checks.flag("limit_outliers", limit_outliers)
     threads, seed_number = thread_count(numThreads), checks.seed(seed)
     signals = checks.column_major(signals, plan.dtype)
-    job = plan.job(
-        identity.Observed(signals, observed),
-        observed,
-        identity.of_seed(seed, seed_number),
-        is_limited,
-    )
-
-    chosen = plan.coder if observed is None else plan.coder.under_mask(observed)
-    training, options = signals, replace(plan.options, coder=chosen)
-    factors, tally = None, outliers.Tally()
-    if is_limited:
-        some = np.s_[:, :: -(-n // REFERENCE_SIGNALS)]
-        reference = signals[some], None if observed is None else observed[some]
-        limiter = outliers.Limiter.of(*reference, n / plan.atom_count)
-        sizes = limiter.sizes(signals, observed)
-        factors = limiter.factors(sizes)
-        tally.add(sizes, factors)
-    if factors is not None:
-        training = outliers.shrunk(
-            signals if observed is None else np.where(observed, signals, 0), factors
-        )
-        options = replace(options, coder=chosen.for_scaled_signals(factors))
-
-    parts = (training,) if observed is None else (training, observed)
-    sample = Shuffled(parts, n).sample(seed_number, 8 * plan.atom_count)
+    seed_in_job = identity.of_seed(seed, seed_number)
+    job = plan.job(identity.Observed(signals, observed), observed, seed_in_job, is_limited)
+    scaled_coder = plan.coder if observed is None else plan.coder.under_mask(observed)
+    problem, tally = Problem(signals, scaled_coder, observed), outliers.Tally()
     with SerialBlas():
-        atoms = plan.starting_atoms(
-            sample[0] if observed is None else atom_tools.completed(*sample), seed_number
+        training, factors = (
+            _limited(problem, plan.atom_count, threads, tally) if is_limited else (problem, None)
         )
-        learner = KsvdLearner(Factorisation(training, atoms, mask=observed), options, threads)
+        learner = _learner(plan, training, seed_number, threads)
         progress = loop.run(learner, plan.iterations, job=job)
-        atoms, codes = progress.arrays["D"], learner.final_codes(progress)
-        if factors is not None:
+        atoms, codes = learner.dictionary(progress), learner.final_codes(progress)
+        if factors is not None:  # the extreme signals get the codes for their true size
             extreme = np.flatnonzero(factors < 1)
-            inputs = Factorisation(signals, atoms, mask=observed).of_columns(extreme)
-            codes = codes.with_columns(extreme, inputs.codes(chosen.of_columns(extreme), threads))
+            true_codes = problem.of_columns(extreme).encode(DenseDictionary(atoms), threads)
+            codes = codes.with_columns(extreme, true_codes)
     checks.require(
         len(codes.values) or not np.any(signals, where=True if observed is None else observed),
         "every code is zero, so nothing was learned: lower eps or lambda1",

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from spdict._backend.threads import SerialBlas
+from spdict._backend.threads import SerialBlas, user_code
 from spdict._base import checks
 from spdict._base.types import Array
 from spdict._learning import atomic_file
@@ -19,23 +19,24 @@ from spdict._learning.identity import Job
 from spdict._learning.progress_bar import open_bar
 from spdict._learning.storage import FilePath, Progress, Record
 
-SECONDS_BETWEEN_CHECKPOINTS = 10.0
+SECONDS_BETWEEN_CHECKPOINTS = 10.0  # little work is lost, and saving takes little of the time
 
 
 @dataclass(frozen=True)
 class State:
-    """What a callback is given after each iteration. If it returns True, training stops.
+    """The state of training, which a callback receives after each iteration.
 
-    Any other value is ignored, even a number that is not zero.
+    Training stops if the callback returns True. Any other value is ignored, even a number that is
+    not zero.
 
-    Attributes
+    Parameters
     ----------
     iteration : int
-        The number of iterations done.
-    D : array
+        The number of iterations that are complete.
+    D : array of shape (m, K)
         The dictionary. It is read-only, and later iterations do not change it.
     history : dict of lists
-        The figures so far.
+        The figures of the iterations so far, such as the "objective", by name.
 
     Examples
     --------
@@ -64,10 +65,13 @@ class Learner(Protocol):
     def start(self) -> Progress: ...
 
     def resume(self, progress: Progress) -> None:
-        """Take up a checkpoint in place of `start`."""
+        """Prepare to continue from a checkpoint. This is called instead of `start`."""
 
     def step(self, progress: Progress) -> Step | None:
-        """Leaves `progress` as it was, so an interrupt finds it whole. None when it is done."""
+        """Do one iteration, or return None if training is complete.
+
+        It must not change `progress`, which is saved if the iteration is interrupted.
+        """
 
     def dictionary(self, progress: Progress) -> Array: ...
 
@@ -76,6 +80,35 @@ def _is_true(value: Any) -> bool:
     """Accept the booleans of NumPy and PyTorch too, but not a count or another object."""
     is_boolean = str(getattr(value, "dtype", "")).endswith("bool") and math.prod(value.shape) == 1
     return value is True or (is_boolean and bool(value))
+
+
+class _Commit(NamedTuple):
+    """A complete iteration. Its history is shared with later ones, so its lengths are noted."""
+
+    record: Record
+    lengths: dict[str, int]
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        progress = self.record.progress
+        history = {name: progress.history[name][:length] for name, length in self.lengths.items()}
+        checkpoint.save(self.record._replace(progress=replace(progress, history=history)))
+
+
+def _iterations(
+    learner: Learner, first: Record, end: int | None, seconds: float, checkpoint: Checkpoint | None
+) -> Iterator[_Commit]:
+    """Step until iteration `end`, until the time is used up, or until the learner is done."""
+    progress, spent = first.progress, first.seconds
+    history = {name: list(values) for name, values in progress.history.items()}
+    began = time.monotonic() - spent
+    while progress.iteration != end and spent <= seconds and (step := learner.step(progress)):
+        for name, value in step.figures.items():
+            history.setdefault(name, []).append(value)
+        progress = Progress(step.arrays, progress.settings, progress.iteration + 1, history)
+        job = None if checkpoint is None else checkpoint.description()
+        spent = time.monotonic() - began
+        lengths = {name: len(values) for name, values in history.items()}
+        yield _Commit(Record(learner.name, progress, job, spent), lengths)
 
 
 @dataclass(frozen=True)
@@ -123,7 +156,7 @@ class Loop:
             )
             learner.resume(record.progress)
             checkpoint.require_same_streams(record)
-            # A callback that ended the run is asked again: one that watches a deadline goes on.
+            # A callback that ended the run is asked again, because it may watch a deadline.
             if record.stopped_by_callback and self._callback_stops(learner, record.progress):
                 return record.progress
             return self._iterate(learner, record, end, seconds, checkpoint)
@@ -136,51 +169,34 @@ class Loop:
         seconds: float,
         checkpoint: Checkpoint | None = None,
     ) -> Progress:
-        history = {name: list(values) for name, values in first.progress.history.items()}
-        record = first._replace(progress=replace(first.progress, history=history))
-        # One assignment commits a step, so that Ctrl-C cannot leave half of one.
-        committed: tuple[Record, dict[str, int]] = record, {}
+        last: _Commit | None = None  # one assignment sets it, so Ctrl-C cannot leave half a step
         last_save = time.monotonic()
-        began = last_save - first.seconds
-        bar = open_bar(learner.name, record.progress.iteration, end) if self.verbose else None
+        bar = open_bar(learner.name, first.progress.iteration, end) if self.verbose else None
         try:
-            while record.progress.iteration != end and record.seconds <= seconds:
-                if (step := learner.step(record.progress)) is None:
-                    break
-                if checkpoint is not None and record.progress.iteration == first.progress.iteration:
+            for commit in _iterations(learner, first, end, seconds, checkpoint):
+                if checkpoint and last is None:
                     checkpoint.require_writable()  # a finished run may lie in a read-only folder
-                for name, value in step.figures.items():
-                    history.setdefault(name, []).append(value)
-                record = Record(
-                    learner.name,
-                    Progress(
-                        step.arrays, first.progress.settings, record.progress.iteration + 1, history
-                    ),
-                    None if checkpoint is None else checkpoint.description(),
-                    time.monotonic() - began,
-                )
-                committed = record, {name: len(values) for name, values in history.items()}
+                last, progress = commit, commit.record.progress
                 if bar is not None:
-                    bar.set_postfix({name: v[-1] for name, v in history.items()}, refresh=False)
+                    bar.set_postfix({k: v[-1] for k, v in progress.history.items()}, refresh=False)
                     bar.update()
-                if self._callback_stops(learner, record.progress):
-                    committed = record._replace(stopped_by_callback=True), committed[1]
+                if self._callback_stops(learner, progress):
+                    last = last._replace(record=last.record._replace(stopped_by_callback=True))
                     break
                 if checkpoint and time.monotonic() - last_save > SECONDS_BETWEEN_CHECKPOINTS:
-                    checkpoint.save(record)
+                    last.save(checkpoint)
                     last_save = time.monotonic()
         finally:
             if bar is not None:
                 bar.close()
-            whole, lengths = committed
-            if checkpoint is not None and whole.progress.iteration > first.progress.iteration:
-                kept = {name: history[name][:length] for name, length in lengths.items()}
-                checkpoint.save(whole._replace(progress=replace(whole.progress, history=kept)))
-        return record.progress
+            if checkpoint and last:
+                last.save(checkpoint)
+        return (last.record if last else first).progress
 
     def _callback_stops(self, learner: Learner, progress: Progress) -> bool:
         if self.callback is None:
             return False
         atoms = learner.dictionary(progress).view()
         atoms.flags.writeable = False
-        return _is_true(self.callback(State(progress.iteration, atoms, progress.history)))
+        with user_code():
+            return _is_true(self.callback(State(progress.iteration, atoms, progress.history)))

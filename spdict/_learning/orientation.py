@@ -1,4 +1,4 @@
-"""Notice training data whose signals are rows, which no other argument would contradict."""
+"""Detect training data whose signals are rows. No other argument of a learner reveals this."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from spdict._base import checks
 
 # Fewer rows than this are plausible as the length of a signal, whatever the number of columns.
 MANY_ROWS = 100
+SUSPECT_RATIO = 4  # this many times more rows than columns gives a warning
+IMPLAUSIBLE_RATIO = 20  # and this many gives an error
 ADVICE = "spdict takes one signal per column. If your signals are rows, pass"
 
 _is_known = contextvars.ContextVar("orientation_is_known", default=False)
@@ -28,7 +30,7 @@ def known() -> Iterator[None]:
 
 
 def _is_table_of_samples(X: Any) -> bool:
-    """A DataFrame whose columns have names and whose rows do not."""
+    """Tell whether X is a DataFrame whose columns have names and whose rows do not."""
     axes = getattr(X, "columns", None), getattr(X, "index", None)
     return [getattr(axis, "inferred_type", "") == "string" for axis in axes] == [True, False]
 
@@ -39,18 +41,21 @@ def check_matrix(X: object, shape: tuple[int, ...], atom_count: int) -> None:
         return
     found = f"X has {count} signals of {rows} entries, for {atom_count} atoms. {ADVICE} X.T"
     # With more atoms than signals, each signal becomes an atom and nothing is learned.
-    if count < atom_count <= rows and rows >= 20 * count:
+    if count < atom_count <= rows and rows >= IMPLAUSIBLE_RATIO * count:
         raise ValueError(f"{found}. If X is right, lower K or give the starting atoms as D")
-    if rows >= 4 * count and (count <= atom_count or _is_table_of_samples(X)):
+    if rows >= SUSPECT_RATIO * count and (count <= atom_count or _is_table_of_samples(X)):
         warnings.warn(found, stacklevel=3)
 
 
 def check_first_batch(batch: Any, atom_count: int) -> None:
-    """Loaders yield tall batches in C order. Their transposes, and slices of columns, are not."""
+    """Warn about a tall batch in C order, which is what data loaders yield.
+
+    Neither the transpose of such a batch nor a slice of columns is in C order.
+    """
     if _is_known.get() or len(getattr(batch, "shape", ())) != 2:
         return
     rows, count = batch.shape
-    if rows < max(MANY_ROWS, 4 * count) or not 1 < count <= atom_count:
+    if rows < max(MANY_ROWS, SUSPECT_RATIO * count) or not 1 < count <= atom_count:
         return
     if checks.matrix("X", batch).flags.c_contiguous or _is_table_of_samples(batch):
         warnings.warn(

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from spdict._backend.codes import Codes
 from spdict._base import checks
 from spdict._base.scales import (
     EXTREME_FACTOR,
@@ -23,12 +24,14 @@ from spdict._base.scales import (
 )
 from spdict._base.types import Array
 from spdict._learning.atoms import completed
+from spdict._learning.fit import Problem
 
 # An extreme signal keeps this fraction of the energy that a typical atom represents. One such
 # signal then cannot capture an atom, but many similar ones still can.
 FRACTION_OF_AN_ATOM = 0.05
-FEWEST_FOR_A_QUANTILE = 8
-SIGNALS_FOR_A_MEDIAN = 128
+FEWEST_FOR_A_QUANTILE = 8  # fewer signals do not show what is ordinary
+SIGNALS_FOR_A_MEDIAN = 128  # the centre need not be precise
+ROUNDING_MARGIN = 1.01  # far above the relative error of a distance in float32
 RARE = 0.02  # extreme signals that are more common than this may be a feature of the data
 
 
@@ -48,9 +51,7 @@ class Limiter(NamedTuple):
         if sample.shape[1] < FEWEST_FOR_A_QUANTILE:
             return cls(origin, typical_norm or math.inf, signals_per_atom)
         some = np.s_[:, :: -(-sample.shape[1] // SIGNALS_FOR_A_MEDIAN)]
-        centre = median_column(
-            sample[some] if mask is None else completed(sample[some], mask[some])
-        )
+        centre = median_column(completed(sample[some], None if mask is None else mask[some]))
         sizes = distances(sample, centre, mask)
         # Signals that stand out from a nearly constant background are the data, and not errors.
         if np.count_nonzero(sizes > ordinary_limit(sizes)) > max(RARE * len(sizes), 1) or (
@@ -59,7 +60,16 @@ class Limiter(NamedTuple):
             centre, sizes = origin, distances(sample, origin, mask)
         return cls(centre, ordinary_rms(sizes), signals_per_atom)
 
-    def sizes(self, signals: Array, mask: Array | None) -> Array:
+    def _sizes(self, problem: Problem, threads: int) -> Array:
+        """Return the sizes, in double precision if any of them may be extreme."""
+        signals, _, mask = problem
+        # A distance is the error of a fit whose only atom is the centre, with the coefficient 1.
+        # That kernel is parallel and makes no temporary matrix.
+        n, dtype = signals.shape[1], signals.dtype
+        ones = Codes(np.ones(n, dtype), np.zeros(n, np.int32), np.arange(n + 1, dtype=np.int64), 1)
+        sizes: Array = np.sqrt(problem.evaluate(self.centre.astype(dtype), ones, threads).errors)
+        if sizes.max() * ROUNDING_MARGIN <= EXTREME_FACTOR * self.typical_size:
+            return sizes
         return np.concatenate(
             [
                 distances(signals[:, block], self.centre, None if mask is None else mask[:, block])
@@ -67,8 +77,7 @@ class Limiter(NamedTuple):
             ]
         )
 
-    def factors(self, sizes: Array) -> Array | None:
-        """Return the factor s of each signal, or None if no signal is extreme."""
+    def _factors(self, sizes: Array) -> Array | None:
         typical, limit = self.typical_size, EXTREME_FACTOR * self.typical_size
         if sizes.max() <= limit:
             return None
@@ -79,9 +88,21 @@ class Limiter(NamedTuple):
         kept = min(typical * math.sqrt(max(FRACTION_OF_AN_ATOM * self.signals_per_atom, 1)), limit)
         return np.divide(kept, sizes, out=np.ones(len(sizes)), where=is_extreme)
 
-
-def shrunk(signals: Array, factors: Array) -> Array:
-    return np.multiply(signals, factors, out=np.empty_like(signals, order="F"), casting="same_kind")
+    def apply(
+        self, problem: Problem, threads: int, tally: Tally | None = None
+    ) -> tuple[Problem, Array | None]:
+        """Return the limited problem and the factors s, which are None if no signal is extreme."""
+        sizes = self._sizes(problem, threads)
+        factors = self._factors(sizes)
+        if tally is not None:
+            tally.add(sizes, factors)
+        if factors is None:
+            return problem, None
+        signals, coder, mask = problem
+        shrunk = np.empty_like(signals, order="F")
+        visible = signals if mask is None else np.where(mask, signals, 0)
+        np.multiply(visible, factors, out=shrunk, casting="same_kind")
+        return Problem(shrunk, coder.for_scaled_signals(factors), mask), factors
 
 
 class Tally:

@@ -11,9 +11,9 @@ from spdict._backend.codes import Codes
 from spdict._base.types import Array
 from spdict._learning import storage
 from spdict._learning.online import OnlineLearner
+from spdict._learning.online_state import model_of
 from spdict._learning.storage import FilePath, Progress, Record
 from spdict._learning.task.model import LEARNER, TaskDrivenModel
-from spdict._learning.train_dl import model_of
 
 RESULT = "spdict.save"
 
@@ -106,9 +106,9 @@ def load(path: FilePath) -> Any:
     Returns
     -------
     object
-        From a file of `save`, the value that was saved. From a checkpoint of `train_task_driven`
-        or `trainDL`, the model. From any other checkpoint, a dict with the atoms "D", the number
-        of iterations "iter", and the history.
+        For a file that `save` wrote, this is the saved value. For a checkpoint of
+        `train_task_driven` or `trainDL`, it is the model. For any other checkpoint, it is a dict
+        with the atoms "D", the number of iterations "iter", and the history.
 
     Raises
     ------

@@ -1,28 +1,69 @@
-"""The public face of online dictionary learning."""
+"""The public function of online dictionary learning, and the checks of its arguments."""
 
 from __future__ import annotations
 
 import math
 import warnings
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Literal, TypedDict, Unpack, overload
 
 import numpy as np
 
 from spdict._backend.threads import thread_count
 from spdict._base import checks
-from spdict._base.structs import as_mapping
 from spdict._base.types import Array, MatrixLike, Seed
 from spdict._coding.coders import Lasso, Omp
 from spdict._learning import atoms as atom_tools
-from spdict._learning import batches, identity, online, orientation
+from spdict._learning import batches, identity, orientation
 from spdict._learning.loop import Callback, Loop
 from spdict._learning.online import Forgetting, OnlineLearner, Options
-from spdict._learning.storage import FilePath, Progress
+from spdict._learning.online_state import NO_MODEL, GivenModel, OnlineState, model_of
+from spdict._learning.storage import FilePath
 from spdict._proximal.penalties import Terms
 
-BATCH_SIZE = 512
-CONVERGING_RHO = 5.0
+BATCH_SIZE = 512  # the default of SPAMS
+CONVERGING_RHO = 5.0  # forgetting this fast converges sooner than the default rule of SPAMS
+DEFAULT_LAMBDA2 = 1e-9  # as in SPAMS; it counts as zero in the greedy modes
+FULL_BATCH_SWEEPS = 5  # a sweep costs little next to coding all the signals
+
+
+class SharedOptions(TypedDict, total=False):
+    """The keywords that trainDL, nnsc and nmf have in common."""
+
+    model: Mapping[str, Any] | None
+    numThreads: int
+    batchsize: int
+    K: int
+    iter: float | None
+    t0: float
+    clean: bool
+    rho: float
+    modeParam: int
+    batch: bool
+    mask: MatrixLike | None
+    limit_outliers: bool
+    seed: Seed
+    callback: Callback | None
+    checkpoint: FilePath | None
+
+
+class TrainOptions(SharedOptions, total=False):
+    D: MatrixLike | None
+    lambda1: float | None
+    lambda2: float
+    mode: int
+    posAlpha: bool
+    posD: bool
+    expand: bool
+    modeD: int
+    whiten: bool
+    verbose: bool
+    gamma1: float
+    gamma2: float
+    iter_updateD: int | None
+    stochastic_deprecated: bool
+    log_deprecated: bool
+    logName: str
 
 
 def _coder(mode: object, lambda1: object, lambda2: object, posAlpha: object) -> Lasso | Omp:
@@ -30,7 +71,9 @@ def _coder(mode: object, lambda1: object, lambda2: object, posAlpha: object) -> 
     if number <= 2:
         return Lasso.checked(1, limit, lambda2, number, posAlpha)
     checks.require(not checks.flag("posAlpha", posAlpha), "posAlpha needs mode 0, 1 or 2")
-    checks.require(checks.number("lambda2", lambda2) <= 1e-9, "lambda2 needs mode 0, 1 or 2")
+    checks.require(
+        checks.number("lambda2", lambda2) <= DEFAULT_LAMBDA2, "lambda2 needs mode 0, 1 or 2"
+    )
     checks.require(number != 3 or limit >= 1, "in mode 3, lambda1 counts atoms: give at least 1")
     L, eps, price = (limit if number == greedy_mode else None for greedy_mode in (3, 4, 5))
     return Omp.checked(1, L, eps, price, "forward")
@@ -38,42 +81,108 @@ def _coder(mode: object, lambda1: object, lambda2: object, posAlpha: object) -> 
 
 def _constraint(modeD: object, gamma1: object, gamma2: object, posD: object) -> Terms:
     kind, positive = checks.integer("modeD", modeD, 0, 3), checks.flag("posD", posD)
-    l1, tv = (
-        checks.number("gamma1", gamma1, 0, 1 if kind == 3 else math.inf),
-        checks.number("gamma2", gamma2),
-    )
+    l1 = checks.number("gamma1", gamma1, 0, 1 if kind == 3 else math.inf)
+    tv = checks.number("gamma2", gamma2)
     return Terms(l1 * (kind > 0), tv * (kind == 2), 2 - 2 * l1 * (kind == 3), positive)
 
 
-def _progress_of(
-    model: Mapping[str, Any], given: Array | None, rows: int
-) -> tuple[Progress, Array]:
-    """A model from SPAMS has only A, B and iter, and so needs the atoms beside it."""
-    model = as_mapping("model", model)
-    checks.require({"A", "B", "iter"} <= model.keys(), "model must have the keys A, B and iter")
-    checks.require(given is not None or "D" in model, "this model has no atoms: give D as well")
-    atoms = checks.finite_atoms("D", model["D"], rows) if given is None else given
-    arrays = {"D": atoms} | {
-        name: np.asarray(model[name]) for name in online.STATE if name in model
+def _source(X: Any, batchsize: object, full_batch: bool, mask: object) -> batches.Source:
+    checks.require(not (full_batch and batches.is_stream(X)), "batch=True needs X as an array")
+    size = checks.optional_count("batchsize", batchsize) or BATCH_SIZE
+    if isinstance(X, batches.Source):
+        return X
+    return batches.of_signals(
+        "X", X, checks.MOST_ROWS if full_batch else size, mask, batches.Cycled
+    )
+
+
+def _refuse_deprecated(stochastic: object, log: object, logName: object) -> None:
+    checks.require(
+        not (
+            checks.flag("stochastic_deprecated", stochastic)
+            or checks.flag("log_deprecated", log)
+            or logName
+        ),
+        "stochastic_deprecated, log_deprecated and logName are not available",
+    )
+
+
+def _forgetting(
+    modeParam: object, rho: object, iter: object
+) -> tuple[Forgetting, float, identity.Job]:
+    """Return the rule, its parameter, and the entries of the job that decide them."""
+    rule = Forgetting(checks.integer("modeParam", modeParam, 0, 2))
+    value = checks.number("rho", rho, 0, 1 if rule == Forgetting.CONSTANT else math.inf)
+    job = {"modeParam": int(rule), "rho": value}
+    if rule != Forgetting.MAIRAL_2009:
+        return rule, value, job | {"iter": None}
+    if iter is None:
+        return Forgetting.POWER, CONVERGING_RHO, job | {"iter": "left out"}
+    return rule, value, job | {"iter": "given"}
+
+
+def _limits(iter: object, done: int) -> tuple[int | None, float]:
+    """Return the last iteration and the time budget in seconds."""
+    if iter is None:
+        return None, math.inf
+    value = checks.number("iter", iter, -math.inf)
+    return (None, -value) if value < 0 else (checks.integer("iter", iter) + done, math.inf)
+
+
+def _job(
+    learner: OnlineLearner, mode: object, lambda1: object, modeD: object, seed: Seed
+) -> identity.Job:
+    source, options, coder = learner.batches, learner.options, learner.options.coder
+    mask = np.asarray(source.parts[1]) if len(source.parts) > 1 else None
+    earlier = learner.model.progress
+    return {
+        "X": batches.signals_in_job(source, mask),
+        "mask": mask,
+        "precision": options.dtype,
+        "K": options.atom_count,
+        "D": learner.given_atoms,
+        "model": {"arrays": earlier.arrays, "iter": earlier.iteration} if earlier.arrays else None,
+        "batchsize": source.size,
+        "mode": checks.integer("mode", mode),
+        "lambda1": checks.number("lambda1", lambda1),
+        "lambda2": coder.lambda2 if isinstance(coder, Lasso) else 0.0,
+        "posAlpha": isinstance(coder, Lasso) and coder.positive,
+        "modeD": checks.integer("modeD", modeD),
+        "gamma1": options.constraint.l1,
+        "gamma2": options.constraint.tv,
+        "posD": options.constraint.positive,
+        "whiten": options.centre,
+        "clean": options.clean,
+        "batch": options.full_batch,
+        "iter_updateD": options.sweeps,
+        "t0": options.damping,
+        "limit_outliers": options.limit_outliers,
+        "seed": identity.of_seed(seed, learner.seed),
     }
-    for name, height in (("A", atoms.shape[1]), ("B", rows)):
-        arrays.setdefault(f"recent_{name}", model[name])
-        for key in arrays.keys() & {f"recent_{name}", f"earlier_{name}"}:
-            shape = height, atoms.shape[1]
-            arrays[key] = checks.shaped(f"model['{name}']", arrays[key], shape, "to match D")
-            checks.finite(f"model['{name}']", arrays[key])
-    history = {name: np.ravel(model[name]).tolist() for name in online.FIGURES if name in model}
-    return Progress(arrays, {}, checks.integer("model['iter']", model["iter"]), history), atoms
 
 
-def model_of(progress: Progress) -> dict[str, Any]:
-    code_sums, data_sums = online.sums(progress.arrays)
-    history = {name: np.array(values) for name, values in progress.history.items()}
-    model = {"A": code_sums, "B": data_sums, "iter": np.int32(progress.iteration)}
-    return model | progress.arrays | history
-
-
+@overload
 def trainDL(
+    X: MatrixLike | Iterable[MatrixLike],
+    return_model: Literal[False] = False,
+    *others: Any,
+    **options: Unpack[TrainOptions],
+) -> Array: ...
+@overload
+def trainDL(
+    X: MatrixLike | Iterable[MatrixLike],
+    return_model: Literal[True],
+    *others: Any,
+    **options: Unpack[TrainOptions],
+) -> tuple[Array, dict[str, Any]]: ...
+@overload
+def trainDL(
+    X: MatrixLike | Iterable[MatrixLike],
+    return_model: bool,
+    *others: Any,
+    **options: Unpack[TrainOptions],
+) -> Array | tuple[Array, dict[str, Any]]: ...
+def trainDL(  # type: ignore[misc]  # `others` stands for the later positional parameters
     X: MatrixLike | Iterable[MatrixLike],
     return_model: bool = False,
     model: Mapping[str, Any] | None = None,
@@ -108,77 +217,105 @@ def trainDL(
     seed: Seed = 0,
     callback: Callback | None = None,
     checkpoint: FilePath | None = None,
-) -> Any:
+) -> Array | tuple[Array, dict[str, Any]]:
     """Minimise the mean of ``0.5*|x - Da|^2 + lambda1*|a|_1 + 0.5*lambda2*|a|^2`` over D and a.
 
-    By default the atoms lie in the unit ball. Each iteration codes a minibatch, adds it to running
-    sums, and updates the atoms one after another.
+    This is online dictionary learning. Each iteration codes a minibatch, adds it to running sums,
+    and updates the atoms one after another. By default, each atom has a norm of at most 1.
 
     Parameters
     ----------
-    X : (m, n) array or sparse matrix, or an iterable of them
-        One signal a column. A stream may come in batches of any sizes.
-    return_model : bool
-    model : dict
-        From an earlier call, or from SPAMS (give `D` too). Training resumes for `iter` more
-        minibatches or, without `iter`, until it has converged on this X.
-    D : (m, K) array
-        Atoms to start from, in place of `K` signals drawn at random.
-    numThreads : int
-    batchsize : int
-        -1 means 512.
-    K : int
-        The number of atoms, if there is no `D`.
-    lambda1 : float
-        Required. See `mode`.
-    lambda2 : float
-    iter : int
-        The number of minibatches. A negative value is a time in seconds. By default training
-        runs until the objective on a fixed sample stops falling.
-    t0 : float
-        Damps the updates over the first 10,000 signals, relative to their mean energy.
-    mode : int
-        0, 1, 2: the modes of `lasso`. 3, 4, 5: `omp`, with `lambda1` as its L, eps or lambda1.
-    posAlpha, posD : bool
-        Make the codes, or the atoms, non-negative.
-    expand : bool
+    X : array or sparse matrix of shape (m, n), or an iterable of them
+        The training signals, one per column. The batches of an iterable may have any sizes.
+    return_model : bool, default=False
+        Whether to return the model too, from which training can be resumed.
+    model : dict, default=None
+        A model from an earlier call of `trainDL`, or from SPAMS (then give `D` too). Training
+        resumes for `iter` more minibatches or, without `iter`, until it has converged on this X.
+    D : array or Dictionary of shape (m, K), default=None
+        The atoms to start from. By default, `K` signals are drawn at random.
+    numThreads : int, default=-1
+        The number of threads. -1 uses all the available cores. The result does not depend on it.
+    batchsize : int, default=-1
+        The number of signals in a minibatch. -1 means 512.
+    K : int, default=-1
+        The number of atoms. It is required unless starting atoms or a model are given.
+    lambda1 : float, default=None
+        The weight of the l1 penalty, or the limit that `mode` selects. It is required.
+    lambda2 : float, default=1e-9
+        The weight of the squared l2 penalty on the codes, in modes 0, 1 and 2.
+    iter : int or float, default=None
+        The number of minibatches. A negative value is a time in seconds. By default, training runs
+        until the objective on a fixed sample stops falling.
+    t0 : float, default=1e-5
+        The damping of the updates during the first 10,000 signals, relative to the mean squared
+        norm of a signal.
+    mode : {0, 1, 2, 3, 4, 5}, default=2
+        The coding problem. Modes 0, 1 and 2 use `lasso`, and `lambda1` is a bound on the l1 norm, a
+        bound on the squared error, or the weight of the l1 penalty. Modes 3, 4 and 5 use `omp`, and
+        `lambda1` is the largest number of atoms, a bound on the squared error, or the penalty per
+        atom.
+    posAlpha : bool, default=False
+        Whether the codes must be non-negative. This needs mode 0, 1 or 2.
+    posD : bool, default=False
+        Whether the atoms must be non-negative.
+    expand : bool, default=False
         Has no effect, as in SPAMS.
-    modeD, gamma1, gamma2
-        What is at most 1 for each atom d. 0: ``|d|^2``; 1: ``|d|^2 + gamma1*|d|_1``;
-        2: that plus ``gamma2*TV(d)``; 3: ``(1 - gamma1)*|d|^2 + gamma1*|d|_1``.
-    whiten : bool
-        Subtract from each signal its own mean.
-    clean : bool
-        Replace unused and duplicate atoms by signals.
-    verbose : bool
-        Show a progress bar on stderr.
-    rho, modeParam
-        The share of the sums that iteration t keeps. `modeParam` 0: the rule of Mairal et al.
-        (2009); 1: ``(1 - 1/t)**rho``; 2: `rho`. Codes from before the last epoch are dropped.
-        With `iter` left out, 0 stands for 1 with a `rho` of 5, which converges sooner.
-    iter_updateD : int
-        Sweeps over the atoms in an iteration: by default 1, or 5 with `batch`.
-    batch : bool
-        Use all the signals in each iteration, and keep nothing of earlier ones.
-    stochastic_deprecated, log_deprecated, logName
-        Not available: they raise if set. Use `callback` or `checkpoint` to keep snapshots.
-    mask : (m, n) array of bool
-        True where X is observed. `lambda1` is scaled as in `lassoMask` and `ompMask`.
+    modeD : {0, 1, 2, 3}, default=0
+        The function of each atom d that must be at most 1. For 0 it is ``|d|^2``, for 1 it is
+        ``|d|^2 + gamma1*|d|_1``, for 2 it is ``|d|^2 + gamma1*|d|_1 + gamma2*TV(d)``, and for 3 it
+        is ``(1 - gamma1)*|d|^2 + gamma1*|d|_1``.
+    whiten : bool, default=False
+        Whether to subtract from each signal its own mean.
+    clean : bool, default=True
+        Whether to replace unused and duplicate atoms by signals.
+    verbose : bool, default=True
+        Whether to show a progress bar on stderr.
+    gamma1 : float, default=0.0
+        The weight of the l1 norm in the constraint on the atoms, if `modeD` is 1, 2 or 3.
+    gamma2 : float, default=0.0
+        The weight of the total variation in the constraint on the atoms, if `modeD` is 2.
+    rho : float, default=1.0
+        The parameter of the forgetting rule, if `modeParam` is 1 or 2.
+    iter_updateD : int, default=None
+        The number of sweeps over the atoms in each iteration. None means 1, or 5 with `batch`.
+    stochastic_deprecated : bool, default=False
+        This option of SPAMS is not available. True raises an error.
+    modeParam : {0, 1, 2}, default=0
+        The forgetting rule, which sets the fraction of the running sums that iteration t keeps. 0
+        is the rule of Mairal et al. (2009), 1 keeps ``(1 - 1/t)**rho``, and 2 keeps `rho`. Codes
+        from before the last epoch are always dropped. If `iter` is None, rule 0 is replaced by rule
+        1 with ``rho=5``, which converges sooner.
+    batch : bool, default=False
+        Whether each iteration uses all the signals, and keeps nothing from earlier iterations.
+    log_deprecated : bool, default=False
+        This option of SPAMS is not available. True raises an error. Use a callback or a checkpoint
+        of `trainDL` to keep intermediate dictionaries.
+    logName : str, default=""
+        This option of SPAMS is not available. Any other value raises an error.
+    mask : bool array of shape (m, n), default=None
+        True where X is observed. Only those entries count, and the penalty or error bound of each
+        signal is scaled by its observed fraction, as in `lassoMask` and `ompMask`.
     limit_outliers : bool, default=True
-        Limit the weight of signals that lie over ten times as far out as nine tenths of the rest,
-        so that a few wrong values cannot spoil the atoms.
-    seed : int, Generator or None
-    callback : callable
-        Given a `State` after each iteration. Training stops if it returns True.
-    checkpoint : path
-        Progress is saved to this file. The same call goes on from there.
+        Whether to limit the weight of extreme signals, so that a few wrong values cannot spoil the
+        atoms. A signal is extreme if it is over ten times as far from the median signal as 90% of
+        the signals are.
+    seed : int, numpy.random.Generator or None, default=0
+        The source of all random choices. None gives a different result in each call.
+    callback : callable, default=None
+        A function that is called with a `State` after each iteration. Training stops if it returns
+        True.
+    checkpoint : str or path, default=None
+        A file to which progress is saved. If it exists, the same call resumes from it.
 
     Returns
     -------
-    D : (m, K) array
+    D : array of shape (m, K)
+        The learned atoms, one per column.
     model : dict of arrays
-        With `return_model`. "A" and "B" are the weighted sums of ``a @ a.T`` and ``x @ a.T``,
-        "iter" counts the minibatches, and "objective" has the mean cost of each.
+        Returned only if `return_model` is True. "A" and "B" are the weighted sums of ``a @ a.T``
+        and ``x @ a.T``, "iter" counts the minibatches, and "objective" has the mean objective of
+        each minibatch.
 
     References
     ----------
@@ -197,98 +334,46 @@ def trainDL(
         not isinstance(D, int), "D must be a matrix: give the number of atoms by keyword, as K="
     )
     checks.flag("expand", expand)
-    checks.require(
-        not checks.flag("stochastic_deprecated", stochastic_deprecated)
-        and not checks.flag("log_deprecated", log_deprecated)
-        and not logName,
-        "stochastic_deprecated, log_deprecated and logName are not available",
-    )
-    full_batch = checks.flag("batch", batch)
-    checks.require(not (full_batch and batches.is_stream(X)), "batch=True needs X as an array")
-    size = checks.optional_count("batchsize", batchsize) or BATCH_SIZE
-    size = checks.MOST_ROWS if full_batch else size
-    source = (
-        X
-        if isinstance(X, batches.Remote)
-        else batches.of_signals("X", X, size, mask, batches.Cycled)
-    )
+    _refuse_deprecated(stochastic_deprecated, log_deprecated, logName)
+    full_batch, with_model = checks.flag("batch", batch), checks.flag("return_model", return_model)
+    source = _source(X, batchsize, full_batch, mask)
     rows, columns = source.parts[0].shape
     given = None if D is None else checks.finite_atoms("D", D, rows, "X", columns)
-    earlier = None
-    if model is not None:
-        earlier, given = _progress_of(model, given, rows)
-    if given is None:
+    earlier = NO_MODEL if model is None else GivenModel.checked(model, given, rows)
+    if (given := given if model is None else earlier.atoms) is not None:
+        atom_count = given.shape[1]
+    else:
         atom_count = atom_tools.required_count(checks.optional_count("K", K))
         if isinstance(source, batches.Stream):
             orientation.check_first_batch(source.first_item, atom_count)
         else:
-            orientation.check_matrix(X, source.parts[0].shape, atom_count)
-    else:
-        atom_count = given.shape[1]
-    forgetting = Forgetting(checks.integer("modeParam", modeParam, 0, 2))
-    power = checks.number("rho", rho, 0, 1 if forgetting == Forgetting.CONSTANT else math.inf)
-    named_rule: identity.Job = {"modeParam": int(forgetting), "rho": power, "iter": None}
-    if iter is None and forgetting == Forgetting.MAIRAL_2009:
-        forgetting, power = Forgetting.POWER, CONVERGING_RHO
-        named_rule["iter"] = "left out"
-    elif forgetting == Forgetting.MAIRAL_2009:
-        named_rule["iter"] = "given"
-    sweeps = checks.optional_count("iter_updateD", iter_updateD) or (5 if full_batch else 1)
-    coder = _coder(mode, lambda1, lambda2, posAlpha)
+            orientation.check_matrix(X, (rows, columns), atom_count)
+    forgetting, power, rule_in_job = _forgetting(modeParam, rho, iter)
+    sweeps = checks.optional_count("iter_updateD", iter_updateD)
     options = Options(
-        coder,
+        _coder(mode, lambda1, lambda2, posAlpha),
         atom_count,
         checks.precision(source.parts[0], given),
         _constraint(modeD, gamma1, gamma2, posD),
         centre=checks.flag("whiten", whiten),
         clean=checks.flag("clean", clean),
         full_batch=full_batch,
-        sweeps=sweeps,
+        sweeps=sweeps or (FULL_BATCH_SWEEPS if full_batch else 1),
         damping=checks.number("t0", t0),
         forgetting=forgetting,
         rho=power,
         until_converged=iter is None,
         limit_outliers=checks.flag("limit_outliers", limit_outliers),
     )
-    end, seconds = None, math.inf
-    if iter is not None and checks.number("iter", iter, -math.inf) < 0:
-        seconds = -checks.number("iter", iter, -math.inf)
-    elif iter is not None:
-        end = checks.integer("iter", iter) + (earlier.iteration if earlier else 0)
-    with_model = checks.flag("return_model", return_model)
-    learner = OnlineLearner(
-        source, options, checks.seed(seed), thread_count(numThreads), given, earlier
-    )
-    observed = None if mask is None else np.asarray(source.parts[1])
-    job = {
-        "X": batches.signals_in_job(source, observed),
-        "mask": observed,
-        "precision": options.dtype,
-        "K": atom_count,
-        "D": given,
-        "model": earlier and {"arrays": earlier.arrays, "iter": earlier.iteration},
-        "batchsize": source.size,
-        "mode": checks.integer("mode", mode),
-        "lambda1": checks.number("lambda1", lambda1),
-        "lambda2": coder.lambda2 if isinstance(coder, Lasso) else 0.0,
-        "posAlpha": isinstance(coder, Lasso) and coder.positive,
-        "modeD": checks.integer("modeD", modeD),
-        "gamma1": options.constraint.l1,
-        "gamma2": options.constraint.tv,
-        "posD": options.constraint.positive,
-        "whiten": options.centre,
-        "clean": options.clean,
-        "batch": full_batch,
-        "iter_updateD": sweeps,
-        "t0": options.damping,
-        "limit_outliers": options.limit_outliers,
-        "seed": identity.of_seed(seed, learner.seed),
-    }
-    progress = loop.run(learner, end, seconds, job | named_rule)
+    end, seconds = _limits(iter, earlier.progress.iteration)
+    threads = thread_count(numThreads)
+    learner = OnlineLearner(source, options, checks.seed(seed), threads, given, earlier)
+    job = _job(learner, mode, lambda1, modeD, seed) | rule_in_job
+    progress = loop.run(learner, end, seconds, job)
     learner.tally.warn()
-    if progress.iteration and not online.sums(progress.arrays)[0].any():
+    state = OnlineState.of(progress.arrays)
+    if progress.iteration and not state.sums().A.any():
         warnings.warn(
             "every code is zero, so the atoms are only the start: check X and lambda1", stacklevel=2
         )
-    atoms = progress.arrays["D"]
-    return (atoms.copy(order="F"), model_of(progress)) if with_model else atoms
+    return (state.atoms.copy(order="F"), model_of(progress)) if with_model else state.atoms

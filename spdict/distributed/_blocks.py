@@ -1,4 +1,4 @@
-"""A Dask array as blocks of whole signals, and work sent to where they lie."""
+"""A Dask array as blocks of whole signals, and the tasks that work on those blocks."""
 
 from __future__ import annotations
 
@@ -13,14 +13,18 @@ import dask.array
 import distributed
 import numpy as np
 
+from spdict._backend.dictionary import Dictionary, for_solvers
+from spdict._backend.threads import SerialBlas
 from spdict._base import checks
 from spdict._base.columns import dense_columns
 from spdict._base.types import Array
 from spdict._learning import identity
 from spdict._learning.batches import Purpose, generator
+from spdict._learning.fit import Fit
+from spdict._learning.preparation import Preparation
 from spdict.distributed._sparse import for_coder, for_dask
 
-FAN_IN = 8
+FAN_IN = 8  # one task adds this many results, which bounds what one worker receives
 
 
 def whole_columns(X: Any) -> Any:
@@ -50,12 +54,28 @@ def _digest(block: Any) -> str:
     return identity.digest(checks.signals("X", block))
 
 
+def _block_sums(
+    block: Any,
+    columns: Array | slice,
+    prepare: Preparation,
+    dictionary: Dictionary,
+    figures: Callable[[Fit], Array],
+) -> tuple[Array, ...]:
+    atoms = for_solvers(dictionary, dictionary.atoms, prepare.dtype)
+    with SerialBlas():
+        fit = prepare((take(block, columns),), 1).solve(atoms, 1)
+        return *fit.sums(), figures(fit)
+
+
 def _add(*parts: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(functools.reduce(operator.add, terms) for terms in zip(*parts, strict=True))
 
 
 class Blocks:
-    """On a cluster they are computed once and kept; Dask makes a lost one again from its graph."""
+    """The blocks of X. On a cluster, they are computed once and kept on the workers.
+
+    Dask computes a lost block again from its graph.
+    """
 
     def __init__(self, X: Any) -> None:
         X = whole_columns(X)
@@ -81,7 +101,7 @@ class Blocks:
         }
 
     def sample(self, seed: int, count: int) -> Array:
-        """Signals drawn at random from all the blocks."""
+        """Return signals drawn at random from all the blocks."""
         ends = np.cumsum(self.widths)
         rng = generator(seed, Purpose.SAMPLE)
         columns = np.sort(rng.choice(ends[-1], min(count, ends[-1]), replace=False))
@@ -93,16 +113,24 @@ class Blocks:
         ]
         return np.asfortranarray(np.hstack(dask.compute(*pieces)))
 
+    def sums(
+        self,
+        pieces: Iterable[tuple[int, Array | slice]],
+        prepare: Preparation,
+        atoms: Array,
+        figures: Callable[[Fit], Array],
+    ) -> tuple[Array, Array, Array]:
+        """Code the pieces, and return the sums of a @ a.T, of x @ a.T and of the figures.
 
-def shared(value: object) -> Any:
-    """One task for a value that many use, so that it travels once to each worker."""
-    return dask.delayed(value, traverse=False)
-
-
-def total(tasks: Iterable[Any]) -> tuple[Any, ...]:
-    """Add up tuples on the workers, in a fixed order."""
-    level = list(tasks)
-    while len(level) > 1:
-        starts = range(0, len(level), FAN_IN)
-        level = [dask.delayed(_add)(*level[i : i + FAN_IN]) for i in starts]
-    return tuple(level[0].compute())
+        A piece is the index of a block with a choice of its columns. The workers add their results
+        in a fixed order.
+        """
+        # As a task of its own, a value travels to each worker once, and is prepared there once.
+        shared = [dask.delayed(value, traverse=False) for value in (prepare, Dictionary(atoms))]
+        level = [self.call(_block_sums, *piece, *shared, figures) for piece in pieces]
+        while len(level) > 1:
+            starts = range(0, len(level), FAN_IN)
+            level = [dask.delayed(_add)(*level[i : i + FAN_IN]) for i in starts]
+        # The copies are aligned and writable, which arrays from the network may not be.
+        A, B, totals = (np.array(part, order="F") for part in level[0].compute())
+        return A, B, totals

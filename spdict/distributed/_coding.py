@@ -11,6 +11,7 @@ import dask.array
 import numpy as np
 
 import spdict
+from spdict._backend.dictionary import Dictionary
 from spdict._base import checks
 from spdict._base.types import MatrixLike
 from spdict.distributed._blocks import whole_columns
@@ -23,8 +24,10 @@ def _code_block(block: Any, coder: Callable[..., Any], names: tuple[str, ...], *
 
 def code(coder: Callable[..., Any], X: Any, D: Any, options: dict[str, Any]) -> Any:
     signals = whole_columns(X)
-    # Copies, because the caller may change D or an option before the codes are computed.
-    atoms = np.array(checks.finite_atoms("D", D, signals.shape[0]), order="F")
+    # These are copies, because the caller may change D or an option before the codes are computed.
+    # Each worker receives the Dictionary once, and prepares it once for all of its blocks.
+    dictionary = Dictionary(checks.finite_atoms("D", D, signals.shape[0]))
+    atoms = dictionary.atoms
     checks.require(not options.get("return_reg_path"), "return_reg_path needs a local array")
     options, limits = {"numThreads": 1} | copy.deepcopy(options), {}
     for name in ("lambda1", "eps", "L") if coder is spdict.omp else ("lambda1",):
@@ -32,8 +35,8 @@ def code(coder: Callable[..., Any], X: Any, D: Any, options: dict[str, Any]) -> 
             values = checks.per_signal(name, options[name], signals.shape[1])
             limits[name] = dask.array.from_array(values, (signals.chunks[1],))
             options[name] = 0
-    bound = functools.partial(coder, D=atoms, **options)
-    empty = bound(np.empty((len(atoms), 0), signals.dtype))
+    bound = functools.partial(coder, D=dictionary, **options)
+    empty = coder(np.empty((len(atoms), 0), signals.dtype), D=atoms, **options)
     token = dask.base.tokenize(signals, atoms, options, limits)
     return signals.map_blocks(
         _code_block,
@@ -49,17 +52,23 @@ def code(coder: Callable[..., Any], X: Any, D: Any, options: dict[str, Any]) -> 
 def lasso(X: Any, D: MatrixLike, **options: Any) -> Any:
     """Minimise ``0.5*|x - Da|^2 + lambda1*|a|_1 + 0.5*lambda2*|a|^2`` for each column x of X.
 
+    This applies `spdict.lasso` to each block of a Dask array.
+
     Parameters
     ----------
-    X : (m, n) dask array
-    D : (m, p) array
+    X : dask array of shape (m, n)
+        The signals, one per column.
+    D : array or Dictionary of shape (m, p)
+        The atoms, one per column.
     **options
-        Those of `spdict.lasso`. `numThreads` is for each block, and 1 by default.
+        Any other keyword of `spdict.lasso`. `numThreads` applies to each block, and is 1 by
+        default.
 
     Returns
     -------
-    A : (p, n) dask array
-        Lazy. Each block is a ``sparse.COO`` array, or a NumPy array with `dense`.
+    dask array of shape (p, n)
+        The codes, computed lazily. Each block is a ``sparse.COO`` array, or a NumPy array with
+        ``dense=True``.
 
     Examples
     --------
@@ -74,7 +83,24 @@ def lasso(X: Any, D: MatrixLike, **options: Any) -> Any:
 def omp(X: Any, D: MatrixLike, L: Any = None, **options: Any) -> Any:
     """Make ``|x - Da|^2`` small with few atoms, for each column x of X.
 
-    This is `spdict.omp`, with its options, in the manner of `spdict.distributed.lasso`.
+    This applies `spdict.omp` to each block of a Dask array.
+
+    Parameters
+    ----------
+    X : dask array of shape (m, n)
+        The signals, one per column.
+    D : array or Dictionary of shape (m, p)
+        The atoms, one per column.
+    L : int or array of shape (n,), default=None
+        The largest number of atoms in a code. An array has one value per signal.
+    **options
+        Any other keyword of `spdict.omp`. `numThreads` applies to each block, and is 1 by default.
+
+    Returns
+    -------
+    dask array of shape (p, n)
+        The codes, computed lazily. Each block is a ``sparse.COO`` array, or a NumPy array with
+        ``dense=True``.
 
     Examples
     --------

@@ -2,106 +2,76 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any, Literal
 
 import numpy as np
 
 import spdict
-from spdict._backend.codes import product
-from spdict._backend.threads import SerialBlas, thread_count
+from spdict._backend.dictionary import DenseDictionary
+from spdict._backend.threads import thread_count
 from spdict._base import checks
-from spdict._base.columns import dense_columns, unit_columns
+from spdict._base.columns import unit_columns
 from spdict._base.types import Array, MatrixLike, Seed
-from spdict._coding.coders import Coder
+from spdict._kernels import kernels
 from spdict._learning import identity, outliers
+from spdict._learning import ksvd_updates as updates
+from spdict._learning.fit import Fit
 from spdict._learning.ksvd import Plan
-from spdict._learning.loop import Callback, Loop, Step
-from spdict._learning.rank_one import Factorisation, Fit, KsvdLearner
-from spdict._learning.storage import FilePath, Progress
+from spdict._learning.loop import Callback, Loop
+from spdict._learning.preparation import Preparation
+from spdict._learning.rank_one import Factorisation, KsvdLearner, KsvdState, Options, totals
+from spdict._learning.storage import FilePath
 from spdict._proximal.penalties import unit_ball
-from spdict.distributed._blocks import Blocks, shared, take, total
+from spdict.distributed._blocks import Blocks
 from spdict.distributed._coding import code
 
-SAMPLE_PER_ATOM = 32
-SWEEPS = 3
-
-
-class _Problem(NamedTuple):
-    coder: Coder
-    limiter: outliers.Limiter | None  # None if extreme signals keep their weight
-
-    def limited(self, signals: Array) -> tuple[Array, Coder]:
-        if self.limiter is None:
-            return signals, self.coder
-        factors = self.limiter.factors(self.limiter.sizes(signals, None))
-        if factors is None:
-            return signals, self.coder
-        return outliers.shrunk(signals, factors), self.coder.for_scaled_signals(factors)
-
-
-def _fit(signals: Array, atoms: Array, problem: _Problem, threads: int) -> Fit:
-    signals, coder = problem.limited(checks.column_major(signals, atoms.dtype))
-    inputs = Factorisation(signals, atoms)
-    codes = inputs.codes(coder, threads)
-    return Fit(inputs, coder, codes, inputs.squared_errors(codes, threads))
-
-
-def _block_sums(block: Any, atoms: Array, problem: _Problem) -> tuple[Array, Array, Array]:
-    """Of a @ a.T, of x @ a.T, and of the objective, the error and the number of atoms."""
-    atoms = atoms.copy(order="F")  # it may have arrived unaligned
-    with SerialBlas():
-        fit = _fit(take(block, slice(None)), atoms, problem, 1)
-    figures = fit.costs().sum(), fit.errors.sum(), len(fit.codes.values)
-    by_atom = fit.codes.transposed()
-    data_sums = product(np.asarray(fit.inputs.signals), by_atom, 1)
-    return fit.codes.outer(by_atom), data_sums, np.array(figures)
+SAMPLE_PER_ATOM = 32  # enough signals to propose a split on one half and to test it on the other
+SWEEPS = 3  # a sweep over the atoms costs little next to coding all the blocks
 
 
 class _Learner(KsvdLearner):
     """Its own signals are a sample, on which it proposes splits and finds replacements."""
 
     name = "distributed.ksvd"
-    blocks: Blocks
-    problem: _Problem
 
-    def _coded(self, atoms: Array, columns: slice) -> Fit:
-        signals = dense_columns(self.inputs.signals, columns)
-        return _fit(signals, atoms, self.problem, self.threads)
+    def __init__(
+        self, sample: Factorisation, options: Options, blocks: Blocks, prepare: Preparation
+    ) -> None:
+        super().__init__(sample, options, thread_count(-1))
+        self.blocks = blocks
+        self.prepare = prepare
 
-    def _with_split(self, atoms: Array, free: Array) -> Array:
-        """A split must also pay on the half of the sample that did not propose it."""
-        proposal = self.split(self._coded(atoms, slice(0, None, 2)), free).inputs.atoms
-        costs = [self._coded(d, slice(1, None, 2)).costs().sum() for d in (atoms, proposal)]
-        return proposal if costs[1] < costs[0] else atoms
+    def _fit_sample(self, atoms: Array, columns: slice) -> Fit:
+        problem = self.prepare((self.problem.signals[:, columns],), self.threads)
+        return problem.solve(DenseDictionary(atoms), self.threads)
 
-    def step(self, progress: Progress) -> Step | None:
-        if self.has_converged(progress.history.get("objective", [])):
-            return None
-        old, fixed = progress.arrays["D"], self.options.fixed
-        arguments = shared(old), shared(self.problem)
-        code_sums, data_sums, figures = total(
-            self.blocks.call(_block_sums, index, *arguments)
-            for index in np.flatnonzero(self.blocks.widths).tolist()
-        )
+    def _with_split(self, atoms: Array) -> Array:
+        """A split must also lower the cost on the half of the sample that did not propose it."""
+        fit = self._fit_sample(atoms, slice(0, None, 2))
+        proposal = updates.split(fit, self.free, self.options.exact, self.threads).atoms
+        old, new = (self._fit_sample(d, slice(1, None, 2)).costs().sum() for d in (atoms, proposal))
+        return proposal if new < old else atoms
+
+    def iterate(self, atoms: Array) -> tuple[KsvdState, Array]:
+        pieces = [(index, slice(None)) for index in np.flatnonzero(self.blocks.widths).tolist()]
+        A, B, figures = self.blocks.sums(pieces, self.prepare, atoms, totals)
+        _, error, nonzeros = figures
         checks.require(
-            figures[2] or not figures[1],
+            nonzeros or not error,
             "every code is zero, so nothing was learned: lower eps or lambda1",
         )
-        code_sums, data_sums = (np.array(sums, order="F") for sums in (code_sums, data_sums))
-        is_free = np.arange(old.shape[1]) >= fixed
-        unused = np.flatnonzero(is_free & (code_sums.diagonal() == 0))
-        code_sums[range(fixed), range(fixed)] = 0  # which the sweep takes for unused, and leaves
-        atoms = old.copy(order="F")
+        fixed, new = self.options.fixed, atoms.copy(order="F")
+        A[range(fixed), range(fixed)] = 0  # the sweep leaves an atom alone if it seems unused
         for _ in range(SWEEPS):
-            self.kernels.update_atoms(atoms, code_sums, data_sums, unit_ball(False), self.threads)
-        atoms = unit_columns(atoms, atoms.dtype)
-        atoms[:, :fixed] = old[:, :fixed]
-        if len(unused):
-            self.replace_unused(self._coded(atoms, slice(None)), unused)
-        elif self.should_split(old, atoms):
-            atoms = self._with_split(atoms, np.flatnonzero(is_free))
-        means = (figures / self.blocks.widths.sum()).tolist()
-        return Step({"D": atoms}, dict(zip(("objective", "error", "atoms"), means, strict=True)))
+            kernels(new.dtype).update_atoms(new, A, B, unit_ball(False), self.threads)
+        new = unit_columns(new, new.dtype)
+        new[:, :fixed] = atoms[:, :fixed]
+        if len(unused := self.free[A.diagonal()[self.free] == 0]):
+            updates.replace_unused(self._fit_sample(new, slice(None)), unused)
+        elif self.should_split(atoms, new):
+            new = self._with_split(new)
+        return KsvdState(new), figures / self.blocks.widths.sum()
 
 
 def ksvd(
@@ -114,8 +84,8 @@ def ksvd(
     D: MatrixLike | None = None,
     iter: int | None = None,
     tol: float | None = None,
-    coder: str = "omp",
-    rule: str | None = None,
+    coder: Literal["omp", "lasso"] = "omp",
+    rule: Literal["forward", "classical"] | None = None,
     fixed: int = 0,
     split: bool = True,
     limit_outliers: bool = True,
@@ -127,22 +97,60 @@ def ksvd(
     """Minimise ``|X - DA|^2`` over unit-norm atoms D and sparse codes A.
 
     In each iteration every block is coded, and sends back the sums of ``a @ a.T`` and ``x @ a.T``.
-    The atoms are then refitted one after another. Unlike in `spdict.ksvd`, their coefficients wait
-    for the next iteration, since refitting them with each atom would take a round trip an atom.
+    The atoms are then refitted one after another. Unlike in `spdict.ksvd`, the coefficients change
+    only in the next iteration, because refitting them would take one round trip per atom.
 
     Parameters
     ----------
-    X : (m, n) dask array
-    K, L, eps, lambda1, D, iter, tol, coder, rule, fixed, split, seed, verbose, callback, checkpoint
-        As in `spdict.ksvd`. Each limit is one number.
+    X : dask array of shape (m, n)
+        The signals, one per column.
+    K : int, default=None
+        The number of atoms. By default, it is the number of columns of `D`.
+    L : int, default=None
+        The largest number of atoms in a code. Give at least one of `L`, `eps` and `lambda1`.
+    eps : float, default=None
+        The squared error at which a code is complete. This needs ``coder="omp"``.
+    lambda1 : float, default=None
+        The penalty per atom or, with ``coder="lasso"``, the weight of the l1 penalty.
+    D : array or Dictionary of shape (m, at most K), default=None
+        The atoms to start from, of any norm. Signals drawn at random supply any others.
+    iter : int, default=None
+        The number of iterations. By default, training runs until it has converged, but for at most
+        200 iterations.
+    tol : float, default=None
+        Training stops when five iterations lower the objective by less than this fraction. By
+        default, it is 0.002 if `iter` is None, and otherwise there is no such test.
+    coder : {"omp", "lasso"}, default="omp"
+        The method that computes the codes.
+    rule : {"forward", "classical"}, default=None
+        How `omp` chooses its next atom: by the largest decrease of the error, or by the largest
+        correlation with the residual. None means "forward".
+    fixed : int, default=0
+        The number of leading atoms of `D` that are never changed. Without `D`, the value 1 fixes a
+        constant atom.
+    split : bool, default=True
+        Whether to try to split the atom with the most structured residual in two, in place of the
+        least useful or most nearly duplicate atom. A split is kept only if it lowers the objective.
     limit_outliers : bool, default=True
-        As in `spdict.ksvd`.
+        Whether to limit the weight of extreme signals, so that a few wrong values cannot spoil the
+        atoms. A signal is extreme if it is over ten times as far from the median signal as 90% of
+        the signals are. Such signals still get their codes.
+    seed : int, numpy.random.Generator or None, default=0
+        The source of all random choices. None gives a different result in each call.
+    verbose : bool, default=False
+        Whether to show a progress bar on stderr.
+    callback : callable, default=None
+        A function that is called with a `State` after each iteration. Training stops if it returns
+        True.
+    checkpoint : str or path, default=None
+        A file to which progress is saved. If it exists, the same call resumes from it.
 
     Returns
     -------
-    D : (m, K) array
-    A : (K, n) dask array
-        The codes for that D, lazy and with sparse blocks.
+    D : array of shape (m, K)
+        The learned atoms, one per column.
+    A : dask array of shape (K, n)
+        The codes for that D. They are computed lazily, and their blocks are sparse.
 
     Examples
     --------
@@ -159,14 +167,14 @@ def ksvd(
     loop, seed_number = Loop.checked(verbose, callback, checkpoint), checks.seed(seed)
     sample = blocks.sample(seed_number, SAMPLE_PER_ATOM * plan.atom_count)
     sample = checks.column_major(sample, plan.dtype)
-    is_limited = checks.flag("limit_outliers", limit_outliers)
-    limiter = outliers.Limiter.of(sample, None, blocks.widths.sum() / plan.atom_count)
-    problem = _Problem(plan.options.coder, limiter if is_limited else None)
-    atoms = plan.starting_atoms(problem.limited(sample)[0], seed_number)
-    learner = _Learner(Factorisation(sample, atoms), plan.options, thread_count(-1))
-    learner.blocks, learner.problem = blocks, problem
+    prepare = Preparation(plan.coder, plan.dtype)
+    if is_limited := checks.flag("limit_outliers", limit_outliers):
+        limiter = outliers.Limiter.of(sample, None, blocks.widths.sum() / plan.atom_count)
+        prepare = replace(prepare, limiter=limiter)
+    atoms = plan.starting_atoms(prepare((sample,), 1).signals, seed_number)
+    learner = _Learner(Factorisation(sample, atoms), plan.options, blocks, prepare)
     job = plan.job(blocks, None, identity.of_seed(seed, seed_number), is_limited)
-    atoms = loop.run(learner, plan.iterations, job=job).arrays["D"]
+    atoms = learner.dictionary(loop.run(learner, plan.iterations, job=job))
     if coder == "lasso":
         return atoms, code(spdict.lasso, X, atoms, {"lambda1": lambda1, "L": L})
     limits = {"L": L, "eps": eps, "lambda1": lambda1, "rule": rule or "forward"}

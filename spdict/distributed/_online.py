@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Literal, overload
 
 import numpy as np
 
 import spdict
 from spdict._base import checks
 from spdict._base.types import Array
-from spdict._learning.batches import Batch, Purpose, Remote, generator
-from spdict.distributed._blocks import Blocks, shared, take, total
+from spdict._learning.batches import Accumulation, Batch, Coded, Purpose, Source, generator
+from spdict._learning.fit import Fit
+from spdict.distributed._blocks import Blocks
 
-BATCH_SIZE = 4096
-BLOCKS_PER_STEP = 8
-
-
-def _on_columns(block: Any, function: Callable[[Batch], Any], columns: Array) -> Any:
-    return function((take(block, columns),))
+BATCH_SIZE = 4096  # larger than the local default, because each task has a fixed cost
+BLOCKS_PER_STEP = 8  # each block then codes as many signals as a local minibatch has
 
 
-class _Batches(Remote):
+def _cost_and_count(fit: Fit) -> Array:
+    return np.array([fit.mean_cost() * fit.codes.width, fit.codes.width])
+
+
+class _Batches(Source):
+    batches_per_epoch: int
+
     def __init__(self, blocks: Blocks, size: int, blocks_a_step: int) -> None:
         self.blocks = blocks
         self.parts = (blocks.stand_in,)
@@ -38,41 +41,65 @@ class _Batches(Remote):
     def sample(self, seed: int, count: int) -> Batch:
         return (self.blocks.sample(seed, count),)
 
-    def total(self, function: Callable[[Batch], Any], seed: int, number: int) -> tuple[Any, ...]:
-        """Blocks take turns, in a random order, and each gives a share that follows its width."""
+    def _pieces(self, seed: int, number: int) -> Iterator[tuple[int, Array]]:
+        """The blocks take turns in a random order. Each gives the same fraction of its columns."""
         widths = self.blocks.widths
         order = generator(seed, Purpose.ORDER).permutation(np.flatnonzero(widths))
         count = min(max(self.blocks_a_step, -(-len(order) // self.batches_per_epoch)), len(order))
-        share = self.size * len(order) / (count * widths.sum())
-        rng, task, tasks = generator(seed, Purpose.ORDER, number + 1), shared(function), []
+        fraction = self.size * len(order) / (count * widths.sum())
+        rng = generator(seed, Purpose.ORDER, number + 1)
         for index in order[(number * count + np.arange(count)) % len(order)]:
-            size = min(int(np.ceil(share * widths[index])), widths[index])
-            columns = np.sort(rng.choice(widths[index], size, replace=False))
-            tasks.append(self.blocks.call(_on_columns, index, task, columns))
-        return total(tasks)
+            size = min(int(np.ceil(fraction * widths[index])), widths[index])
+            yield index, np.sort(rng.choice(widths[index], size, replace=False))
+
+    def accumulate(self, work: Accumulation, seed: int, number: int) -> Coded:
+        pieces = self._pieces(seed, number)
+        A, B, (cost, count) = self.blocks.sums(pieces, work.prepare, work.atoms, _cost_and_count)
+        work.sums.A[...] += work.weight * A
+        work.sums.B[...] += work.weight * B
+        return Coded(float(cost / count))
 
 
+@overload
+def trainDL(X: Any, *, return_model: Literal[False] = False, **options: Any) -> Array: ...
+@overload
+def trainDL(
+    X: Any, *, return_model: Literal[True], **options: Any
+) -> tuple[Array, dict[str, Any]]: ...
+@overload
+def trainDL(
+    X: Any, *, return_model: bool, **options: Any
+) -> Array | tuple[Array, dict[str, Any]]: ...
 def trainDL(
     X: Any, *, batchsize: int = BATCH_SIZE, blocks_a_step: int = BLOCKS_PER_STEP, **options: Any
-) -> Any:
+) -> Array | tuple[Array, dict[str, Any]]:
     """Minimise the mean of ``0.5*|x - Da|^2 + lambda1*|a|_1 + 0.5*lambda2*|a|^2`` over D and a.
 
-    In each iteration, several blocks code their shares of a minibatch and send back the sums of
-    ``a @ a.T`` and ``x @ a.T``. The result does not depend on the number of workers.
+    This is `spdict.trainDL` for a Dask array. In each iteration, several blocks code their parts of
+    a minibatch and send back the sums of ``a @ a.T`` and ``x @ a.T``. The result does not depend on
+    the number of workers.
 
     Parameters
     ----------
-    X : (m, n) dask array
-    batchsize : int
-    blocks_a_step : int
-        So many blocks share a minibatch. Raise both to keep more threads busy.
+    X : dask array of shape (m, n)
+        The signals, one per column.
+    batchsize : int, default=4096
+        The number of signals in a minibatch.
+    blocks_a_step : int, default=8
+        The number of blocks that contribute to each minibatch. Raise it together with `batchsize`
+        to keep more threads busy.
     **options
-        Those of `spdict.trainDL`, less `mask`. With ``batch=True``, every block takes part.
+        Any other keyword of `spdict.trainDL`, except `mask`. With ``batch=True``, every block takes
+        part in each iteration.
 
     Returns
     -------
-    D, model
-        As from `spdict.trainDL`.
+    D : array of shape (m, K)
+        The learned atoms, one per column.
+    model : dict of arrays
+        Returned only if `return_model` is True. "A" and "B" are the weighted sums of ``a @ a.T``
+        and ``x @ a.T``, "iter" counts the minibatches, and "objective" has the mean objective of
+        each minibatch.
 
     Examples
     --------
@@ -86,4 +113,5 @@ def trainDL(
     if checks.flag("batch", options.get("batch", False)):
         size = checks.MOST_ROWS
     count = checks.integer("blocks_a_step", blocks_a_step, 1)
-    return spdict.trainDL(_Batches(Blocks(X), size, count), **options)  # type: ignore[arg-type]
+    source: Any = _Batches(Blocks(X), size, count)  # the public signature does not offer sources
+    return spdict.trainDL(source, **options)  # type: ignore[no-any-return]

@@ -24,7 +24,7 @@ class COO(sparse.COO):  # type: ignore[misc]
     """
 
     def toarray(self) -> Array:
-        """The same values as a NumPy array."""
+        """Return the same values as a NumPy array."""
         return np.asarray(self.todense())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
@@ -92,14 +92,14 @@ dask_deserialize.register(COO, _deserialize)
 
 
 def for_dask(block: Any) -> Any:
-    """A sparse block of any kind as a COO array, which Dask can slice, join and compute with."""
+    """Convert any sparse block to a COO array, which Dask can slice, join and compute with."""
     if scipy.sparse.issparse(block):  # CSR has its entries in COO's order
         return COO(sparse.COO.from_scipy_sparse(block.tocsr()))  # type: ignore[attr-defined]
     return _as_block(block.asformat("coo")) if isinstance(block, sparse.SparseArray) else block
 
 
 def for_coder(block: Any) -> Any:
-    """A block of pydata sparse as a SciPy array, or as a NumPy array if its fill value is not 0."""
+    """Convert a block of pydata sparse to SciPy, or to NumPy if its fill value is not 0."""
     if not isinstance(block, sparse.SparseArray):
         return block
     entries = for_dask(block)

@@ -1,0 +1,98 @@
+"""The coding step that the learners share: signals with their coder, their codes, and the sums."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from spdict._backend import cpu
+from spdict._backend.codes import Codes, product
+from spdict._backend.dictionary import DenseDictionary
+from spdict._base.columns import dense_columns
+from spdict._base.types import Array
+from spdict._coding.coders import Coder
+from spdict._kernels import kernels
+
+
+class Problem(NamedTuple):
+    """Column-major signals, and a coder whose limits are already scaled for their mask."""
+
+    signals: Array
+    coder: Coder
+    mask: Array | None = None
+
+    def of_columns(self, columns: slice | Array) -> Problem:
+        signals = np.asfortranarray(dense_columns(self.signals, columns))
+        mask = None if self.mask is None else np.asfortranarray(self.mask[:, columns])
+        return Problem(signals, self.coder.of_columns(columns), mask)
+
+    def encode(self, dictionary: DenseDictionary, threads: int) -> Codes:
+        return self.coder.encode(self.signals, dictionary, threads, mask=self.mask).codes
+
+    def evaluate(self, atoms: Array, codes: Codes, threads: int) -> Fit:
+        errors = cpu.squared_errors(self.signals, atoms, codes, threads, self.mask)
+        return Fit(self, atoms, codes, errors)
+
+    def solve(self, dictionary: DenseDictionary, threads: int) -> Fit:
+        return self.evaluate(dictionary.matrix, self.encode(dictionary, threads), threads)
+
+
+class Fit(NamedTuple):
+    """Atoms and codes for a problem, with the squared error of each signal."""
+
+    problem: Problem
+    atoms: Array
+    codes: Codes
+    errors: Array
+
+    def costs(self) -> Array:
+        """Return the objective of each signal, without any ridge term."""
+        return self.problem.coder.objective(self.codes, self.errors)
+
+    def mean_cost(self) -> float:
+        return self.problem.coder.mean_objective(self.codes, self.errors)
+
+    def add_to(self, sums: Sums, weight: float, threads: int) -> Array:
+        """Add the weighted products of these codes to `sums`, and return the signals that it used.
+
+        Hidden entries are filled in with the fit. This gives an upper bound on the masked error,
+        which the ordinary update of the atoms can lower.
+        """
+        signals, by_atom = self.problem.signals, self.codes.transposed()
+        if self.problem.mask is not None:
+            signals = product(self.atoms, self.codes, threads)
+            np.copyto(signals, self.problem.signals, where=self.problem.mask)
+        kernels(signals.dtype).add_outer(sums.A, weight, self.codes, by_atom, threads)
+        product(signals, by_atom, threads, weight=weight, base=sums.B, out=sums.B)
+        return signals
+
+    def sums(self) -> Sums:
+        sums = Sums.zeros_for(self.atoms)
+        self.add_to(sums, 1.0, 1)
+        return sums
+
+
+class Sums(NamedTuple):
+    """The sufficient statistics for an update of the atoms. Both matrices are column-major."""
+
+    A: Array  # the sum of a @ a.T over the codes a
+    B: Array  # the sum of x @ a.T over the signals x
+
+    @classmethod
+    def zeros_for(cls, atoms: Array) -> Sums:
+        (m, p), dtype = atoms.shape, atoms.dtype
+        return cls(np.zeros((p, p), dtype, order="F"), np.zeros((m, p), dtype, order="F"))
+
+    def mixed(self, weight: float, other: Sums, other_weight: float, threads: int) -> Sums:
+        """Return weight * self + other_weight * other, in new arrays."""
+        mix = kernels(self.A.dtype).mix
+        return Sums(
+            mix(self.A, weight, other.A, other_weight, threads),
+            mix(self.B, weight, other.B, other_weight, threads),
+        )
+
+    def without(self, is_dropped: Array) -> Sums:
+        """Return the sums with zeros for the atoms that `is_dropped` marks."""
+        A = np.asfortranarray(self.A * ~(is_dropped | is_dropped[:, None]))
+        return Sums(A, self.B * ~is_dropped)
