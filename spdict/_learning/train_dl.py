@@ -335,7 +335,7 @@ def trainDL(  # type: ignore[misc]  # `others` stands for the later positional p
     )
     checks.flag("expand", expand)
     _refuse_deprecated(stochastic_deprecated, log_deprecated, logName)
-    full_batch, with_model = checks.flag("batch", batch), checks.flag("return_model", return_model)
+    full_batch = checks.flag("batch", batch)
     source = _source(X, batchsize, full_batch, mask)
     rows, columns = source.parts[0].shape
     given = None if D is None else checks.finite_atoms("D", D, rows, "X", columns)
@@ -366,7 +366,7 @@ def trainDL(  # type: ignore[misc]  # `others` stands for the later positional p
         limit_outliers=checks.flag("limit_outliers", limit_outliers),
     )
     end, seconds = _limits(iter, earlier.progress.iteration)
-    threads = thread_count(numThreads)
+    with_model, threads = checks.flag("return_model", return_model), thread_count(numThreads)
     learner = OnlineLearner(source, options, checks.seed(seed), threads, given, earlier)
     job = _job(learner, mode, lambda1, modeD, seed) | rule_in_job
     progress = loop.run(learner, end, seconds, job)
