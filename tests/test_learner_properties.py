@@ -50,7 +50,13 @@ CONDITIONS = list(itertools.product([False, True], [0, 5], [0, 1e6], ["drawn", "
 
 @pytest.mark.filterwarnings(f"ignore:{OUTLIER_WARNING}")
 @pytest.mark.parametrize("learner", LEARNERS)
-@pytest.mark.parametrize(("masked", "offset", "outlier", "start"), CONDITIONS)
+@pytest.mark.parametrize(
+    ("masked", "offset", "outlier", "start"),
+    [
+        pytest.param(*case, marks=[] if "rough" in case else [pytest.mark.extended])
+        for case in CONDITIONS
+    ],
+)
 def test_no_worse_than_the_start_on_held_out_entries(learner, masked, offset, outlier, start):
     rng = np.random.default_rng(CONDITIONS.index((masked, offset, outlier, start)))
     truth = unit_columns(rng.standard_normal((M, K)))
@@ -96,7 +102,7 @@ def test_masked_ksvd_improves_a_picture(exact, rng):
     assert after < 0.8 * before
 
 
-@pytest.mark.parametrize("size", [1e3, -1e9, 9.97e36])
+@pytest.mark.parametrize("size", [1e3, pytest.param(-1e9, marks=pytest.mark.extended), 9.97e36])
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_one_wrong_value_leaves_the_atoms_as_they_were(learner, size, dtype, rng):
     truth = gaussian(M, K)

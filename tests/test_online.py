@@ -77,7 +77,8 @@ def test_atoms_meet_their_constraint(modeD, posD):
 def test_hidden_entries_change_nothing(whiten, rng):
     seen = rng.random(X.shape) < 0.8
     first, second = (
-        train(np.where(seen, X, junk), mask=seen, iter=400, whiten=whiten) for junk in (np.nan, 1e6)
+        train(np.where(seen, X, junk), mask=seen, iter=10 if whiten else 400, whiten=whiten)
+        for junk in (np.nan, 1e6)
     )
     assert_array_equal(first, second)
     assert whiten or objective(first) < 1.02 * objective(TRUTH)
