@@ -17,11 +17,11 @@ from spdict._imaging.patches import combine_patches, extract_patches, im2col_sli
 from spdict._learning.archetypes import archetypalAnalysis
 from spdict._learning.ksvd import ksvd
 from spdict._learning.loop import State
+from spdict._learning.online import trainDL
+from spdict._learning.online.variants import nmf, nnsc, trainDL_Memory
 from spdict._learning.results import load, save
 from spdict._learning.task.model import TaskDrivenModel
 from spdict._learning.task.train import train_task_driven
-from spdict._learning.train_dl import trainDL
-from spdict._learning.variants import nmf, nnsc, trainDL_Memory
 from spdict._linalg import (
     bayer,
     calcAAt,

@@ -15,8 +15,8 @@ from spdict._base.columns import unit_columns
 from spdict._base.types import Array, DType
 from spdict._coding.coders import Lasso, Omp
 from spdict._imaging.dictionaries import overcomplete_dct
+from spdict._learning.ksvd import Factorisation, KsvdLearner, Options
 from spdict._learning.loop import Loop
-from spdict._learning.rank_one import Factorisation, KsvdLearner, Options
 
 
 def bands(pixels: Array) -> list[slice]:

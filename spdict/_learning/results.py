@@ -11,7 +11,7 @@ from spdict._backend.codes import Codes
 from spdict._base.types import Array
 from spdict._learning import storage
 from spdict._learning.online import OnlineLearner
-from spdict._learning.online_state import model_of
+from spdict._learning.online.state import model_of
 from spdict._learning.storage import FilePath, Progress, Record
 from spdict._learning.task.model import LEARNER, TaskDrivenModel
 

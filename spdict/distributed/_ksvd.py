@@ -15,12 +15,12 @@ from spdict._base.columns import unit_columns
 from spdict._base.types import Array, MatrixLike, Seed
 from spdict._kernels import kernels
 from spdict._learning import identity, outliers
-from spdict._learning import ksvd_updates as updates
 from spdict._learning.fit import Fit
-from spdict._learning.ksvd import Plan
+from spdict._learning.ksvd import updates
+from spdict._learning.ksvd.learner import Factorisation, KsvdLearner, KsvdState, Options, totals
+from spdict._learning.ksvd.train import Plan
 from spdict._learning.loop import Callback, Loop
 from spdict._learning.preparation import Preparation
-from spdict._learning.rank_one import Factorisation, KsvdLearner, KsvdState, Options, totals
 from spdict._learning.storage import FilePath
 from spdict._proximal.penalties import unit_ball
 from spdict.distributed._blocks import Blocks

@@ -21,7 +21,7 @@ from spdict._base.types import Array, MatrixLike, Seed
 from spdict._imaging.dictionaries import cosines
 from spdict._learning import orientation
 from spdict._learning.ksvd import MOST_ITERATIONS, TOLERANCE
-from spdict._learning.train_dl import BATCH_SIZE, CONVERGING_RHO
+from spdict._learning.online import BATCH_SIZE, CONVERGING_RHO
 from spdict.estimators._base import (
     MATRIX,
     Estimator,

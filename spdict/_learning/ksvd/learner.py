@@ -21,8 +21,8 @@ from spdict._backend.dictionary import DenseDictionary
 from spdict._base import checks
 from spdict._base.types import Array
 from spdict._coding.coders import Coder
-from spdict._learning import ksvd_updates as updates
 from spdict._learning.fit import Fit, Problem
+from spdict._learning.ksvd import updates
 from spdict._learning.loop import Step
 from spdict._learning.storage import Progress
 

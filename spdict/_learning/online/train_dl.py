@@ -16,8 +16,8 @@ from spdict._coding.coders import Lasso, Omp
 from spdict._learning import atoms as atom_tools
 from spdict._learning import batches, identity, orientation
 from spdict._learning.loop import Callback, Loop
-from spdict._learning.online import Forgetting, OnlineLearner, Options
-from spdict._learning.online_state import NO_MODEL, GivenModel, OnlineState, model_of
+from spdict._learning.online.learner import Forgetting, OnlineLearner, Options
+from spdict._learning.online.state import NO_MODEL, GivenModel, OnlineState, model_of
 from spdict._learning.storage import FilePath
 from spdict._proximal.penalties import Terms
 

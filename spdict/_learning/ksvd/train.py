@@ -19,8 +19,8 @@ from spdict._learning import atoms as atom_tools
 from spdict._learning import identity, orientation, outliers
 from spdict._learning.batches import Purpose, Shuffled, generator
 from spdict._learning.fit import Problem
+from spdict._learning.ksvd.learner import Factorisation, KsvdLearner, Options
 from spdict._learning.loop import Callback, Loop
-from spdict._learning.rank_one import Factorisation, KsvdLearner, Options
 from spdict._learning.storage import FilePath
 
 MOST_ITERATIONS = 200  # this only ends a run that converges unusually slowly

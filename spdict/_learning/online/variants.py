@@ -10,8 +10,8 @@ from spdict._base.types import Array, CscMatrix, MatrixLike, Seed
 from spdict._coding.lasso import lasso, lassoMask
 from spdict._learning.atoms import required_count
 from spdict._learning.loop import Callback
+from spdict._learning.online.train_dl import SharedOptions, trainDL
 from spdict._learning.storage import FilePath
-from spdict._learning.train_dl import SharedOptions, trainDL
 
 
 class _NnscOptions(SharedOptions, total=False):

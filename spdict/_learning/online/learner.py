@@ -27,7 +27,7 @@ from spdict._learning import atoms as atom_tools
 from spdict._learning import outliers
 from spdict._learning.batches import Accumulation, Purpose, Source, generator
 from spdict._learning.loop import Step
-from spdict._learning.online_state import NO_MODEL, GivenModel, OnlineState
+from spdict._learning.online.state import NO_MODEL, GivenModel, OnlineState
 from spdict._learning.preparation import Preparation
 from spdict._learning.storage import Progress
 from spdict._proximal.penalties import Terms

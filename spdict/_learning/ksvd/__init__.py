@@ -1,0 +1,6 @@
+"""Dictionary learning by K-SVD."""
+
+from spdict._learning.ksvd.learner import Factorisation, KsvdLearner, Options
+from spdict._learning.ksvd.train import MOST_ITERATIONS, TOLERANCE, ksvd
+
+__all__ = ["MOST_ITERATIONS", "TOLERANCE", "Factorisation", "KsvdLearner", "Options", "ksvd"]
