@@ -16,8 +16,8 @@ from spdict._base.columns import unit_columns
 from spdict._base.types import Array, DType, Seed
 from spdict._coding.coders import Lasso, Omp
 from spdict._imaging.dictionaries import overcomplete_dct
+from spdict._learning.ksvd import Factorisation, KsvdLearner, Options
 from spdict._learning.loop import Loop
-from spdict._learning.rank_one import Factorisation, KsvdLearner, Options
 
 LARGEST_DEFAULT_SIDE = 8  # larger patches get no more atoms by default, which limits the time
 
