@@ -54,19 +54,21 @@ def test_the_result_is_a_fixed_point_and_the_gap_is_true(loss, regul, flags, rng
         flags = {}  # with pos, nothing stops the weights of these data from growing
     Y, X, W0 = problem(loss, rng, bool(flags))
     options = weights(loss) | {"regul": regul, "pos": loss == "poisson"} | flags
-    W, info = spdict.fistaFlat(Y, X, W0, True, loss=loss, tol=1e-9, max_it=20_000, **options)
+    tol = 1e-10 if regul == "l1linf-row-column" else 1e-13  # that prox is itself iterated
+    W, info = spdict.fistaFlat(Y, X, W0, True, loss=loss, tol=tol, max_it=20_000, **options)
     parts = np.split(W, 2, axis=1) if loss == "multi-logistic" else [W]
     objective = loss_value(loss, Y, X, W) + sum(penalty(part, **options) for part in parts)
     assert_allclose(info[0].sum(), objective, rtol=1e-9, atol=1e-12)
     moved = np.split(W - loss_gradient(loss, Y, X, W), len(parts), axis=1)
-    assert_allclose(np.hstack([spdict.proximalFlat(U, **options) for U in moved]), W, atol=3e-3)
+    stepped = np.hstack([spdict.proximalFlat(U, **options) for U in moved])
+    assert_allclose(stepped, W, atol=30 * tol**0.5)
 
     early = spdict.fistaFlat(Y, X, W0, True, loss=loss, tol=0, max_it=5, **options)[1]
     assert_array_equal(early[3], 5)
     if regul == "none" or (flags and loss == "cur") or (options["pos"] and "trace" in regul):
         assert_array_equal(info[1:3], -1)
     else:
-        assert info[2].max() < 1e-9
+        assert info[2].max() < 10 * tol
         assert np.all(early[1] <= info[0] + 1e-9 * abs(info[0]))
 
 

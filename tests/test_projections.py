@@ -1,8 +1,11 @@
+import signal
+
 import hard_problems
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import dense, gaussian
+from processes import run_python
 from scipy.optimize import linprog
 
 import spdict
@@ -105,6 +108,30 @@ def test_fused_ball_with_one_term():
 def test_bad_arguments(options, message):
     with pytest.raises(ValueError, match=message):
         spdict.sparseProject(**{"U": U} | options)
+
+
+@pytest.mark.extended
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs interval timers")
+def test_ctrl_c_stops_the_projection_of_one_huge_column():
+    """A call that ignored the signal would raise too, but only after doing all of its work."""
+    script = """
+        import signal, time, numpy as np, spdict
+        u = np.random.default_rng(0).standard_normal(3_000_000)
+        def cpu_time(alarm):
+            start = time.process_time()
+            signal.setitimer(signal.ITIMER_PROF, alarm)
+            try:
+                spdict.sparseProject(u, 1e-3, 6, lambda2=1, numThreads=1)
+            except KeyboardInterrupt:
+                print("interrupted")
+            return time.process_time() - start
+        signal.signal(signal.SIGPROF, signal.default_int_handler)
+        whole = cpu_time(0)
+        print(cpu_time(whole / 10) / whole)
+    """
+    outcome, fraction_done = run_python(script).split()
+    assert outcome == "interrupted"
+    assert float(fraction_done) < 0.6
 
 
 def test_simplex_codes_on_hard_problems(dtype):

@@ -1,5 +1,7 @@
 """proximalFlat."""
 
+from typing import get_args
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -9,7 +11,8 @@ from scipy import sparse
 import spdict
 from spdict import matlab
 from spdict._kernels import proximal_kernels
-from spdict._proximal.penalties import Penalty, Terms
+from spdict._kernels.proximal.interface import Penalty, Terms
+from spdict._proximal import penalties, regression
 
 WEIGHTS = {"lambda1": 0.8, "lambda2": 0.3, "lambda3": 0.2, "size_group": SIZE_GROUP}
 FLAGS = [{}, {"pos": True}, {"intercept": True}, {"intercept": True, "transpose": True}]
@@ -129,6 +132,19 @@ def test_one_huge_entry_does_not_round_off_the_others(regul, huge, rng):
 
 def test_the_rank_counts_values_far_below_the_largest():
     assert spdict.proximalFlat(np.diag([1e13, 5, 4]), True, regul="rank")[1] == 3
+
+
+def test_the_literal_types_list_every_name():
+    assert list(get_args(penalties.PenaltyName)) == list(penalties.PENALTIES) == PENALTIES
+    assert list(get_args(regression.LossName)) == list(regression.LOSSES)
+
+
+@pytest.mark.usefixtures("each_variant")
+@pytest.mark.parametrize("shape", [(5, 7), (2500, 3)])
+def test_rows_of_a_column_major_matrix_are_shrunk(shape, dtype, rng):
+    U = np.asfortranarray(rng.standard_normal(shape), dtype)
+    factors = np.maximum(1 - 1.5 / np.linalg.norm(U, axis=1, keepdims=True), 0)
+    assert_allclose(spdict.proximalFlat(U, regul="l1l2", lambda1=1.5), factors * U, atol=1e-6)
 
 
 def test_the_kernels_refuse_unknown_kinds():

@@ -1,4 +1,4 @@
-"""Cases for speed.py: the proximal toolbox beside SPAMS. The unit is a call.
+"""Speed cases that compare the proximal functions with SPAMS. Times are per call.
 
 fistaFlat is timed to the same objective: each library runs, with its checks off, for the fewest
 iterations that bring it within 1e-5 of the least value.

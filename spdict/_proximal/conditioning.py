@@ -14,9 +14,11 @@ import scipy
 from scipy import sparse
 
 from spdict._backend.codes import Codes
+from spdict._base.constants.proximal import PenaltyKind
 from spdict._base.types import Array
 from spdict._kernels import proximal_kernels
-from spdict._proximal.penalties import SPECTRAL, Kind, Penalty
+from spdict._kernels.proximal.interface import Metric, Penalty
+from spdict._proximal.penalties import SPECTRAL
 
 # Plain steps are cheaper, so they are used while the squared norms of the columns are within this
 # ratio, and the means hold at most this fraction of them.
@@ -31,17 +33,8 @@ DENSE_FRACTION = 0.25
 CONSTANT_FRACTION = (4 * np.finfo(float).eps) ** 2
 # The diagonal metric of a constant column, as a fraction of its squared norm. It must be positive.
 CONSTANT_WEIGHT = 1e-4
-# The SVD of X costs about as much as this many iterations if X has this many columns.
+# The SVD of an X with p columns costs about p iterations. Beyond this p, it is not worth its cost.
 MAX_WHITENED_COLUMNS = 2000
-
-
-class Metric(NamedTuple):
-    """The steps' metric, diag(diagonal) + means @ means.T. None stands for I and for 0."""
-
-    energies: Array  # the squared norms of the centred columns, which the stopping rule uses
-    is_matched: bool  # the diagonal is roughly proportional to the energies
-    diagonal: Array | None = None  # shaped like the W of one problem
-    means: Array | None = None
 
 
 class Offsets(NamedTuple):
@@ -106,7 +99,7 @@ def _centred(X: Any, column: Array, energies: Array, free: int) -> tuple[Any, Ar
 
 
 def _positive(energies: Array) -> Array:
-    """Any weight suits a column of zeros."""
+    """Replace each zero by the smallest other value. Any weight suits a column of zeros."""
     is_used = energies > 0
     return np.where(is_used, energies, energies[is_used].min() if is_used.any() else 1)
 
@@ -150,13 +143,13 @@ def _without_intercept(X: Any, column: Array, penalty: Penalty, width: int) -> M
 
 def _with_intercept(X: Any, Y: Array, column: Array, fits_mean: bool) -> tuple[Any, Array, Offsets]:
     X, means = _centred(X, column, _energies(X), 1)
-    levels = None
+    target_means = None
     if fits_mean:
-        levels = column @ np.nan_to_num(Y) / _positive(column**2 @ ~np.isnan(Y))
-        Y = np.asfortranarray(Y - np.outer(levels, column).T)
+        target_means = column @ np.nan_to_num(Y) / _positive(column**2 @ ~np.isnan(Y))
+        Y = np.asfortranarray(Y - np.outer(target_means, column).T)
     remaining = _means(X, column)
     remaining[-1] = 0
-    return X, Y, Offsets(means, levels, remaining)
+    return X, Y, Offsets(means, target_means, remaining)
 
 
 def condition(
@@ -172,10 +165,9 @@ def condition(
     column = np.ones(len(Y)) if column is None else column
     energies, ratio, fraction = summarise(X if is_dense else Codes.of(X), column, penalty.intercept)
     is_even = ratio <= MAX_ENERGY_RATIO and fraction <= MAX_MEAN_FRACTION
-    has_level = fits_mean and (loss != "square" or summarise(Y, column, 0)[2] > MAX_MEAN_FRACTION)
-    if (
-        is_even and not (has_level and adapts)
-    ) or not ratio < np.inf:  # the solver reports overflow
+    has_offset = fits_mean and (loss != "square" or summarise(Y, column, 0)[2] > MAX_MEAN_FRACTION)
+    overflows = not ratio < np.inf  # the solver reports this
+    if overflows or (is_even and not (has_offset and adapts)):
         return X, Y, Metric(energies, is_even), ()
 
     given, X = X, X.astype(float, copy=False)
@@ -189,7 +181,7 @@ def condition(
     if penalty.intercept:
         X, Y, offsets = _with_intercept(X, Y, column, fits_mean)
         changes = (offsets,)
-    is_free = penalty.kind == Kind.TERMS and not any(penalty.terms)
+    is_free = penalty.kind == PenaltyKind.TERMS and not any(penalty.terms)
     if is_free and is_dense and X.shape[1] <= min(len(X), MAX_WHITENED_COLUMNS):
         X, whitening = _whitened(X)
         return X, Y, Metric(np.ones(X.shape[1]), True), (*changes, whitening)

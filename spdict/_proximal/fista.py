@@ -2,36 +2,55 @@
 
 from __future__ import annotations
 
-import enum
 import sys
 import warnings
-from typing import Any
+from typing import Literal, Unpack, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from spdict._backend.threads import SerialBlas, thread_count
 from spdict._base import checks
+from spdict._base.constants.proximal import OUTCOME, RELATIVE_GAP, REPORT_ROWS, Outcome
 from spdict._base.types import Array, MatrixLike, Signals
 from spdict._kernels import proximal_kernels
+from spdict._kernels.proximal.interface import Penalty, Regression, Settings
 from spdict._proximal import regression
-from spdict._proximal.penalties import Choice
+from spdict._proximal.conditioning import Changes
+from spdict._proximal.penalties import Choice, PenaltyName, PenaltyOptions
+from spdict._proximal.regression import LossName
 
 
-class Outcome(enum.IntEnum):
-    CONVERGED = 0
-    OUT_OF_ITERATIONS = 1
-    NO_STEP = 2
-    DIVERGED = 3
-    BAD_START = 4
+class FistaOptions(PenaltyOptions, total=False):
+    """The keywords of `fistaFlat`, for its overloads."""
+
+    max_it: int
+    L0: float
+    fixed_step: bool
+    gamma: float
+    delta: float
+    a: float
+    b: float
+    c: float
+    tol: float
+    it0: int
+    max_iter_backtracking: int
+    compute_gram: bool
+    lin_admm: bool
+    admm: bool
+    loss: LossName
+    log: bool
+    ista: bool
+    subgrad: bool
+    logName: str
+    is_inner_weights: bool
+    inner_weights: ArrayLike | None
+    sqrt_step: bool
+    linesearch_mode: Literal[0, 1, 2, 3]
 
 
 def _checked_data(Y: object, X: object, W0: object, loss: str) -> tuple[Array, Signals, Array]:
-    targets, design, start = (
-        checks.matrix("Y", Y),
-        checks.signals("X", X),
-        checks.matrix("W0", W0),
-    )
+    targets, design, start = checks.matrix("Y", Y), checks.signals("X", X), checks.matrix("W0", W0)
     checks.require(design.shape[1], "X has no columns")
     checks.finite("Y", targets, ~np.isnan(targets) if loss == "square-missing" else None)
     checks.finite("X", design)
@@ -39,7 +58,31 @@ def _checked_data(Y: object, X: object, W0: object, loss: str) -> tuple[Array, S
     return targets, design, start
 
 
-def _report(info: Array, outcomes: Array, tolerance: float) -> None:
+def _solve(
+    problems: Regression,
+    changes: Changes,
+    penalty: Penalty,
+    settings: Settings,
+    start: Array,
+    threads: int,
+) -> tuple[Array, Array]:
+    """Return the solution in the caller's variables, and a report with one column per problem."""
+    W = np.array(start, float, order="F")
+    reports = np.zeros((REPORT_ROWS, problems.problems if W.size else 0), order="F")
+    for change in changes:
+        change.enter(W)
+    proximal_kernels().fista(problems, penalty, settings, W, reports, threads)
+    for change in reversed(changes):
+        change.leave(W)
+    return W, reports
+
+
+def _report(reports: Array, tolerance: float, is_verbose: bool) -> None:
+    """Raise or warn about the problems that did not converge."""
+    if is_verbose:
+        for objective, _, gap, iterations, _ in reports.T:
+            print(f"objective {objective:g}, gap {gap:.2g}, {iterations:g} steps", file=sys.stderr)
+    outcomes = reports[OUTCOME]
     checks.require(
         Outcome.BAD_START not in outcomes,
         "the loss is not finite at W0: rescale the data, or for poisson make X @ W0 + delta > 0",
@@ -50,13 +93,40 @@ def _report(info: Array, outcomes: Array, tolerance: float) -> None:
     if tolerance:
         reasons[Outcome.OUT_OF_ITERATIONS] = f"did not reach tol={tolerance:g} within max_it"
     for outcome, reason in reasons.items():
-        if len(gaps := info[2, outcomes == outcome]):
+        if len(gaps := reports[RELATIVE_GAP, outcomes == outcome]):
             gap = f"; the largest relative duality gap is {gaps.max():.2g}" * int(gaps.max() >= 0)
             message = f"fistaFlat {reason} on {len(gaps)} of {len(outcomes)} problems{gap}"
             warnings.warn(message, RuntimeWarning, stacklevel=3)
 
 
+@overload
 def fistaFlat(
+    Y: MatrixLike,
+    X: MatrixLike,
+    W0: MatrixLike,
+    return_optim_info: Literal[False] = False,
+    *args: object,
+    **options: Unpack[FistaOptions],
+) -> Array: ...
+@overload
+def fistaFlat(
+    Y: MatrixLike,
+    X: MatrixLike,
+    W0: MatrixLike,
+    return_optim_info: Literal[True],
+    *args: object,
+    **options: Unpack[FistaOptions],
+) -> tuple[Array, Array]: ...
+@overload
+def fistaFlat(
+    Y: MatrixLike,
+    X: MatrixLike,
+    W0: MatrixLike,
+    return_optim_info: bool,
+    *args: object,
+    **options: Unpack[FistaOptions],
+) -> Array | tuple[Array, Array]: ...
+def fistaFlat(  # type: ignore[misc]  # the overloads write the later parameters as *args
     Y: MatrixLike,
     X: MatrixLike,
     W0: MatrixLike,
@@ -81,8 +151,8 @@ def fistaFlat(
     admm: bool = False,
     intercept: bool = False,
     resetflow: bool = False,
-    regul: str = "",
-    loss: str = "",
+    regul: Literal[PenaltyName, ""] = "",
+    loss: Literal[LossName, ""] = "",
     verbose: bool = False,
     pos: bool = False,
     clever: bool = False,
@@ -96,78 +166,129 @@ def fistaFlat(
     groups: ArrayLike | None = None,
     sqrt_step: bool = True,
     transpose: bool = False,
-    linesearch_mode: int = 0,
-) -> Any:
-    """Minimise ``loss(y, X w) + penalty(w)`` for each column y of Y, by FISTA.
+    linesearch_mode: Literal[0, 1, 2, 3] = 0,
+) -> Array | tuple[Array, Array]:
+    """Solve a regularised regression problem by FISTA, an accelerated proximal gradient method.
 
-    A penalty on the whole matrix makes the columns one problem, whose loss is the sum of theirs.
-    With ``z = X w``:
+    For each column y of Y, the result w minimises ``loss(y, X w) + penalty(w)``. A penalty on the
+    whole matrix makes the columns one problem, whose loss is the sum of their losses.
+    `proximalFlat` lists the penalties. With ``z = X w``, the losses are:
 
-    =================  =====================================================================
+    =================  =============================================================================
     loss               value
-    =================  =====================================================================
+    =================  =============================================================================
     square             ``0.5*|y - z|^2``
-    square-missing     the same, without the entries of y that are NaN
-    logistic           the mean of ``log(1 + exp(-y*z))``, for y of -1 or 1
+    square-missing     the square loss, without the entries of y that are NaN
+    logistic           the mean of ``log(1 + exp(-y*z))``, for labels y of -1 or 1
     weighted-logistic  the sum of the same terms, each divided by the size of its class
     multi-logistic     the mean softmax cross-entropy, for labels from 0 to N - 1
     poisson            the sum of ``z + delta - y*log(z + delta)``; it implies `pos`, as in SPAMS
     cur                ``0.5*|Y - X W X|^2``
-    =================  =====================================================================
+    =================  =============================================================================
 
     Parameters
     ----------
-    Y : (m, n) array
-    X : (m, p) array or sparse matrix
-        The design: one sample a *row*.
-    W0 : (p, n) array
-        The start. It is (p, N*n) for multi-logistic, where each column of Y is a problem of its
-        own, and (p, m) for cur.
-    return_optim_info : bool
-    numThreads : int
-    max_it : int
-    L0, gamma, max_iter_backtracking
-        The first estimate of the curvature; the least factor by which it grows when a step was
-        too long; and how often it may do so in one iteration. It also falls where it can.
-    fixed_step : bool
-        Always take the step ``1/L0``.
-    regul, lambda1, lambda2, lambda3, pos, size_group, groups, transpose
-        The penalty, as in `proximalFlat`. `regul` is required.
-    delta : float
-        See the poisson loss.
-    tol : float
-        Stop at this relative duality gap. Where there is no dual (l0, rank, the trace norm
-        with `pos`, cur with `intercept`, and penalties that leave a direction free), stop when
-        the gradient, scaled by the norms of the columns and of the residual, is this small.
-        With 0, run all `max_it` iterations.
-    it0 : int
-        The most iterations between two such checks.
-    intercept : bool
-        Leave the last row of W free. The last column of X is usually ones.
+    Y : array of shape (m, n) or (m,)
+        The targets. For the cur loss, Y has the shape of X.
+    X : array or sparse matrix of shape (m, p)
+        The design matrix, with one sample per *row*.
+    W0 : array of shape (p, n) or (p,)
+        The starting point. Its shape is (p, m) for cur, and (p, N*n) for multi-logistic, where
+        each column of Y is a separate problem with N columns of W.
+    return_optim_info : bool, default=False
+        Whether to also return `optim_info`.
+    numThreads : int, default=-1
+        The number of threads, or -1 for all available cores. The result does not depend on it.
+    max_it : int, default=1000
+        The largest number of iterations.
+    L0 : float, default=1
+        The first estimate of the Lipschitz constant of the gradient. The step length is its
+        inverse. The solver raises and lowers the estimate as needed.
+    fixed_step : bool, default=False
+        Whether to always use the step length ``1/L0``.
+    gamma : float, default=1.5
+        The smallest factor by which the Lipschitz estimate grows after a step that was too long.
+    lambda1 : float, default=1
+        The first weight of the penalty, which is a in the tables of `proximalFlat`.
+    delta : float, default=1
+        The constant that the poisson loss adds to each rate.
+    lambda2 : float, default=0
+        The second weight of the penalty, such as that of the squared norm in elastic-net.
+    lambda3 : float, default=0
+        The third weight of the penalty. Only fused-lasso uses it.
+    a : float, default=1
+        A step-size option for `subgrad`, which is not available. It has no effect.
+    b : float, default=0
+        A step-size option for `subgrad`, which is not available. It has no effect.
+    c : float, default=1
+        An option for `admm`, which is not available. It has no effect.
+    tol : float, default=1e-6
+        The solver stops when the relative duality gap is below this. Some problems have no dual:
+        l0, rank, the trace norm with `pos`, cur with `intercept`, and penalties that leave a
+        direction unpenalised. There it stops when the gradient, divided by the norms of the
+        columns of X and of the residual, is below `tol`. With 0, it runs all `max_it` iterations.
+    it0 : int, default=100
+        The largest number of iterations between two convergence checks.
+    max_iter_backtracking : int, default=1000
+        The largest number of times that one iteration may shorten its step.
+    compute_gram : bool, default=False
+        An option of SPAMS's solver. It has no effect.
+    lin_admm : bool, default=False
+        SPAMS's linearised ADMM solver is not available, so True raises an error.
+    admm : bool, default=False
+        SPAMS's ADMM solver is not available, so True raises an error.
+    intercept : bool, default=False
+        Whether to leave the last row of W unpenalised. The last column of X is then usually ones.
+    resetflow : bool, default=False
+        An option of SPAMS's solver for graphs. It has no effect.
+    regul : str
+        The name of the penalty, such as "l1", from the tables of `proximalFlat`. It is required.
     loss : str
-        Required.
-    verbose : bool
-        Print the outcome of each problem on stderr.
-    ista : bool
-        Use no momentum.
-    compute_gram, linesearch_mode, resetflow, clever
-        Tune SPAMS's solvers, and have no effect.
-    admm, lin_admm, subgrad, log, is_inner_weights
-        Not available: they raise if set.
-    a, b, c, sqrt_step, logName, inner_weights
-        Count only with those.
+        The name of the loss, from the table above. It is required.
+    verbose : bool, default=False
+        Whether to print the objective, gap and number of iterations of each problem on stderr.
+    pos : bool, default=False
+        Whether to add the constraint ``W >= 0``. It does not apply to the intercept, and it cannot
+        be used with rank or rank-vec.
+    clever : bool, default=False
+        An option of SPAMS's solver for graphs. It has no effect.
+    log : bool, default=False
+        SPAMS's log file is not available, so True raises an error.
+    ista : bool, default=False
+        Whether to take plain proximal gradient steps, without momentum.
+    subgrad : bool, default=False
+        SPAMS's subgradient solver is not available, so True raises an error.
+    logName : str, default=""
+        The file name for `log`, which is not available. It has no effect.
+    is_inner_weights : bool, default=False
+        SPAMS's inner weights are not available, so True raises an error.
+    inner_weights : array, default=None
+        The weights for `is_inner_weights`, which is not available. They have no effect.
+    size_group : int, default=1
+        For the group penalties, the groups are consecutive blocks of this many rows of W. For
+        trace-norm-vec and rank-vec, it is the number of rows of the reshaped column.
+    groups : array of int of shape (p,), default=None
+        The group label of each row of W. If it is given, the group penalties ignore `size_group`.
+    sqrt_step : bool, default=True
+        A step-size option for `subgrad`, which is not available. It has no effect.
+    transpose : bool, default=False
+        Whether a penalty on the whole matrix acts on ``W.T`` instead of W.
+    linesearch_mode : {0, 1, 2, 3}, default=0
+        An option of SPAMS's solver. It has no effect.
 
     Returns
     -------
-    W : array, shaped like W0
-    info : (4, problems) array
-        With `return_optim_info`: the objective, the dual value, their relative gap, and the
-        number of iterations. The middle two are -1 where there is no dual.
+    W : array with the shape of W0
+        The coefficients.
+    optim_info : array of shape (4, n_problems)
+        For each problem: the objective, the dual value, the relative duality gap and the number
+        of iterations. The dual value and the gap are -1 if there is no dual. It is returned only
+        if `return_optim_info` is true.
 
     Warns
     -----
     RuntimeWarning
-        If a problem stops short of `tol`.
+        If a problem stops before it reaches `tol`.
 
     References
     ----------
@@ -183,12 +304,9 @@ def fistaFlat(
     unbuilt = {"admm": admm, "lin_admm": lin_admm, "subgrad": subgrad, "log": log}
     for name, value in (unbuilt | {"is_inner_weights": is_inner_weights}).items():
         checks.require(not checks.flag(name, value), f"{name} is not available")
-    for name, value in {
-        "compute_gram": compute_gram,
-        "resetflow": resetflow,
-        "clever": clever,
-    }.items():
-        checks.flag(name, value)
+    checks.flag("compute_gram", compute_gram)
+    checks.flag("resetflow", resetflow)
+    checks.flag("clever", clever)
     checks.integer("linesearch_mode", linesearch_mode, 0, 3)
     loss = checks.choice("loss", loss, regression.LOSSES)
     lambdas = lambda1, lambda2, lambda3
@@ -197,40 +315,31 @@ def fistaFlat(
     targets, design, start = _checked_data(Y, X, W0, loss)
     width = regression.unknowns_width(loss, targets, design, start)
     penalty = choice.on((len(start), width if loss == "multi-logistic" else start.shape[1]))
-    settings = {
-        "max_iterations": checks.integer("max_it", max_it, 0, 2**62),
-        "check_period": checks.integer("it0", it0, 1, 2**62),
-        "max_backtracks": checks.integer("max_iter_backtracking", max_iter_backtracking, 0, 2**62),
-        "tolerance": checks.number("tol", tol),
-        "lipschitz": checks.positive("L0", L0),
-        "growth": checks.number("gamma", gamma, 1),
-        "fixed_step": checks.flag("fixed_step", fixed_step),
-        "accelerated": not checks.flag("ista", ista),
-        "has_dual": penalty.has_dual and not (loss == "cur" and choice.intercept),
-        "is_convex": penalty.is_convex,
-    }
+    settings = Settings(
+        max_iterations=checks.integer("max_it", max_it, 0, 2**62),
+        check_period=checks.integer("it0", it0, 1, 2**62),
+        max_backtracks=checks.integer("max_iter_backtracking", max_iter_backtracking, 0, 2**62),
+        tolerance=checks.number("tol", tol),
+        lipschitz=checks.positive("L0", L0),
+        growth=checks.number("gamma", gamma, 1),
+        fixed_step=checks.flag("fixed_step", fixed_step),
+        accelerated=not checks.flag("ista", ista),
+        has_dual=penalty.has_dual and not (loss == "cur" and choice.intercept),
+        is_convex=penalty.is_convex,
+    )
     with_info = checks.flag("return_optim_info", return_optim_info)
     is_verbose, threads = checks.flag("verbose", verbose), thread_count(numThreads)
     shift = checks.number("delta", delta)
 
-    coefficients = np.array(start, float, order="F")
+    adapts = bool(start.size and settings.max_iterations and not settings.fixed_step)
     with SerialBlas():
-        adapts = bool(start.size and settings["max_iterations"] and not settings["fixed_step"])
-        problems = regression.pose(loss, targets, design, width, penalty, shift, adapts)
-        reports = np.zeros((5, problems.problems if start.size else 0), order="F")
-        for change in problems.changes:
-            change.enter(coefficients)
-        proximal_kernels().fista(problems, penalty, settings, coefficients, reports, threads)
-        for change in reversed(problems.changes):
-            change.leave(coefficients)
-    if is_verbose:
-        for objective, _, gap, iterations, _ in reports.T:
-            print(f"objective {objective:g}, gap {gap:.2g}, {iterations:g} steps", file=sys.stderr)
-    _report(reports[:4], reports[4], settings["tolerance"])
+        problems, changes = regression.set_up(loss, targets, design, width, penalty, shift, adapts)
+        coefficients, reports = _solve(problems, changes, penalty, settings, start, threads)
+    _report(reports, settings.tolerance, is_verbose)
     dtype = checks.precision(targets, design, start)
     checks.require(
         abs(coefficients).max(initial=0) <= np.finfo(dtype).max, f"W is too large for {dtype}"
     )
     result = coefficients.astype(dtype, copy=False)
     result = result[:, 0] if checks.real_array("W0", W0).ndim == 1 else result
-    return (result, reports[:4].astype(dtype)) if with_info else result
+    return (result, reports[:OUTCOME].astype(dtype)) if with_info else result

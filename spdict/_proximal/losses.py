@@ -1,19 +1,22 @@
-"""Losses of a prediction. Targets and predictions have a row an output and a column a sample."""
+"""Losses of a prediction. Targets and predictions have one row per output and one column
+per sample."""
 
 from __future__ import annotations
 
-import enum
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
+from spdict._base.constants.proximal import LossKind
 from spdict._base.types import Array
 from spdict._kernels import proximal_kernels
 
 
 @runtime_checkable
 class Loss(Protocol):
-    """What `train_task_driven` needs of a loss that you supply.
+    """The interface of a loss that you supply to `train_task_driven`.
+
+    Any object with these two methods is a loss. It does not need to inherit from this class.
 
     Examples
     --------
@@ -29,19 +32,36 @@ class Loss(Protocol):
     """
 
     def value(self, Y: Array, P: Array) -> Array:
-        """The loss of each sample, of shape (n,), for targets Y and predictions P."""
+        """Return the loss of each sample.
+
+        Parameters
+        ----------
+        Y : array of shape (n_outputs, n)
+            The targets, with one column per sample.
+        P : array of shape (n_outputs, n)
+            The predictions, with one column per sample.
+
+        Returns
+        -------
+        array of shape (n,)
+            One value per sample.
+        """
 
     def gradient(self, Y: Array, P: Array) -> Array:
-        """The gradient of each sample's loss in its prediction, shaped like P."""
+        """Return the gradient of each sample's loss with respect to its prediction.
 
+        Parameters
+        ----------
+        Y : array of shape (n_outputs, n)
+            The targets, with one column per sample.
+        P : array of shape (n_outputs, n)
+            The predictions, with one column per sample.
 
-class Kind(enum.IntEnum):
-    """The losses of loss_terms.pxd."""
-
-    SQUARE = 0
-    LOGISTIC = 1
-    SOFTMAX = 2
-    POISSON = 3
+        Returns
+        -------
+        array of shape (n_outputs, n)
+            One gradient per column.
+        """
 
 
 def _for_kernel(Y: Array, P: Array) -> tuple[Array, Array]:
@@ -49,7 +69,9 @@ def _for_kernel(Y: Array, P: Array) -> tuple[Array, Array]:
 
 
 class Compiled(NamedTuple):
-    kind: Kind
+    """A loss that the kernels compute."""
+
+    kind: LossKind
 
     def value(self, Y: Array, P: Array) -> Array:
         return proximal_kernels().loss_values(self.kind, *_for_kernel(Y, P))
@@ -71,8 +93,8 @@ class SmoothHinge:
 
 
 LOSSES: dict[str, Loss] = {
-    "square": Compiled(Kind.SQUARE),
-    "logistic": Compiled(Kind.LOGISTIC),
+    "square": Compiled(LossKind.SQUARE),
+    "logistic": Compiled(LossKind.LOGISTIC),
     "hinge": SmoothHinge(),
-    "multi-logistic": Compiled(Kind.SOFTMAX),
+    "multi-logistic": Compiled(LossKind.SOFTMAX),
 }

@@ -1,31 +1,24 @@
-"""From SPAMS's names of penalties to what the kernels take."""
+"""Translate SPAMS's names of penalties into the `Penalty` that the kernels read."""
 
 from __future__ import annotations
 
 import enum
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypedDict
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from spdict._base import checks
+from spdict._base.constants.proximal import PenaltyKind as Kind
 from spdict._base.types import Array
+from spdict._kernels.proximal.interface import Penalty
 from spdict._kernels.proximal.interface import Terms as Terms
 
 
 def unit_ball(positive: bool) -> Terms:
+    """Return the terms that add up to |v|^2, so that a bound of 1 gives the unit ball."""
     return Terms(l2=2.0, positive=positive)
-
-
-class Kind(enum.IntEnum):
-    TERMS = 0
-    BALL = 1
-    COUNT = 2
-    GROUP_L2 = 3
-    GROUP_LINF = 4
-    ROW_COLUMN = 5
-    TRACE_NORM = 6
-    RANK = 7
 
 
 SPECTRAL = Kind.TRACE_NORM, Kind.RANK  # the only ones that call BLAS and LAPACK
@@ -41,39 +34,16 @@ class Scope(enum.Enum):
     MATRIX = enum.auto()
 
 
-class Penalty(NamedTuple):
-    """A penalty on each part of a matrix: a column, a row if `transposed`, or the `whole`."""
-
-    kind: Kind
-    size: int  # of a part
-    terms: Terms
-    weight: float = 0.0  # or the radius of a ball
-    row_weight: float = 0.0
-    height: int = 0  # of a part, as a matrix
-    starts: Array | None = None  # of the groups, then the end
-    order: Array | None = None  # puts the groups one after another
-    intercept: bool = False
-    transposed: bool = False
-    whole: bool = False
-    couples_columns: bool = False
-
-    @property
-    def is_convex(self) -> bool:
-        return self.kind not in (Kind.COUNT, Kind.RANK)
-
-    @property
-    def has_dual(self) -> bool:
-        """Not if some direction is free of cost: no scaling then makes a dual point feasible."""
-        if self.kind == Kind.TRACE_NORM and self.terms.positive:
-            return False  # its iterative prox crawls at the edge of the dual ball
-        weights = self.weight, self.row_weight, self.terms.l1, self.terms.l2
-        return self.kind == Kind.BALL or (self.is_convex and any(weights) and self.size > 0)
-
-
+PenaltyName = Literal[
+    "none", "l0", "l1", "l2", "l2-not-squared", "linf", "l1-constraint", "elastic-net",
+    "fused-lasso", "group-lasso-l2", "group-lasso-linf", "sparse-group-lasso-l2",
+    "sparse-group-lasso-linf", "trace-norm-vec", "rank-vec", "l1l2", "l1linf", "l1l2+l1",
+    "l1linf+l1", "l1linf-row-column", "trace-norm", "rank",
+]  # fmt: skip
 # The last entry names the fields that lambda1, lambda2 and lambda3 go to.
-PENALTIES = {
+PENALTIES: dict[PenaltyName, tuple[Kind, Scope, str]] = {
     "none": (Kind.TERMS, Scope.COLUMN, ""),
-    "l0": (Kind.COUNT, Scope.COLUMN, "weight"),
+    "l0": (Kind.L0, Scope.COLUMN, "weight"),
     "l1": (Kind.TERMS, Scope.COLUMN, "l1"),
     "l2": (Kind.TERMS, Scope.COLUMN, "l2"),
     "l2-not-squared": (Kind.GROUP_L2, Scope.COLUMN, "weight"),
@@ -98,10 +68,28 @@ PENALTIES = {
 STRUCTURED = ("tree-", "graph", "multi-task-")
 
 
-class Choice(NamedTuple):
-    """The options that `proximalFlat` and `fistaFlat` share, checked."""
+class PenaltyOptions(TypedDict, total=False):
+    """The keywords that `proximalFlat` and `fistaFlat` share, for their overloads."""
 
-    name: str
+    numThreads: int
+    lambda1: float
+    lambda2: float
+    lambda3: float
+    intercept: bool
+    resetflow: bool
+    regul: PenaltyName
+    verbose: bool
+    pos: bool
+    clever: bool
+    size_group: int
+    groups: ArrayLike | None
+    transpose: bool
+
+
+class Choice(NamedTuple):
+    """The checked options that choose a penalty."""
+
+    name: PenaltyName
     lambdas: tuple[float, ...]
     positive: bool
     intercept: bool
@@ -142,9 +130,9 @@ class Choice(NamedTuple):
         )
 
     def over_lambda1(self) -> Choice:
-        """The penalty whose value SPAMS returns."""
+        """Return the penalty divided by lambda1, which is the one whose value SPAMS reports."""
         first, *others = self.lambdas or [1]
-        checks.require(first or not any(others), "the value is over lambda1, which is 0")
+        checks.require(first or not any(others), "the value is divided by lambda1, which is 0")
         return self._replace(lambdas=(1, *(weight and weight / first for weight in others)))
 
     def _blocks(self, rows: int) -> Array:
@@ -169,6 +157,7 @@ class Choice(NamedTuple):
         return np.append(firsts, rows).astype(np.int64), order
 
     def on(self, shape: tuple[int, ...]) -> Penalty:
+        """Return the penalty on a matrix of this shape."""
         kind, scope, fields = PENALTIES[self.name]
         weights = {"l1": 1.0} if kind == Kind.BALL else {}
         weights |= zip(fields.split(), self.lambdas, strict=False)

@@ -1,8 +1,8 @@
-"""From SPAMS's names of losses, and the data, to the problems that the solver takes."""
+"""Translate a loss and the data of `fistaFlat` into the `Regression` that the kernels read."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 import scipy
@@ -10,42 +10,31 @@ from scipy import sparse
 
 from spdict._backend.codes import Codes
 from spdict._base import checks
+from spdict._base.constants.proximal import LossKind
 from spdict._base.types import Array, Signals
-from spdict._proximal.conditioning import Changes, Metric, condition
-from spdict._proximal.losses import Kind
-from spdict._proximal.penalties import Penalty
+from spdict._kernels.proximal.interface import Penalty, Regression
+from spdict._proximal.conditioning import Changes, condition
 
-LOSSES = {
-    "square": Kind.SQUARE,
-    "square-missing": Kind.SQUARE,
-    "logistic": Kind.LOGISTIC,
-    "weighted-logistic": Kind.LOGISTIC,
-    "multi-logistic": Kind.SOFTMAX,
-    "poisson": Kind.POISSON,
-    "cur": Kind.SQUARE,
+LossName = Literal[
+    "square", "square-missing", "logistic", "weighted-logistic", "multi-logistic", "poisson", "cur"
+]
+LOSSES: dict[LossName, LossKind] = {
+    "square": LossKind.SQUARE,
+    "square-missing": LossKind.SQUARE,
+    "logistic": LossKind.LOGISTIC,
+    "weighted-logistic": LossKind.LOGISTIC,
+    "multi-logistic": LossKind.SOFTMAX,
+    "poisson": LossKind.POISSON,
+    "cur": LossKind.SQUARE,
 }
+# A QR factorisation of X is worth its cost if it at least halves the rows, and if enough targets
+# share it. It costs about as much as one iteration on one target for each column of X.
+QR_MIN_ASPECT = 2
+QR_MAX_COLUMNS_PER_TARGET = 20
 
 
-class Regression(NamedTuple):
-    """Problems that share a design. Arrays are column-major, and all but a design float64."""
-
-    loss: Kind
-    design: Array | Codes
-    targets: Array  # shaped like the scores of all the problems, side by side
-    weights: Array | None  # of each entry's loss
-    constants: Array  # added to the loss of each column of Y
-    problems: int
-    width: int  # the columns of W in one problem
-    has_classes: bool  # the columns of a problem are those of one softmax
-    two_sided: bool  # the scores are X @ W @ X
-    shift: float
-    intercept_column: Array | None
-    metric: Metric
-    changes: Changes
-
-
-def unknowns_width(loss: str, targets: Array, design: Signals, start: Array) -> int:
-    """The columns of W that go with one column of Y, or with the whole of it for cur."""
+def unknowns_width(loss: LossName, targets: Array, design: Signals, start: Array) -> int:
+    """Check the shapes. Return the number of columns of W per column of Y, or in all for cur."""
     (m, p), n = design.shape, targets.shape[1]
     checks.require(len(targets) == m, f"Y has {len(targets)} rows but X has {m}")
     if loss == "cur":
@@ -65,11 +54,11 @@ def unknowns_width(loss: str, targets: Array, design: Signals, start: Array) -> 
     return width
 
 
-def _weighted_targets(loss: str, targets: Array, classes: int) -> tuple[Array, Array | None]:
+def _weighted_targets(loss: LossName, targets: Array, classes: int) -> tuple[Array, Array | None]:
     m = len(targets)
     if loss == "poisson":
         checks.non_negative("with the poisson loss, Y", targets)
-    if LOSSES[loss] == Kind.LOGISTIC:
+    if LOSSES[loss] == LossKind.LOGISTIC:
         checks.require(np.all(abs(targets) == 1), f"with the {loss} loss, Y must be -1 or 1")
         positives = np.count_nonzero(targets > 0, axis=0)
         sizes = m if loss == "logistic" else np.where(targets > 0, positives, m - positives)
@@ -80,8 +69,8 @@ def _weighted_targets(loss: str, targets: Array, classes: int) -> tuple[Array, A
     return targets, None
 
 
-def _shortened(design: Array, targets: Array) -> tuple[Array, Array, Array]:
-    """The same least squares with as many rows as X has columns, and what no W can fit."""
+def _reduced_by_qr(design: Array, targets: Array) -> tuple[Array, Array, Array]:
+    """Reduce least squares to a square X by QR. Also return the loss that no W can remove."""
     basis, triangle = scipy.linalg.qr(design, mode="economic", check_finite=False)
     inside = basis.T @ targets
     unfit = np.concatenate(
@@ -93,10 +82,13 @@ def _shortened(design: Array, targets: Array) -> tuple[Array, Array, Array]:
     return np.asfortranarray(triangle), np.asfortranarray(inside), unfit
 
 
-def pose(
-    loss: str, Y: Array, X: Signals, width: int, penalty: Penalty, delta: float, adapts: bool
-) -> Regression:
-    """With `adapts`, the solver may change the variables and the metric of its steps."""
+def set_up(
+    loss: LossName, Y: Array, X: Signals, width: int, penalty: Penalty, delta: float, adapts: bool
+) -> tuple[Regression, Changes]:
+    """Return the problems, and the changes of variables that lead to them.
+
+    Only with `adapts` may the variables and the metric of the steps change.
+    """
     (m, p), n = X.shape, Y.shape[1]
     has_classes, two_sided = loss == "multi-logistic", loss == "cur"
     targets, weights = _weighted_targets(loss, checks.column_major(Y, checks.FLOAT64), width)
@@ -104,10 +96,11 @@ def pose(
     if is_joint and not two_sided:
         width = n
     is_dense = isinstance(X, np.ndarray) or two_sided
-    shortens = is_dense and loss == "square" and 2 * p <= m and p <= 20 * n
+    qr_pays = QR_MIN_ASPECT * p <= m and p <= QR_MAX_COLUMNS_PER_TARGET * n
+    uses_qr = is_dense and loss == "square" and qr_pays
     design: Any
     if is_dense:
-        dtype = checks.FLOAT64 if shortens or two_sided or width > 1 else checks.precision(X)
+        dtype = checks.FLOAT64 if uses_qr or two_sided or width > 1 else checks.precision(X)
         design = checks.column_major(checks.matrix("X", X), dtype)
     else:
         design = sparse.csc_array(X, dtype=float)
@@ -117,12 +110,10 @@ def pose(
     design, targets, metric, changes = condition(
         design, targets, loss, last_column, penalty, width, adapts
     )
-    constants = np.zeros(n)
-    if shortens:
-        design, targets, constants = _shortened(design, targets)
+    constants = np.zeros(1 if two_sided else n)
+    if uses_qr:
+        design, targets, constants = _reduced_by_qr(design, targets)
         last_column = design[:, -1] if penalty.intercept else None
-    if two_sided:
-        constants = np.zeros(1)
     return Regression(
         LOSSES[loss],
         design if is_dense else Codes.of(design),
@@ -136,5 +127,4 @@ def pose(
         delta,
         last_column,
         metric,
-        changes,
-    )
+    ), changes

@@ -125,6 +125,7 @@ def test_same_answers(name, arguments, options, spams):
     sorted(
         {call[0] for call in CALLS}
         | {"trainDL_Memory", "nmf", "nnsc", "archetypalAnalysis", "mult"}
+        | {"fistaFlat", "proximalFlat"}
     ),
 )
 def test_same_signatures(name, spams):
@@ -136,6 +137,17 @@ def test_same_signatures(name, spams):
     theirs = list(inspect.signature(getattr(spams, name)).parameters.values())
     assert [p.name for p in ours] == [p.name for p in theirs]
     assert {p.name for p, q in zip(ours, theirs, strict=True) if p.default != q.default} <= {"iter"}
+
+
+@pytest.mark.parametrize("limit", [{"L": 3}, {"eps": 0.1}, {"lambda1": 0.02}], ids=str)
+def test_masked_pursuit_is_omp_on_the_observed_rows(limit, spams):
+    """SPAMS's ompMask takes the masked atoms to have unit norm, so its omp is the reference."""
+    codes = dense(spdict.ompMask(np.where(B, X, np.nan), D, B, **limit))
+    for x, seen, code in zip(X.T, B.T, codes.T, strict=True):
+        norms = np.linalg.norm(D[seen], axis=0)
+        scaled = {"eps": limit["eps"] * seen.mean()} if "eps" in limit else limit
+        theirs = spams.omp(F(x[seen, None]), F(D[seen] / norms), numThreads=1, **scaled)
+        assert_allclose(code, dense(theirs).ravel() / norms, atol=1e-6)
 
 
 def test_same_constants(spams):

@@ -2,12 +2,12 @@
 
 from libc.math cimport isfinite
 
-from .loss_terms cimport Samples, entry_conjugate, find_slopes, sample_value
 from ..common.vectors cimport dot
+from .loss_terms cimport Samples, entry_conjugate, find_slopes, sample_value
 
 
 cdef struct DataFit:
-    Samples samples  # a row each
+    Samples samples  # one per row of the scores
     const double* weights  # shaped like the targets; NULL if all are 1
     double shift  # added to the rates of the Poisson loss
     double constant
@@ -27,7 +27,7 @@ cdef inline double weight_of(const DataFit* fit, Py_ssize_t entry) noexcept nogi
 
 
 cdef inline bint fit_slopes(const DataFit* fit, const double* scores, double* out) noexcept nogil:
-    """The gradient in the scores. False if they lie outside the domain."""
+    """Store the gradient in the scores. Return False if they lie outside the domain."""
     cdef Py_ssize_t i, size = fit.samples.count * fit.samples.outputs
     find_slopes(&fit.samples, scores, fit.shift, out)
     for i in range(0 if fit.weights == NULL else size):

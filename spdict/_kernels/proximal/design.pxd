@@ -1,9 +1,11 @@
 # The linear map from the coefficients W to the scores, and its adjoint: X @ W, or X @ W @ X.
 
 cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
+from libc.math cimport INFINITY
 from libc.string cimport memset
 
-from ..common.arrays cimport Sparse, data_of, reals, sparse_of
+from ..common.arrays cimport Sparse, data_of, new_vector, reals, sparse_of
 from ..common.blas cimport gemm
 from ..common.memory cimport Arena, allocate
 from ..common.scheduler cimport OK, Status, Task, ThreadPool, Worker, run
@@ -13,15 +15,15 @@ from ..common.vectors cimport Combination, dot, mixed_dot, subtract
 cdef struct Design:
     Py_ssize_t m
     Py_ssize_t p
-    Py_ssize_t width  # of W
-    const double* dense  # X is this, or one of the next two
-    const float* single  # if the width is 1: it halves the memory to be read
+    Py_ssize_t width  # the number of columns of W
+    const double* dense  # X is stored in one of `dense`, `single` and `sparse`
+    const float* single  # used if the width is 1, where float32 halves the memory traffic
     Sparse sparse
     bint two_sided
-    double work  # of a product
-    ThreadPool* pool  # shares out each product; NULL if the threads have a problem each
+    double work  # the estimated cost of one product
+    ThreadPool* pool  # computes each product, or NULL if each thread has its own problem
 
-    const double* source  # of the product under way, as are the next two
+    const double* source  # this field and the next two describe the current product
     double* target
     Py_ssize_t block
     Combination used  # the columns of X that a single column of W uses
@@ -29,7 +31,7 @@ cdef struct Design:
 
 
 cdef inline int set_matrix(Design* design, matrix) except -1:
-    """From a column-major array of floats or from Codes, either of which must outlive it."""
+    """Point to a column-major array of floats or to sparse columns, which must outlive `design`."""
     if isinstance(matrix, cnp.ndarray):
         design.p, design.work = matrix.shape[1], matrix.size
         if matrix.itemsize == sizeof(float):
@@ -114,17 +116,17 @@ cdef inline void in_blocks(
     Design* design, Task task, Py_ssize_t rows, Py_ssize_t least, const double* source,
     double* target,
 ) noexcept nogil:
-    """The blocks depend on the shapes alone."""
-    cdef Py_ssize_t shares = 1
-    while design.pool != NULL and shares < 16 and rows >= 2 * shares * least:
-        shares *= 2
+    """Run a product in blocks of rows. They depend only on the shapes, and not on the threads."""
+    cdef Py_ssize_t blocks = 1
+    while design.pool != NULL and blocks < 16 and rows >= 2 * blocks * least:
+        blocks *= 2
     design.source, design.target = source, target
-    design.block = (rows + 8 * shares - 1) // (8 * shares) * 8
+    design.block = (rows + 8 * blocks - 1) // (8 * blocks) * 8
     if design.pool == NULL:
         task(design, 0, NULL)
     else:
         run(design.pool, task, design, (rows + design.block - 1) // design.block,
-            design.work / shares)
+            design.work / blocks)
 
 
 cdef inline void sparse_forward(const Design* d, const double* w, double* out) noexcept nogil:
@@ -158,3 +160,30 @@ cdef inline void adjoint(Design* d, const double* slopes, double* gradient) noex
         gemm(b"NT", d.m, d.m, d.p, 1, slopes, d.m, d.dense, d.m, 0, d.halfway, d.m)
         slopes = d.halfway
     in_blocks(d, adjoint_rows, d.p, 128, slopes, gradient)
+
+
+cdef inline tuple column_summary(matrix, cnp.ndarray column, Py_ssize_t skipped):
+    """See `summarise_columns` in interface.py."""
+    cdef Design design
+    memset(&design, 0, sizeof(Design))
+    set_matrix(&design, matrix)
+    design.m = len(column)
+    cdef cnp.ndarray result = new_vector(design.p, cnp.NPY_DOUBLE)
+    cdef cnp.ndarray scratch = new_vector(design.m, cnp.NPY_DOUBLE)
+    cdef double* energies = reals(result)
+    cdef double* spare = reals(scratch)
+    cdef const double* other = reals(column)
+    cdef double product, fraction = 0, least = INFINITY, most = 0
+    cdef double norm = dot(other, other, design.m)
+    cdef Py_ssize_t j
+    for j in range(design.p):
+        PyErr_CheckSignals()
+        energies[j] = column_energy(&design, j, other, spare, &product)
+        if energies[j] > 0:
+            least, most = min(least, energies[j]), max(most, energies[j])
+            if j < design.p - skipped and norm > 0:
+                fraction = max(fraction, product / norm * product / energies[j])
+    for j in range(design.p):
+        if energies[j] == 0:
+            energies[j] = least if most > 0 else 1
+    return result, most / least, fraction

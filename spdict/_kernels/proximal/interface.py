@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
+from spdict._base.constants.proximal import LossKind, PenaltyKind
 from spdict._base.types import Array
 from spdict._kernels.common.interface import SparseColumns
 
-if TYPE_CHECKING:
-    from spdict._proximal.penalties import Penalty
-    from spdict._proximal.regression import Regression
-
 
 class Terms(NamedTuple):
-    """l1 * |v|_1 + tv * TV(v) + l2 / 2 * |v|^2, with v >= 0 on request."""
+    """The function l1 * |v|_1 + tv * TV(v) + l2 / 2 * |v|^2. `positive` requires v >= 0."""
 
     l1: float = 0.0
     tv: float = 0.0
@@ -21,11 +18,82 @@ class Terms(NamedTuple):
     positive: bool = False
 
 
-class ProximalKernels(Protocol):
-    def loss_values(self, kind: int, targets: Array, scores: Array) -> Array:
-        """One for each column."""
+class Penalty(NamedTuple):
+    """A penalty on each part of a matrix. By default, the parts are the columns."""
 
-    def loss_slopes(self, kind: int, targets: Array, scores: Array) -> Array: ...
+    kind: PenaltyKind
+    size: int  # the number of entries in a part
+    terms: Terms
+    weight: float = 0.0  # or the radius of a ball
+    row_weight: float = 0.0
+    height: int = 0  # the number of rows, if a part is folded into a matrix
+    starts: Array | None = None  # where each group starts, and where the last one ends
+    order: Array | None = None  # the permutation that puts the groups one after another
+    intercept: bool = False  # the last row is not penalised
+    transposed: bool = False  # the parts are the rows
+    whole: bool = False  # the matrix is one part
+    couples_columns: bool = False
+
+    @property
+    def is_convex(self) -> bool:
+        return self.kind not in (PenaltyKind.L0, PenaltyKind.RANK)
+
+    @property
+    def has_dual(self) -> bool:
+        """If a direction is not penalised, then no scaling makes a dual point feasible."""
+        if self.kind == PenaltyKind.TRACE_NORM and self.terms.positive:
+            return False  # its iterative prox is too slow at the boundary of the dual ball
+        weights = self.weight, self.row_weight, self.terms.l1, self.terms.l2
+        return self.kind == PenaltyKind.BALL or (self.is_convex and any(weights) and self.size > 0)
+
+
+class Metric(NamedTuple):
+    """The metric of FISTA's steps, diag(diagonal) + means @ means.T."""
+
+    energies: Array  # the squared norms of the centred columns, which the stopping rule uses
+    is_matched: bool  # the diagonal is roughly proportional to the energies
+    diagonal: Array | None = None  # shaped like the W of one problem; None is the identity
+    means: Array | None = None  # None is zero
+
+
+class Regression(NamedTuple):
+    """Problems that share a design X. Arrays are column-major, and all except X are float64."""
+
+    loss: LossKind
+    design: Array | SparseColumns
+    targets: Array  # shaped like the scores X @ W of all the problems, side by side
+    weights: Array | None  # the weight of each entry's loss
+    constants: Array  # added to the loss of each column of Y
+    problems: int
+    width: int  # the number of columns of W in one problem
+    has_classes: bool  # the columns of a problem are those of one softmax
+    two_sided: bool  # the scores are X @ W @ X
+    shift: float  # added to the rates of the Poisson loss
+    intercept_column: Array | None
+    metric: Metric
+
+
+class Settings(NamedTuple):
+    """The options of FISTA's iteration."""
+
+    max_iterations: int
+    check_period: int  # the largest number of iterations between two convergence checks
+    max_backtracks: int
+    tolerance: float
+    lipschitz: float  # the first estimate of the Lipschitz constant of the gradient
+    growth: float  # the smallest factor by which a rejected step raises that estimate
+    fixed_step: bool
+    accelerated: bool
+    has_dual: bool
+    is_convex: bool
+
+
+class ProximalKernels(Protocol):
+    def loss_values(self, kind: LossKind, targets: Array, scores: Array) -> Array:
+        """Return the loss of each column."""
+
+    def loss_slopes(self, kind: LossKind, targets: Array, scores: Array) -> Array:
+        """Return the gradient of each column's loss in its scores."""
 
     def prox(
         self,
@@ -55,9 +123,12 @@ class ProximalKernels(Protocol):
         self,
         regression: Regression,
         penalty: Penalty,
-        settings: dict[str, float],
+        settings: Settings,
         coefficients: Array,
         reports: Array,
         threads: int,
     ) -> None:
-        """Solve in place a problem for each column of `reports`, which is zeros at first."""
+        """Solve the problems in place in `coefficients`, which holds their starting points.
+
+        `reports` is zeros at first. It has `REPORT_ROWS` rows and one column per problem.
+        """

@@ -1,13 +1,9 @@
 # Losses, one sample at a time, for the proximal solver and the task-driven trainer alike.
-# A sample has `outputs` targets y and scores z, which lie `step` apart.
+# A sample has `outputs` targets y and scores z, which lie `output_step` apart.
 
 from libc.math cimport INFINITY, NAN, exp, fabs, isnan, log, log1p
 
-cdef enum LossKind:  # the values of _losses.Kind
-    SQUARE = 0  # a target of NaN is left out
-    LOGISTIC = 1  # targets are -1 or 1
-    SOFTMAX = 2  # targets are one-hot
-    POISSON = 3  # the score is the rate
+from proximal_constants cimport LOGISTIC, POISSON, PROBABILITY_ROUNDING, SOFTMAX, SQUARE, LossKind
 
 
 cdef struct Samples:
@@ -20,13 +16,13 @@ cdef struct Samples:
 
 
 cdef inline LossKind checked_loss(int kind) except *:
-    if not SQUARE <= kind <= POISSON:
+    if kind not in (SQUARE, LOGISTIC, SOFTMAX, POISSON):
         raise ValueError(f"unknown kind of loss: {kind}")
     return <LossKind>kind
 
 
 cdef inline double x_log_x(double x) noexcept nogil:
-    return x * log(x) if x > 0 else 0 if x > -1e-15 else INFINITY
+    return x * log(x) if x > 0 else 0 if x > -PROBABILITY_ROUNDING else INFINITY
 
 
 cdef inline double top_score(const Samples* samples, const double* z) noexcept nogil:
@@ -40,7 +36,7 @@ cdef inline double top_score(const Samples* samples, const double* z) noexcept n
 cdef inline double sample_value(
     const Samples* samples, Py_ssize_t sample, const double* scores, double shift
 ) noexcept nogil:
-    """`shift` is added to a rate."""
+    """Return the loss of one sample. `shift` is added to the rate of the Poisson loss."""
     cdef const double* z = scores + sample * samples.sample_step
     cdef const double* y = samples.targets + sample * samples.sample_step
     cdef double total = 0, mass = 0, top = top_score(samples, z), score, target
@@ -54,9 +50,9 @@ cdef inline double sample_value(
         elif samples.kind == SOFTMAX:
             total -= target * (score - top)
             mass += exp(score - top)
-        elif score + shift < 0:
-            return INFINITY
-        else:
+        elif samples.kind == POISSON:
+            if score + shift < 0:
+                return INFINITY
             total += score + shift - (target * log(score + shift) if target > 0 else 0)
     return total + log(mass) if samples.kind == SOFTMAX else total
 
@@ -64,7 +60,7 @@ cdef inline double sample_value(
 cdef inline void find_slopes(
     const Samples* samples, const double* z, double shift, double* slopes
 ) noexcept nogil:
-    """The gradient of each sample's loss in its scores; NaN where the loss is infinite."""
+    """Store the gradient of each sample's loss in its scores, or NaN where the loss is infinite."""
     cdef const double* y = samples.targets
     cdef Py_ssize_t i, c, place, size = samples.count * samples.outputs
     cdef double top, mass, rate
@@ -100,4 +96,6 @@ cdef inline double entry_conjugate(
         return x_log_x(-y * slope) + x_log_x(1 + y * slope)
     if kind == SOFTMAX:
         return x_log_x(y + slope)
-    return -shift * slope + (y * (log(y / (1 - slope)) - 1) if y > 0 else 0)
+    if kind == POISSON:
+        return -shift * slope + (y * (log(y / (1 - slope)) - 1) if y > 0 else 0)
+    return NAN

@@ -1,4 +1,4 @@
-"""The losses of loss_terms.pxd, on matrices with a column a sample."""
+"""The losses of loss_terms.pxd, on matrices with one column per sample."""
 
 cimport numpy as cnp
 

@@ -9,23 +9,12 @@ from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, fabs, sqrt
 from libc.string cimport memset
 
-from .duality cimport Regression, as_matrix
-from .penalties cimport BALL, COUNT, RANK, Penalty, terms_prox, terms_value
-from .regulariser cimport Regulariser, apply_prox, total
+from proximal_constants cimport L0, MAX_CYCLES, MAX_LINE_STEPS, MEANS_TOLERANCE, RANK
+
 from ..common.scheduler cimport should_stop
 from ..common.vectors cimport axpy, dot
-
-cdef extern from *:
-    """
-    /* The squared error of t, over the squared length of the step, that still lets it descend */
-    #define MEANS_TOLERANCE 1e-6
-    """
-    const double MEANS_TOLERANCE
-
-cdef enum:
-    MAX_CYCLES = 30  # of the search for t; one is enough unless the penalty couples the columns
-    MAX_LINE_STEPS = 100  # enough to bisect to full precision
-    SHIFT_ROUNDS = 200  # of `find_class_shift`; the solver's steps correct what is left
+from .problem cimport Regression, as_matrix
+from .regulariser cimport apply_prox
 
 
 cdef struct Step:
@@ -46,11 +35,32 @@ cdef inline double along_means(
     return result
 
 
+cdef inline double dot_of_changes(
+    const double* a, const double* old_a, const double* b, const double* old_b, Py_ssize_t size
+) noexcept nogil:
+    """Return (a - old_a)'(b - old_b). The separate sums let the compiler vectorise the loop."""
+    cdef double[16] sums
+    cdef double result = 0
+    cdef Py_ssize_t block, i, j
+    memset(sums, 0, sizeof(sums))
+    for block in range(size // 16):
+        for i in range(16):
+            j = 16 * block + i
+            sums[i] += (a[j] - old_a[j]) * (b[j] - old_b[j])
+    for j in range(size // 16 * 16, size):
+        result += (a[j] - old_a[j]) * (b[j] - old_b[j])
+    for i in range(16):
+        result += sums[i]
+    return result
+
+
 cdef inline double metric_product(
     const Regression* problem, const double* a, const double* old_a, const double* b,
     const double* old_b,
 ) noexcept nogil:
-    """Return the inner product of two changes of W."""
+    """Return the inner product, in the metric, of two changes of W."""
+    if problem.diagonal == NULL:
+        return dot_of_changes(a, old_a, b, old_b, problem.size)
     cdef double result = 0
     cdef Py_ssize_t i, c
     for i in range(problem.size):
@@ -59,6 +69,21 @@ cdef inline double metric_product(
         i = c * problem.design.p
         result += along_means(problem, a + i, old_a + i) * along_means(problem, b + i, old_b + i)
     return result
+
+
+cdef inline double rounding_energy(const Regression* problem, const double* w) noexcept nogil:
+    """Return the squared length, in the metric, of a change of W in the last place."""
+    cdef double result = 0
+    cdef Py_ssize_t c, j, p = problem.design.p
+    if problem.diagonal == NULL:
+        return DBL_EPSILON * DBL_EPSILON * dot(w, w, problem.size)
+    for c in range(problem.design.width):
+        for j in range(p):
+            result += w[c * p + j] * w[c * p + j] * (
+                problem.diagonal[c * p + j]
+                + (0 if problem.means == NULL else problem.means[j] * problem.means[j])
+            )
+    return DBL_EPSILON * DBL_EPSILON * result
 
 
 cdef inline void diagonal_step(Regression* problem, Step step, const double* t) noexcept nogil:
@@ -138,7 +163,7 @@ cdef inline bint step_with_means(Regression* problem, Step step) noexcept nogil:
     memset(problem.multipliers, 0, 3 * width * sizeof(double))
     try_multipliers(problem, step)
     # If the penalty is not convex, the errors can jump over zero, and more cycles do not help.
-    for _cycle in range(1 if problem.regulariser.penalty.kind in (COUNT, RANK) else MAX_CYCLES):
+    for _cycle in range(1 if problem.regulariser.penalty.kind in (L0, RANK) else MAX_CYCLES):
         old_energy = INFINITY
         for k in range(2 * width):
             energy = dot(errors, errors, width)
@@ -168,45 +193,3 @@ cdef inline bint proximal_step(Regression* problem, Step step) noexcept nogil:
         &problem.regulariser, as_matrix(problem, step.result), as_matrix(problem, NULL), step.length
     )
     return True
-
-
-cdef inline bint find_class_shift(
-    Regression* problem, const double* w, double* shift, double* split, double* dual
-) noexcept nogil:
-    """Find the vector whose addition to every column of W lowers the penalty most.
-
-    It leaves a softmax as it is, so only the penalty pulls that way, and in the metric of a large
-    column the steps would take too long. The method is ADMM, in a metric that is inversely
-    proportional to the size of each coefficient. The last three arrays are shaped like W. The first
-    receives the vector in each column. Return whether the penalty falls.
-    """
-    cdef Regulariser regulariser = problem.regulariser
-    cdef Penalty* penalty = &regulariser.penalty
-    cdef Py_ssize_t i, j, c, _round, p = problem.design.p, width = problem.design.width
-    cdef double* metric = problem.gradient
-    cdef double mean, weight = max(penalty.weight, penalty.row_weight, penalty.terms.tv)
-    if penalty.kind == BALL:  # a smaller l1 norm leaves more room in the ball
-        penalty.prox, penalty.value, weight = terms_prox, terms_value, 0
-    weight = max(weight, penalty.terms.l1)
-    if weight == 0:
-        return False
-    for i in range(problem.size):
-        metric[i], shift[i], dual[i] = weight * sqrt(problem.diagonal[i] / problem.design.m), 0, 0
-    for _round in range(SHIFT_ROUNDS):
-        for i in range(problem.size):
-            split[i] = w[i] + shift[i] + dual[i]
-        apply_prox(&regulariser, as_matrix(problem, split), as_matrix(problem, metric), 1)
-        for j in range(p):
-            mean = 0
-            for c in range(width):
-                dual[c * p + j] += w[c * p + j] + shift[c * p + j] - split[c * p + j]
-                mean += (split[c * p + j] - w[c * p + j] - dual[c * p + j]) / width
-            for c in range(width):
-                shift[c * p + j] = mean
-        if should_stop(penalty.worker, 100.0 * problem.size):
-            return False
-    for i in range(problem.size):
-        split[i] = w[i] + shift[i]
-    return total(&regulariser, as_matrix(problem, split), NULL) < total(
-        &regulariser, as_matrix(problem, w), NULL
-    )

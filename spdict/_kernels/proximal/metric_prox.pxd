@@ -1,30 +1,18 @@
 # Proximal operators in a diagonal metric d > 0: each minimises sum(d * (v - u)^2) / 2 + penalty(v),
-# in place. They let the solver take a step of its own length for each column of the design.
+# in place. They let the solver take a different step length for each column of the design.
 
 from libc.math cimport copysign, fabs, sqrt
 from libc.string cimport memcpy, memmove
 
+from proximal_constants cimport MAX_NEWTON_STEPS, MAX_SWEEPS, SWEEP_TOLERANCE, VANISHING_RATE
+
 from ..common.blas cimport Svd, decompose, gemm
-from .shrinkage cimport Terms
 from ..common.scheduler cimport Worker, should_stop
 from ..common.vectors cimport multiply
-
-cdef extern from *:
-    """
-    /* The trace norm's sweeps stop at this change, relative to the argument's norm in the metric */
-    #define SWEEP_TOLERANCE 1e-13
-    /* A singular value that one sweep multiplies by less than this is on its way to zero */
-    #define VANISHING_RATE 0.9
-    """
-    const double SWEEP_TOLERANCE
-    const double VANISHING_RATE
-
-cdef enum:
-    MAX_SWEEPS = 1000  # reached only by a singular value at the threshold, which matters little
-    MAX_NEWTON_STEPS = 100  # they converge monotonically, and usually in under ten
+from .shrinkage cimport Terms
 
 
-cdef inline void soften_in_metric(
+cdef inline void soft_threshold_in_metric(
     double* v, const double* d, Py_ssize_t n, double l1, double l2, bint positive
 ) noexcept nogil:
     cdef Py_ssize_t i
@@ -34,22 +22,22 @@ cdef inline void soften_in_metric(
         v[i] = copysign(magnitude / (1 + l2 / d[i]), v[i]) + 0.0  # the sum turns -0 into 0
 
 
-cdef inline double level_in_metric(
+cdef inline double threshold_in_metric(
     const double* v, const double* d, Py_ssize_t n, double total, bint is_dual
 ) noexcept nogil:
     """Return the t >= 0 with sum(d * max(|v| - t, 0)) = total, by Michelot's method.
     With `is_dual`, the equation is sum(max(|v| - t / d, 0)) = total."""
-    cdef double level = 0, mass, rate
+    cdef double threshold = 0, mass, rate
     cdef Py_ssize_t i
     while True:
         mass = rate = 0
         for i in range(n):
-            if fabs(v[i]) * (d[i] if is_dual else 1) > level:
+            if fabs(v[i]) * (d[i] if is_dual else 1) > threshold:
                 mass += fabs(v[i]) * (1 if is_dual else d[i])
                 rate += 1 / d[i] if is_dual else d[i]
-        if rate == 0 or not (mass - total) / rate > level:
-            return level
-        level = (mass - total) / rate
+        if rate == 0 or not (mass - total) / rate > threshold:
+            return threshold
+        threshold = (mass - total) / rate
 
 
 cdef inline void shrink_group_in_metric(
@@ -143,10 +131,10 @@ cdef inline double crossing(
     return near.place + (target - near.value) / (far.value - near.value) * (far.place - near.place)
 
 
-cdef inline void fuse_in_metric(
+cdef inline void tv_prox_in_metric(
     double* v, const double* d, Py_ssize_t n, Terms terms, double* memory, Worker* worker
 ) noexcept nogil:
-    """The dynamic programme of `shrinkage.fuse`, with the l1 and l2 terms inside it.
+    """The dynamic programme of `shrinkage.tv_prox`, with the l1 and l2 terms inside it.
 
     The knots hold values of the derivative, because sums of very unequal slopes would cancel.
     Two knots at zero hold its jump there. `memory` has 6 * n + 8 entries.

@@ -1,25 +1,28 @@
-"""Proximal operators and projections, part by part of a matrix."""
+"""Apply a proximal operator or a projection to each part of a matrix (see regulariser.pxd)."""
 
 cimport numpy as cnp
 from cython cimport floating
 from libc.string cimport memset
 
+from proximal_constants cimport BALL, GROUP_L2, L0, MAX_SQUARED_NORM, TERMS
+
 from ..common.arrays cimport Matrix, data_of, matrix_of
 from ..common.memory cimport allocate_zeros
-from .penalties cimport COUNT, GROUP_L2, Penalty, group_factor
-from .regulariser cimport (
-    Regulariser, count_parts, describe, init_regulariser, penalised, read_parts, write_parts,
-)
 from ..common.scheduler cimport (
-    NO_MEMORY, OK, STOPPED, Scheduler, Status, Task, ThreadPool, Worker, run_or_raise,
-    should_stop,
+    NO_MEMORY, OK, STOPPED, Scheduler, Status, Task, ThreadPool, Worker, run_or_raise, should_stop,
 )
 from ..common.vectors cimport dot
+from .penalties cimport Penalty, group_factor
+from .regulariser cimport (
+    PARTS_PER_READ, Regulariser, count_parts, init_regulariser, penalised, read_parts,
+    set_up_regulariser, write_parts,
+)
 
 cnp.import_array()
 
 cdef enum:
-    ROWS_PER_BAND = 1024
+    ROWS_PER_BAND = 1024  # the sums and factors of a band stay in the first-level cache
+    ENTRIES_PER_TASK = 16384  # enough work to be worth the cost of scheduling a task
 
 
 cdef struct Job:
@@ -30,7 +33,7 @@ cdef struct Job:
     Regulariser measure  # the penalty whose value is wanted
     Regulariser* regularisers  # two for each worker
     Py_ssize_t parts
-    Py_ssize_t room  # for the parts that are read at once
+    Py_ssize_t capacity  # the number of parts that are read at once
     Py_ssize_t parts_per_task
     bint is_out_of_range
 
@@ -45,14 +48,14 @@ cdef Status map_parts(void* context, Py_ssize_t task, Worker* worker) noexcept n
     cdef double* part
     if regulariser.parts == NULL:
         regulariser[0], regulariser[1] = job.settings, job.measure
-        if not (init_regulariser(regulariser, job.room, worker)
+        if not (init_regulariser(regulariser, job.capacity, worker)
                 and init_regulariser(regulariser + 1, 0, worker)):
             return NO_MEMORY
     while first < end:
         count = read_parts(regulariser, &job.source, first)
         for i in range(count):
             part = regulariser.parts + i * penalty.size
-            if not dot(part, part, penalty.size) < 1e300:
+            if not dot(part, part, penalty.size) < MAX_SQUARED_NORM:
                 job.is_out_of_range = True
                 return OK
             if should_stop(worker, 5.0 * penalty.size):
@@ -81,7 +84,7 @@ cdef void shrink_band(
     for i in range(count):
         factors[i] = <floating>group_factor(energies[i], job.settings.penalty.weight)
     for i in range(count):
-        if not energies[i] < 1e300:
+        if not energies[i] < MAX_SQUARED_NORM:
             job.is_out_of_range = True
     for j in range(job.source.rows):
         for i in range(count):
@@ -89,8 +92,8 @@ cdef void shrink_band(
 
 
 cdef Status shrink_rows(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
-    """The 2-norms of a band of rows of column-major floats, in two passes along the columns.
-    Gathering each row, as map_parts would, takes several times as long."""
+    """Apply the l1l2 prox to a band of rows of a column-major matrix, in two passes along the
+    columns. Gathering each row, as `map_parts` does, takes several times as long."""
     cdef Job* job = <Job*>context
     cdef Py_ssize_t first = task * job.parts_per_task
     cdef Py_ssize_t count = min(job.parts - first, job.parts_per_task)
@@ -109,25 +112,27 @@ def prox(cnp.ndarray source, cnp.ndarray target, penalty, int threads, measure=N
     cdef Scheduler scheduler = Scheduler(threads)
     cdef ThreadPool* pool = &scheduler.pool
     cdef Py_ssize_t i, unconverged = 0
-    describe(&job.settings, penalty)
+    set_up_regulariser(&job.settings, penalty)
     job.measure = job.settings
     job.measure.penalty.size = 0
     if measure is not None:
-        describe(&job.measure, measure)
+        set_up_regulariser(&job.measure, measure)
     job.source = penalised(&job.settings, matrix_of(source))
     job.target = penalised(&job.settings, matrix_of(target))
     job.values = <double*>data_of(values, cnp.NPY_DOUBLE)
     job.parts = count_parts(&job.settings, &job.source)
     cdef bint is_across = penalty.transposed or not cnp.PyArray_IS_F_CONTIGUOUS(source)
-    job.room = max(min(job.parts, 16), 1) if is_across else 1
-    job.parts_per_task = job.room * max(16384 // job.room // max(penalty.size, 1), 1)
+    job.capacity = max(min(job.parts, <Py_ssize_t>PARTS_PER_READ), 1) if is_across else 1
+    job.parts_per_task = job.capacity * max(
+        <Py_ssize_t>ENTRIES_PER_TASK // job.capacity // max(penalty.size, 1), 1
+    )
     job.is_out_of_range = False
     cdef Task task = map_parts
     if (job.settings.penalty.kind == GROUP_L2 and penalty.transposed and measure is None
             and not any(penalty.terms) and job.source.type == job.target.type
             and job.source.column_step == job.target.column_step == source.itemsize):
         task, job.parts_per_task = shrink_rows, min(job.parts // 32 * 16 + 16, ROWS_PER_BAND)
-    cdef bint is_light = job.settings.penalty.kind <= COUNT and job.settings.penalty.terms.tv == 0
+    cdef bint is_light = job.settings.penalty.kind in (TERMS, BALL, L0) and penalty.terms.tv == 0
     job.regularisers = <Regulariser*>allocate_zeros(&pool.arena, 2 * threads, sizeof(Regulariser))
     run_or_raise(
         pool, task, &job, (job.parts + job.parts_per_task - 1) // job.parts_per_task,

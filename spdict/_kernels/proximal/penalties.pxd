@@ -1,67 +1,54 @@
-# The penalties of the proximal toolbox, each on one vector, in double precision.
-# A solver sees only a Penalty's three methods: a new penalty is a Kind and a line in init_penalty.
+# The penalties, each on one vector, in double precision.
+# A solver sees only the three methods of a Penalty: prox, value and conjugate. To add a penalty,
+# add a PenaltyKind, write its methods, and enter them in `set_methods`.
 
 from libc.float cimport DBL_EPSILON
 from libc.math cimport fabs, sqrt
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
+from proximal_constants cimport (
+    BALL, DUAL_SCALE_TOLERANCE, ENTRIES_BETWEEN_POLLS, GROUP_L2, GROUP_LINF, L0, MAX_NEWTON_STEPS,
+    MAX_SUM_ROUNDS, RANK, ROW_COLUMN, SUM_TOLERANCE, TERMS, TRACE_NORM, PenaltyKind,
+)
+
 from ..common.blas cimport Svd, decompose, gemm, init_svd
 from ..common.memory cimport allocate
-from .metric_prox cimport (
-    fuse_in_metric, level_in_metric, shrink_group_in_metric, shrink_spectrum_in_metric,
-    soften_in_metric,
-)
-from .shrinkage cimport (
-    ENTRIES_BETWEEN_POLLS, Line, Terms, init_line, project, shrink, soften, sparse_multiplier,
-)
 from ..common.scheduler cimport Worker, should_stop
 from ..common.vectors cimport dot, multiply
-
-cdef enum Kind:  # the values of _proximal.penalties.Kind
-    TERMS = 0
-    BALL = 1
-    COUNT = 2
-    GROUP_L2 = 3
-    GROUP_LINF = 4
-    ROW_COLUMN = 5
-    TRACE_NORM = 6
-    RANK = 7
-
-cdef extern from *:
-    """
-    /* An iterated prox stops at this error in each entry, relative to the entry or its shrinkage */
-    #define SUM_TOLERANCE 1e-12
-    """
-    const double SUM_TOLERANCE
+from .metric_prox cimport (
+    shrink_group_in_metric, shrink_spectrum_in_metric, soft_threshold_in_metric,
+    threshold_in_metric, tv_prox_in_metric,
+)
+from .shrinkage cimport Line, Terms, init_line, project, shrink, soft_threshold, sparse_multiplier
 
 ctypedef void (*Prox)(Penalty* penalty, double* v, double step) noexcept nogil
 
 
 cdef struct Penalty:
-    Prox prox  # of step * penalty, in place
+    Prox prox  # applies the prox of step * penalty, in place
     double (*value)(Penalty* penalty, const double* v) noexcept nogil
     # The conjugate at scale * u. It first lowers the scale as far as needed for a finite value.
     double (*conjugate)(Penalty* penalty, const double* u, double* scale) noexcept nogil
 
-    Kind kind
+    PenaltyKind kind
     Terms terms
     double weight  # or the radius of a ball
     double row_weight
     Py_ssize_t size
-    Py_ssize_t height  # of the vector folded into a matrix
-    const int64_t* starts  # of the groups, then the end
+    Py_ssize_t height  # the number of rows, if the vector is folded into a matrix
+    const int64_t* starts  # where each group starts, and where the last one ends
     Py_ssize_t groups
 
-    const double* metric  # of the prox: a weight for each entry, or NULL if all are 1
+    const double* metric  # the weight of each entry in the prox, or NULL if all are 1
     Worker* worker
-    Py_ssize_t unconverged  # calls of an iterative prox
-    Line line  # all scratch, as are the rest
+    Py_ssize_t unconverged  # the number of calls of an iterative prox that did not converge
+    Line line  # this field and those below are scratch memory
     double* sum_memory
     Svd svd
 
 
-cdef inline double peak(const double* v, Py_ssize_t n, Py_ssize_t step) noexcept nogil:
+cdef inline double max_abs(const double* v, Py_ssize_t n, Py_ssize_t step) noexcept nogil:
     cdef double largest = 0
     cdef Py_ssize_t i
     for i in range(n):
@@ -75,36 +62,37 @@ cdef inline const double* metric_at(const Penalty* penalty, Py_ssize_t first) no
     return penalty.metric + first
 
 
-cdef inline void clip_peak(
+cdef inline void linf_prox(
     Penalty* penalty, double* v, const double* metric, Py_ssize_t n, double weight
 ) noexcept nogil:
-    """The prox of weight * max(abs(v)): what the projection on an l1 ball leaves over."""
+    """Apply the prox of weight * max(abs(v)), which is v minus its projection on an l1 ball."""
     cdef Terms l1 = Terms(1, 0, 0, False)
     cdef Py_ssize_t i
-    cdef double level
+    cdef double threshold
     if weight == 0:
         return
     if metric == NULL:
-        level = sparse_multiplier(v, n, &l1, weight, &penalty.line)
+        threshold = sparse_multiplier(v, n, &l1, weight, &penalty.line)
     else:
-        level = level_in_metric(v, metric, n, weight, False)
+        threshold = threshold_in_metric(v, metric, n, weight, False)
     for i in range(n):
-        v[i] = min(max(v[i], -level), level)
+        v[i] = min(max(v[i], -threshold), threshold)
 
 
 cdef inline double norm_conjugate(Penalty* penalty, const double* u, double* scale) noexcept nogil:
-    """For any norm. Its prox is zero exactly on the dual ball, whose edge Newton's method finds."""
+    """The conjugate of a norm is zero on the dual ball, and infinite outside. The prox is zero on
+    exactly that ball, so Newton's method on the prox finds the scale at its boundary."""
     cdef double* v = penalty.line.values
     cdef double energy, decrease
     cdef int _round
-    for _round in range(100):
+    for _round in range(MAX_NEWTON_STEPS):
         multiply(v, u, scale[0], penalty.size)
         penalty.prox(penalty, v, 1)
         energy = dot(v, v, penalty.size)
         if energy == 0 or should_stop(penalty.worker, 20.0 * penalty.size):
             return 0
         decrease = energy / dot(u, v, penalty.size)
-        if not 1e-12 * scale[0] < decrease:
+        if not DUAL_SCALE_TOLERANCE * scale[0] < decrease:
             return 0
         scale[0] = max(scale[0] - decrease, 0.0)
     scale[0] = 0
@@ -114,23 +102,24 @@ cdef inline double norm_conjugate(Penalty* penalty, const double* u, double* sca
 cdef inline void prox_of_sum(
     Penalty* penalty, double* v, double step, Prox first, Prox second
 ) noexcept nogil:
-    """Alternate the two, which is block ascent on the dual, with momentum and restarts."""
+    """Apply the prox of a sum of two penalties by alternating their operators. This is block
+    coordinate ascent on the dual, with momentum and restarts."""
     cdef Py_ssize_t i, _round, n = penalty.size
     cdef double* given = penalty.sum_memory
-    cdef double* share = given + n  # of the shrinkage, that the second is responsible for
-    cdef double* ahead = share + n
+    cdef double* dual = given + n  # the part of the shrinkage that the second operator makes
+    cdef double* ahead = dual + n
     cdef double* halfway = ahead + n
-    cdef double agreement, moved, shrinkage, age = 0
+    cdef double agreement, moved, shrinkage, streak = 0
     cdef bint is_solved
     # An SVD spreads the rounding of the largest entry over all. The other operators are local.
-    cdef double rounding = 0 if penalty.kind == ROW_COLUMN else 16 * DBL_EPSILON * peak(v, n, 1)
+    cdef double rounding = 0 if penalty.kind == ROW_COLUMN else 16 * DBL_EPSILON * max_abs(v, n, 1)
     for i in range(n):
-        given[i], share[i], ahead[i], halfway[i] = v[i], 0, 0, 0
+        given[i], dual[i], ahead[i], halfway[i] = v[i], 0, 0, 0
         if i % ENTRIES_BETWEEN_POLLS == 0 and should_stop(
             penalty.worker, 100.0 * min(n, <Py_ssize_t>ENTRIES_BETWEEN_POLLS)
         ):
             return
-    for _round in range(50000):
+    for _round in range(MAX_SUM_ROUNDS):
         for i in range(n):
             halfway[i] = given[i] - ahead[i]
         first(penalty, halfway, step)
@@ -145,7 +134,7 @@ cdef inline void prox_of_sum(
         for i in range(n):
             moved = halfway[i] - v[i]
             shrinkage = max(shrinkage, fabs(given[i] - v[i]))
-            agreement += moved * (ahead[i] + moved - share[i]) * (
+            agreement += moved * (ahead[i] + moved - dual[i]) * (
                 1 if penalty.metric == NULL else penalty.metric[i]
             )
         is_solved = True
@@ -158,11 +147,11 @@ cdef inline void prox_of_sum(
                 if fabs(halfway[i]) <= rounding + SUM_TOLERANCE * fabs(given[i] - v[i]):
                     v[i] = 0
             return
-        age = age + 1 if agreement > 0 else 0
+        streak = streak + 1 if agreement > 0 else 0
         for i in range(n):
             moved = ahead[i] + halfway[i] - v[i]
-            ahead[i] = moved + age / (age + 3) * (moved - share[i])
-            share[i] = moved
+            ahead[i] = moved + streak / (streak + 3) * (moved - dual[i])
+            dual[i] = moved
     penalty.unconverged += 1
 
 
@@ -176,9 +165,11 @@ cdef inline void terms_prox(Penalty* penalty, double* v, double step) noexcept n
         return
     terms = Terms(step * terms.l1, step * terms.tv, step * terms.l2, terms.positive)
     if terms.tv > 0:
-        fuse_in_metric(v, penalty.metric, penalty.size, terms, line.knots, penalty.worker)
+        tv_prox_in_metric(v, penalty.metric, penalty.size, terms, line.knots, penalty.worker)
     else:
-        soften_in_metric(v, penalty.metric, penalty.size, terms.l1, terms.l2, terms.positive)
+        soft_threshold_in_metric(
+            v, penalty.metric, penalty.size, terms.l1, terms.l2, terms.positive
+        )
 
 
 cdef inline double terms_value(Penalty* penalty, const double* v) noexcept nogil:
@@ -202,13 +193,14 @@ cdef inline double ridge_conjugate(Penalty* penalty, const double* u, double* sc
 
 cdef inline void ball_prox(Penalty* penalty, double* v, double step) noexcept nogil:
     cdef Line line = Line(v, penalty.line.spare, penalty.line.knots, penalty.worker)
-    cdef double level
+    cdef double threshold
     if penalty.metric == NULL or penalty.weight == 0:
         project(&line, penalty.size, &penalty.terms, penalty.weight)
         return
-    soften(v, penalty.size, 0, 1, penalty.terms.positive)  # only the l1 ball comes with a metric
-    level = level_in_metric(v, penalty.metric, penalty.size, penalty.weight, True)
-    soften_in_metric(v, penalty.metric, penalty.size, level, 0, False)
+    # Only the l1 ball is used with a metric.
+    soft_threshold(v, penalty.size, 0, 1, penalty.terms.positive)
+    threshold = threshold_in_metric(v, penalty.metric, penalty.size, penalty.weight, True)
+    soft_threshold_in_metric(v, penalty.metric, penalty.size, threshold, 0, False)
 
 
 cdef inline double no_value(Penalty* penalty, const double* v) noexcept nogil:
@@ -216,15 +208,15 @@ cdef inline double no_value(Penalty* penalty, const double* v) noexcept nogil:
 
 
 cdef inline double ball_conjugate(Penalty* penalty, const double* u, double* scale) noexcept nogil:
-    """Of the l1 ball."""
+    """Only the l1 ball is used in regression, so this is its conjugate."""
     memcpy(penalty.line.values, u, penalty.size * sizeof(double))
-    soften(penalty.line.values, penalty.size, 0, scale[0], penalty.terms.positive)
-    return penalty.weight * peak(penalty.line.values, penalty.size, 1)
+    soft_threshold(penalty.line.values, penalty.size, 0, scale[0], penalty.terms.positive)
+    return penalty.weight * max_abs(penalty.line.values, penalty.size, 1)
 
 
 # The number of non-zeros
 
-cdef inline void count_prox(Penalty* penalty, double* v, double step) noexcept nogil:
+cdef inline void l0_prox(Penalty* penalty, double* v, double step) noexcept nogil:
     cdef double threshold = sqrt(2 * step * penalty.weight)
     cdef Py_ssize_t i
     terms_prox(penalty, v, step)
@@ -234,7 +226,7 @@ cdef inline void count_prox(Penalty* penalty, double* v, double step) noexcept n
         v[i] = v[i] if fabs(v[i]) > threshold else 0
 
 
-cdef inline double count_value(Penalty* penalty, const double* v) noexcept nogil:
+cdef inline double l0_value(Penalty* penalty, const double* v) noexcept nogil:
     cdef Py_ssize_t i, count = 0
     for i in range(penalty.size):
         count += v[i] != 0
@@ -257,7 +249,7 @@ cdef inline void group_prox(Penalty* penalty, double* v, double step) noexcept n
             return
         group, n = v + penalty.starts[g], penalty.starts[g + 1] - penalty.starts[g]
         if penalty.kind == GROUP_LINF:
-            clip_peak(penalty, group, metric_at(penalty, penalty.starts[g]), n, weight)
+            linf_prox(penalty, group, metric_at(penalty, penalty.starts[g]), n, weight)
         elif penalty.metric != NULL:
             shrink_group_in_metric(group, penalty.metric + penalty.starts[g], n, weight)
         else:
@@ -270,7 +262,7 @@ cdef inline double group_value(Penalty* penalty, const double* v) noexcept nogil
     cdef Py_ssize_t g, n
     for g in range(penalty.groups):
         group, n = v + penalty.starts[g], penalty.starts[g + 1] - penalty.starts[g]
-        total += peak(group, n, 1) if penalty.kind == GROUP_LINF else sqrt(dot(group, group, n))
+        total += sqrt(dot(group, group, n)) if penalty.kind == GROUP_L2 else max_abs(group, n, 1)
     return penalty.weight * total + terms_value(penalty, v)
 
 
@@ -285,7 +277,7 @@ cdef inline void row_prox(Penalty* penalty, double* v, double step) noexcept nog
             row[j] = v[j * height + i]
         for j in range(0 if metric == NULL else width):
             metric[j] = penalty.metric[j * height + i]
-        clip_peak(penalty, row, metric, width, step * penalty.row_weight)
+        linf_prox(penalty, row, metric, width, step * penalty.row_weight)
         if should_stop(penalty.worker, 20.0 * width):
             return
         for j in range(width):
@@ -295,7 +287,7 @@ cdef inline void row_prox(Penalty* penalty, double* v, double step) noexcept nog
 cdef inline void column_prox(Penalty* penalty, double* v, double step) noexcept nogil:
     cdef Py_ssize_t j, height = penalty.height
     for j in range(penalty.groups):
-        clip_peak(
+        linf_prox(
             penalty, v + j * height, metric_at(penalty, j * height), height, step * penalty.weight
         )
         if should_stop(penalty.worker, 20.0 * height):
@@ -312,9 +304,9 @@ cdef inline double row_column_value(Penalty* penalty, const double* v) noexcept 
     cdef double total = 0
     cdef Py_ssize_t i
     for i in range(penalty.groups):
-        total += penalty.weight * peak(v + i * penalty.height, penalty.height, 1)
+        total += penalty.weight * max_abs(v + i * penalty.height, penalty.height, 1)
     for i in range(penalty.height):
-        total += penalty.row_weight * peak(v + i, penalty.groups, penalty.height)
+        total += penalty.row_weight * max_abs(v + i, penalty.groups, penalty.height)
     return total
 
 
@@ -366,11 +358,9 @@ cdef inline double spectral_value(Penalty* penalty, const double* v) noexcept no
     return penalty.weight * total
 
 
-cdef inline bint init_penalty(Penalty* penalty, Worker* worker) noexcept nogil:
-    """The fields from `kind` to `groups` are set. False if there is no memory."""
-    cdef Kind kind = penalty.kind
-    cdef bint iterates = kind == ROW_COLUMN or kind == TRACE_NORM
-    penalty.worker = worker
+cdef inline int set_methods(Penalty* penalty) except -1:
+    """The table of penalties. A penalty that is not convex has no use for its conjugate."""
+    cdef PenaltyKind kind = penalty.kind
     penalty.conjugate = norm_conjugate
     if kind == TERMS:
         penalty.prox, penalty.value = terms_prox, terms_value
@@ -378,8 +368,8 @@ cdef inline bint init_penalty(Penalty* penalty, Worker* worker) noexcept nogil:
             penalty.conjugate = ridge_conjugate
     elif kind == BALL:
         penalty.prox, penalty.value, penalty.conjugate = ball_prox, no_value, ball_conjugate
-    elif kind == COUNT:
-        penalty.prox, penalty.value = count_prox, count_value
+    elif kind == L0:
+        penalty.prox, penalty.value = l0_prox, l0_value
     elif kind in (GROUP_L2, GROUP_LINF):
         penalty.prox, penalty.value = group_prox, group_value
     elif kind == ROW_COLUMN:
@@ -388,6 +378,16 @@ cdef inline bint init_penalty(Penalty* penalty, Worker* worker) noexcept nogil:
         penalty.prox, penalty.value = spectral_prox, spectral_value
         if penalty.terms.positive:
             penalty.prox = positive_spectral_prox
+    else:
+        raise ValueError(f"unknown kind of penalty: {<int>kind}")
+    return 0
+
+
+cdef inline bint init_penalty(Penalty* penalty, Worker* worker) noexcept nogil:
+    """Allocate the scratch memory. Return False if there is not enough."""
+    cdef bint iterates = penalty.kind in (ROW_COLUMN, TRACE_NORM)
+    penalty.worker = worker
+    if penalty.kind in (TRACE_NORM, RANK):
         init_svd(&penalty.svd, penalty.height, penalty.size // penalty.height, &worker.arena)
     penalty.sum_memory = <double*>allocate(
         &worker.arena, 5 * penalty.size * iterates, sizeof(double)

@@ -1,14 +1,20 @@
-# A penalty laid over a matrix. Its parts are the columns, the rows or the whole, less an intercept.
+# A penalty on a matrix is a sum over its parts, which are its columns, its rows, or all of it.
+# The row of an intercept belongs to no part.
 
 cimport numpy as cnp
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
+from proximal_constants cimport PenaltyKind
+
 from ..common.arrays cimport Matrix, data_of, gather, scatter
 from ..common.memory cimport allocate
-from .penalties cimport RANK, TERMS, Kind, Penalty, init_penalty
-from .shrinkage cimport terms_of
 from ..common.scheduler cimport Worker
+from .penalties cimport Penalty, init_penalty, set_methods
+from .shrinkage cimport terms_of
+
+cdef enum:
+    PARTS_PER_READ = 16  # across the layout of a matrix, this many parts use whole cache lines
 
 
 cdef struct Regulariser:
@@ -17,19 +23,17 @@ cdef struct Regulariser:
     bint transposed
     bint whole  # the matrix is one part
     const int64_t* order  # puts a column's groups one after another; NULL if they are so already
-    Py_ssize_t room  # for so many parts
+    Py_ssize_t capacity  # the number of parts that are read at once
     double* parts
     double* unordered
-    double* metrics  # of the parts; the solver that uses a metric provides the memory
+    double* metrics  # the metric of each part; a solver that uses one allocates this
 
 
-cdef inline int describe(Regulariser* regulariser, spec) except -1:
-    """From a _proximal.penalties.Penalty, which must outlive it."""
+cdef inline int set_up_regulariser(Regulariser* regulariser, spec) except -1:
+    """Fill the struct from an `interface.Penalty`, which must outlive it."""
     cdef Penalty* penalty = &regulariser.penalty
-    if not TERMS <= <int>spec.kind <= RANK:
-        raise ValueError(f"unknown kind of penalty: {spec.kind}")
     memset(regulariser, 0, sizeof(Regulariser))
-    penalty.kind, penalty.terms = <Kind><int>spec.kind, terms_of(spec.terms)
+    penalty.kind, penalty.terms = <PenaltyKind><int>spec.kind, terms_of(spec.terms)
     penalty.weight, penalty.row_weight = spec.weight, spec.row_weight
     penalty.size, penalty.height = spec.size, spec.height
     penalty.starts = <int64_t*>data_of(spec.starts, cnp.NPY_INT64)
@@ -37,22 +41,24 @@ cdef inline int describe(Regulariser* regulariser, spec) except -1:
     regulariser.intercept, regulariser.transposed = spec.intercept, spec.transposed
     regulariser.whole = spec.whole
     regulariser.order = <int64_t*>data_of(spec.order, cnp.NPY_INT64)
-    return 0
+    return set_methods(penalty)
 
 
 cdef inline bint init_regulariser(
-    Regulariser* regulariser, Py_ssize_t room, Worker* worker
+    Regulariser* regulariser, Py_ssize_t capacity, Worker* worker
 ) noexcept nogil:
-    """Room for several parts lets a matrix be read across its layout a cache line at a time."""
+    """Allocate memory for `capacity` parts. Return False if there is not enough."""
     cdef Py_ssize_t size = regulariser.penalty.size
-    regulariser.room = 1 if regulariser.whole else room
-    regulariser.parts = <double*>allocate(&worker.arena, regulariser.room * size, sizeof(double))
+    regulariser.capacity = 1 if regulariser.whole else capacity
+    regulariser.parts = <double*>allocate(
+        &worker.arena, regulariser.capacity * size, sizeof(double)
+    )
     regulariser.unordered = <double*>allocate(&worker.arena, size, sizeof(double))
     return size == 0 or init_penalty(&regulariser.penalty, worker)
 
 
 cdef inline Matrix penalised(const Regulariser* regulariser, Matrix matrix) noexcept nogil:
-    """The view whose columns the penalty acts on."""
+    """Return the view of the matrix whose columns the penalty acts on."""
     matrix.rows -= regulariser.intercept
     if regulariser.transposed:
         matrix.rows, matrix.columns = matrix.columns, matrix.rows
@@ -75,8 +81,8 @@ cdef inline Py_ssize_t columns_of(
 cdef inline Py_ssize_t read_parts(
     Regulariser* regulariser, const Matrix* view, Py_ssize_t first
 ) noexcept nogil:
-    """As many as there is room for, one after another in `parts`. Returns their number."""
-    cdef Py_ssize_t i, count = min(regulariser.room, count_parts(regulariser, view) - first)
+    """Copy as many parts as fit into `parts`, one after another, and return their number."""
+    cdef Py_ssize_t i, count = min(regulariser.capacity, count_parts(regulariser, view) - first)
     if regulariser.order == NULL:
         gather(view, first, columns_of(regulariser, view, count), regulariser.parts, view.rows)
         return count
@@ -120,8 +126,8 @@ cdef inline void apply_prox(
 
 
 cdef inline double total(Regulariser* regulariser, Matrix matrix, double* scale) noexcept nogil:
-    """Of the values; or with a `scale`, of the conjugates. One scale serves all the parts, since a
-    conjugate that lowers it is zero."""
+    """Return the sum of the values of the parts or, if `scale` is given, of their conjugates.
+    One scale serves all the parts, because a conjugate that lowers the scale is zero."""
     cdef Matrix view = penalised(regulariser, matrix)
     cdef Penalty* penalty = &regulariser.penalty
     cdef double result = 0

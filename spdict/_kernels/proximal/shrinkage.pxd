@@ -1,19 +1,20 @@
 # The proximal operator of l1 * |v|_1 + tv * TV(v) + l2 / 2 * |v|^2, and the projection on a level
 # set of it. Both work in double precision, on a vector held in a Line.
+#
+# The prox is that of TV, then soft thresholding, then scaling (Friedman et al., "Pathwise
+# coordinate optimization", 2007). The projection is the prox whose step is the Lagrange multiplier.
+# The search for that step starts at 0 and never passes it.
 
 from libc.math cimport copysign, fabs, sqrt
 from libc.string cimport memcpy, memset
 
-from ..common.memory cimport allocate
-from ..common.simd cimport real
-from ..common.scheduler cimport Worker, should_stop
+from proximal_constants cimport (
+    CERTAIN_JUMP, ENTRIES_BETWEEN_POLLS, FAR_OUTSIDE, MULTIPLIER_TOLERANCE,
+)
 
-cdef enum:
-    ENTRIES_BETWEEN_POLLS = 65536
-    # A difference of neighbours over 4 times the weight of TV is sure to stay a jump. `fuse` cuts
-    # only at much larger ones, which are rare enough for the branch to be predictable.
-    CERTAIN_JUMP = 1024
-    FAR_OUTSIDE = 1024  # a threshold this many times the radius costs the result three digits
+from ..common.memory cimport allocate
+from ..common.scheduler cimport Worker, should_stop
+from ..common.simd cimport real
 
 
 cdef struct Terms:
@@ -23,7 +24,7 @@ cdef struct Terms:
     bint positive
 
 
-cdef struct Line:
+cdef struct Line:  # a vector, with the scratch memory of its operators
     double* values
     double* spare
     double* knots  # 8 entries for each value, if there is a total variation
@@ -40,7 +41,7 @@ cdef inline bint init_line(
     return not worker.arena.refused
 
 
-cdef inline void fuse(
+cdef inline void tv_prox(
     double* v, Py_ssize_t n, double weight, double* memory, Worker* worker
 ) noexcept nogil:
     """The prox of weight * TV, by dynamic programming (Johnson, 2013).
@@ -90,7 +91,7 @@ cdef inline void fuse(
         v[i] = min(max(v[i + 1], floors[i]), ceilings[i])
 
 
-cdef inline void soften(
+cdef inline void soft_threshold(
     double* v, Py_ssize_t n, double threshold, double scale, bint positive
 ) noexcept nogil:
     cdef Py_ssize_t i
@@ -105,20 +106,21 @@ cdef inline void soften(
 cdef inline void shrink(
     Line* line, Py_ssize_t n, const Terms* terms, double step
 ) noexcept nogil:
+    """Apply the prox of step * terms, in place."""
     if step * terms.tv > 0 and n > 1 and not should_stop(line.worker, 10.0 * n):
-        fuse(line.values, n, step * terms.tv, line.knots, line.worker)
-    soften(line.values, n, step * terms.l1, 1 / (1 + step * terms.l2), terms.positive)
+        tv_prox(line.values, n, step * terms.tv, line.knots, line.worker)
+    soft_threshold(line.values, n, step * terms.l1, 1 / (1 + step * terms.l2), terms.positive)
 
 
-cdef struct Slope:
-    # Of w, the prox of step * (l1 and TV terms), while its pattern of signs and ties holds
-    double value  # of those terms
+cdef struct Segment:
+    # Describes w, the prox of step * (l1 and TV terms), while its signs and ties stay the same.
+    double value  # the l1 and TV terms at w
     double energy  # |w|^2
-    double rate  # at which `value` falls as the step grows
+    double rate  # the rate at which `value` falls as the step grows
 
 
-cdef inline double step_to_radius(Slope at, double step, double l2, double radius) noexcept nogil:
-    """How much further the step must grow if the pattern holds. It is never too far."""
+cdef inline double step_to_radius(Segment at, double step, double l2, double radius) noexcept nogil:
+    """Return how much the step must grow if the signs and ties stay. It never overshoots."""
     cdef double damping = 1 + step * l2
     cdef double excess = at.value * damping + l2 / 2 * at.energy - radius * damping * damping
     cdef double linear = damping * (2 * radius * l2 + at.rate)
@@ -129,9 +131,11 @@ cdef inline double step_to_radius(Slope at, double step, double l2, double radiu
     )
 
 
-cdef inline Slope sparse_slope(const double* magnitudes, Py_ssize_t n, double l1) noexcept nogil:
+cdef inline Segment sparse_segment(
+    const double* magnitudes, Py_ssize_t n, double l1
+) noexcept nogil:
     cdef double[8] totals, energies
-    cdef Slope at = Slope(0, 0, n * l1 * l1)
+    cdef Segment at = Segment(0, 0, n * l1 * l1)
     cdef Py_ssize_t block, i
     for i in range(8):
         totals[i] = energies[i] = 0
@@ -151,14 +155,15 @@ cdef inline Slope sparse_slope(const double* magnitudes, Py_ssize_t n, double l1
 cdef inline double sparse_multiplier(
     const double* v, Py_ssize_t n, const Terms* terms, double radius, const Line* line
 ) noexcept nogil:
-    """Each round drops the magnitudes that the step so far would zero (Michelot, 1986)."""
+    """Return the projection's multiplier, for terms without TV. Each round drops the magnitudes
+    that the current step sets to zero (Michelot, 1986)."""
     cdef double* kept = line.spare
     cdef Py_ssize_t i, count = n, before
     cdef double step = 0, growth, cut, magnitude
     for i in range(n):
         kept[i] = max(v[i], 0.0) if terms.positive else fabs(v[i])
     while True:
-        growth = step_to_radius(sparse_slope(kept, count, terms.l1), step, terms.l2, radius)
+        growth = step_to_radius(sparse_segment(kept, count, terms.l1), step, terms.l2, radius)
         step += growth
         before, count, cut = count, 0, growth * terms.l1
         if cut == 0 or (n > ENTRIES_BETWEEN_POLLS and should_stop(line.worker, 10.0 * before)):
@@ -171,23 +176,23 @@ cdef inline double sparse_multiplier(
             return step
 
 
-cdef inline Slope fused_slope(const double* w, Py_ssize_t n, const Terms* terms) noexcept nogil:
-    cdef Slope at = Slope(0, 0, 0)
+cdef inline Segment fused_segment(const double* w, Py_ssize_t n, const Terms* terms) noexcept nogil:
+    cdef Segment at = Segment(0, 0, 0)
     cdef Py_ssize_t end, start = 0
-    cdef double pull
+    cdef double subgradient
     while start < n:
         end = start + 1
         while end < n and w[end] == w[start]:
             end += 1
-        pull = (end - start) * copysign(terms.l1, w[start])
+        subgradient = (end - start) * copysign(terms.l1, w[start])
         if start > 0:
-            pull += copysign(terms.tv, w[start] - w[start - 1])
+            subgradient += copysign(terms.tv, w[start] - w[start - 1])
         if end < n:
-            pull += copysign(terms.tv, w[start] - w[end])
-        at.value += pull * w[start]
+            subgradient += copysign(terms.tv, w[start] - w[end])
+        at.value += subgradient * w[start]
         at.energy += (end - start) * w[start] * w[start]
         if w[start] != 0 or not (terms.l1 > 0 or terms.positive):
-            at.rate += pull * pull / (end - start)
+            at.rate += subgradient * subgradient / (end - start)
         start = end
     return at
 
@@ -206,9 +211,9 @@ cdef inline double fused_multiplier(
         shrink(&trial, n, &homogeneous, step)
         if should_stop(line.worker, 50.0 * n):
             break
-        growth = step_to_radius(fused_slope(trial.values, n, terms), step, terms.l2, radius)
+        growth = step_to_radius(fused_segment(trial.values, n, terms), step, terms.l2, radius)
         step += growth
-        if growth <= 1e-14 * step:
+        if growth <= MULTIPLIER_TOLERANCE * step:
             break
     return step
 
@@ -230,7 +235,7 @@ cdef inline void remove_rounding(
 cdef inline void project(
     Line* line, Py_ssize_t n, const Terms* terms, double radius
 ) noexcept nogil:
-    """On the set where the terms add up to at most `radius`: the prox, for the right step."""
+    """Project on the set where the terms add up to at most `radius`."""
     cdef double step
     if radius == 0 and (terms.l1 > 0 or terms.l2 > 0):
         memset(line.values, 0, n * sizeof(double))
@@ -239,8 +244,8 @@ cdef inline void project(
         shrink(line, n, terms, step)
         if terms.l2 == 0 and step * terms.l1 * terms.l1 > FAR_OUTSIDE * radius:
             # The result is a difference of huge numbers, whose rounding may leave the set.
-            soften(line.values, n, 0,
-                   radius / max(fused_slope(line.values, n, terms).value, radius), False)
+            soft_threshold(line.values, n, 0,
+                           radius / max(fused_segment(line.values, n, terms).value, radius), False)
     else:
         step = sparse_multiplier(line.values, n, terms, radius, line)
         if terms.l2 == 0 and step * terms.l1 * terms.l1 > FAR_OUTSIDE * radius:
