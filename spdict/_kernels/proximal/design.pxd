@@ -142,12 +142,14 @@ cdef inline void sparse_forward(const Design* d, const double* w, double* out) n
 
 
 cdef inline void forward(Design* d, const double* w, double* scores) noexcept nogil:
-    cdef Py_ssize_t j, count = 0
+    cdef Py_ssize_t j, count = 0, m = d.m
+    cdef Combination used = d.used  # local copies, so that the loop need not load them again
+    cdef const double* dense = d.dense
     if d.sparse.starts != NULL:
         sparse_forward(d, w, scores)
         return
     for j in range(d.p if d.width == 1 and d.dense != NULL else 0):
-        d.used.columns[count], d.used.weights[count] = d.dense + j * d.m, w[j]
+        used.columns[count], used.weights[count] = dense + j * m, w[j]
         count += w[j] != 0
     d.used.count = count
     in_blocks(d, forward_rows, d.m, 256, w, d.halfway if d.two_sided else scores)
