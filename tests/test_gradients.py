@@ -7,7 +7,8 @@ from oracles import dense, gaussian, lasso_objective
 
 import spdict
 from spdict._coding.coders import Lasso
-from spdict._learning.task.predictor import Descent, Predictor
+from spdict._learning.task.predictor import Predictor, ProjectedGradient
+from spdict._learning.task.state import Parameters
 from spdict._proximal.losses import LOSSES
 
 
@@ -87,10 +88,10 @@ def test_a_step_follows_the_gradient(loss, bilinear, mu, has_map, pos, lambda2, 
         )
 
     predictor = Predictor(Lasso(0.05, lambda2, positive=pos), bilinear, 1)
-    descent = Descent(predictor, LOSSES[loss], nu, nu2, False)
-    moved, _ = descent.step(start, X, Y, others, mu, dict.fromkeys(start, 1e-5))
+    optimiser = ProjectedGradient(predictor, LOSSES[loss], nu, nu2, False)
+    moved, _ = optimiser.step(Parameters(**start), X, Y, others, mu, dict.fromkeys(start, 1e-5))
     for name, point in start.items():
-        gradient = (point - moved[name]) / 1e-5
+        gradient = (point - getattr(moved, name)) / 1e-5
         assert_is_gradient(
             gradient, lambda value, name=name: objective(**start | {name: value}), point
         )

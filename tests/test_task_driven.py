@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import dense, gaussian
-from sklearn.datasets import load_diabetes, load_iris, make_moons
 
 import spdict
 
@@ -59,13 +58,19 @@ def test_defaults_follow_the_scales(x_scale, y_scale, offset):
     )
 
 
+@pytest.mark.extended
 def test_defaults_do_not_overfit_a_small_noisy_table():
+    from sklearn.datasets import load_diabetes
+
     table, y = load_diabetes(return_X_y=True)
     model = spdict.train_task_driven(table[:300].T, y[:300], loss="square")
     assert np.mean((model.predict(table[300:].T) - y[300:]) ** 2) < 0.6 * y[300:].var()
 
 
+@pytest.mark.extended
 def test_defaults_on_a_small_table_far_from_the_origin():
+    from sklearn.datasets import load_iris
+
     table, y = load_iris(return_X_y=True)
     model = spdict.train_task_driven(table[::2].T, y[::2], loss="multi-logistic")
     assert np.mean(model.predict(table[1::2].T) == y[1::2]) > 0.9
@@ -393,7 +398,10 @@ def test_automatic_steps_that_are_too_large_are_lowered(average, monkeypatch):
     assert unexplained(train(LINEAR, "square", rho="auto", iter=200, average=average), LINEAR) < 0.1
 
 
+@pytest.mark.extended
 def test_automatic_steps_survive_nearly_parallel_atoms():
+    from sklearn.datasets import make_moons
+
     points, labels = make_moons(1000, noise=0.15, random_state=0)
     signals = (points - points.mean(axis=0)).T
     for seed in range(4):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -41,7 +41,7 @@ class _TaskDriven(Estimator):
         fit_intercept: bool = True,
         posAlpha: bool = False,
         posD: bool = False,
-        rho: str | float | Mapping[str, float] = "auto",
+        rho: Literal["auto"] | float | Mapping[str, float] = "auto",
         max_iter: int | None = None,
         max_epochs: int | None = None,
         batch_size: int = 200,
@@ -66,7 +66,7 @@ class _TaskDriven(Estimator):
         self.verbose = verbose
         self.n_jobs = n_jobs
 
-    def _train(self, signals: Any, targets: Array, loss: str) -> Self:
+    def _train(self, signals: Any, targets: Array, loss: Any) -> Self:
         self.model_ = spdict.train_task_driven(
             signals,
             targets,
@@ -148,7 +148,7 @@ class TaskDrivenClassifier(ClassifierMixin, _TaskDriven):  # type: ignore[misc]
         fit_intercept: bool = True,
         posAlpha: bool = False,
         posD: bool = False,
-        rho: str | float | Mapping[str, float] = "auto",
+        rho: Literal["auto"] | float | Mapping[str, float] = "auto",
         max_iter: int | None = None,
         max_epochs: int | None = None,
         batch_size: int = 200,

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, TypeVar
 
+from spdict._backend.threads import thread_count, user_code
 from spdict._base import arrays, checks
 from spdict._base.types import Array, Signals
 from spdict._learning import batches as batching
+from spdict._learning import identity
 from spdict._learning.batches import Batches, Shuffled, Stream
 from spdict._learning.storage import Progress
-from spdict._learning.task import model as models
 from spdict._learning.task import targets
 from spdict._learning.task.model import TaskDrivenModel
 from spdict._learning.task.options import Options, Schedule
+from spdict._learning.task.state import TrainingState
+
+T = TypeVar("T")
 
 
 def usual_atoms(source: Batches) -> int:
@@ -108,17 +113,91 @@ def steps(rho: object, learned: tuple[str, ...]) -> dict[str, float] | None:
 
 
 def unlabelled_weight(
-    mu: object, has_unlabelled: bool
+    mu: object, has_unlabelled: bool, first_iteration: int
 ) -> float | tuple[float, ...] | Schedule | None:
     if mu is None:
         return None
-    result = mu
-    if not callable(mu):
+    result: float | tuple[float, ...] | Schedule
+    if callable(mu):
+        result = identity.Schedule(user_code()(mu), first_iteration)
+    else:
         stages = tuple(checks.number("mu", v, 0, 1) for v in checks.real_array("mu", mu).ravel())
         checks.require(stages, "mu is empty")
         result = stages[0] if len(stages) == 1 else stages
     checks.require(has_unlabelled or result == 0, "mu needs X_unlabelled")
-    return result  # type: ignore[return-value]
+    return result
+
+
+def _optional(check: Callable[..., T], name: str, value: object, *limits: int) -> T | None:
+    return None if value is None else check(name, value, *limits)
+
+
+def _require_fitting_model(given: SimpleNamespace) -> None:
+    model = given.model
+    if not isinstance(model, TaskDrivenModel):
+        raise TypeError(f"model must be a TaskDrivenModel, not {type(model).__name__}")
+    checks.require(
+        all(value is None for value in (given.D, given.W, given.Z, given.classes))
+        and checks.optional_count("K", given.K) in (None, model.D.shape[-1]),
+        "a model brings its own K, D, W, Z and classes",
+    )
+    checks.require(
+        given.intercept or not model._settings["intercept"], "the model has an intercept"
+    )
+
+
+def checked_options(given: SimpleNamespace, source: Batches, is_flat: bool) -> Options:
+    """`given` has the arguments of `train_task_driven`, under their names."""
+    loss_name, loss = targets.checked_loss(given.loss)
+    has_classes, rows = loss_name in targets.CLASSIFICATION, source.parts[0].shape[0]
+    checks.require(given.classes is None or has_classes, "classes needs a classification loss")
+    checks.require(
+        given.patience is None or given.validation is not None, "patience needs validation"
+    )
+    D, W = parameter("D", given.D), parameter("W", given.W)
+    Z = _optional(checks.real_array, "Z", given.Z)
+    is_size = Z is not None and Z.size == 1 and (rows > 1 or Z.ndim == 0)
+    mapping = None if is_size else parameter("Z", Z)
+    intercept, has_map = checks.flag("intercept", given.intercept), Z is not None
+    dtype = checks.precision(
+        source.parts[0], D, W, mapping, None if has_classes else source.parts[1]
+    )
+    learn, first_iteration = given.learn, 0
+    if (model := given.model) is not None:
+        _require_fitting_model(given)
+        intercept, has_map, dtype = model._settings["intercept"], model.Z is not None, model.D.dtype
+        learn = model.rho.keys() - {"intercept"} if learn is None else learn
+        first_iteration = model.iteration
+    checks.require(has_map or not given.nu2, "nu2 needs Z")
+    learned = learned_names(learn, has_map, intercept)
+    K = checks.optional_count("K", given.K) or (usual_atoms(source) if D is None else D.shape[-1])
+    return Options(
+        loss_name=loss_name,
+        loss=loss,
+        dtype=dtype,
+        atom_count=checks.integer("K", K, 1, checks.MOST_ATOMS),
+        lambda1=_optional(checks.number, "lambda1", given.lambda1),
+        lambda2=_optional(checks.number, "lambda2", given.lambda2),
+        nu=_optional(checks.number, "nu", given.nu),
+        nu2=_optional(checks.number, "nu2", given.nu2),
+        D=D,
+        W=W,
+        Z=checks.integer("Z", Z, 1, rows) if is_size else mapping,
+        learn=learned,
+        bilinear=checks.flag("bilinear", given.bilinear),
+        intercept=intercept,
+        positive_codes=checks.flag("posAlpha", given.posAlpha),
+        positive_atoms=checks.flag("posD", given.posD),
+        classes=_optional(targets.checked_labels, "classes", given.classes),
+        flat=is_flat or has_classes,
+        mu=unlabelled_weight(given.mu, given.X_unlabelled is not None, first_iteration),
+        rho=steps(given.rho, learned),
+        t0=_optional(checks.positive, "t0", given.t0),
+        average=_optional(checks.flag, "average", given.average),
+        patience=_optional(checks.integer, "patience", given.patience, 1),
+        threads=thread_count(given.numThreads),
+        verbose=checks.flag("verbose", given.verbose),
+    )
 
 
 def continued(
@@ -155,13 +234,17 @@ def continued(
         "give rho: the model has no step for some of learn",
     )
     settings["rho"] = {name: settings["rho"][name] for name in options.learn}
-    arrays = progress.arrays
+    state = TrainingState.of(progress.arrays)
     is_same_run = (
         settings["rho"].keys() == model.rho.keys()
         and settings.get("average") == progress.settings.get("average")
-        and (options.patience is not None or "best.D.0" not in arrays)
+        and (options.patience is not None or not state.best)
     )
-    if not is_same_run:  # go on from the parameters that the model shows
-        arrays = {k: array for k, array in arrays.items() if not k.startswith(("best.", "mean."))}
-        arrays |= models.arrays_of(model._parameters)
-    return replace(progress, arrays=arrays, settings=settings)
+    if not is_same_run:  # resume from the parameters that the user sees
+        state = state._replace(
+            iterate=state.result, mean=[], best=[], best_score=None, checks_since_best=None
+        )
+    # A format 1 checkpoint identifies the model by its arrays in their original order.
+    stored = state.to_arrays()
+    ordered = {name: stored[name] for name in progress.arrays if name in stored}
+    return replace(progress, arrays=ordered, settings=settings)

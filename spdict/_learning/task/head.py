@@ -10,8 +10,13 @@ import scipy
 from spdict._backend.codes import Codes, product
 from spdict._base import checks
 from spdict._base.types import Array
-from spdict._learning.task.predictor import Parameters, Predictor
+from spdict._learning.task.predictor import Predictor
+from spdict._learning.task.state import Parameters
 from spdict._proximal.losses import Loss
+
+DIVERGED = 1e4  # this many loss units above a constant prediction, a model does not recover
+LEAST_RIDGE = 1e-9  # relative to the mean energy per atom; it keeps the preconditioner invertible
+SOLVER_LIMITS = {"maxiter": 300, "gtol": 1e-6, "ftol": 1e-11}  # in the units of the loss
 
 
 class Units(NamedTuple):
@@ -54,7 +59,7 @@ class Units(NamedTuple):
 
 
 def has_diverged(loss: float, constant_loss: float, loss_unit: float) -> bool:
-    return not loss < constant_loss + 1e4 * loss_unit
+    return not loss < constant_loss + DIVERGED * loss_unit
 
 
 def _root_mean_square(matrix: Array) -> float:
@@ -82,28 +87,27 @@ class HeadFit:
             means = self.by_atom.column_sums(self.by_atom.values) / count
             self.moments[p, :p] = self.moments[:p, p] = means
 
-    def solve(self, loss: Loss, targets: Array, units: Units, nu: float) -> Parameters:
+    def solve(self, loss: Loss, targets: Array, units: Units, nu: float) -> tuple[Array, Array]:
         from scipy.optimize import minimize  # slow to import
 
         p, count, outputs = self.codes.height, self.codes.width, len(units.constant)
         rows = outputs * len(self.signals) if self.predictor.bilinear else outputs
         stride = rows // outputs  # the intercepts sit in one more column, on the first row of each
-        ridge = np.append(
-            np.full(p, nu / units.curvature + 1e-9 * self.moments[:p, :p].trace() / p + 1e-300), 0
-        )
+        least = LEAST_RIDGE * self.moments[:p, :p].trace() / p
+        ridge = np.append(np.full(p, nu / units.curvature + least + np.finfo(float).tiny), 0)
         root = scipy.linalg.cholesky(self.moments + np.diag(ridge)) / units.prediction
 
         def parameters_at(x: Array) -> Parameters:
             change = scipy.linalg.solve_triangular(root, x.reshape(p + 1, rows), check_finite=False)
             shift = change[p, ::stride] * self.with_intercept
-            return {"W": np.asfortranarray(change[:p].T), "intercept": units.constant + shift}
+            return Parameters(np.empty(0), np.asfortranarray(change[:p].T), units.constant + shift)
 
         def objective(x: Array) -> tuple[float, Array]:
             parameters = parameters_at(x)
-            weights = parameters["W"]
+            weights = parameters.W
             predictions = self.predictor.predictions(parameters, self.signals, self.codes)
             slopes = loss.gradient(targets, predictions) / count
-            spread = self.predictor.spread(slopes, self.signals)
+            spread = self.predictor.product_gradient(slopes, self.signals)
             gradient = np.zeros((p + 1, rows))
             gradient[:p] = product(
                 spread, self.by_atom, self.predictor.threads, base=nu * weights
@@ -113,8 +117,6 @@ class HeadFit:
             value = loss.value(targets, predictions).mean() + nu / 2 * np.square(weights).sum()
             return (value - units.constant_loss) / units.loss, gradient.ravel() / units.loss
 
-        options = {"maxiter": 300, "gtol": 1e-6, "ftol": 1e-11}
-        best = minimize(
-            objective, np.zeros((p + 1) * rows), jac=True, method="L-BFGS-B", options=options
-        )  # type: ignore[call-overload]
-        return parameters_at(best.x)
+        start = np.zeros((p + 1) * rows)
+        best = minimize(objective, start, jac=True, method="L-BFGS-B", options=SOLVER_LIMITS)  # type: ignore[call-overload]
+        return parameters_at(best.x)[1:3]

@@ -10,89 +10,50 @@ import numpy as np
 from scipy import sparse
 
 from spdict._backend.codes import Codes
+from spdict._backend.dictionary import DenseDictionary
 from spdict._backend.threads import SerialBlas, thread_count
 from spdict._base import checks
-from spdict._base.columns import dense_columns
 from spdict._base.structs import as_mapping
 from spdict._base.types import Array, CscMatrix, MatrixLike, Signals
-from spdict._coding.coders import Lasso
 from spdict._learning import storage
 from spdict._learning.storage import FilePath, Progress, Record
-from spdict._learning.task.predictor import Parameters, Predictor
+from spdict._learning.task.predictor import Predictor
+from spdict._learning.task.state import Parameters, TrainingState, settings_of
 from spdict._learning.task.targets import Task
 
 LEARNER = "train_task_driven"
-NAMES = ("D", "W", "intercept", "Z")
 
 
 def task_of(progress: Progress) -> Task:
-    settings = progress.settings
+    settings = settings_of(progress)
     return Task(settings["loss"], settings["outputs"], progress.arrays.get("classes"))
-
-
-def predictor_of(progress: Progress, threads: int) -> Predictor:
-    settings = progress.settings
-    coder = Lasso(settings["lambda1"], settings["lambda2"], positive=settings["posAlpha"])
-    return Predictor(coder, settings["bilinear"], threads)
-
-
-def parameters_of(progress: Progress, prefix: str = "") -> list[Parameters]:
-    arrays = progress.arrays
-    names = [name for name in NAMES if f"{name}.0" in arrays]
-    return [
-        {name: arrays[f"{prefix}{name}.{i}"] for name in names}
-        for i in range(task_of(progress).predictors)
-    ]
-
-
-def shown_parameters(progress: Progress) -> list[Parameters]:
-    """The best on validation if training may stop early, else the mean iterate, else the last."""
-    return parameters_of(
-        progress, next(p for p in ("best.", "mean.", "") if f"{p}D.0" in progress.arrays)
-    )
-
-
-def arrays_of(parameters: list[Parameters], prefix: str = "") -> dict[str, Array]:
-    return {
-        f"{prefix}{name}.{i}": array
-        for i, part in enumerate(parameters)
-        for name, array in part.items()
-    }
-
-
-def scores_of(predictor: Predictor, parameters: list[Parameters], signals: Signals) -> list[Array]:
-    """For each predictor, a row an output."""
-    height = max(signals.shape[0], len(parameters[0]["W"]))
-    scores: list[list[Array]] = [[] for _ in parameters]
-    for block in checks.column_blocks((height, signals.shape[1])):
-        dense = dense_columns(signals, block)
-        for blocks, part in zip(scores, parameters, strict=True):
-            blocks.append(predictor.predictions(part, dense, predictor.codes(part, dense)))
-    return [np.hstack(blocks) for blocks in scores]
 
 
 class TaskDrivenModel:
     """A dictionary and the linear model on its codes, from `train_task_driven` or `load`.
 
-    With one class against all, D and Z have a first axis that runs over the classes.
+    If one class is trained against all the others, D and Z have a first axis for the classes.
+
+    Parameters
+    ----------
+    progress : object
+        The private state of training. Do not call this constructor yourself.
 
     Attributes
     ----------
-    D : (m, K) array
-        With Z, it has as many rows as Z.
-    W : (outputs, K) array
-        If bilinear, (m, K) for one output and (outputs, m, K) for several.
-    intercept : (outputs,) array
-    Z : (r, m) array or None
     classes : array or None
-        The labels, sorted.
-    lambda1, lambda2 : float
+        The sorted labels, or None for a regression.
+    lambda1 : float
+        The weight of the l1 penalty on the codes.
+    lambda2 : float
+        The weight of the ridge penalty on the codes.
     rho : dict
-        The largest step of each parameter that was learned.
+        The initial step size of each parameter that was learned.
     iteration : int
+        The number of minibatches used so far.
     history : dict of lists
-        The mean "loss" of each minibatch. With validation data, "validation_iteration",
-        "validation_loss" and, for classes, "validation_error".
+        "loss" has the mean loss of each minibatch. With validation data, there are also
+        "validation_iteration", "validation_loss" and, for classes, "validation_error".
 
     Examples
     --------
@@ -106,13 +67,23 @@ class TaskDrivenModel:
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
         self._task = task_of(progress)
-        self._parameters = shown_parameters(progress)
+        self._settings = settings_of(progress)
+        self._parameters = TrainingState.of(progress.arrays).result
+        self._dictionaries = [DenseDictionary(part.D, is_reused=True) for part in self._parameters]
         self.classes = self._task.classes
-        self.lambda1: float = progress.settings["lambda1"]
-        self.lambda2: float = progress.settings["lambda2"]
-        self.rho: dict[str, float] = progress.settings["rho"]
+        self.lambda1 = self._settings["lambda1"]
+        self.lambda2 = self._settings["lambda2"]
+        self.rho = self._settings["rho"]
         self.iteration = progress.iteration
         self.history = progress.history
+
+    def __getstate__(self) -> dict[str, Any]:
+        derived = "_task", "_settings", "_parameters", "_dictionaries"
+        return {name: value for name, value in vars(self).items() if name not in derived}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        TaskDrivenModel.__init__(self, self._progress)
 
     def __repr__(self) -> str:
         return (
@@ -121,66 +92,127 @@ class TaskDrivenModel:
         )
 
     def _stacked(self, name: str) -> Array:
-        arrays = [part[name] for part in self._parameters]
+        arrays = [getattr(part, name) for part in self._parameters]
         return arrays[0] if len(arrays) == 1 else np.stack(arrays)
 
     @property
     def D(self) -> Array:
+        """The dictionary, of shape (m, K). With Z, it has as many rows as Z."""
         return self._stacked("D")
 
     @property
     def Z(self) -> Array | None:
-        return self._stacked("Z") if "Z" in self._parameters[0] else None
+        """The linear map of the signals, of shape (r, m), or None."""
+        return None if self._parameters[0].Z is None else self._stacked("Z")
 
     @property
     def intercept(self) -> Array:
+        """The constant term of each output, of shape (outputs,)."""
         return self._stacked("intercept").ravel()
 
     @property
     def W(self) -> Array:
+        """The weights of the codes, of shape (outputs, K).
+
+        In a bilinear model, the shape is (m, K) for one output and (outputs, m, K) for several.
+        """
         weights, outputs = self._stacked("W"), len(self.intercept)
-        if self._progress.settings["bilinear"] and outputs > 1:
+        if self._settings["bilinear"] and outputs > 1:
             return weights.reshape(outputs, -1, weights.shape[-1])
         return weights.reshape(-1, weights.shape[-1])
 
     def _signals(self, X: MatrixLike) -> Signals:
         signals, first = checks.signals("X", X), self._parameters[0]
-        rows = first["Z"].shape[1] if "Z" in first else len(first["D"])
+        rows = len(first.D) if first.Z is None else first.Z.shape[1]
         checks.require_rows("X", signals, rows, "the model takes")
         checks.finite("X", signals)
         return signals
 
     def _scores(self, X: MatrixLike, numThreads: int) -> Array:
-        predictor = predictor_of(self._progress, thread_count(numThreads))
+        predictor = Predictor.of(self._settings, thread_count(numThreads))
         with SerialBlas():
-            scores = np.vstack(scores_of(predictor, self._parameters, self._signals(X)))
-        return scores.astype(self._parameters[0]["D"].dtype, copy=False)
+            scores = predictor.scores(self._parameters, self._signals(X), self._dictionaries)
+        return np.vstack(scores).astype(self._parameters[0].D.dtype, copy=False)
 
     def transform(self, X: MatrixLike, *, numThreads: int = -1) -> CscMatrix:
-        """The (K, n) codes. With one class against all, those of each class, one under another."""
+        """Compute the sparse codes of signals.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (m, n)
+            The signals, one per column, in the same units as in training.
+        numThreads : int, default=-1
+            The number of threads. -1 uses all that are available.
+
+        Returns
+        -------
+        csc_matrix of shape (K, n)
+            The codes. With one dictionary per class, the codes of the classes are stacked, so that
+            there are K rows per class.
+        """
         signals, predictor = (
             self._signals(X),
-            predictor_of(self._progress, thread_count(numThreads)),
+            Predictor.of(self._settings, thread_count(numThreads)),
         )
         with SerialBlas():
-            codes = [predictor.codes(part, signals) for part in self._parameters]
+            pairs = zip(self._parameters, self._dictionaries, strict=True)
+            codes = [predictor.codes(part, signals, dictionary) for part, dictionary in pairs]
         if len(codes) == 1:
             return codes[0].to_csc()
         return Codes.of(sparse.vstack([part.to_array() for part in codes], format="csc")).to_csc()
 
     def decision_function(self, X: MatrixLike, *, numThreads: int = -1) -> Array:
-        """The (outputs, n) predictions that the loss sees; (n,) for two classes or a vector Y."""
+        """Compute the raw outputs of the model, to which the loss is applied.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (m, n)
+            The signals, one per column, in the same units as in training.
+        numThreads : int, default=-1
+            The number of threads. -1 uses all that are available.
+
+        Returns
+        -------
+        array of shape (outputs, n) or (n,)
+            The outputs. They are a vector if there is one output and Y was a vector or had labels.
+        """
         scores = self._scores(X, numThreads)
-        return scores[0] if len(scores) == 1 and self._progress.settings["flat"] else scores
+        return scores[0] if len(scores) == 1 and self._settings["flat"] else scores
 
     def predict(self, X: MatrixLike, *, numThreads: int = -1) -> Array:
-        """A label for each column of X, or values laid out as Y was."""
+        """Predict a label or values for each signal.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (m, n)
+            The signals, one per column, in the same units as in training.
+        numThreads : int, default=-1
+            The number of threads. -1 uses all that are available.
+
+        Returns
+        -------
+        array of shape (n,) or (outputs, n)
+            One label per signal, or values in the layout that Y had.
+        """
         if self.classes is None:
             return self.decision_function(X, numThreads=numThreads)
         return self._task.labels(self._scores(X, numThreads))
 
     def predict_proba(self, X: MatrixLike, *, numThreads: int = -1) -> Array:
-        """The (classes, n) probabilities. Those of one class against all are scaled to sum to 1."""
+        """Estimate the probability of each class. The loss must be one of the logistic ones.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (m, n)
+            The signals, one per column, in the same units as in training.
+        numThreads : int, default=-1
+            The number of threads. -1 uses all that are available.
+
+        Returns
+        -------
+        array of shape (classes, n)
+            The probabilities, in the order of `classes`. Each column sums to 1.
+        """
         checks.require(
             self._task.loss_name in ("logistic", "multi-logistic"),
             f"probabilities need a logistic loss, and this model's is {self._task.loss_name!r}",
@@ -194,11 +226,17 @@ class TaskDrivenModel:
         return np.asarray(odds / odds.sum(axis=0))
 
     def save(self, path: FilePath) -> None:
-        """Write an .npz file, atomically and under exactly this name. `load` reads it."""
+        """Write the model to an .npz file, which `load` reads.
+
+        Parameters
+        ----------
+        path : str or path
+            The exact name of the file. An existing file is replaced atomically.
+        """
         storage.save(path, Record(LEARNER, self._progress))
 
     def _parameters_by_name(self) -> dict[str, Array]:
-        parameters = {name: getattr(self, name) for name in NAMES}
+        parameters = {name: getattr(self, name) for name in Parameters._fields}
         return {name: array for name, array in parameters.items() if array is not None}
 
     def to_dict(self) -> dict[str, Any]:

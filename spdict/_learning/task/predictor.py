@@ -1,10 +1,17 @@
-"""One dictionary with the linear model on its codes: predictions, and a gradient step."""
+"""One dictionary with the linear model on its codes: predictions, and a gradient step.
+
+The prediction is W a + intercept, where a is the lasso code of Z x in D. The code is a smooth
+function of D and Z x wherever its support stays the same, so the gradient needs one linear solve on
+that support. After each step, every atom that is learned lies in the unit ball.
+
+Reference: Mairal, Bach and Ponce, "Task-driven dictionary learning", 2012, algorithm 1.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
@@ -17,28 +24,30 @@ from spdict._base.types import Array, Signals
 from spdict._coding.coders import Lasso
 from spdict._coding.gradient import Backward
 from spdict._kernels import kernels
+from spdict._learning.task.state import Parameters, Settings
 from spdict._proximal.losses import Loss
 from spdict._proximal.penalties import unit_ball
 
-# "D", "W", "intercept" and perhaps "Z". The matrices are column-major. A bilinear W has m rows
-# for each output.
-Parameters: TypeAlias = dict[str, Array]
+AVERAGING_POWER = 9  # the mean then follows the last tenth of a run of any length
+# The coder hands over the Cholesky factor of each code for the gradient. These limits bound the
+# memory for them. The factor of a larger support is computed again.
+LARGEST_KEPT_SUPPORT = 128
+FACTOR_ENTRIES = 2**22
 
-AVERAGING_POWER = 9
 
-
-def blended(
+def running_mean(
     mean: Parameters, new: Parameters, names: Iterable[str], t: int, threads: int
 ) -> Parameters:
-    """A running mean of iterates, each weighted by about t ** AVERAGING_POWER.
+    """Add iterate number t to a mean whose weights grow as t ** AVERAGING_POWER."""
+    weight = (AVERAGING_POWER + 1) / (t + AVERAGING_POWER)
+    pairs = ((name, getattr(mean, name), getattr(new, name)) for name in names)
+    return new._replace(
+        **{name: kernels(b.dtype).mix(a, 1 - weight, b, weight, threads) for name, a, b in pairs}
+    )
 
-    It follows the last tenth of a run of any length, without the noise of the last minibatches.
-    """
-    share = (AVERAGING_POWER + 1) / (t + AVERAGING_POWER)
-    return new | {
-        name: kernels(new[name].dtype).mix(mean[name], 1 - share, new[name], share, threads)
-        for name in names
-    }
+
+def mapped(Z: Array | None, signals: Array) -> Array:
+    return signals if Z is None else (signals.T @ Z.T).T
 
 
 @dataclass(frozen=True)
@@ -47,32 +56,50 @@ class Predictor:
     bilinear: bool
     threads: int
 
-    @staticmethod
-    def mapped(parameters: Parameters, signals: Array) -> Array:
-        return (signals.T @ parameters["Z"].T).T if "Z" in parameters else signals
+    @classmethod
+    def of(cls, settings: Settings, threads: int) -> Predictor:
+        coder = Lasso(settings["lambda1"], settings["lambda2"], positive=settings["posAlpha"])
+        return cls(coder, settings["bilinear"], threads)
 
-    def codes(self, parameters: Parameters, signals: Signals) -> Codes:
-        """Of any number of signals, in any layout."""
-        atoms = parameters["D"]
-        dictionary = DenseDictionary(atoms)
-        if "Z" not in parameters:
+    def codes(
+        self, part: Parameters, signals: Signals, dictionary: DenseDictionary | None = None
+    ) -> Codes:
+        """Code any number of signals, in any layout. `dictionary` is the prepared form of D."""
+        dictionary = dictionary or DenseDictionary(part.D)
+        if part.Z is None:
             return self.coder.encode(signals, dictionary, self.threads).codes
         blocks = (dense_columns(signals, block) for block in checks.column_blocks(signals.shape))
-        mapped = (self.mapped(parameters, np.asfortranarray(part, atoms.dtype)) for part in blocks)
+        inputs = (mapped(part.Z, np.asfortranarray(block, part.D.dtype)) for block in blocks)
         return Codes.side_by_side(
-            [self.coder.encode(part, dictionary, self.threads).codes for part in mapped]
+            [self.coder.encode(block, dictionary, self.threads).codes for block in inputs]
         )
 
-    def predictions(self, parameters: Parameters, signals: Array, codes: Codes) -> Array:
-        """In float64, so that a large intercept costs no digits."""
-        scores = product(parameters["W"], codes, self.threads)
+    def predictions(self, part: Parameters, signals: Array, codes: Codes) -> Array:
+        """Return one row per output, in float64, so that a large intercept costs no digits."""
+        scores = product(part.W, codes, self.threads)
         if self.bilinear:
-            forms = scores.T.reshape(codes.width, len(parameters["intercept"]), len(signals))
+            forms = scores.T.reshape(codes.width, len(part.intercept), len(signals))
             scores = np.einsum("ncm,mn->cn", forms, signals)
-        return np.add(scores, parameters["intercept"][:, None], order="F")
+        return np.add(scores, part.intercept[:, None], order="F")
 
-    def spread(self, slopes: Array, signals: Array) -> Array:
-        """From the gradient in the predictions to that in W @ codes."""
+    def scores(
+        self,
+        parameters: list[Parameters],
+        signals: Signals,
+        dictionaries: list[DenseDictionary] | None = None,
+    ) -> list[Array]:
+        """Return the predictions of each predictor, for any number of signals."""
+        height = max(signals.shape[0], len(parameters[0].W))
+        dictionaries = dictionaries or [DenseDictionary(part.D) for part in parameters]
+        scores: list[list[Array]] = [[] for _ in parameters]
+        for block in checks.column_blocks((height, signals.shape[1])):
+            dense = dense_columns(signals, block)
+            for blocks, part, dictionary in zip(scores, parameters, dictionaries, strict=True):
+                blocks.append(self.predictions(part, dense, self.codes(part, dense, dictionary)))
+        return [np.hstack(blocks) for blocks in scores]
+
+    def product_gradient(self, slopes: Array, signals: Array) -> Array:
+        """Turn the gradient in the predictions into the gradient in W @ codes."""
         if not self.bilinear:
             return np.asfortranarray(slopes, signals.dtype)
         outer = slopes.T.astype(signals.dtype)[:, :, None] * signals.T[:, None, :]
@@ -80,78 +107,76 @@ class Predictor:
 
 
 @dataclass(frozen=True)
-class Descent:
+class ProjectedGradient:
     """Projected gradient steps on the regularised objective."""
 
     predictor: Predictor
     loss: Loss
     nu: float
     nu2: float
-    positive: bool
+    positive_atoms: bool
 
     @np.errstate(over="ignore", invalid="ignore")  # divergence shows in the loss
     def step(
         self,
-        parameters: Parameters,
+        part: Parameters,
         signals: Array,
         targets: Array,
         unlabelled: Array | None,
         mu: float,
         rates: Mapping[str, float],
     ) -> tuple[Parameters, float]:
-        """The parameters, with those in `rates` moved, and the mean loss before the step.
+        """Move the parameters that `rates` names. Return them, and the mean loss before the step.
 
         The loss is infinite if the new parameters are not finite.
         """
-        predictor, threads, atoms = self.predictor, self.predictor.threads, parameters["D"]
-        signals = np.asfortranarray(signals, atoms.dtype)
-        count, share = signals.shape[1], (1 - mu) / signals.shape[1]
-        mapped = predictor.mapped(parameters, signals)
-        factors = None
-        if goes_through_codes := "D" in rates or "Z" in rates:
-            room = max(min(min(atoms.shape[1], 128) ** 2, 2**22 // count), 1)
-            factors = np.empty((room, count), atoms.dtype, order="F")
+        predictor, threads = self.predictor, self.predictor.threads
+        D, W, intercept, Z = part
+        signals = np.asfortranarray(signals, D.dtype)
+        count, weight = signals.shape[1], (1 - mu) / signals.shape[1]
+        inputs, factors = mapped(Z, signals), None
+        if "D" in rates or "Z" in rates:
+            room = min(min(D.shape[1], LARGEST_KEPT_SUPPORT) ** 2, FACTOR_ENTRIES // count)
+            factors = np.empty((max(room, 1), count), D.dtype, order="F")
         codes = predictor.coder.solve(
-            cpu.Inputs(mapped), DenseDictionary(atoms), threads, factors=factors
+            cpu.Inputs(inputs), DenseDictionary(D), threads, factors=factors
         ).codes
-        predictions = predictor.predictions(parameters, signals, codes)
+        predictions = predictor.predictions(part, signals, codes)
         slopes = self.loss.gradient(targets, predictions)
-        spread = predictor.spread(slopes, signals)
-        new = dict(parameters)
+        in_product = predictor.product_gradient(slopes, signals)
 
-        if goes_through_codes:
-            in_codes = kernels(atoms.dtype).sample_product(parameters["W"], spread, codes, threads)
-            backward = Backward.of(
-                mapped, atoms, codes, in_codes, predictor.coder.lambda2, factors, threads
-            )
+        if factors is not None:
+            in_codes = kernels(D.dtype).sample_product(W, in_product, codes, threads)
+            ridge = predictor.coder.lambda2
+            backward = Backward.of(inputs, D, codes, in_codes, ridge, factors, threads)
         if "D" in rates:
-            new["D"] = np.empty_like(atoms)
-            backward.add_atom_gradient(atoms, -rates["D"] * share, new["D"])
+            D = np.empty_like(D)
+            backward.add_atom_gradient(part.D, -rates["D"] * weight, D)
             if unlabelled is not None and mu > 0:
-                self._add_coding_step(parameters, unlabelled, rates["D"] * mu, new["D"])
-            kernels(atoms.dtype).project_atoms(new["D"], unit_ball(self.positive), threads)
-        if "Z" in rates:
-            new["Z"] = parameters["Z"] * (1 - rates["Z"] * self.nu2)
-            new["Z"] -= (rates["Z"] * share) * (signals @ backward.signal_gradient.T).T
+                self._add_unlabelled_step(part, unlabelled, rates["D"] * mu, D)
+            kernels(D.dtype).project_atoms(D, unit_ball(self.positive_atoms), threads)
+        if Z is not None and "Z" in rates:
+            Z = Z * (1 - rates["Z"] * self.nu2)
+            Z -= (rates["Z"] * weight) * (signals @ backward.signal_gradient.T).T
         if "W" in rates:
-            new["W"] = parameters["W"] * (1 - rates["W"] * self.nu)
-            by_atom = backward.codes_by_atom if goes_through_codes else codes.transposed()
-            product(
-                spread, by_atom, threads, weight=-rates["W"] * share, base=new["W"], out=new["W"]
-            )
+            W = W * (1 - rates["W"] * self.nu)
+            by_atom = codes.transposed() if factors is None else backward.codes_by_atom
+            product(in_product, by_atom, threads, weight=-rates["W"] * weight, base=W, out=W)
         if "intercept" in rates:
-            new["intercept"] = parameters["intercept"] - rates["intercept"] * share * slopes.sum(1)
-        is_finite = all(np.isfinite(new[name].sum()) for name in rates)
-        return new, float(self.loss.value(targets, predictions).mean()) if is_finite else np.inf
+            intercept = intercept - rates["intercept"] * weight * slopes.sum(1)
+        new = Parameters(D, W, intercept, Z)
+        if not all(math.isfinite(getattr(new, name).sum()) for name in rates):
+            return new, math.inf
+        return new, float(self.loss.value(targets, predictions).sum()) / count
 
-    def _add_coding_step(
-        self, parameters: Parameters, unlabelled: Array, rate: float, out: Array
+    def _add_unlabelled_step(
+        self, part: Parameters, unlabelled: Array, rate: float, out: Array
     ) -> None:
-        """The unlabelled cost moves D alone: it would shrink Z to zero."""
-        atoms, threads = parameters["D"], self.predictor.threads
-        mapped = self.predictor.mapped(parameters, np.asfortranarray(unlabelled, atoms.dtype))
-        codes = self.predictor.coder.encode(mapped, DenseDictionary(atoms), threads).codes
-        residuals = product(atoms, codes, threads, weight=-1, base=mapped)
+        """The cost of the unlabelled signals moves only D, because it would shrink Z to zero."""
+        threads = self.predictor.threads
+        inputs = mapped(part.Z, np.asfortranarray(unlabelled, part.D.dtype))
+        codes = self.predictor.coder.encode(inputs, DenseDictionary(part.D), threads).codes
+        residuals = product(part.D, codes, threads, weight=-1, base=inputs)
         product(
             residuals, codes.transposed(), threads, weight=rate / codes.width, base=out, out=out
         )

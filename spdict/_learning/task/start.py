@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -17,12 +18,12 @@ from spdict._learning.batches import Batches, Shuffled, Stream
 from spdict._learning.loop import Loop
 from spdict._learning.storage import Progress
 from spdict._learning.task.head import Units
-from spdict._learning.task.model import arrays_of
 from spdict._learning.task.options import Options, Schedule
-from spdict._learning.task.predictor import Descent, Parameters, Predictor
+from spdict._learning.task.predictor import Predictor, ProjectedGradient, mapped
 from spdict._learning.task.screen import Screen
+from spdict._learning.task.state import Parameters, Settings, TrainingState
 from spdict._learning.task.targets import CLASSIFICATION, Task
-from spdict._learning.task.tuning import Sample, labelled_share
+from spdict._learning.task.tuning import Sample, loss_weight
 from spdict._proximal.penalties import unit_ball
 
 SAMPLE_SIGNALS = 100_000
@@ -85,21 +86,21 @@ def _one_for_each(name: str, given: Array, shape: tuple[int, int], count: int) -
     return [np.array(part, order="F") for part in parts]
 
 
-def _starting_map(options: Options, signals: Array, count: int) -> list[Parameters]:
+def _starting_map(options: Options, signals: Array, count: int) -> Sequence[Array | None]:
     if options.Z is None:
-        return [{} for _ in range(count)]
+        return [None] * count
     given = _principal_directions(signals, options.Z) if isinstance(options.Z, int) else options.Z
     shape = given.shape[-2], len(signals)
-    return [{"Z": Z} for Z in _one_for_each("Z", given.astype(options.dtype), shape, count)]
+    return _one_for_each("Z", given.astype(options.dtype), shape, count)
 
 
 def _starting_atoms(
-    options: Options, mapped: Array, coder: Coder, seed: int, count: int
+    options: Options, inputs: Array, coder: Coder, seed: int, count: int
 ) -> list[Array]:
     """Given atoms are projected on their constraint only if they are to be learned."""
-    given = _unsupervised_atoms(mapped, coder, options, seed) if options.D is None else options.D
+    given = _unsupervised_atoms(inputs, coder, options, seed) if options.D is None else options.D
     atoms = _one_for_each(
-        "D", given.astype(options.dtype), (len(mapped), options.atom_count), count
+        "D", given.astype(options.dtype), (len(inputs), options.atom_count), count
     )
     if options.D is not None and "D" in options.learn:
         for part in atoms:
@@ -109,22 +110,25 @@ def _starting_atoms(
     return atoms
 
 
-def _given_head(options: Options, sample: Sample, count: int) -> list[Parameters]:
+def _given_head(options: Options, sample: Sample, parameters: list[Parameters]) -> list[Parameters]:
     """The caller's W, with an intercept of zero."""
     assert options.W is not None
     outputs = len(sample.units.constant)
     shape = outputs * (len(sample.signals) if options.bilinear else 1), options.atom_count
-    weights = _one_for_each("W", np.atleast_2d(options.W).astype(options.dtype), shape, count)
-    return [{"W": W, "intercept": np.zeros(outputs)} for W in weights]
+    weights = _one_for_each(
+        "W", np.atleast_2d(options.W).astype(options.dtype), shape, len(parameters)
+    )
+    pairs = zip(parameters, weights, strict=True)
+    return [part._replace(W=W, intercept=np.zeros(outputs)) for part, W in pairs]
 
 
 def require_codes(predictor: Predictor, parameters: list[Parameters], signals: Array) -> None:
     for part in parameters:
         if not any(predictor.codes(part, some).values.size for some in (signals[:, :3], signals)):
-            largest = abs(part["D"].T @ predictor.mapped(part, signals)).max()
+            largest = abs(part.D.T @ mapped(part.Z, signals)).max()
             raise ValueError(
-                f"every code is zero with lambda1={predictor.coder.lambda1:g}: lower lambda1 to well"
-                f" under {largest:.3g}, the largest correlation of an atom with a signal"
+                f"every code is zero with lambda1={predictor.coder.lambda1:g}: lower lambda1 to"
+                f" well under {largest:.3g}, the largest correlation of an atom with a signal"
                 + (", or lower rho" if largest else "")
             )
 
@@ -136,22 +140,20 @@ def first_progress(
     others = None if unlabelled is None else sample_of(unlabelled, options, seed)[0]
     task = _task(options, labels if isinstance(batches, Stream) else np.asarray(batches.parts[1]))
     targets = task.encode(labels)
-    parameters = _starting_map(options, signals, task.predictors)
+    maps = _starting_map(options, signals, task.predictors)
 
     pool = signals if others is None else np.vstack([signals.T, others.T]).T
-    mapped = Predictor.mapped(parameters[0], pool)
-    code_norm = atom_tools.typical_norm(mapped, options.dtype)
-    checks.require(mapped.any(), "every signal in X is zero, so there is nothing to learn from")
+    inputs = mapped(maps[0], pool)
+    code_norm = atom_tools.typical_norm(inputs, options.dtype)
+    checks.require(inputs.any(), "every signal in X is zero, so there is nothing to learn from")
     lambda1 = (
-        LAMBDA1 * _spread(mapped, code_norm, seed) if options.lambda1 is None else options.lambda1
+        LAMBDA1 * _spread(inputs, code_norm, seed) if options.lambda1 is None else options.lambda1
     )
     coder = Lasso(lambda1, options.lambda2 or 0.0, positive=options.positive_codes)
     predictor = Predictor(coder, options.bilinear, options.threads)
-    for part, atoms in zip(
-        parameters, _starting_atoms(options, mapped, coder, seed, task.predictors), strict=True
-    ):
-        part["D"] = atoms
-    del pool, mapped
+    atoms = _starting_atoms(options, inputs, coder, seed, task.predictors)
+    parameters = [Parameters(D, Z=Z) for D, Z in zip(atoms, maps, strict=True)]
+    del pool, inputs
     require_codes(predictor, parameters, Shuffled((signals,), 1).sample(seed, PROBE_SIGNALS)[0])
 
     units = Units.of(
@@ -162,17 +164,18 @@ def first_progress(
         options, predictor, signals, targets, others, units, signal_norm, code_norm, seed
     )
     if options.W is not None:
-        heads = _given_head(options, sample, task.predictors)
-        parameters = [part | head for part, head in zip(parameters, heads, strict=True)]
+        parameters = _given_head(options, sample, parameters)
     mu = sample.balanced_mu() if options.mu is None else options.mu
-    share = labelled_share(_typical(mu))
-    nu = share * sample.tuned_nu(parameters) if options.nu is None else options.nu
-    descent = Descent(predictor, options.loss, nu, options.nu2 or 0.0, options.positive_atoms)
-    rho = options.rho or sample.tuned_rates(parameters, descent, _typical(mu), batches.size)
+    weight = loss_weight(_typical(mu))
+    nu = weight * sample.tuned_nu(parameters) if options.nu is None else options.nu
+    optimiser = ProjectedGradient(
+        predictor, options.loss, nu, options.nu2 or 0.0, options.positive_atoms
+    )
+    rho = options.rho or sample.tuned_rates(parameters, optimiser, _typical(mu), batches.size)
     if options.W is None:
-        parameters = sample.fitted(parameters, slice(None), nu / share)
+        parameters = sample.fitted(parameters, slice(None), nu / weight)
 
-    settings = {
+    settings: Settings = {
         "loss": task.loss_name,
         "outputs": task.outputs,
         "flat": options.flat,
@@ -183,7 +186,7 @@ def first_progress(
         "lambda1": lambda1,
         "lambda2": coder.lambda2,
         "nu": nu,
-        "nu2": descent.nu2,
+        "nu2": optimiser.nu2,
         "mu": mu if isinstance(mu, float) else None,
         "rho": rho,
         "t0": usual_iterations(batches) / 3 if options.t0 is None else options.t0,
@@ -192,8 +195,7 @@ def first_progress(
         "constant_loss": units.constant_loss,
         "loss_unit": units.loss,
     }
-    classes = {} if task.classes is None else {"classes": task.classes}
-    return Progress(arrays_of(parameters) | classes, settings)
+    return Progress(TrainingState(parameters, classes=task.classes).to_arrays(), dict(settings))
 
 
 def _spread(signals: Array, norm: float, seed: int) -> float:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from spdict._backend.threads import user_code
 from spdict._base import arrays, checks
 from spdict._base.types import Array
 from spdict._proximal.losses import LOSSES, Loss
@@ -14,10 +15,29 @@ from spdict._proximal.losses import LOSSES, Loss
 CLASSIFICATION = ("logistic", "hinge", "multi-logistic")
 CUSTOM = "custom"
 
+LossName: TypeAlias = Literal["square", "logistic", "hinge", "multi-logistic"]
+
+
+class UserLoss:
+    """The user's loss, which runs without our limit on the threads of BLAS."""
+
+    def __init__(self, loss: Loss) -> None:
+        self._loss = loss
+        if hasattr(loss, "outputs"):
+            self.outputs = loss.outputs
+
+    @user_code()
+    def value(self, Y: Array, P: Array) -> Array:
+        return self._loss.value(Y, P)
+
+    @user_code()
+    def gradient(self, Y: Array, P: Array) -> Array:
+        return self._loss.gradient(Y, P)
+
 
 def checked_loss(loss: object) -> tuple[str, Loss]:
     if isinstance(loss, Loss):
-        return CUSTOM, loss
+        return CUSTOM, UserLoss(loss)
     name = checks.choice("loss (unless it has the methods value and gradient)", loss, LOSSES)
     return name, LOSSES[name]
 

@@ -12,28 +12,27 @@ import numpy as np
 from spdict._base.types import Array
 from spdict._learning.batches import Purpose, Shuffled, generator
 from spdict._learning.task.head import HeadFit, Units, has_diverged
-from spdict._learning.task.model import scores_of
 from spdict._learning.task.options import Options
-from spdict._learning.task.predictor import Descent, Parameters, Predictor, blended
+from spdict._learning.task.predictor import Predictor, ProjectedGradient, running_mean
+from spdict._learning.task.state import Parameters
 
 HELD_OUT_SIGNALS = 3000
 TRIAL_SIGNALS = 24_000
 TRIAL_DECAY = [min(1, 40 / t) for t in range(1, 121)]
-STRAIN = 1.5  # the chosen step must bear being so much larger
-CAUTIOUS_RUNG = -2
-LOWEST_RUNG = -10
-HIGHEST_RUNG = 6
-RUNG = math.sqrt(10)
+SAFETY_FACTOR = 1.5  # a step that is this much larger than the chosen one must still do no harm
+# The step sizes on the grid are the natural ones times GRID_RATIO ** exponent.
+GRID_RATIO = math.sqrt(10)
+LOWEST_EXPONENT, CAUTIOUS_EXPONENT, HIGHEST_EXPONENT = -10, -2, 6
 NU = 1e-5  # in natural units
 
 
-def labelled_share(mu: float) -> float:
+def loss_weight(mu: float) -> float:
     """The weight of the loss, to size its settings by. If it has none, any size will do."""
     return 1 - mu or 1.0
 
 
-def climb(score: Callable[[int], float], lowest: int, highest: int) -> int:
-    """The rung of least score, found by walking from 0 while it falls. Failure scores inf."""
+def grid_search(score: Callable[[int], float], lowest: int, highest: int) -> int:
+    """The exponent of least score, found by walking from 0 while it falls. Failure scores inf."""
     score, best = functools.cache(score), 0
     while best > lowest and score(best) == math.inf:
         best -= 1
@@ -43,10 +42,10 @@ def climb(score: Callable[[int], float], lowest: int, highest: int) -> int:
     return best
 
 
-def _rung_for_weights(score: Callable[[int], float], start: float, highest: int) -> int:
+def _exponent_for_weights(score: Callable[[int], float], start: float, highest: int) -> int:
     """W starts at its optimum, so a trial barely tells its steps apart, while a long run needs it
-    to keep up with D. So go to two rungs under the highest that keeps most of the best gain."""
-    best = top = climb(score, -4, HIGHEST_RUNG)
+    to keep up with D. So go to two exponents under the highest that keeps most of the best gain."""
+    best = top = grid_search(score, -4, HIGHEST_EXPONENT)
     while top < highest and start - score(top + 1) > 0.9 * (start - score(best)) > 0:
         top += 1
     return max(best, top - 2)
@@ -91,13 +90,13 @@ class Sample:
             if not (results and share_codes):
                 codes = self.predictor.codes(part, signals)
                 fit = HeadFit(self.predictor, signals, codes, options.intercept)
-            head = fit.solve(options.loss, targets[:, columns], self.units, nu)
-            results.append(part | head | {"W": head["W"].astype(options.dtype, order="F")})
+            W, intercept = fit.solve(options.loss, targets[:, columns], self.units, nu)
+            results.append(part._replace(W=W.astype(options.dtype, order="F"), intercept=intercept))
         return results
 
     def _held_out_losses(self, parameters: list[Parameters]) -> Array:
         held = self._split[1]
-        scores = scores_of(self.predictor, parameters, self.signals[:, held])
+        scores = self.predictor.scores(parameters, self.signals[:, held])
         pairs = zip(self.targets, scores, strict=False)
         losses = np.mean([self.options.loss.value(y[:, held], p) for y, p in pairs], axis=0)
         return np.where(np.isfinite(losses), losses, math.inf)
@@ -108,11 +107,11 @@ class Sample:
         if self.options.W is not None:
             return least
 
-        def score(rung: int) -> float:
-            fitted = self.fitted(parameters, self._split[0], least * 10**rung)
+        def score(exponent: int) -> float:
+            fitted = self.fitted(parameters, self._split[0], least * 10**exponent)
             return float(self._held_out_losses(fitted).mean())
 
-        return float(least * 10 ** climb(score, 0, 5))
+        return float(least * 10 ** grid_search(score, 0, 5))
 
     def balanced_mu(self) -> float:
         """The weight at which the two costs are of one size."""
@@ -123,19 +122,19 @@ class Sample:
     def _natural_rates(self, mu: float) -> dict[str, float]:
         rates = {
             "D": 1 / ((1 - mu) * self.units.loss + mu * self.code_norm**2),
-            "W": 1 / (self._stiffness * labelled_share(mu)),
-            "intercept": 0.1 / (self.units.curvature * labelled_share(mu)),
-            "Z": (self.code_norm / self.signal_norm) ** 2 / (self.units.loss * labelled_share(mu)),
+            "W": 1 / (self._stiffness * loss_weight(mu)),
+            "intercept": 0.1 / (self.units.curvature * loss_weight(mu)),
+            "Z": (self.code_norm / self.signal_norm) ** 2 / (self.units.loss * loss_weight(mu)),
         }
         return {name: rates[name] for name in self.options.learn}
 
     def tuned_rates(
-        self, parameters: list[Parameters], descent: Descent, mu: float, size: int
+        self, parameters: list[Parameters], optimiser: ProjectedGradient, mu: float, size: int
     ) -> dict[str, float]:
         """Those that leave the least held-out loss after a short run."""
         trained = self._split[0]
         if self.options.W is None:
-            parameters = self.fitted(parameters, trained, descent.nu / labelled_share(mu))
+            parameters = self.fitted(parameters, trained, optimiser.nu / loss_weight(mu))
         labelled = Shuffled(tuple(part[:, trained] for part in (self.signals, *self.targets)), size)
         unlabelled = None if self.unlabelled is None else Shuffled((self.unlabelled,), size)
 
@@ -148,40 +147,50 @@ class Sample:
                 others = None if unlabelled is None else unlabelled.at(self.seed, t)[0]
                 now = {name: rate * factor for name, rate in rates.items()}
                 for i, part in enumerate(moved):
-                    moved[i], loss = descent.step(part, signals, targets[i], others, mu, now)
+                    moved[i], loss = optimiser.step(part, signals, targets[i], others, mu, now)
                     if has_diverged(loss, self.units.constant_loss, self.units.loss):
                         return np.full(len(self._split[1]), math.inf)
-                    means[i] = blended(means[i], moved[i], averaged, t + 1, self.options.threads)
+                    means[i] = running_mean(
+                        means[i], moved[i], averaged, t + 1, self.options.threads
+                    )
             return self._held_out_losses(means)
 
-        def rates_at(rung: int, extra_for_W: int) -> dict[str, float]:
+        def rates_at(exponent: int, extra_for_W: int) -> dict[str, float]:
             natural = self._natural_rates(mu).items()
             return {
-                name: rate * RUNG ** (rung + extra_for_W * (name == "W")) for name, rate in natural
+                name: rate * GRID_RATIO ** (exponent + extra_for_W * (name == "W"))
+                for name, rate in natural
             }
 
         @functools.cache
-        def trial(rung: int, extra_for_W: int) -> Array:
-            return losses_after(rates_at(rung, extra_for_W), TRIAL_DECAY)
+        def trial(exponent: int, extra_for_W: int) -> Array:
+            return losses_after(rates_at(exponent, extra_for_W), TRIAL_DECAY)
 
         before = self._held_out_losses(parameters)
-        rung, extra = climb(lambda rung: trial(rung, 0).mean(), LOWEST_RUNG, HIGHEST_RUNG), 0
+        exponent, extra = (
+            grid_search(
+                lambda exponent: trial(exponent, 0).mean(), LOWEST_EXPONENT, HIGHEST_EXPONENT
+            ),
+            0,
+        )
         if "W" in self.options.learn and {"D", "Z"} & set(self.options.learn):
-            extra = _rung_for_weights(
-                lambda extra: trial(rung, extra).mean(), before.mean(), HIGHEST_RUNG - rung
+            extra = _exponent_for_weights(
+                lambda extra: trial(exponent, extra).mean(),
+                before.mean(),
+                HIGHEST_EXPONENT - exponent,
             )
 
         # Among a few held-out signals, a large step can win by luck.
-        gains = before - trial(rung, extra)
+        gains = before - trial(exponent, extra)
         if gains.mean() == -math.inf or gains.mean() < 2 * gains.std() / math.sqrt(len(gains)):
-            rung = min(rung, CAUTIOUS_RUNG)
+            exponent = min(exponent, CAUTIOUS_EXPONENT)
 
         # A trial can recover from a step that wrecks the start; a run at full step may not.
         start, constant = before.mean(), self.units.constant_loss
         ceiling = start + max((constant - start) / 2, self.units.loss / 50)
-        while rung > LOWEST_RUNG and not all(
-            losses_after(rates_at(rung, extra), [STRAIN] * steps).mean() <= ceiling
+        while exponent > LOWEST_EXPONENT and not all(
+            losses_after(rates_at(exponent, extra), [SAFETY_FACTOR] * steps).mean() <= ceiling
             for steps in (4, 30)
         ):
-            rung -= 1
-        return rates_at(rung, extra)
+            exponent -= 1
+        return rates_at(exponent, extra)
