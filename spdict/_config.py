@@ -3,12 +3,18 @@
 from pathlib import Path
 
 from spdict import _kernels
+from spdict._backend import processors
 from spdict._backend.threads import blas_libraries, thread_count
 from spdict._kernels.common import runtime
 
 
 def get_include() -> str:
-    """The folder in which Cython finds ``spdict/cython_api.pxd``.
+    """Return the folder in which Cython finds ``spdict/cython_api.pxd``.
+
+    Returns
+    -------
+    str
+        The folder to add to Cython's include path.
 
     Examples
     --------
@@ -34,6 +40,7 @@ def show_config() -> None:
         print(f"{package}: {version(package)}")
     available = ", ".join(runtime.instruction_sets())
     print(f"instruction set: {_kernels.instruction_set} (this processor runs {available})")
-    print(f"threads: {thread_count(-1)} ({'OpenMP' if runtime.has_openmp() else 'no OpenMP'})")
+    quota = processors.quota() or "none"
+    print(f"threads: {thread_count(-1)} (processors: {processors.available()}, CPU quota: {quota})")
     for blas in blas_libraries():
         print(f"BLAS: {blas.internal_api} {blas.version} ({blas.filepath})")

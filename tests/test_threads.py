@@ -53,7 +53,7 @@ def limits():
 
 @pytest.mark.parametrize("call", CALLS)
 def test_results_do_not_depend_on_the_threads(call, dtype, monkeypatch):
-    monkeypatch.setattr(runtime, "processors", lambda: 3 if runtime.has_openmp() else 1)
+    monkeypatch.setattr(runtime, "processors", lambda: 3)
     expected = CALLS[call](X.astype(dtype), numThreads=1)
     for threads in (2, 3):
         assert_array_equal(CALLS[call](X.astype(dtype), numThreads=threads), expected)

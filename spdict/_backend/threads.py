@@ -1,131 +1,122 @@
-"""How many threads to use, and BLAS held to one thread while ours run."""
+"""How many threads a call uses, and the limit of one thread on BLAS while the call runs."""
 
 from __future__ import annotations
 
-import collections
-import contextlib
+import ctypes
 import functools
+import itertools
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from threadpoolctl import ThreadpoolController
+import threadpoolctl
 
+from spdict._backend import processors
 from spdict._base import checks
-from spdict._kernels.common import runtime
+from spdict._kernels.common import runtime, scheduler
 
 T = TypeVar("T")
 R = TypeVar("R")
 
+# `in_order` keeps this many results per thread in memory. At the end of each batch a thread is idle
+# for half an item on average, which is 3% of this.
+ITEMS_PER_THREAD = 16
+
+
+class _Limit(threading.local):
+    """The limit on the default count. As in OpenMP, each thread has its own."""
+
+    threads = processors.omp_num_threads(os.environ.get("OMP_NUM_THREADS", ""))
+
+
+_limit = _Limit()
+
 
 def thread_count(numThreads: object) -> int:
-    """-1 follows the CPU affinity, OMP_NUM_THREADS and threadpoolctl's limits."""
-    wanted = checks.optional_count("numThreads", numThreads) or runtime.thread_limit()
-    return 1 if wanted == 1 else min(wanted, runtime.processors())
+    """Return the number of threads for a call. docs/threads.md gives the rules."""
+    wanted = checks.optional_count("numThreads", numThreads)
+    if (wanted or _limit.threads) == 1:
+        return 1
+    most = processors.available()
+    return min(most, wanted or min(_limit.threads or most, processors.quota() or most))
+
+
+class _PoolController(threadpoolctl.LibController):  # type: ignore[misc]
+    """Lets threadpoolctl limit the default count, together with the OpenMP libraries."""
+
+    user_api = "openmp"
+    internal_api = "spdict"
+    filename_prefixes = (os.path.basename(runtime.__file__).lower(),)
+    check_symbols = ("spdict_thread_pool",)
+
+    def get_num_threads(self) -> int:
+        return _limit.threads or thread_count(-1)
+
+    def set_num_threads(self, num_threads: int) -> None:
+        _limit.threads = max(int(num_threads), 1)
+
+    def get_version(self) -> None:
+        return None
+
+
+threadpoolctl.register(_PoolController)
 
 
 @functools.cache
 def blas_libraries() -> list[Any]:
+    """Return threadpoolctl's description of each BLAS in this process."""
     import scipy.linalg  # noqa: F401  (loads the BLAS that the kernels call)
 
-    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+    return list(threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+def _controls(library: Any) -> tuple[int, int, bool]:
+    """Return the addresses of a library's getter and setter, and whether they act per thread.
+
+    They are called directly, because threadpoolctl may ignore a thread that is not the first to
+    set a limit, and because it cannot remove a thread's own limit from MKL.
+    """
+
+    def address(name: str) -> int:
+        return ctypes.cast(getattr(library.dynlib, name, None), ctypes.c_void_p).value or 0
+
+    if library.internal_api == "mkl":
+        return 0, address("MKL_Set_Num_Threads_Local"), True
+    uses_openmp = library.internal_api == "openblas" and library.threading_layer == "openmp"
+    if uses_openmp and address("omp_set_num_threads"):
+        return address("omp_get_max_threads"), address("omp_set_num_threads"), True
+    getters = (name for name in library.check_symbols if "get_num_threads" in name)
+    getter = next(filter(address, getters), "")
+    return address(getter), address(getter.replace("get_num", "set_num")), False
 
 
 @functools.cache
-def _libraries_with_limit(for_each_thread: bool) -> list[Any]:
-    return [
-        library
-        for library in blas_libraries()
-        if for_each_thread
-        == (library.internal_api == "mkl" or getattr(library, "threading_layer", "") == "openmp")
-    ]
+def _register_blas() -> None:
+    runtime.set_blas_libraries([each for each in map(_controls, blas_libraries()) if each[1]])
 
 
-def _set_limit(library: Any, threads: int) -> None:
-    library.set_num_threads(threads)
-    # threadpoolctl 3.8 would ignore a later change that came from another thread.
-    if hasattr(library, "clear_controlling_thread"):
-        library.clear_controlling_thread()
+class SerialBlas(runtime.BlasLimit):
+    """A context in which BLAS starts no threads, so its results do not depend on their number."""
+
+    def __init__(self) -> None:
+        _register_blas()
 
 
-def _limit(for_each_thread: bool) -> list[tuple[Any, int]]:
-    changed = []
-    for library in _libraries_with_limit(for_each_thread):
-        if (threads := library.get_num_threads()) > 1:
-            changed.append((library, threads))
-            _set_limit(library, 1)
-    return changed
-
-
-def _restore(changed: list[tuple[Any, int]]) -> None:
-    while changed:
-        _set_limit(*changed.pop())
-
-
-class SerialBlas:
-    """A context in which BLAS starts no threads, so its results do not depend on their number.
-
-    Where a library has one limit for the process, the first thread in sets it and the last one
-    out restores it.
-    """
-
-    _lock = threading.RLock()
-    _holders: set[SerialBlas] = set()  # noqa: RUF012
-    _changed_for_process: list[tuple[Any, int]] = []  # noqa: RUF012
-
-    def __enter__(self) -> None:
-        self.owner = threading.get_ident()
-        self._changed_for_thread = _limit(for_each_thread=True)
-        with SerialBlas._lock:
-            if not SerialBlas._holders:
-                SerialBlas._changed_for_process += _limit(for_each_thread=False)
-            SerialBlas._holders.add(self)
-
-    def __exit__(self, *exception: object) -> None:
-        with SerialBlas._lock:
-            SerialBlas._holders.discard(self)
-            if not SerialBlas._holders:
-                _restore(SerialBlas._changed_for_process)
-        _restore(self._changed_for_thread)
-
-    @classmethod
-    def forget_other_threads(cls) -> None:
-        cls._lock = threading.RLock()
-        cls._holders.clear()
-        _restore(cls._changed_for_process)
-
-
-@contextlib.contextmanager
-def user_code() -> Iterator[None]:
+def user_code() -> runtime.BlasLimitLifted:
     """Lift this thread's limit on BLAS while the user's callback, loss or generator runs."""
-    held = [holder for holder in list(SerialBlas._holders) if holder.owner == threading.get_ident()]
-    for holder in held:
-        holder.__exit__()
-    try:
-        yield
-    finally:
-        for holder in held:
-            holder.__enter__()
+    return runtime.BlasLimitLifted()
 
 
 def in_order(function: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
-    """`map`, with a few items worked on ahead. The caller holds SerialBlas."""
-    if threads == 1:
-        yield from map(function, items)
-        return
-    waiting: collections.deque[Future[R]] = collections.deque()
-    with ThreadPoolExecutor(threads, initializer=_limit, initargs=(True,)) as pool:
-        for item in items:
-            waiting.append(pool.submit(function, item))
-            if len(waiting) > threads:
-                yield waiting.popleft().result()
-        yield from (future.result() for future in waiting)
+    """Like `map`, but compute in batches on the thread pool. The caller holds SerialBlas."""
+    remaining, size = iter(items), ITEMS_PER_THREAD * threads if threads > 1 else 1
+    while batch := list(itertools.islice(remaining, size)):
+        yield from scheduler.parallel_map(function, batch, threads)
 
 
 if hasattr(os, "register_at_fork"):
-    # A child would hang waiting for the OpenMP threads of its parent.
     os.register_at_fork(
-        before=runtime.release_threads, after_in_child=SerialBlas.forget_other_threads
+        before=scheduler.end_idle_helpers, after_in_child=scheduler.forget_other_threads
     )
+    os.register_at_fork(after_in_child=runtime.forget_other_threads)

@@ -50,7 +50,7 @@ cdef inline cnp.ndarray new_matrix(cnp.npy_intp rows, cnp.npy_intp columns):
 
 
 cdef inline void* data_of(cnp.ndarray array, int type) except? NULL:
-    """The memory of a column-major array of the given type, or NULL for None."""
+    """Return the memory of a column-major array of the given type, or NULL for None."""
     if array is None:
         return NULL
     if not (cnp.PyArray_EquivTypenums(cnp.PyArray_TYPE(array), type)
@@ -86,7 +86,7 @@ cdef inline Sparse sparse_of(codes) except *:
 
 
 cdef inline const real* in_place(const Matrix* matrix, Py_ssize_t column) noexcept nogil:
-    """The address of a column, or NULL if the matrix is not column-major and of type `real`."""
+    """Return a column's address, or NULL unless the matrix is column-major and of type `real`."""
     if (matrix.type == real_type() and matrix.row_step == sizeof(real)
             and matrix.column_step == matrix.rows * <Py_ssize_t>sizeof(real)):
         return <const real*>(matrix.data + column * matrix.column_step)
@@ -117,7 +117,7 @@ cdef inline void gather(
         gather_as(<const double*>source, matrix, count, out, stride)
     elif type == cnp.NPY_FLOAT:
         gather_as(<const float*>source, matrix, count, out, stride)
-    elif type == cnp.NPY_BOOL or type == cnp.NPY_UBYTE:  # _arrays.py has made each True a 1
+    elif type == cnp.NPY_BOOL or type == cnp.NPY_UBYTE:  # The input checks make each True a 1.
         gather_as(<const unsigned char*>source, matrix, count, out, stride)
     elif type == cnp.NPY_BYTE:
         gather_as(<const signed char*>source, matrix, count, out, stride)

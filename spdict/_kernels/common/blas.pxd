@@ -43,16 +43,19 @@ cdef inline void rotate_rows(double* corner, blas_int columns, blas_int stride) 
 
 
 cdef inline bint top_eigenvector(
-    blas_int size, const double* diagonal, const double* beside, double* vector, double* work,
-    blas_int* integer_work,
+    blas_int size, const double* diagonal, const double* off_diagonal, double* vector,
+    double* work, blas_int* integer_work,
 ) noexcept nogil:
-    """Of a symmetric tridiagonal matrix. The work arrays hold 8 * size and 6 * size entries."""
+    """Find the eigenvector of the largest eigenvalue of a symmetric tridiagonal matrix.
+
+    The work arrays hold 8 * size and 6 * size entries. Return False if LAPACK fails.
+    """
     cdef char job = c'V', selection = c'I'
     cdef double unused = 0
     cdef blas_int found, info, i
     for i in range(size):
         work[i] = diagonal[i]
-        work[size + i] = beside[i]
+        work[size + i] = off_diagonal[i]
     dstevx(&job, &selection, &size, work, work + size, &unused, &unused, &size, &size, &unused,
            &found, work + 2 * size, vector, &size, work + 3 * size, integer_work,
            integer_work + 5 * size, &info)
@@ -62,7 +65,7 @@ cdef inline bint top_eigenvector(
 cdef struct Svd:
     blas_int rows
     blas_int columns
-    blas_int count  # of singular values
+    blas_int count  # the number of singular values
     double* values
     double* left  # rows x count
     double* right  # count x columns

@@ -35,7 +35,7 @@ class CommonKernels(Protocol):
     def squared_errors(
         self, signals: Array, mask: Array | None, atoms: Array, codes: SparseColumns, threads: int
     ) -> Array:
-        """One float64 a signal. `signals` and `mask` may have any layout and type."""
+        """Return one float64 per signal. `signals` and `mask` may have any layout and type."""
 
     def transpose(self, codes: SparseColumns, row_count: int) -> tuple[Array, Array, Array]: ...
 

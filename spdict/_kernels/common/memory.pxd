@@ -25,6 +25,10 @@ cdef extern from *:
     const size_t SHARED_BLOCK  # small requests are cut from blocks of this size
     void use_huge_pages(void* start, size_t size) nogil
 
+cdef enum:
+    PAGE = 4096
+    WORTH_HUGE_PAGES = 1 << 22  # NumPy asks for them from this size on. They save page faults.
+
 
 cdef struct Arena:
     void* newest  # each block starts with a pointer to the one before
@@ -38,15 +42,15 @@ cdef inline void* new_block(Arena* arena, size_t size) noexcept nogil:
     if block == NULL:
         arena.refused = max(size, <size_t>1)
         return NULL
-    if size >= 1 << 22:  # as NumPy does: it saves most of the page faults
-        use_huge_pages(<void*>((<uintptr_t>block + 4095) & ~<uintptr_t>4095), size - 4096)
+    if size >= WORTH_HUGE_PAGES:
+        use_huge_pages(<void*>((<uintptr_t>block + PAGE - 1) & ~<uintptr_t>(PAGE - 1)), size - PAGE)
     block[0] = arena.newest
     arena.newest = block
     return <void*>((<uintptr_t>block + ALIGNMENT) & ~<uintptr_t>(ALIGNMENT - 1))
 
 
 cdef inline void* allocate(Arena* arena, Py_ssize_t count, size_t item_size) noexcept nogil:
-    """Aligned memory, or NULL with `arena.refused` set."""
+    """Return aligned memory, or NULL with `arena.refused` set."""
     cdef size_t size = count * item_size
     if size >= SHARED_BLOCK // 4:
         return new_block(arena, size)
@@ -62,7 +66,7 @@ cdef inline void* allocate(Arena* arena, Py_ssize_t count, size_t item_size) noe
 
 
 cdef inline void* allocate_zeros(Arena* arena, Py_ssize_t count, size_t item_size) noexcept nogil:
-    """As allocate, filled with zeros."""
+    """Call `allocate`, and fill the memory with zeros."""
     cdef void* memory = allocate(arena, count, item_size)
     if memory != NULL:
         memset(memory, 0, count * item_size)

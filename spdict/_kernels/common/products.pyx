@@ -11,16 +11,18 @@ from .memory cimport allocate_zeros, allocate
 from .simd cimport real
 from .synthesis cimport subtract_synthesis
 from .scheduler cimport (
-    NO_MEMORY, OK, Scheduler, Status, ThreadPool, Worker, run_once, run_or_raise,
+    NO_MEMORY, OK, WORK_BETWEEN_POLLS, Scheduler, Status, ThreadPool, Worker, run_once,
+    run_or_raise, task_count,
 )
 from .vectors cimport dot, energy_of
 
 cnp.import_array()
 
 cdef enum:
-    COLUMNS_PER_TASK = 16
-    ENTRIES_PER_MIX = 4096
-    COLUMNS_PER_TRANSPOSITION = 65536
+    COLUMNS_PER_TASK = 16  # Tasks of a few microseconds keep the threads balanced on a minibatch.
+    ENTRIES_PER_MIX = 4096  # This also takes a few microseconds.
+    COLUMNS_PER_TRANSPOSITION = 65536  # This takes a few milliseconds.
+    OVERHEAD_PER_TERM = 16  # Fetching a column costs about as much as this many more rows.
 
 
 cdef struct Product:
@@ -30,7 +32,7 @@ cdef struct Product:
     real weight
     const real* base
     real* out
-    # For errors only
+    # Only `squared_errors` uses the remaining fields.
     Matrix signals
     Matrix mask
     real** scratch
@@ -46,12 +48,12 @@ cdef Product product_of(cnp.ndarray matrix, codes) except *:
 
 
 cdef Py_ssize_t tasks(const Product* product) noexcept:
-    return (product.codes.columns + COLUMNS_PER_TASK - 1) // COLUMNS_PER_TASK
+    return task_count(product.codes.columns, COLUMNS_PER_TASK)
 
 
 cdef double work_each(const Product* product) noexcept:
     cdef double terms = product.codes.starts[product.codes.columns] + product.codes.columns
-    return 2 * (product.rows + 16) * terms / max(tasks(product), 1)
+    return 2 * (product.rows + OVERHEAD_PER_TERM) * terms / max(tasks(product), 1)
 
 
 cdef Py_ssize_t end_of(const Product* product, Py_ssize_t task) noexcept nogil:
@@ -159,7 +161,7 @@ def mix(cnp.ndarray first, double weight, cnp.ndarray second, double other_weigh
     cdef Mix job = Mix(
         reals(first), reals(second), weight, other_weight, reals(out), cnp.PyArray_SIZE(first)
     )
-    run_once(threads, mix_block, &job, job.size // ENTRIES_PER_MIX + 1, 4 * ENTRIES_PER_MIX)
+    run_once(threads, mix_block, &job, task_count(job.size, ENTRIES_PER_MIX), 4 * ENTRIES_PER_MIX)
     return out
 
 
@@ -169,7 +171,7 @@ cdef struct Transposition:
 
 
 cdef Status scatter_columns(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
-    """target.starts[row + 1] is where the next entry of that row goes."""
+    """Move entries into the transpose. The next one of a row goes to target.starts[row + 1]."""
     cdef const Sparse* source = &(<Transposition*>context).source
     cdef const Sparse* target = &(<Transposition*>context).target
     cdef Py_ssize_t column, entry, place, first = task * COLUMNS_PER_TRANSPOSITION
@@ -196,5 +198,7 @@ def transpose(codes, Py_ssize_t row_count):
     for row in range(row_count):
         counts[row + 2] += counts[row + 1]
     both.target = Sparse(reals(values), <int32_t*>cnp.PyArray_DATA(rows), counts, row_count)
-    run_once(1, scatter_columns, &both, both.source.columns // COLUMNS_PER_TRANSPOSITION + 1, 1e7)
+    # The tasks must run in order, on one thread. They exist so that Ctrl-C can act between them.
+    run_once(1, scatter_columns, &both, task_count(both.source.columns, COLUMNS_PER_TRANSPOSITION),
+             WORK_BETWEEN_POLLS)
     return values, rows, starts[:row_count + 1]

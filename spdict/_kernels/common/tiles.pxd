@@ -30,7 +30,7 @@ cdef inline unrolled combine_tile(
                 sums[t][v] = load(c.bases[t] + row + v * LANES)
     for i in range(c.count):
         column = c.columns[i] + row
-        if targets == 2 and i < 2 * vectors and c.bases[0] != NULL:  # they are far out in memory
+        if targets == 2 and i < 2 * vectors and c.bases[0] != NULL:  # They are not in the cache.
             prefetch(c.bases[i & 1] + row + (2 * vectors + (i >> 1)) * LANES)
         for t in range(targets):
             weights[t] = splat(c.weights[t][i])
@@ -46,7 +46,7 @@ cdef inline unrolled combine_tile(
 
 
 cdef inline unrolled combine(const Combinations* c, Py_ssize_t length, int targets) noexcept nogil:
-    """`length` is in whole vectors."""
+    """Compute the combinations. `length` must be a multiple of LANES."""
     cdef Py_ssize_t row = 0
     while 8 * targets < REGISTERS and length - row >= 8 * LANES:
         combine_tile(c, row, targets, 8)

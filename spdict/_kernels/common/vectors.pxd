@@ -7,6 +7,17 @@ from .simd cimport (
     unrolled, vec, where_greater,
 )
 
+cdef extern from *:
+    """
+    /* A float32 sum of squares between 1 / SAFE_ENERGY and this has not left the normal range. */
+    #define SAFE_ENERGY 1e30
+    """
+    const double SAFE_ENERGY
+
+cdef enum:  # These keep a scale, and the numbers next to it, within the range of float64.
+    MIN_PEAK_EXPONENT = -1000
+    MAX_SCALE_EXPONENT = 1020
+
 ctypedef fused stored:
     float
     real
@@ -95,7 +106,7 @@ cdef inline real dot(const real* x, const real* y, Py_ssize_t length) noexcept n
 
 
 cdef inline double mixed_dot(const stored* x, const double* y, Py_ssize_t length) noexcept nogil:
-    """In double precision."""
+    """Return x @ y, accumulated in double precision."""
     cdef double[16] sums
     cdef double total = 0
     cdef Py_ssize_t i, block, blocks = length // 16
@@ -114,10 +125,10 @@ cdef inline double mixed_dot(const stored* x, const double* y, Py_ssize_t length
 
 
 cdef inline double energy_of(const real* x, Py_ssize_t length) noexcept nogil:
-    """The squared norm, even where it is beyond the range of float32."""
+    """Return the squared norm, even where it is beyond the range of float32."""
     cdef double energy = dot(x, x, length)
     cdef Py_ssize_t i
-    if not 1e-30 < energy < 1e30:
+    if not 1 / SAFE_ENERGY < energy < SAFE_ENERGY:
         energy = 0
         for i in range(length):
             energy += <double>x[i] * x[i]
@@ -155,7 +166,7 @@ cdef inline unrolled shuffle_perfectly(vec* tile, int least_lanes) noexcept nogi
 cdef inline void transpose_tile(
     real* out, Py_ssize_t out_stride, const real* source, Py_ssize_t stride, const double* scales
 ) noexcept nogil:
-    """LANES vectors, each times its scale. It takes log2(LANES) perfect shuffles."""
+    """Scale LANES vectors and transpose them, by log2(LANES) perfect shuffles."""
     cdef vec tile[16]
     cdef int i
     for i in range(LANES):
@@ -169,7 +180,7 @@ cdef inline void transpose_tile(
 
 
 cdef inline double unit_scale(const real* x, Py_ssize_t length, double least) noexcept nogil:
-    """The power of two that brings max(norm(x), least) near 1, or 0 if x is not finite."""
+    """Return the power of two that brings max(norm(x), least) near 1, or 0 if x is not finite."""
     cdef double peak = least, energy = 0, scale
     cdef int exponent
     cdef Py_ssize_t i
@@ -178,11 +189,11 @@ cdef inline double unit_scale(const real* x, Py_ssize_t length, double least) no
             return 0
         peak = max(peak, fabs(x[i]))
     frexp(peak, &exponent)
-    scale = ldexp(1, -max(exponent, -1000))
+    scale = ldexp(1, -max(exponent, MIN_PEAK_EXPONENT))
     for i in range(length):
         energy += (scale * x[i]) * (scale * x[i])
     frexp(max(energy, (scale * least) * (scale * least)), &exponent)
-    return min(ldexp(scale, -exponent // 2), ldexp(1, 1020))
+    return min(ldexp(scale, -exponent // 2), ldexp(1, MAX_SCALE_EXPONENT))
 
 
 # The search for a largest ratio compares cross products, which is faster than dividing.
@@ -205,7 +216,7 @@ cdef inline Ratios no_ratios() noexcept nogil:
 
 
 cdef inline Ratios larger_ratios(Ratios early, Ratios late) noexcept nogil:
-    """The winner of each lane. Ties go to `early`."""
+    """Keep the larger ratio in each lane. Ties go to `early`."""
     cdef vec left = late.numerator * early.denominator
     cdef vec right = early.numerator * late.denominator
     early.numerator = where_greater(left, right, late.numerator, early.numerator)
@@ -215,7 +226,7 @@ cdef inline Ratios larger_ratios(Ratios early, Ratios late) noexcept nogil:
 
 
 cdef inline Py_ssize_t largest_ratio(Ratios best, double* value) noexcept nogil:
-    """The lowest index that has the largest ratio, or -1 if no ratio is positive."""
+    """Return the lowest index that has the largest ratio, or -1 if no ratio is positive."""
     cdef vec quotient = larger(best.numerator / best.denominator, splat(0))
     cdef real top = largest_lane(quotient)
     value[0] = top

@@ -1,0 +1,1 @@
+cdef void prepare_helper(int* version) noexcept nogil

@@ -1,0 +1,9 @@
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+_T = TypeVar("_T")
+_R = TypeVar("_R")
+
+def parallel_map(function: Callable[[_T], _R], items: Sequence[_T], threads: int) -> list[_R]: ...
+def end_idle_helpers() -> None: ...
+def forget_other_threads() -> None: ...
