@@ -83,6 +83,8 @@ def test_numpydoc_accepts_the_docstring(name):
     # These ask for an extended summary, a See Also section, a line break after the opening quotes,
     # a summary of one line, and an example, which test_docstring requires of each public object.
     optional = {"ES01", "SA01", "GL01", "SS06", "EX01"}
+    if name == "spdict.Loss":
+        optional.add("PR01")  # a Protocol has the signature (*args, **kwargs)
     assert [error for error in validate(name)["errors"] if error[0] not in optional] == []
 
 
