@@ -156,7 +156,12 @@ def test_omp_num_threads_is_read_as_openmp_reads_it():
         ("0::/a/b", "/", {"a/cpu.max": "300 100", "a/b/cpu.max": "10 100"}, 1),
         ("0::/a", "/", {"b/cpu.max": "100 100"}, None),
         ("0::/a", "/other", {"cpu.max": "100 100"}, None),
-        ("3:cpu,cpuacct:/x\n2:cpuset:/", "/x", {"cpu.cfs_quota_us": 40, "cpu.cfs_period_us": 10}, 4),
+        (
+            "3:cpu,cpuacct:/x\n2:cpuset:/",
+            "/x",
+            {"cpu.cfs_quota_us": 40, "cpu.cfs_period_us": 10},
+            4,
+        ),
         ("3:cpu:/x", "/", {"x/cpu.cfs_quota_us": -1, "x/cpu.cfs_period_us": 10}, None),
         ("junk", "/", {"cpu.max": "junk"}, None),
     ],
@@ -207,6 +212,19 @@ def test_blas_is_limited_in_our_code_and_free_in_the_users(threaded_blas):
             assert blas_threads() == {2}
         assert blas_threads() == {1}
     assert blas_threads() == {2}
+
+
+@pytest.mark.extended
+def test_a_call_after_the_user_has_called_the_setter_of_openblas():
+    script = """
+        import numpy as np, spdict
+        from spdict._backend.threads import blas_libraries
+        for library in blas_libraries():
+            getattr(library.dynlib, "openblas_set_num_threads", int)(2)
+        X = np.random.default_rng(0).standard_normal((600, 600))
+        print(spdict.omp(X, X, L=1).nnz)
+    """
+    assert run_python(script).strip() == "600"
 
 
 def test_overlapping_limits_in_other_threads(threaded_blas):

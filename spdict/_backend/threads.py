@@ -71,8 +71,8 @@ def blas_libraries() -> list[Any]:
     return list(threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
-def _controls(library: Any) -> tuple[int, int, bool]:
-    """Return the addresses of a library's getter and setter, and whether they act per thread.
+def _controls(library: Any) -> list[tuple[int, int, bool, int]]:
+    """Return the functions that limit a library, as the fields of `Blas` in runtime.pyx.
 
     They are called directly, because threadpoolctl may ignore a thread that is not the first to
     set a limit, and because it cannot remove a thread's own limit from MKL.
@@ -82,18 +82,24 @@ def _controls(library: Any) -> tuple[int, int, bool]:
         return ctypes.cast(getattr(library.dynlib, name, None), ctypes.c_void_p).value or 0
 
     if library.internal_api == "mkl":
-        return 0, address("MKL_Set_Num_Threads_Local"), True
-    uses_openmp = library.internal_api == "openblas" and library.threading_layer == "openmp"
-    if uses_openmp and address("omp_set_num_threads"):
-        return address("omp_get_max_threads"), address("omp_set_num_threads"), True
+        return [(0, address("MKL_Set_Num_Threads_Local"), True, 0)]
     getters = (name for name in library.check_symbols if "get_num_threads" in name)
     getter = next(filter(address, getters), "")
-    return address(getter), address(getter.replace("get_num", "set_num")), False
+    own = address(getter), address(getter.replace("get_num", "set_num")), False
+    uses_openmp = library.internal_api == "openblas" and library.threading_layer == "openmp"
+    if not (uses_openmp and address("omp_set_num_threads")):
+        return [(*own, 0)]
+    openmp = address("omp_get_max_threads"), address("omp_set_num_threads"), True, 0
+    # Once its own setter has been called, OpenBLAS 0.3.34 hangs under a lower OpenMP limit.
+    # So that setter is needed if someone has called it, and must be avoided otherwise.
+    flag = address("blas_is_num_threads_set_explicitly")
+    return [openmp, (*own, flag)] if flag else [openmp]
 
 
 @functools.cache
 def _register_blas() -> None:
-    runtime.set_blas_libraries([each for each in map(_controls, blas_libraries()) if each[1]])
+    controls = [control for library in blas_libraries() for control in _controls(library)]
+    runtime.set_blas_libraries([control for control in controls if control[1]])
 
 
 class SerialBlas(runtime.BlasLimit):

@@ -40,6 +40,7 @@ cdef struct Blas:
     GetThreads get_threads  # NULL if `set_threads` returns the previous setting, as MKL's does
     SetThreads set_threads
     bint is_per_thread  # Otherwise one setting applies to the whole process.
+    const int* only_if  # If this is not NULL, the setting is left alone while the flag is 0.
 
 cdef Blas libraries[MAX_BLAS_LIBRARIES]
 cdef int helper_processors[MAX_PROCESSORS]
@@ -71,9 +72,9 @@ def set_helper_processors(numbers):
 def set_blas_libraries(controls):
     """Record the fields of `Blas` for each library. Only the first call has an effect."""
     if library_count == 0:
-        for i, (getter, setter, is_per_thread) in enumerate(controls[:MAX_BLAS_LIBRARIES]):
+        for i, (getter, setter, is_per_thread, flag) in enumerate(controls[:MAX_BLAS_LIBRARIES]):
             libraries[i] = Blas(
-                <GetThreads><size_t>getter, <SetThreads><size_t>setter, is_per_thread
+                <GetThreads><size_t>getter, <SetThreads><size_t>setter, is_per_thread, <int*><size_t>flag
             )
         atomic_write(&library_count, min(len(controls), MAX_BLAS_LIBRARIES))
 
@@ -83,7 +84,9 @@ cdef void limit(bint per_thread, int* saved) noexcept nogil:
     for i in range(atomic_read(&library_count)):
         if libraries[i].is_per_thread != per_thread:
             continue
-        if libraries[i].get_threads == NULL:
+        if libraries[i].only_if != NULL and not libraries[i].only_if[0]:
+            saved[i] = 0
+        elif libraries[i].get_threads == NULL:
             saved[i] = libraries[i].set_threads(1)
         else:
             saved[i] = libraries[i].get_threads()
