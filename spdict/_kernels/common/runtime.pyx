@@ -72,9 +72,9 @@ def set_helper_processors(numbers):
 def set_blas_libraries(controls):
     """Record the fields of `Blas` for each library. Only the first call has an effect."""
     if library_count == 0:
-        for i, (getter, setter, is_per_thread, flag) in enumerate(controls[:MAX_BLAS_LIBRARIES]):
+        for i, (getter, setter, per_thread, flag) in enumerate(controls[:MAX_BLAS_LIBRARIES]):
             libraries[i] = Blas(
-                <GetThreads><size_t>getter, <SetThreads><size_t>setter, is_per_thread, <int*><size_t>flag
+                <GetThreads><size_t>getter, <SetThreads><size_t>setter, per_thread, <int*><size_t>flag
             )
         atomic_write(&library_count, min(len(controls), MAX_BLAS_LIBRARIES))
 
