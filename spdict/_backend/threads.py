@@ -79,7 +79,7 @@ def _controls(library: Any) -> list[tuple[int, int, bool, int]]:
     """
 
     def address(name: str) -> int:
-        return ctypes.cast(getattr(library.dynlib, name, None), ctypes.c_void_p).value or 0
+        return ctypes.cast(getattr(library.dynlib, name, 0), ctypes.c_void_p).value or 0
 
     if library.internal_api == "mkl":
         return [(0, address("MKL_Set_Num_Threads_Local"), True, 0)]
