@@ -8,13 +8,15 @@
 #     ABSENT or IDLE --caller--> offer --helper--> WORKING --helper--> DONE --caller--> IDLE
 #                                offer --caller--> IDLE
 #
-# Between jobs a helper spins, so that it joins the next one at once. It yields its processor on
-# each turn. If the processor comes back late, another thread needs it. The helper would then be
-# pre-empted in the middle of tasks while its caller waits, so it backs off: it ignores offers for
-# a time that grows while the contention lasts.
+# Between jobs a helper spins, so that it joins the next one at once. It yields if it shares its
+# caller's processor. If it loses the processor for long, another thread needs it. The helper would
+# then be pre-empted in the middle of tasks while its caller waits, so it backs off: it ignores
+# offers for a time that grows while the contention lasts.
 
 cdef extern from "system.h" nogil:
     double microseconds()
+    double time_off_processor()
+    int current_processor()
     void yield_processor()
     void spin_hint()
 
@@ -53,6 +55,7 @@ cdef enum:  # The values of Helper.sleep
 cdef struct Helper:
     Py_ssize_t state
     Py_ssize_t sleep  # Whoever else sets this to AWAKE must release `alarm`.
+    Py_ssize_t caller_processor  # where the last offer came from
     PyThread_type_lock alarm  # Both locks serve as semaphores: they are released to wake a thread.
     PyThread_type_lock finished
     char[128] padding  # This keeps each helper on cache lines of its own.
@@ -85,7 +88,8 @@ cdef void helper_main(void* argument) noexcept nogil:
     cdef Py_ssize_t state
     cdef int version = 0
     cdef long long back_off = MIN_BACK_OFF
-    cdef double now, idle_since = microseconds(), resumed = idle_since - QUIET
+    cdef double now, lost, idle_since = microseconds(), resumed = idle_since - QUIET
+    cdef double time_off = time_off_processor()
     while True:
         prepare_helper(&version)
         state = atomic_read(&helper.state)
@@ -100,15 +104,21 @@ cdef void helper_main(void* argument) noexcept nogil:
                 PyThread_release_lock(helper.finished)
             idle_since = microseconds()
         now = microseconds()
-        yield_processor()
-        if microseconds() - now > LATE:
-            back_off = back_off * BACK_OFF_GROWTH if now - resumed < QUIET else MIN_BACK_OFF
+        if current_processor() == atomic_read(&helper.caller_processor):
+            yield_processor()
+        lost = time_off_processor() - time_off
+        time_off += lost
+        if max(lost, microseconds() - now) > LATE:
+            back_off = back_off * BACK_OFF_GROWTH if now - lost - resumed < QUIET else MIN_BACK_OFF
             back_off = min(back_off, MAX_BACK_OFF)
             go_to_sleep(helper, BACKING_OFF, back_off)
-            idle_since = resumed = microseconds()
+            resumed = microseconds()
         elif now - idle_since > HELPER_SPIN:
             go_to_sleep(helper, ASLEEP, FOREVER)
-            idle_since = microseconds()
+        else:
+            spin_hint()
+            continue
+        idle_since, time_off = microseconds(), time_off_processor()
 
 
 cdef bint init_semaphore(PyThread_type_lock* lock) noexcept nogil:
@@ -121,6 +131,7 @@ cdef bint init_semaphore(PyThread_type_lock* lock) noexcept nogil:
 cdef bint offer(Helper* helper, Worker* worker, bint is_long) noexcept nogil:
     """Offer a share of a job. Return False if the helper is taken or cannot be started."""
     if compare_and_swap(&helper.state, IDLE, <Py_ssize_t>worker):
+        atomic_write(&helper.caller_processor, current_processor())
         wake(helper, ASLEEP)
         if is_long:
             wake(helper, BACKING_OFF)

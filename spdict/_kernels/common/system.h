@@ -27,6 +27,21 @@ static inline double microseconds(void) {
 }
 #endif
 
+/* Where a thread runs, and a clock that advances only while it does not run. Where these are not
+   known, all threads seem to share one processor, so a spinning helper yields on each turn. */
+#ifdef __linux__
+#define current_processor() sched_getcpu()
+
+static inline double time_off_processor(void) {
+    struct timespec used;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    return microseconds() - (1e6 * used.tv_sec + 1e-3 * used.tv_nsec);
+}
+#else
+#define current_processor() 0
+#define time_off_processor() 0.0
+#endif
+
 /* Tell the processor that this is a spin loop, so that it favours the core's other thread. */
 #if defined(__x86_64__)
 #define spin_hint() __builtin_ia32_pause()
