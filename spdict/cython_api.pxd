@@ -1,7 +1,7 @@
 # The lasso, NNLS and OMP on one signal, without the GIL. The manual's page "From Cython" has more.
 #
 # A workspace serves one thread at a time, in one precision. Matrices are column-major.
-# Each solver writes all p entries of `code`, which hold nothing of use unless it returns SOLVED.
+# Each solver writes all p entries of `code`, which are valid only if it returns SOLVED.
 
 from cython cimport floating
 
@@ -16,11 +16,12 @@ cdef enum Status:
 
 ctypedef void* Workspace
 
-# For m x p dictionaries; itemsize is sizeof(float) or sizeof(double). NULL on failure.
+# Returns a workspace for m x p dictionaries, or NULL. itemsize is sizeof(float) or sizeof(double).
 cdef Workspace new_workspace(Py_ssize_t m, Py_ssize_t p, size_t itemsize) noexcept nogil
 cdef void free_workspace(Workspace workspace) noexcept nogil
 
-# D must stay alive and unchanged while it is in use. The Gram matrix pays from about p/80 signals.
+# D must stay alive and unchanged while it is in use.
+# The Gram matrix is worth its cost from about p/80 signals on.
 cdef Status set_dictionary(
     Workspace workspace, const floating* D, double lambda2, bint with_gram
 ) noexcept nogil

@@ -3,8 +3,14 @@
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.math cimport INFINITY
 from libc.stdlib cimport free, malloc
+from libc.string cimport memset
 
-from ._kernels.coding.single_calls cimport Request, SingleCalls
+from coding_constants cimport (
+    CLASSICAL_OMP, ERROR_BOUND, FORWARD_SELECTION, L1_BOUND, NO_LIMIT, PENALTY, LassoMode,
+)
+
+from ._kernels.coding.options cimport LASSO, PURSUIT, Request
+from ._kernels.coding.single_calls cimport SingleCalls
 
 from spdict import _kernels
 from spdict._base import checks
@@ -24,8 +30,6 @@ cdef const SingleCalls* calls_in(dtype) except NULL:
 cdef const SingleCalls* FLOAT_CALLS = calls_in(checks.FLOAT32)
 cdef const SingleCalls* DOUBLE_CALLS = calls_in(checks.FLOAT64)
 cdef Py_ssize_t MOST_ROWS = checks.MOST_ROWS, MOST_ATOMS = checks.MOST_ATOMS
-cdef int PENALTY = 2
-cdef int FORWARD_SELECTION = 3, CLASSICAL_OMP = 4
 
 
 cdef const SingleCalls* calls_for(size_t itemsize) noexcept nogil:
@@ -38,7 +42,7 @@ cdef Workspace new_workspace(Py_ssize_t m, Py_ssize_t p, size_t itemsize) noexce
         return NULL
     cdef Handle* handle = <Handle*>malloc(sizeof(Handle))
     if handle != NULL:
-        handle[0] = Handle(calls, calls.open(m, p), False, False)
+        handle[0] = Handle(calls, calls.create(m, p), False, False)
         if handle.single != NULL:
             return handle
     free(handle)
@@ -48,7 +52,7 @@ cdef Workspace new_workspace(Py_ssize_t m, Py_ssize_t p, size_t itemsize) noexce
 cdef void free_workspace(Workspace workspace) noexcept nogil:
     cdef Handle* handle = <Handle*>workspace
     if handle != NULL:
-        handle.calls.close(handle.single)
+        handle.calls.destroy(handle.single)
         free(handle)
 
 
@@ -66,22 +70,26 @@ cdef Status set_dictionary(
 
 
 cdef Status solve(
-    Handle* handle, Request request, const floating* x, floating* code
+    Handle* handle, const Request* request, const floating* x, floating* code
 ) noexcept nogil:
     if (handle == NULL or x == NULL or code == NULL or not handle.has_atoms
             or handle.calls != calls_for(sizeof(floating))
-            or not (0 <= request.lambda1 < INFINITY and 0 <= request.max_error < INFINITY)
-            or (handle.has_ridge and request.method >= FORWARD_SELECTION)):
+            or (handle.has_ridge and request.solver == PURSUIT)):
         return BAD_ARGUMENT
-    return <Status>handle.calls.solve(handle.single, &request, x, code)
+    return <Status>handle.calls.solve(handle.single, request, x, code)
 
 
 cdef Status lasso(
     Workspace workspace, const floating* x, double lambda1, int mode, bint pos, floating* code
 ) noexcept nogil:
-    if not 0 <= mode <= PENALTY:
+    cdef Request request
+    if mode not in (L1_BOUND, ERROR_BOUND, PENALTY) or not 0 <= lambda1 < INFINITY:
         return BAD_ARGUMENT
-    return solve(<Handle*>workspace, Request(mode, lambda1, 0, -1, pos), x, code)
+    memset(&request, 0, sizeof(Request))
+    request.solver, request.lambda1.common, request.max_atoms.common = LASSO, lambda1, INFINITY
+    request.lasso.mode, request.lasso.positive = <LassoMode>mode, pos
+    request.lasso.max_segments = NO_LIMIT
+    return solve(<Handle*>workspace, &request, x, code)
 
 
 cdef Status nnls(Workspace workspace, const floating* x, floating* code) noexcept nogil:
@@ -91,7 +99,11 @@ cdef Status nnls(Workspace workspace, const floating* x, floating* code) noexcep
 cdef Status omp(
     Workspace workspace, const floating* x, Py_ssize_t L, double eps, bint classical, floating* code
 ) noexcept nogil:
-    cdef int method = CLASSICAL_OMP if classical else FORWARD_SELECTION
-    if L < -1:
+    cdef Request request
+    if L < -1 or not 0 <= eps < INFINITY:
         return BAD_ARGUMENT
-    return solve(<Handle*>workspace, Request(method, 0, eps, L, False), x, code)
+    memset(&request, 0, sizeof(Request))
+    request.solver, request.max_error.common = PURSUIT, eps
+    request.max_atoms.common = INFINITY if L == -1 else L
+    request.pursuit.rule = CLASSICAL_OMP if classical else FORWARD_SELECTION
+    return solve(<Handle*>workspace, &request, x, code)

@@ -78,9 +78,11 @@ class Case:
     W: np.ndarray | None = None
 
 
-def draw_matrices(rng, dtype, n):
+def draw_matrices(rng, dtype, n, large):
     kind = KINDS[rng.integers(len(KINDS))]
     m, p = (int(2 ** rng.uniform(0, top)) for top in (5.5, 6.5))
+    if large:
+        m, p = int(2 ** rng.uniform(3, 6.5)), int(2 ** rng.uniform(7, 9))
     D = kind(rng, m, p)
     m, p = D.shape
     mixes = rng.random((p, n)) < 3 / p
@@ -95,9 +97,9 @@ def draw_matrices(rng, dtype, n):
     return kind.__name__, X.astype(dtype), D.astype(dtype), B
 
 
-def lasso_case(seed, dtype, n=8):
+def lasso_case(seed, dtype, n=8, large=False):
     rng = np.random.default_rng(seed)
-    kind, X, D, B = draw_matrices(rng, dtype, n)
+    kind, X, D, B = draw_matrices(rng, dtype, n, large)
     mode = int(rng.choice([0, 1, 2, 2]))
     fraction = rng.choice([0, 1e-4, 1e-3, 1e-2, 0.1, 0.25, 0.5, 1])
     scale = [
@@ -130,9 +132,9 @@ def lasso_result(case):
     return lasso_violation(case.X, case.D, A, W=weights, B=case.B, **case.options)
 
 
-def omp_case(seed, dtype, n=8):
+def omp_case(seed, dtype, n=8, large=False):
     rng = np.random.default_rng(seed)
-    kind, X, D, B = draw_matrices(rng, dtype, n)
+    kind, X, D, B = draw_matrices(rng, dtype, n, large)
     options = {
         "L": int(rng.integers(1, min(D.shape) + 3)),
         "eps": float(rng.choice([0, 0, 1e-9, 1e-4, 0.1]) * (X**2).sum(axis=0).mean()),

@@ -23,7 +23,7 @@ def lasso_objective(X, D, A, lambda1, lambda2=0.0):
 
 
 def lasso_violation(X, D, A, lambda1, lambda2=0.0, mode=2, pos=False, W=1.0, B=None):
-    """For each signal, the worst breach of the optimality conditions over its tolerance.
+    """For each signal, the worst violation of the optimality conditions over its tolerance.
 
     The tolerances are those of docs/guarantees.md. At most 1 is optimal.
     """
@@ -41,13 +41,13 @@ def lasso_violation(X, D, A, lambda1, lambda2=0.0, mode=2, pos=False, W=1.0, B=N
     noise = rounding * norms * size + 1e-300
     if mode == 0:
         noise += 1e-7 * norms * np.linalg.norm(X, axis=0)
-    pull = g if pos else abs(g)
+    magnitude = g if pos else abs(g)
 
     # Modes 0 and 1 are optimal if some multiplier fits. Take the least that the constraints allow.
-    needed = np.divide(pull - noise, W, out=np.zeros_like(g), where=W > 0).max(axis=0).clip(0)
-    level = lambda1 if mode == 2 else needed / (1 + relative / 2)
-    breach = np.where(A != 0, abs(g - level * W * np.sign(A)), pull - level * W)
-    worst = (breach / (relative * level * W + 1.001 * noise)).max(axis=0)
+    needed = np.divide(magnitude - noise, W, out=np.zeros_like(g), where=W > 0).max(axis=0).clip(0)
+    multiplier = lambda1 if mode == 2 else needed / (1 + relative / 2)
+    violation = np.where(A != 0, abs(g - multiplier * W * np.sign(A)), magnitude - multiplier * W)
+    worst = (violation / (relative * multiplier * W + 1.001 * noise)).max(axis=0)
     if pos:
         worst[(A < 0).any(axis=0)] = np.inf
     if mode == 2:
@@ -78,12 +78,13 @@ def slow_omp(x, D, L=np.inf, eps=0.0, lambda1=0.0, rule="forward"):
         return code, ((x - D @ code) ** 2).sum()
 
     chosen, code, error = [], np.zeros(D.shape[1]), x @ x
+    units = unit_columns(D)
     while len(chosen) < min(L, *D.shape) and error > max(eps, 1e-24):
         others = [j for j in range(D.shape[1]) if j not in chosen]
         if rule == "forward":
             best = min(others, key=lambda j: fit([*chosen, j])[1])
         else:
-            best = max(others, key=lambda j: abs(unit_columns(D)[:, j] @ (x - D @ code)))
+            best = max(others, key=abs((x - D @ code) @ units).__getitem__)
         new_code, new_error = fit([*chosen, best])
         if error - new_error <= 2 * lambda1:
             break
@@ -103,5 +104,5 @@ def omp_violation(X, D, A, L, eps=0.0, B=None):
     size = np.linalg.norm(X, axis=0) + (norms * abs(A)).sum(axis=0)
     met_a_limit = (counts >= L) | (np.linalg.norm(residual, axis=0) <= eps**0.5 + rounding * size)
     must_vanish = (A != 0) | ~met_a_limit
-    breach = abs(D.T @ residual) * must_vanish / (rounding * norms * size + 1e-300)
-    return np.where(counts > L, np.inf, breach.max(axis=0))
+    violation = abs(D.T @ residual) * must_vanish / (rounding * norms * size + 1e-300)
+    return np.where(counts > L, np.inf, violation.max(axis=0))

@@ -151,10 +151,11 @@ def test_a_tight_cluster_of_most_vertices_does_not_set_the_scale(spread, rng):
 
 
 @pytest.mark.parametrize("as_array", [False, True])
-def test_a_wrong_ridge_code_is_not_returned(monkeypatch, as_array, dtype):
+@pytest.mark.parametrize("copies", [1, 5])  # many signals are covered by one bound
+def test_a_wrong_ridge_code_is_not_returned(monkeypatch, copies, as_array, dtype):
     solve = ridge.scipy.linalg.solve_triangular
     monkeypatch.setattr(ridge.scipy.linalg, "solve_triangular", lambda *a: 1.001 * solve(*a))
-    X, D = SIGNALS.astype(dtype), ATOMS.astype(dtype)
+    X, D = np.tile(SIGNALS[:, :8], copies).astype(dtype), ATOMS.astype(dtype)
     assert_optimal(X, D, spdict.lasso(X, D, lambda1=0, lambda2=0.1, dense=as_array), 0, lambda2=0.1)
 
 

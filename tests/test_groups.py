@@ -77,12 +77,12 @@ def test_block_descent_meets_the_optimality_conditions(mode, norms, rng):
 
 @pytest.mark.parametrize("mode", [1, 2])
 def test_block_descent_on_single_signals_is_the_lasso(mode, dtype):
-    A = spdict.l1L2BCD(
-        X.astype(dtype), D.astype(dtype), np.zeros((21, 90), dtype), range(90), 0.2, mode
-    )
+    start, options = np.zeros((21, 90), dtype), {"tol": 1e-12, "itermax": 5000}
+    A = spdict.l1L2BCD(X.astype(dtype), D.astype(dtype), start, range(90), 0.2, mode, **options)
     exact = dense(spdict.lasso(X, D, lambda1=0.2 if mode == 1 else 0.1, mode=mode))
     assert A.dtype == dtype
-    assert_allclose(abs(A).sum(axis=0), abs(exact).sum(axis=0), rtol=1e-2)
+    # The error of a code is about the square root of its duality gap.
+    assert_allclose(A, exact, atol=10 * np.sqrt(max(options["tol"], np.finfo(dtype).eps)))
 
 
 def test_block_descent_at_its_limits():

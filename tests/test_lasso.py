@@ -2,11 +2,10 @@ import hard_problems
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import assert_optimal, dense, gaussian, lasso_objective
+from oracles import assert_optimal, dense, gaussian, lasso_objective, slow_omp
 from scipy import sparse
 from scipy.linalg import hadamard
 from scipy.optimize import linprog, nnls
-from sklearn.linear_model import orthogonal_mp
 
 import spdict
 
@@ -275,8 +274,8 @@ def test_a_handful_of_atoms(p, options, mode, rng, dtype):
 @pytest.mark.usefixtures("each_variant")
 @pytest.mark.parametrize("n", [1, 30])
 def test_active_sets_beyond_the_first_cache(n, dtype):
-    """A repair would hide a wrong column, but the pursuits, which share them, have none."""
+    """This is where the speculative columns are used."""
     X, D = gaussian(80, n).astype(dtype), gaussian(80, 1100, seed=1).astype(dtype)
     assert_optimal(X, D, spdict.lasso(X, D, lambda1=0.02), 0.02)
-    expected = orthogonal_mp(D.astype(float), X.astype(float), n_nonzero_coefs=30).reshape(-1, n)
+    expected = np.transpose([slow_omp(x, dense(D), L=30, rule="classical") for x in dense(X).T])
     assert_allclose(spdict.omp(X, D, L=30, rule="classical", dense=True), expected, atol=1e-4)

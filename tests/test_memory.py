@@ -48,6 +48,7 @@ def test_codes_that_grow_denser_along_the_signals():
 
 
 @measures_memory
+@pytest.mark.extended
 def test_memory_is_flat_over_many_calls_and_errors():
     script = """
         X, D = rng.standard_normal((40, 4)), rng.standard_normal((40, 400))
@@ -55,6 +56,7 @@ def test_memory_is_flat_over_many_calls_and_errors():
         def calls(count):
             for i in range(count):
                 spdict.lasso(X, D, lambda1=10, return_reg_path=i % 10 == 0)
+                spdict.omp(X, spdict.Dictionary(D[:, :50]), L=2)
                 with contextlib.suppress(ValueError):
                     spdict.omp(bad, D, L=3)
                 if i % 20 == 0:

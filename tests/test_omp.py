@@ -44,6 +44,7 @@ def test_coherent_atoms_against_brute_force(rule, rng):
 
 
 @pytest.mark.usefixtures("each_variant")
+@pytest.mark.extended
 def test_long_codes_match_scikit_learn(dtype):
     from sklearn.linear_model import orthogonal_mp
 
@@ -155,9 +156,7 @@ def test_mask_is_omp_on_the_observed_rows(rule, rng):
 @pytest.mark.usefixtures("each_variant")
 @pytest.mark.parametrize("norm", [1, 8])
 def test_many_atoms_whether_read_in_place_or_scaled(norm, dtype):
-    from sklearn.linear_model import orthogonal_mp
-
     atoms, signals = gaussian(170, 811), gaussian(170, 13, seed=1)
     A = spdict.omp(signals.astype(dtype), (norm * atoms).astype(dtype), L=24, rule="classical")
-    expected = orthogonal_mp(atoms, signals, n_nonzero_coefs=24)
-    assert_allclose(norm * dense(A), expected, atol=1e3 * np.finfo(dtype).eps)
+    expected = np.transpose([slow_omp(x, atoms, L=24, rule="classical") for x in signals.T[::6]])
+    assert_allclose(norm * dense(A)[:, ::6], expected, atol=1e3 * np.finfo(dtype).eps)

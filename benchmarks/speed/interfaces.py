@@ -1,4 +1,4 @@
-"""Cases for speed.py: single signals, and the other interfaces."""
+"""Cases for the speed benchmark: single signals, and the other interfaces."""
 
 import functools
 import subprocess
@@ -50,6 +50,25 @@ def one_by_one(function, new_atoms, from_cython=False, **options):
             how = {"new_dictionary": new_atoms, "with_gram": not new_atoms}
             ours = functools.partial(cython_client().solve, function, X, D, codes, **how, **options)
         return Case(ours, rival, CALLS)
+
+    return build
+
+
+def prepared(function, atom_count=256, width=1, **options):
+    """Each call has `width` signals. spdict is given a Dictionary, and SPAMS the array."""
+
+    def build(dtype, threads):
+        calls = CALLS if atom_count <= 256 else 5  # SPAMS builds a Gram matrix in every call
+        X = np.asfortranarray(patches(8, calls * width), dtype)
+        D = np.asfortranarray(patch_dictionary(8, atom_count), dtype)
+        shared = (OMP if function == "omp" else {}) | options | {"numThreads": threads}
+        blocks = np.split(X, calls, axis=1)
+
+        def run(coder, atoms):
+            return lambda: [coder(x, atoms, **shared) for x in blocks]
+
+        ours = run(getattr(spdict, function), spdict.Dictionary(D))
+        return Case(ours, run(getattr(spams, function), D), calls * width)
 
     return build
 
@@ -107,6 +126,9 @@ CASES = {
     "one lasso a call, new D": one_by_one("lasso", True, lambda1=0.15),
     "one omp a call, same D": one_by_one("omp", False, L=10),
     "one omp a call, new D": one_by_one("omp", True, L=10),
+    "one lasso a call, prepared D": prepared("lasso", lambda1=0.15),
+    "one omp a call, prepared D": prepared("omp", L=10),
+    "three lassos a call, 2,000 prepared atoms": prepared("lasso", 2000, 3, lambda1=0.15),
     "one lasso from Cython, same D": one_by_one("lasso", False, True, lambda1=0.15),
     "one lasso from Cython, new D": one_by_one("lasso", True, True, lambda1=0.15),
     "SparseCoder, against scikit-learn": beside_scikit_learn,

@@ -1,6 +1,7 @@
 """Failures of the optimality conditions on the tests' hard problems, ours and the peers'."""
 
 import collections
+import math
 import sys
 import warnings
 from pathlib import Path
@@ -20,15 +21,17 @@ CODERS = {
     "lasso": (hard_problems.lasso_case, hard_problems.lasso_result),
     "omp": (hard_problems.omp_case, hard_problems.omp_result),
 }
+LARGE = {"n": 300, "large": True}  # several chunks of signals, and hundreds of atoms
+SMALL_CALLS_PER_LARGE = 500
 
 
-def count_failures(coder, dtype, cases):
+def count_failures(coder, dtype, cases, **size):
     """The instruction sets take turns."""
     make, solve = CODERS[coder]
     variants, counts = _kernels.runtime.instruction_sets(), collections.Counter()
     for seed in range(cases):
         _kernels.instruction_set = variants[seed % len(variants)]
-        case = make(seed, dtype)
+        case = make(seed, dtype, **size)
         counts["signals"] += case.X.shape[1]
         try:
             wrong = np.count_nonzero(~(solve(case) <= 1))
@@ -85,10 +88,11 @@ def main():
     parser = reporting.parser(__doc__, needs_data=False)
     parser.add_argument("--cases", type=int, default=250_000, help="for each coder and precision")
     cases = parser.parse_args().cases
-    reporting.header("coder", "type", "dictionaries", "signals", "wrong codes", "calls refused")
-    for coder in CODERS:
-        for dtype in ("float64", "float32"):
-            reporting.row(coder, dtype, cases, *count_failures(coder, dtype, cases))
+    for count, size in ((cases, {}), (math.ceil(cases / SMALL_CALLS_PER_LARGE), LARGE)):
+        reporting.header("coder", "type", "dictionaries", "signals", "wrong codes", "calls refused")
+        for coder in CODERS:
+            for dtype in ("float64", "float32"):
+                reporting.row(coder, dtype, count, *count_failures(coder, dtype, count, **size))
     with np.errstate(all="ignore"):
         compare_with_peers(min(cases, 10_000))
 

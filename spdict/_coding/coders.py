@@ -82,7 +82,7 @@ def _in_dense_blocks(
     """Code sparse signals, of which only one block at a time is made dense."""
     results = [
         coder.of_columns(block).solve(
-            inputs.of_columns(block),
+            inputs.of_columns(block)._replace(first_column=block.start),
             dictionary,
             threads,
             None if dense is None else dense[:, block],
@@ -150,7 +150,7 @@ class Lasso(LassoOptions):
             or factors is not None
         ):
             return cpu.encode(inputs, dictionary, self, threads, dense, factors)
-        codes = ridge_codes(inputs.signals, dictionary.matrix, self.lambda2, dense)
+        codes = ridge_codes(inputs.signals, dictionary, self.lambda2, dense)
         if codes is not None:
             return Result(codes)
         result = cpu.encode(inputs, dictionary, self, threads, dense)

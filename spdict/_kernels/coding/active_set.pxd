@@ -1,31 +1,37 @@
-# The structure that LARS and the pursuits share.
+# The active set of LARS and of the pursuits, in the working precision.
 #
-# With S the active atoms and R @ R.T = inv(G[S, S] + ridge), it keeps the columns of
+# With G the Gram matrix, S the active atoms and R @ R.T = inv(G[S, S] + ridge), it holds
 #
-#     [ G[:, S] @ R ]    a row for each atom
-#     [  signs * R  ]    a row for each active atom: its slot
+#     [ G[:, S] @ R ]    the upper part, with one row per atom
+#     [  signs * R  ]    the lower part, with one row per active atom, which is called its slot
 #
-# Row j of the top part is the Cholesky row of atom j, so adding it needs no triangular solve.
-# The solvers' vectors have the same rows: one pass updates correlations and coefficients alike.
+# Row j of the upper part is the row that atom j would add to the Cholesky factor, so adding an atom
+# needs no triangular solve. The solvers' vectors have the same rows, so that one pass updates both
+# the correlations and the coefficients. docs/solvers.md derives the updates.
 
 from libc.math cimport sqrt
 from libc.stdint cimport int32_t
 from libc.string cimport memcpy
 
-from .dictionary cimport Dictionary
-from .lookahead cimport (
-    Lookahead, find_draft, forget_drafts, new_draft, next_runner_up, init_lookahead,
-)
-from ..common.memory cimport Arena, allocate_zeros, allocate
-from .problem cimport Problem
+from coding_constants cimport PIVOT_EPSILONS
+
+from ..common.memory cimport Arena, allocate, allocate_zeros
 from ..common.simd cimport (
     EPSILON, LANES, lane_sum, load, real, splat, spread_stride, store, vec, whole_vectors,
 )
 from ..common.tiles cimport Combinations, combine
 from ..common.vectors cimport Combination, subtract
+from .dictionary cimport (
+    Dictionary, GramScratch, gram_column, init_gram_scratch, list_column_terms, stored_column,
+    terms_per_column,
+)
+from .problem cimport Problem
+from .speculation cimport (
+    Speculation, discard_columns, find_column, init_speculation, next_runner_up, replace_oldest,
+)
 
 cdef enum:
-    BYTES_WORTH_DRAFTS = 49152
+    FIRST_CACHE_BYTES = 49152  # speculative columns pay once a step reads more than this
 
 
 cdef struct ActiveSet:
@@ -38,20 +44,19 @@ cdef struct ActiveSet:
     int32_t* atoms  # of each slot
     real* signs
     real** columns
-    real* row  # the Cholesky row of the atom last looked at
+    real* row  # the Cholesky row from the last call of `pivot_of`
+    real* cosines  # these two hold the Givens rotations of a removal
     real* sines
-    real* units  # zeros around one +1 and one -1: a source of unit vectors
-    real* zeros
-    Combination terms  # scratch for products with the Gram matrix or the atoms
-    real* synthesis  # m entries
-    Lookahead ahead
+    real* units  # zeros around one +1 and one -1, so that any unit vector is a slice of it
+    const real* zeros  # padded
+    GramScratch scratch
+    Speculation speculation
 
 
 cdef inline void init_active_set(
     ActiveSet* active, const Problem* problem, Arena* arena
 ) noexcept nogil:
     cdef const Dictionary* d = problem.dictionary
-    cdef Py_ssize_t longest = max(d.m, d.padded)
     active.dictionary = d
     active.problem = problem
     active.arena = arena
@@ -62,13 +67,12 @@ cdef inline void init_active_set(
     active.signs = <real*>allocate(arena, d.p, sizeof(real))
     active.columns = <real**>allocate(arena, d.p, sizeof(real*))
     active.row = <real*>allocate(arena, d.p, sizeof(real))
+    active.cosines = <real*>allocate(arena, d.p, sizeof(real))
     active.sines = <real*>allocate(arena, d.p, sizeof(real))
     active.units = <real*>allocate_zeros(arena, 2 * d.padded + 2 * LANES, sizeof(real))
-    active.zeros = <real*>allocate_zeros(arena, longest, sizeof(real))
-    active.terms.columns = <const real**>allocate(arena, d.m + d.padded, sizeof(real*))
-    active.terms.weights = <real*>allocate(arena, 2 * (d.m + d.padded), sizeof(real))
-    active.synthesis = <real*>allocate(arena, d.m, sizeof(real))
-    init_lookahead(&active.ahead, d.padded, arena)
+    init_gram_scratch(&active.scratch, d, arena)
+    active.zeros = active.scratch.zeros
+    init_speculation(&active.speculation, d.padded, arena)
     if active.units != NULL:
         active.units[d.padded] = 1
         active.units[2 * d.padded + LANES] = -1
@@ -76,11 +80,11 @@ cdef inline void init_active_set(
 
 cdef inline void clear(ActiveSet* active) noexcept nogil:
     active.size = 0
-    forget_drafts(&active.ahead)
+    discard_columns(&active.speculation)
 
 
 cdef inline bint make_room(ActiveSet* active) noexcept nogil:
-    """For one more atom. False if there is no memory."""
+    """Make room for one more atom. Return False if there is no memory."""
     if active.size < active.capacity:
         return True
     cdef Py_ssize_t i, capacity = min(max(2 * active.capacity, 32), active.dictionary.p)
@@ -101,8 +105,9 @@ cdef inline Py_ssize_t rows_in_use(const ActiveSet* active) noexcept nogil:
 
 
 cdef inline double work_of_a_step(const ActiveSet* active) noexcept nogil:
-    cdef const Dictionary* d = active.dictionary
-    return <double>rows_in_use(active) * (active.size + 8 + (d.m if d.gram == NULL else 0)) + 400
+    """Estimate the multiply-adds of one step, for `should_stop`."""
+    cdef Py_ssize_t terms = active.size + terms_per_column(active.dictionary)
+    return <double>rows_in_use(active) * (terms + 8) + 400
 
 
 cdef inline double inverse_trace(const ActiveSet* active) noexcept nogil:
@@ -116,54 +121,8 @@ cdef inline double inverse_trace(const ActiveSet* active) noexcept nogil:
     return lane_sum(total)
 
 
-cdef inline void subtract_correlations(
-    ActiveSet* active, real* out, const real* base, const real* vector, real scale
-) noexcept nogil:
-    """out = scale * (base - atoms.T @ vector), on the observed entries."""
-    cdef const Dictionary* d = active.dictionary
-    cdef const real* observed = active.problem.observed
-    cdef Py_ssize_t i, count = 0
-    for i in range(d.m):
-        active.terms.columns[count] = d.row_pointers[i]
-        active.terms.weights[count] = vector[i]
-        count += observed == NULL or observed[i] != 0
-    active.terms.count = count
-    subtract(out, base, &active.terms, 0, d.padded, scale)
-
-
-cdef inline void residual_correlations(
-    ActiveSet* active, real* out, const int32_t* atoms, const double* values, Py_ssize_t count
-) noexcept nogil:
-    """out = correlations - G[:, atoms] @ values, afresh."""
-    cdef const Dictionary* d = active.dictionary
-    cdef Py_ssize_t i
-    active.terms.count = count
-    if d.gram != NULL:
-        for i in range(count):
-            active.terms.columns[i] = d.gram + atoms[i] * d.padded
-            active.terms.weights[i] = values[i]
-        subtract(out, active.problem.correlations, &active.terms, 0, d.padded, 1)
-        return
-    for i in range(count):
-        active.terms.columns[i] = d.atoms + atoms[i] * d.m
-        active.terms.weights[i] = values[i] * d.scales[atoms[i]]
-    subtract(active.synthesis, active.problem.signal, &active.terms, 0, d.m, 1)
-    subtract_correlations(active, out, active.zeros, active.synthesis, -1)
-
-
-cdef inline const real* gram_column(ActiveSet* active, Py_ssize_t atom, real* spare) noexcept nogil:
-    cdef const Dictionary* d = active.dictionary
-    cdef Py_ssize_t i
-    if d.gram != NULL:
-        return d.gram + atom * d.padded
-    for i in range(d.m):
-        active.synthesis[i] = d.scales[atom] * d.atoms[atom * d.m + i]
-    subtract_correlations(active, spare, active.zeros, active.synthesis, -1)
-    return spare
-
-
 cdef inline real pivot_of(ActiveSet* active, Py_ssize_t atom) noexcept nogil:
-    """The energy of an atom outside the span of the active ones, or 0 if rounding hides it."""
+    """Return an atom's energy outside the span of the active atoms, or 0 if that is only noise."""
     cdef real energy = active.problem.energies[atom] + active.dictionary.ridges[atom]
     cdef real entry, pivot = energy
     cdef Py_ssize_t i
@@ -171,70 +130,71 @@ cdef inline real pivot_of(ActiveSet* active, Py_ssize_t atom) noexcept nogil:
         entry = active.columns[i][atom]
         active.row[i] = entry
         pivot -= entry * entry
-    return pivot if pivot > 32 * EPSILON * energy else 0
+    return pivot if pivot > PIVOT_EPSILONS * EPSILON * energy else 0
 
 
-cdef inline void write_with_draft(
+cdef inline void write_and_speculate(
     ActiveSet* active, Py_ssize_t atom, real* column, real scale
 ) noexcept nogil:
-    """The top of this atom's column, and in the same pass a draft of the runner-up's."""
+    """Write the upper part of this atom's column, and that of the runner-up in the same pass."""
     cdef const Dictionary* d = active.dictionary
-    cdef const real* observed = active.problem.observed
-    cdef Py_ssize_t i, t, count, k = active.size
-    cdef Py_ssize_t[2] pair = [atom, next_runner_up(&active.ahead, atom, d.p)]
+    cdef Py_ssize_t i, t, k = active.size
+    cdef Py_ssize_t[2] pair = [atom, next_runner_up(&active.speculation, atom, d.p)]
     cdef real* weights
     cdef Combinations products
-    products.columns, products.first_scale = active.terms.columns, scale
-    products.outs[0], products.outs[1] = column, new_draft(&active.ahead, pair[1], k)
+    products.columns, products.first_scale = active.scratch.terms.columns, scale
+    products.outs[0], products.outs[1] = column, replace_oldest(&active.speculation, pair[1], k)
     for t in range(2):
-        products.weights[t] = weights = active.terms.weights + t * (d.m + d.padded)
-        products.bases[t] = NULL if d.gram == NULL else d.gram + pair[t] * d.padded
+        products.weights[t] = weights = active.scratch.terms.weights + t * (d.m + d.padded)
+        products.bases[t] = stored_column(d, pair[t])
         for i in range(k):
             products.columns[i], weights[i] = active.columns[i], -active.columns[i][pair[t]]
-        count = k
-        for i in range(d.m if d.gram == NULL else 0):
-            products.columns[count] = d.row_pointers[i]
-            weights[count] = d.scales[pair[t]] * d.atoms[pair[t] * d.m + i]
-            count += observed == NULL or observed[i] != 0
-    products.count = count
+        products.count = k + list_column_terms(
+            d, active.problem.observed, pair[t], products.columns + k, weights + k
+        )
     combine(&products, d.padded, 2)
 
 
-cdef inline void write_from_draft(
-    ActiveSet* active, Py_ssize_t draft, real* column, real scale
+cdef inline bint speculates(const ActiveSet* active) noexcept nogil:
+    cdef Py_ssize_t terms = active.size + terms_per_column(active.dictionary)
+    return terms * active.slots * sizeof(real) > FIRST_CACHE_BYTES
+
+
+cdef inline void write_upper_part(
+    ActiveSet* active, Py_ssize_t atom, real* column, real scale
 ) noexcept nogil:
-    cdef Py_ssize_t first = active.ahead.included[draft]
-    cdef Combination later = Combination(
+    """column = scale * (G[:, atom] - upper part @ row)"""
+    cdef Py_ssize_t place, first = 0
+    cdef const real* base
+    if speculates(active):
+        place = find_column(&active.speculation, atom)
+        if place < 0:
+            write_and_speculate(active, atom, column, scale)
+            return
+        base, first = active.speculation.columns[place], active.speculation.included[place]
+    else:
+        base = gram_column(
+            active.dictionary, active.problem.observed, &active.scratch, atom, column
+        )
+    cdef Combination terms = Combination(
         <const real**>active.columns + first, active.row + first, active.size - first
     )
-    subtract(column, active.ahead.drafts[draft], &later, 0, active.slots, scale)
-
-
-cdef inline bint uses_drafts(const ActiveSet* active) noexcept nogil:
-    cdef const Dictionary* d = active.dictionary
-    cdef Py_ssize_t terms = active.size + (d.m if d.gram == NULL else 0)
-    return terms * active.slots * sizeof(real) > BYTES_WORTH_DRAFTS
+    subtract(column, base, &terms, 0, active.slots, scale)
 
 
 cdef inline const real* add_atom(
-    ActiveSet* active, Py_ssize_t atom, real sign, real inverse_root, bint with_top
+    ActiveSet* active, Py_ssize_t atom, real sign, real inverse_root, bint with_upper_part
 ) noexcept nogil:
-    """Follows make_room and pivot_of; inverse_root is pivot ** -0.5. Returns the new column."""
-    cdef Py_ssize_t i, draft, k = active.size, slots = active.slots
+    """Return the new column. Call `make_room` and `pivot_of` first; inverse_root = pivot**-0.5."""
+    cdef Py_ssize_t i, k = active.size, slots = active.slots
     cdef real* column = active.columns[k]
     cdef const real* unit = active.units + (slots if sign > 0 else 2 * slots + LANES) - k
     cdef Combination earlier = Combination(<const real**>active.columns, active.row, k)
     if k % LANES == 0:
         for i in range(k):
             store(active.columns[i] + slots + k, splat(0))
-    if with_top and uses_drafts(active):
-        draft = find_draft(&active.ahead, atom)
-        if draft < 0:
-            write_with_draft(active, atom, column, inverse_root)
-        else:
-            write_from_draft(active, draft, column, inverse_root)
-    elif with_top:
-        subtract(column, gram_column(active, atom, column), &earlier, 0, slots, inverse_root)
+    if with_upper_part:
+        write_upper_part(active, atom, column, inverse_root)
     subtract(column + slots, unit, &earlier, slots, whole_vectors(k + 1), inverse_root)
     active.atoms[k] = <int32_t>atom
     active.signs[k] = sign
@@ -252,7 +212,7 @@ cdef inline void rotate_block(
     for v in range(vectors):
         carried[v] = load(active.columns[first] + row + v * LANES)
     for i in range(first, active.size - 1):
-        cosine = splat(active.row[i])
+        cosine = splat(active.cosines[i])
         sine = splat(active.sines[i])
         for v in range(vectors):
             following = load(active.columns[i + 1] + row + v * LANES)
@@ -263,7 +223,7 @@ cdef inline void rotate_block(
 
 
 cdef inline const real* isolate_slot(ActiveSet* active, Py_ssize_t slot) noexcept nogil:
-    """Rotate the columns until only the last, which is returned, involves this slot."""
+    """Rotate the columns until only the last one involves this slot, and return that column."""
     cdef Py_ssize_t i, first = 0, row = active.slots + slot, done = 0, rows = rows_in_use(active)
     while first < active.size - 1 and active.columns[first][row] == 0:
         first += 1
@@ -272,7 +232,7 @@ cdef inline const real* isolate_slot(ActiveSet* active, Py_ssize_t slot) noexcep
         entry = active.columns[i + 1][row]
         energy += entry * entry
         length = sqrt(energy)
-        active.row[i] = entry / length
+        active.cosines[i] = entry / length
         active.sines[i] = carried / length
         carried = length
     while rows - done >= 4 * LANES:
@@ -285,7 +245,7 @@ cdef inline const real* isolate_slot(ActiveSet* active, Py_ssize_t slot) noexcep
 
 
 cdef inline void drop_slot(ActiveSet* active, Py_ssize_t slot) noexcept nogil:
-    """Follows isolate_slot. The last slot takes this one's place, in the isolated column too."""
+    """Call `isolate_slot` first. The last slot moves here, in the isolated column too."""
     cdef Py_ssize_t i, last = active.size - 1
     cdef real* lower
     for i in range(active.size):
@@ -295,4 +255,4 @@ cdef inline void drop_slot(ActiveSet* active, Py_ssize_t slot) noexcept nogil:
     active.atoms[slot] = active.atoms[last]
     active.signs[slot] = active.signs[last]
     active.size = last
-    forget_drafts(&active.ahead)
+    discard_columns(&active.speculation)

@@ -1,9 +1,9 @@
 # Consecutive signals of a chunk that are coded together. Each keeps its own scale, and the
 # group's energy and limits are in the scale of the largest.
 
-from .chunk cimport Chunk
 from ..common.memory cimport Arena, allocate
 from ..common.simd cimport real
+from .chunk cimport Chunk
 
 
 cdef struct Group:
@@ -13,12 +13,16 @@ cdef struct Group:
     real* correlations  # padded x size, in each signal's scale; the solvers may overwrite them
     double energy
     double scale
-    real* scratch
-    Py_ssize_t scratch_size
+
+
+cdef struct Buffer:
+    # Scratch memory that grows with the largest group.
+    real* data
+    Py_ssize_t size
 
 
 cdef inline double to_group_scale(const Group* group, Py_ssize_t i) noexcept nogil:
-    """The factor from the scale of the group's signal i to that of the group."""
+    """Return the factor from the scale of the group's signal i to the scale of the group."""
     cdef const Chunk* chunk = group.chunk
     return group.scale / chunk.scales[group.first + i] if chunk.energies[group.first + i] > 0 else 1
 
@@ -39,8 +43,9 @@ cdef inline void gather_group(
         group.energy += chunk.energies[first + i] * to_group_scale(group, i) ** 2
 
 
-cdef inline bint reserve(Group* group, Py_ssize_t size, Arena* arena) noexcept nogil:
-    if size > group.scratch_size:
-        group.scratch_size = max(size, 2 * group.scratch_size)
-        group.scratch = <real*>allocate(arena, group.scratch_size, sizeof(real))
-    return group.scratch != NULL
+cdef inline bint reserve(Buffer* buffer, Py_ssize_t size, Arena* arena) noexcept nogil:
+    """Return False if there is no memory. The old contents may be lost."""
+    if size > buffer.size:
+        buffer.size = max(size, 2 * buffer.size)
+        buffer.data = <real*>allocate(arena, buffer.size, sizeof(real))
+    return buffer.data != NULL

@@ -9,7 +9,7 @@ from spdict._base.constants.coding import NO_LIMIT, LassoMode, Rule
 from spdict._base.types import Array
 from spdict._kernels.common.interface import SparseColumns
 
-PerSignal: TypeAlias = float | Array  # one number, or a float64 for each signal
+PerSignal: TypeAlias = float | Array  # one number, or one float64 per signal
 
 
 class LassoOptions(NamedTuple):
@@ -37,12 +37,12 @@ class OmpOptions(NamedTuple):
 class SompOptions(NamedTuple):
     groups: Array  # the first column of each group, and then the number of columns; int64
     max_atoms: float
-    max_error: Array  # for each group
+    max_error: Array  # one value per group
 
 
 class RowLassoOptions(NamedTuple):
     groups: Array
-    lambda1: Array  # for each group
+    lambda1: Array  # one value per group
     mode: LassoMode  # ERROR_BOUND or PENALTY
     max_iterations: int
     tolerance: float
@@ -51,34 +51,49 @@ class RowLassoOptions(NamedTuple):
 Options: TypeAlias = LassoOptions | OmpOptions | SompOptions | RowLassoOptions
 
 
+class Prepared(Protocol):
+    """The scales, the transposed atoms and the Gram matrix of a dictionary. It never changes."""
+
+    def serves(self, with_gram: bool) -> bool:
+        """Whether `encode` can take this object with that value of `with_gram`."""
+
+
 class CodingKernels(Protocol):
     single_calls: object  # a capsule for cython_api.pyx
 
+    def PreparedDictionary(
+        self,
+        matrix: Array,
+        is_gram: bool,
+        lambda2: float,
+        with_gram: bool,
+        with_rows: bool,
+        with_squares: bool,
+        threads: int,
+    ) -> Prepared:
+        """Prepare the atoms, or their Gram matrix if `is_gram`. The matrix must stay unchanged.
+
+        `with_gram` stores the Gram matrix if the memory is available. `with_rows` stores the
+        transposed atoms even if BLAS could do without them. Masks need `with_squares`.
+        """
+
     def encode(
         self,
-        signals: Array,
-        atoms: Array | None,
-        goal: Any,
+        inputs: tuple[Any, ...],
+        prepared: Prepared,
+        with_gram: bool,
+        options: Options,
         threads: int,
-        *,
-        mask: Array | None = None,
-        weights: Array | None = None,
-        gram: Array | None = None,
-        correlations: Array | None = None,
-        groups: Array | None = None,
-        start: Array | None = None,
-        dense: Array | None = None,
-        factors: Array | None = None,
-        tracing: bool = False,
-    ) -> tuple[Array, Array, Array, int, int]:
-        """Return the codes' values, rows and column starts, the number of points traced, and that
-        of the groups that did not converge.
+        dense: Array | None,
+        factors: Array | None,
+        tracing: bool,
+    ) -> tuple[tuple[Array, Array, Array], tuple[int, int, int, int]]:
+        """Return the values, rows and column starts of the codes, and the counts of a `Result`.
 
-        Whatever has a column for each signal is read in any layout and type. `gram` and
-        `correlations` stand in for `atoms`. If `dense` (zeros, p x n) is given, the codes go there
-        instead. Each column of `factors` receives that signal's inverse Cholesky factor. With
-        `tracing` there is one signal, and the points of its path are stacked in one column.
-        `groups` has the first column of each, then n; the goal's arrays then have an entry a group.
+        `inputs` is an `Inputs` with dense signals. Its matrices may have any layout and type.
+        If `dense` (p x n zeros) is given, the codes are written there instead. Each column of
+        `factors` receives the inverse Cholesky factor of that signal's support. With `tracing`
+        there is one signal, and the points of its path are stacked in one column.
         """
 
     def solve_on_supports(

@@ -1,53 +1,91 @@
-# Forward selection of one support for a group of signals. Rounding is judged for each signal by
-# its own size, so that a huge one does not hide the others.
+# Simultaneous greedy coding, with one support for all signals of a group.
+#
+# This is the forward selection of pursuit.pxd, with the squared correlations summed over the group.
+# After each step, every code is the least-squares fit on the active atoms. The rounding noise of
+# each signal is judged by its own size, so that a huge signal does not hide the others.
+#
+# Tropp, Gilbert and Strauss, "Algorithms for simultaneous sparse approximation. Part I: Greedy
+# pursuit", Signal Processing, 2006, describe the problem.
 
 from libc.math cimport INFINITY, fabs, sqrt
 from libc.string cimport memcpy
 
-from .accuracy cimport exact_error, has_spikes, largest_inverse_trace
-from .active_set cimport ActiveSet, add_atom, clear, make_room, pivot_of, work_of_a_step
-from .chunk cimport pose
-from .descent cimport refit
-from .group cimport Group, reserve, to_group_scale
-from .lookahead cimport note_runners_up
-from .output cimport emit
-from .problem cimport Problem
+from coding_constants cimport ENERGY_NOISE_EPSILONS, LARGEST_INVERSE_TRACE, PENALTY, SMALLEST_ENERGY
+
+from ..common.memory cimport Arena, allocate
+from ..common.scheduler cimport NO_MEMORY, OK, STOPPED, Status, should_stop
 from ..common.simd cimport (
     EPSILON, LANES, lane_numbers, larger, load, real, splat, store, vec, whole_vectors,
 )
-from ..common.scheduler cimport NO_MEMORY, OK, STOPPED, Status, should_stop
 from ..common.vectors cimport (
     Combination, Ratios, dot, larger_ratios, largest_ratio, no_ratios, ratios, subtract,
 )
-from .workspace cimport Workspace
+from .active_set cimport (
+    ActiveSet, add_atom, clear, init_active_set, make_room, pivot_of, work_of_a_step,
+)
+from .chunk cimport set_up_problem
+from .group cimport Buffer, Group, reserve, to_group_scale
+from .options cimport JointPursuitOptions, LassoOptions
+from .output cimport emit
+from .primal_active_set cimport Primal, init_primal, refit
+from .problem cimport Problem
+from .speculation cimport note_runners_up
+from .workspace cimport Workspace, exact_error, has_spikes
 
 cdef enum:
-    SMALL_GROUP = 256  # signals, up to which Ctrl-C can wait for a pass over all the atoms
+    SMALL_GROUP = 256  # with up to this many signals, Ctrl-C can wait for a pass over all atoms
 
-cdef enum:  # the rows of the group's scratch, which have an entry for each signal
-    SIZES = 0  # norm(x)**2 + norm(code)**2, roughly
-    WEIGHTS = 1  # from the squares of its own scale to those of the group's
-    STEPS = 2  # zeros, and then the step along each column of the active set
+cdef enum:  # the rows of the buffer, which have one entry per signal
+    SIZES = 0  # approximately norm(x)**2 + norm(code)**2
+    WEIGHTS = 1  # converts a square from the signal's scale to the group's scale
+    STEPS = 2  # a row of zeros, and then the step along each column of the active set
+
+
+cdef struct JointPursuit:
+    Workspace* space
+    Group* group
+    JointPursuitOptions options
+    ActiveSet active
+    Primal primal  # refits the codes if the support is ill-conditioned
+    Buffer buffer
+    real* energies  # outside the span of the active atoms; infinite for an active atom
+    real* steps  # these two have one entry per slot, for one signal
+    real* coefficients
+
+
+cdef inline void init_joint_pursuit(
+    JointPursuit* pursuit, Workspace* space, Group* group
+) noexcept nogil:
+    cdef Arena* arena = &space.worker.arena
+    cdef Py_ssize_t padded = space.problem.dictionary.padded
+    pursuit.space, pursuit.group = space, group
+    init_active_set(&pursuit.active, &space.problem, arena)
+    init_primal(&pursuit.primal, &space.cholesky, space.worker)
+    pursuit.energies = <real*>allocate(arena, padded, sizeof(real))
+    pursuit.steps = <real*>allocate(arena, padded, sizeof(real))
+    pursuit.coefficients = <real*>allocate(arena, padded, sizeof(real))
 
 
 cdef inline Py_ssize_t update_and_select(
-    Workspace* space, Group* group, const real* column, const real* steps
+    JointPursuit* pursuit, const real* column, const real* steps
 ) noexcept nogil:
-    """As in pursuit.pxd, with the squared correlations summed over the group."""
-    cdef Py_ssize_t i, block, row, padded = space.active.slots, count = group.size
+    """Update the correlations and the energies, and return the best atom, or -1."""
+    cdef Workspace* space = pursuit.space
+    cdef Group* group = pursuit.group
+    cdef Py_ssize_t i, block, row, padded = pursuit.active.slots, count = group.size
     cdef real* correlations = group.correlations
-    cdef real* outside = space.lars.slopes
-    cdef const real* sizes = group.scratch + SIZES * group.size
-    cdef const real* weights = group.scratch + WEIGHTS * group.size
+    cdef real* outside = pursuit.energies
+    cdef const real* sizes = pursuit.buffer.data + SIZES * group.size
+    cdef const real* weights = pursuit.buffer.data + WEIGHTS * group.size
     cdef Ratios best = no_ratios()
     cdef vec entries, correlation, total, energy, noise, rows = lane_numbers()
-    cdef double score
+    cdef double score, rounding = ENERGY_NOISE_EPSILONS * EPSILON
     for block in range(padded // LANES):
         if count > SMALL_GROUP and should_stop(space.worker, 8.0 * LANES * count):
             return -1
         row = block * LANES
         entries, energy = load(column + row), load(space.problem.energies + row)
-        total, noise = splat(0), splat(64 * EPSILON * EPSILON) * energy
+        total, noise = splat(0), splat(rounding * rounding) * energy
         for i in range(count):
             correlation = load(correlations + i * padded + row) - splat(steps[i]) * entries
             store(correlations + i * padded + row, correlation)
@@ -55,68 +93,79 @@ cdef inline Py_ssize_t update_and_select(
             total = total + splat(weights[i]) * larger(correlation, splat(0))
         entries = load(outside + row) - entries * entries
         store(outside + row, entries)
-        energy = splat(8 * EPSILON) * energy + splat(1e-30)
+        energy = splat(rounding) * energy + splat(SMALLEST_ENERGY)
         best = larger_ratios(best, ratios(total, larger(entries, energy), &rows))
-    note_runners_up(&space.active.ahead, best)
+    note_runners_up(&pursuit.active.speculation, best)
     return largest_ratio(best, &score)
 
 
-cdef inline double read_code(Workspace* space, Group* group, Py_ssize_t i) noexcept nogil:
-    """Pose the group's signal i, and set its code. Returns its squared error, roughly."""
-    cdef ActiveSet* active = &space.active
-    cdef Combination columns = Combination(<const real**>active.columns, active.row, active.size)
+cdef inline double read_code(JointPursuit* pursuit, Py_ssize_t i) noexcept nogil:
+    """Set the problem and the code to the group's signal i. Return its approximate error."""
+    cdef Workspace* space = pursuit.space
+    cdef Group* group = pursuit.group
+    cdef ActiveSet* active = &pursuit.active
+    cdef Combination columns = Combination(
+        <const real**>active.columns, pursuit.steps, active.size
+    )
     cdef Py_ssize_t k
-    pose(group.chunk, group.first + i, &space.problem)
+    set_up_problem(group.chunk, group.first + i, &space.problem)
     for k in range(active.size):
-        active.row[k] = group.scratch[(STEPS + k + 1) * group.size + i]
-    subtract(space.gradient, active.zeros, &columns, active.slots, whole_vectors(active.size), -1)
+        pursuit.steps[k] = pursuit.buffer.data[(STEPS + k + 1) * group.size + i]
+    subtract(
+        pursuit.coefficients, active.zeros, &columns, active.slots, whole_vectors(active.size), -1
+    )
     space.code.size = 0
     for k in range(active.size):
         space.code.atoms[space.code.size] = active.atoms[k]
-        space.code.values[space.code.size] = space.gradient[k]
-        space.code.size += space.gradient[k] != 0
-    return space.problem.energy - dot(active.row, active.row, active.size)
+        space.code.values[space.code.size] = pursuit.coefficients[k]
+        space.code.size += pursuit.coefficients[k] != 0
+    return space.problem.energy - dot(pursuit.steps, pursuit.steps, active.size)
 
 
 cdef inline double work_of_a_code(const ActiveSet* active) noexcept nogil:
     return 4.0 * (active.size + 8) * (active.size + active.dictionary.m)
 
 
-cdef inline double exact_group_error(Workspace* space, Group* group) noexcept nogil:
+cdef inline double exact_group_error(JointPursuit* pursuit) noexcept nogil:
+    cdef Workspace* space = pursuit.space
+    cdef Group* group = pursuit.group
     cdef double error = 0
     cdef Py_ssize_t i
     for i in range(group.size):
-        if should_stop(space.worker, work_of_a_code(&space.active)):
+        if should_stop(space.worker, work_of_a_code(&pursuit.active)):
             break
-        read_code(space, group, i)
+        read_code(pursuit, i)
         error += exact_error(space) * to_group_scale(group, i) ** 2
     return error
 
 
-cdef inline Status choose_support(Workspace* space, Group* group, double* loss) noexcept nogil:
+cdef inline Status choose_support(JointPursuit* pursuit, double* inverse_trace) noexcept nogil:
+    cdef Workspace* space = pursuit.space
+    cdef Group* group = pursuit.group
     cdef const Problem* problem = &space.problem
-    cdef ActiveSet* active = &space.active
-    cdef Py_ssize_t i, atom, most = min(problem.max_atoms, problem.rank)
+    cdef ActiveSet* active = &pursuit.active
+    cdef Py_ssize_t i, atom, most = min(pursuit.options.max_atoms, problem.rank)
     cdef double pivot, gain, error = group.energy, size = sqrt(group.energy)
+    cdef double max_error = pursuit.options.max_error
     cdef real inverse_root
     cdef const real* column = active.zeros
-    if not reserve(group, (STEPS + most + 1) * group.size, active.arena):
+    if not reserve(&pursuit.buffer, (STEPS + most + 1) * group.size, active.arena):
         return NO_MEMORY
-    cdef real* sizes = group.scratch + SIZES * group.size
-    cdef real* weights = group.scratch + WEIGHTS * group.size
-    cdef real* steps = group.scratch + STEPS * group.size
+    cdef real* sizes = pursuit.buffer.data + SIZES * group.size
+    cdef real* weights = pursuit.buffer.data + WEIGHTS * group.size
+    cdef real* steps = pursuit.buffer.data + STEPS * group.size
     for i in range(group.size):
         sizes[i] = group.chunk.energies[group.first + i]
         weights[i], steps[i] = to_group_scale(group, i) ** 2, 0
     clear(active)
-    memcpy(space.lars.slopes, problem.energies, active.slots * sizeof(real))
-    while active.size < most and (error > problem.max_error or problem.max_error == 0):
-        atom = update_and_select(space, group, column, steps)
+    memcpy(pursuit.energies, problem.energies, active.slots * sizeof(real))
+    while active.size < most and (error > max_error or max_error == 0):
+        atom = update_and_select(pursuit, column, steps)
         if should_stop(space.worker, work_of_a_step(active) + 4.0 * group.size * active.slots):
             return STOPPED
         if atom < 0:
             break
-        space.lars.slopes[atom] = INFINITY
+        pursuit.energies[atom] = INFINITY
         pivot = pivot_of(active, atom)
         if pivot == 0:
             column = active.zeros
@@ -133,27 +182,31 @@ cdef inline Status choose_support(Workspace* space, Group* group, double* loss) 
         error -= gain
         size += sqrt(gain) * inverse_root
         column = add_atom(active, atom, 1, inverse_root, active.size + 1 < most)
-        loss[0] += dot(column + active.slots, column + active.slots, active.size)
-        if problem.max_error > 0 and active.size < most and (
-            fabs(error - problem.max_error) < 8 * EPSILON * size * size
+        inverse_trace[0] += dot(column + active.slots, column + active.slots, active.size)
+        if max_error > 0 and active.size < most and (
+            fabs(error - max_error) < ENERGY_NOISE_EPSILONS * EPSILON * size * size
         ):
-            error = exact_group_error(space, group)
+            error = exact_group_error(pursuit)
     return OK
 
 
-cdef inline Status solve_jointly(Workspace* space, Group* group) noexcept nogil:
+cdef inline Status solve_jointly(JointPursuit* pursuit) noexcept nogil:
+    cdef Workspace* space = pursuit.space
+    cdef Group* group = pursuit.group
     cdef Py_ssize_t i
     cdef double error, inverse_trace = 0
-    cdef Status status = choose_support(space, group, &inverse_trace)
+    cdef LassoOptions least_squares = LassoOptions(PENALTY, 0, 0, 0, False, True)
+    cdef Status status = choose_support(pursuit, &inverse_trace)
     for i in range(group.size):
         if status != OK:
             break
-        if should_stop(space.worker, work_of_a_code(&space.active)):
+        if should_stop(space.worker, work_of_a_code(&pursuit.active)):
             return STOPPED
-        error = read_code(space, group, i)
+        error = read_code(pursuit, i)
         space.output.signal_scale = group.chunk.scales[group.first + i]
-        if inverse_trace > largest_inverse_trace() or has_spikes(space, error):
-            status = refit(&space.descent, &space.code)
+        if inverse_trace > LARGEST_INVERSE_TRACE or has_spikes(space, error):
+            space.counts.repairs += 1
+            status = refit(&pursuit.primal, &least_squares, &space.code)
         if status == OK:
             status = emit(&space.output, &space.code)
     return status

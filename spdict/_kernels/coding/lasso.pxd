@@ -1,155 +1,133 @@
-# The lasso for one signal: follow the homotopy, check the optimality conditions, and hand a
-# code that fails them to the descent method.
+# The lasso and the elastic net for one signal x:
+#
+#     minimise |x - D a|**2 / 2 + lambda1 * sum(weights * abs(a)) + lambda2 * |a|**2 / 2,
+#
+# or the same with a bound on the l1 norm or on the error. LARS follows the path to the solution,
+# and the optimality conditions are checked. A code that fails is repaired by the primal active-set
+# method and checked again, so no unchecked code is returned. See docs/solvers.md.
 
-from libc.math cimport INFINITY, copysign, fabs
+from libc.math cimport INFINITY, NAN
+from libc.stdint cimport int32_t
 
-from .accuracy cimport has_spikes, make_accurate
-from .active_set cimport residual_correlations, work_of_a_step
-from .descent cimport finish_lasso, refit
-from .lars cimport apply_event, go_to_event, read_code, start_path
-from .output cimport emit
-from .problem cimport ERROR_BOUND, L1_BOUND, PENALTY, Code, Problem
-from ..common.simd cimport (
-    EPSILON, LANES, bits_and, bits_xor, by_precision, larger, largest_lane, load, real, splat, vec,
+from coding_constants cimport (
+    PENALTY, SPARE_STEPS, SPARE_TIED_STEPS, STEPS_PER_ATOM, TIE_EPSILONS, TIED_STEPS_PER_ATOM,
 )
-from .support cimport l1_norm
+
+from ..common.memory cimport Arena, allocate
 from ..common.scheduler cimport NO_MEMORY, NOT_SOLVED, OK, STOPPED, Status, should_stop
+from ..common.simd cimport EPSILON, real
+from .active_set cimport ActiveSet, work_of_a_step
+from .lars cimport Lars, apply_event, go_to_event, init_lars, read_code, start_path
+from .optimality cimport Check, init_check, is_optimal, make_accurate
+from .options cimport LassoOptions
+from .output cimport emit, sorted_position
+from .primal_active_set cimport Primal, init_primal, refit, repair
+from .problem cimport Code
 from .workspace cimport Workspace
 
 
-cdef inline double largest_excess(
-    const Problem* problem, const real* gradient, real level
-) noexcept nogil:
-    """max(abs(gradient) - level * weights), without the abs for positive codes."""
-    cdef vec value, worst = splat(-INFINITY), sign_bit = splat(0.0 if problem.positive else -0.0)
-    cdef Py_ssize_t block
-    for block in range(problem.dictionary.padded // LANES):
-        value = load(gradient + block * LANES)
-        value = bits_xor(value, bits_and(value, sign_bit))
-        worst = larger(value - splat(level) * load(problem.vector_weights + block * LANES), worst)
-    return largest_lane(worst)
+cdef struct Lasso:
+    Workspace* space
+    LassoOptions options
+    Lars lars
+    Check check
+    Primal primal
+    bint code_is_active_set  # if so, the factor of the active set belongs to the code
+    int32_t* positions  # these two are scratch for `write_inverse_factor`
+    real* scales
 
 
-cdef inline bint is_only_fit(
-    const Problem* problem, const Code* code, const real* gradient, double margin
-) noexcept nogil:
-    """Is every other atom clearly of no use? If not, another fit might have a lower l1 norm."""
-    cdef Py_ssize_t j, possible = 0
-    for j in range(problem.dictionary.p):
-        possible += not problem.positive or gradient[j] >= -margin
-    return possible == code.size
+cdef inline void init_lasso(Lasso* lasso, Workspace* space) noexcept nogil:
+    cdef Arena* arena = &space.worker.arena
+    lasso.space = space
+    init_lars(&lasso.lars, &space.problem, &lasso.options, arena)
+    init_check(&lasso.check, space, &lasso.lars)
+    init_primal(&lasso.primal, &space.cholesky, space.worker)
+    lasso.positions = <int32_t*>allocate(arena, space.problem.dictionary.p, sizeof(int32_t))
+    lasso.scales = <real*>allocate(arena, space.problem.dictionary.p, sizeof(real))
 
 
-cdef inline bint is_optimal(
-    Workspace* space, const Problem* goal, double level, double* breach
-) noexcept nogil:
-    """Does the code solve `goal`, with multiplier `level`, whatever the rounding of this check?
-
-    If so, `breach` is the largest error in its gradient, or is negative if none was needed.
-    """
-    cdef const Code* code = &space.code
-    cdef real* gradient = space.gradient
-    cdef double relative = by_precision(4e-3, 1e-7), l1 = 0, error = goal.energy
-    cdef double size = goal.norm + l1_norm(code.values, code.size), value, weight, slope
-    cdef double margin = -EPSILON * size, off, worst = 0
-    cdef Py_ssize_t i, atom
-    breach[0] = -1
-    if (code.size == 0 and goal.method == ERROR_BOUND and error <= goal.lambda1
-            and not goal.has_free_atoms):
-        return True
-    if not size <= 1e6 * goal.norm:
-        return False
-    if level == 0 or goal.has_free_atoms:  # no penalty for the tolerance to be relative to
-        margin = 4 * EPSILON * size
-        if size > 100 * goal.norm:
-            return False
-    residual_correlations(&space.active, gradient, code.atoms, code.values, code.size)
-    for i in range(code.size):
-        atom, value = code.atoms[i], code.values[i]
-        weight = goal.weights[atom]
-        slope = gradient[atom] - goal.dictionary.ridges[atom] * value
-        off = fabs(slope - copysign(level * weight, value))
-        if not off <= relative * level * weight + margin:
-            return False
-        worst = max(worst, off)
-        l1 += weight * fabs(value)
-        error -= value * (goal.correlations[atom] + slope)
-        if goal.dictionary.lambda2 > 0:  # or the pass below would hold its ridge against it
-            gradient[atom] = 0
-    off = largest_excess(goal, gradient, level)
-    if not (off <= margin + relative * level and not goal.has_free_atoms
-            or largest_excess(goal, gradient, (1 + relative) * level) <= margin):
-        return False
-    if has_spikes(space, error):
-        return False
-    breach[0] = max(worst, off)
-    if goal.method == PENALTY:
-        return True
-    if level == 0 and goal.method == ERROR_BOUND:  # the bound is out of reach
-        return error > goal.lambda1 + margin * size and is_only_fit(goal, code, gradient, margin)
-    cdef double surplus = (l1 if goal.method == L1_BOUND else error) - goal.lambda1
-    cdef double rounding = 0 if goal.method == L1_BOUND else EPSILON * size * size
-    if surplus + rounding <= 0 and (level == 0 if goal.method == L1_BOUND else l1 == 0):
-        return True
-    return fabs(surplus) + rounding <= by_precision(1e-3, 1e-8) * goal.lambda1
-
-
-cdef inline Status certify(Workspace* space, bint at_breakpoint) noexcept nogil:
-    """Make `space.code` the solution of the problem, or else of the homotopy's current lambda."""
-    cdef const Problem* goal = &space.problem
-    cdef Problem at_level
-    cdef double breach, level = space.lars.level
-    if at_breakpoint or space.lars.is_full:
-        at_level = space.problem
-        at_level.method, at_level.lambda1, goal = PENALTY, level, &at_level
-    elif goal.method == PENALTY:
-        level = goal.lambda1  # even if the homotopy stopped short of it
-    read_code(&space.lars, &space.code)
-    cdef bint has_passed = is_optimal(space, goal, level, &breach)
-    # In float64 the bound on the gradient is so tight that the fit has digits to spare.
+cdef inline Status check_or_repair(Lasso* lasso, bint at_breakpoint) noexcept nogil:
+    """Set the code to the solution of the problem, or to that of the current breakpoint."""
+    cdef Code* code = &lasso.space.code
+    cdef LassoOptions checked = lasso.options
+    cdef double violation, lam = lasso.lars.lam
+    cdef bint stopped_early = at_breakpoint or lasso.lars.is_full
+    if stopped_early:
+        checked.mode, checked.lambda1 = PENALTY, lam
+    elif checked.mode == PENALTY:
+        lam = checked.lambda1  # even if LARS did not reach it
+    read_code(&lasso.lars, code)
+    cdef bint has_passed = is_optimal(&lasso.check, &checked, lam, &violation)
+    # In float64 the tolerance on the gradient is so small that the fit is always accurate.
     if has_passed and (
-        sizeof(real) == 8 or breach < 0 or make_accurate(space, level, breach, goal == &at_level)
+        sizeof(real) == 8 or violation < 0
+        or make_accurate(&lasso.check, lam, violation, stopped_early)
     ):
-        space.code_is_active_set = space.code.size == space.active.size
+        lasso.code_is_active_set = code.size == lasso.lars.active.size
         return OK
-    space.code_is_active_set = False
-    cdef Status status = finish_lasso(
-        &space.descent, goal if at_breakpoint else &space.problem, &space.code, level
+    lasso.code_is_active_set = False
+    lasso.space.counts.repairs += 1
+    cdef Status status = repair(
+        &lasso.primal, &checked if at_breakpoint else &lasso.options, code, lam
     )
     if status == NOT_SOLVED and has_passed:  # a rounded Gram matrix may allow nothing better
-        read_code(&space.lars, &space.code)
+        read_code(&lasso.lars, code)
         return OK
     return status
 
 
-cdef inline Status solve_lasso(Workspace* space) noexcept nogil:
-    cdef const Problem* problem = &space.problem
-    cdef Py_ssize_t segments = -1, steps = 0, steps_in_place = 0
-    cdef double level = INFINITY
+cdef inline Status solve_lasso(Lasso* lasso) noexcept nogil:
+    cdef Workspace* space = lasso.space
+    cdef Lars* lars = &lasso.lars
+    cdef Py_ssize_t segments = -1, steps = 0, tied_steps = 0
+    cdef double last_breakpoint = INFINITY
     cdef Status status = OK
-    start_path(&space.lars)
-    while go_to_event(&space.lars):
+    start_path(lars)
+    while go_to_event(lars):
         steps += 1
-        steps_in_place += 1
-        if space.lars.level < level * (1 - 16 * EPSILON):
-            level, steps_in_place = space.lars.level, 0
+        tied_steps += 1
+        if lars.lam < last_breakpoint * (1 - TIE_EPSILONS * EPSILON):
+            last_breakpoint, tied_steps = lars.lam, 0
             segments += 1
-            if segments == problem.max_segments:
+            if segments == lasso.options.max_segments:
                 break
             if space.output.tracing:
-                status = certify(space, True)
+                status = check_or_repair(lasso, True)
                 if status == OK:
                     status = emit(&space.output, &space.code)
                 if status != OK:
                     return status
-        if steps_in_place > 4 * space.active.size + 16 or steps > 100 * problem.rank + 1000:
-            break  # cycling, on a tie or on rounding
-        if should_stop(space.worker, work_of_a_step(&space.active)):
+        if (tied_steps > TIED_STEPS_PER_ATOM * lars.active.size + SPARE_TIED_STEPS
+                or steps > STEPS_PER_ATOM * space.problem.rank + SPARE_STEPS):
+            break  # LARS is cycling, because of a tie or of rounding
+        if should_stop(space.worker, work_of_a_step(&lars.active)):
             return STOPPED
-        if not apply_event(&space.lars):
+        if not apply_event(lars):
             return NO_MEMORY
-    status = certify(space, segments == problem.max_segments)
-    if status == OK and problem.refit:
-        space.code_is_active_set = False
-        status = refit(&space.descent, &space.code)
+    status = check_or_repair(lasso, segments == lasso.options.max_segments)
+    if status == OK and lasso.options.refit:
+        lasso.code_is_active_set = False
+        status = refit(&lasso.primal, &lasso.options, &space.code)
     return emit(&space.output, &space.code) if status == OK else status
+
+
+cdef inline void write_inverse_factor(Lasso* lasso, real* out, Py_ssize_t capacity) noexcept nogil:
+    """Write F, with F @ F.T = inv(G[S, S] + ridge) for the code's sorted support S.
+
+    If F is not known or does not fit, write one NaN instead.
+    """
+    cdef const Code* code = &lasso.space.code
+    cdef const ActiveSet* active = &lasso.lars.active
+    cdef Py_ssize_t i, j, k = code.size
+    cdef const real* column
+    if not lasso.code_is_active_set or k * k > capacity:
+        out[0] = NAN
+        return
+    for i in range(k):
+        lasso.positions[i] = <int32_t>sorted_position(code, i)
+        lasso.scales[i] = active.signs[i] * active.dictionary.scales[code.atoms[i]]
+    for j in range(k):
+        column = active.columns[j] + active.slots
+        for i in range(k):
+            out[j * k + lasso.positions[i]] = lasso.scales[i] * column[i]

@@ -1,13 +1,13 @@
-# Codes on their way out: back in the caller's units, sorted by atom, and packed column by column.
+# The output of codes. They are converted to the caller's units, sorted by atom, and appended.
 
 from libc.math cimport isfinite
 from libc.stdint cimport INT32_MAX, int32_t, int64_t
 from libc.string cimport memcpy
 
 from ..common.memory cimport Arena, allocate
-from .problem cimport Code
-from ..common.simd cimport real
 from ..common.scheduler cimport NO_MEMORY, OK, OUT_OF_RANGE, Status
+from ..common.simd cimport real
+from .problem cimport Code
 
 
 cdef struct Entries:
@@ -24,13 +24,13 @@ cdef struct Output:
     const double* atom_scales
     double signal_scale
     real* dense  # the next column of the dense codes, or NULL
-    int64_t* sizes  # else, where to put the size of the next column
-    bint tracing  # every point of the path is wanted, stacked in one long column
+    int64_t* sizes  # for sparse codes, where the size of the next column goes
+    bint tracing  # all points of the path are written, stacked in one long column
     Py_ssize_t points  # written so far, when tracing
 
 
 cdef inline Py_ssize_t sorted_position(const Code* code, Py_ssize_t i) noexcept nogil:
-    """Counting is free of branches, and so beats a sort at the usual sizes."""
+    """Counting has no branches, so it is faster than sorting for codes of the usual sizes."""
     cdef int32_t atom = code.atoms[i], position = 0
     cdef Py_ssize_t j
     for j in range(code.size):

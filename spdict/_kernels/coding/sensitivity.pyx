@@ -1,20 +1,23 @@
-"""How lasso codes respond to a change: for each signal, a solve with its atoms' Gram matrix."""
+"""For the gradient of lasso codes: one solve per signal with the Gram matrix of its support."""
 
 cimport numpy as cnp
 from libc.math cimport isnan
 from libc.string cimport memset
 
+from coding_constants cimport INDEPENDENCE_EPSILONS
+
 from ..common.arrays cimport Sparse, new_vector, real_type, reals, sparse_of
-from .dictionary cimport Dictionary, measure
 from ..common.memory cimport allocate_zeros
-from .problem cimport Problem
-from ..common.simd cimport EPSILON, real
-from .support cimport Support, append, is_independent, init_support, project, solve_gram
 from ..common.scheduler cimport (
     NO_MEMORY, OK, STOPPED, Scheduler, Status, ThreadPool, Worker, raise_failure, run_or_raise,
     should_stop,
 )
+from ..common.simd cimport EPSILON, real
 from ..common.vectors cimport axpy, dot
+from .cholesky cimport Cholesky, append, init_cholesky, is_independent, project, solve_gram
+from .dictionary cimport Dictionary
+from .preparation cimport find_scales
+from .problem cimport Problem
 
 cnp.import_array()
 
@@ -28,7 +31,7 @@ cdef struct Solves:
     Sparse right_sides
     const real* factors
     Py_ssize_t factor_size
-    Support* supports  # for each worker
+    Cholesky* choleskys  # one per worker
     real* out
 
 
@@ -41,27 +44,27 @@ cdef void solve_with_factor(
         axpy(out, dot(factor + j * k, right, k), factor + j * k, k)
 
 
-cdef Status solve_afresh(const Solves* job, Py_ssize_t column, Worker* worker) noexcept nogil:
+cdef Status factor_and_solve(const Solves* job, Py_ssize_t column, Worker* worker) noexcept nogil:
     """An atom that depends on the ones before it gets 0."""
-    cdef Support* support = job.supports + worker.number
+    cdef Cholesky* cholesky = job.choleskys + worker.number
     cdef const Sparse* right = &job.right_sides
     cdef const double* scales = job.dictionary.scales
     cdef Py_ssize_t entry, atom, i = 0
     cdef double pivot
-    support.size = 0
+    cholesky.code.size = 0
     for entry in range(right.starts[column], right.starts[column + 1]):
-        if should_stop(worker, 8.0 * (job.dictionary.m + support.size) * support.size):
+        if should_stop(worker, 8.0 * (job.dictionary.m + cholesky.code.size) * cholesky.code.size):
             return STOPPED
         atom = right.rows[entry]
-        pivot = project(support, atom)
-        if is_independent(support, atom, pivot, 8 * EPSILON):
-            if not append(support, atom, pivot, scales[atom] * right.values[entry]):
+        pivot = project(cholesky, atom)
+        if is_independent(cholesky, atom, pivot, INDEPENDENCE_EPSILONS * EPSILON):
+            if not append(cholesky, atom, pivot, scales[atom] * right.values[entry]):
                 return NO_MEMORY
-    solve_gram(support, support.values)
+    solve_gram(cholesky, cholesky.code.values)
     for entry in range(right.starts[column], right.starts[column + 1]):
         job.out[entry] = 0
-        if i < support.size and support.atoms[i] == right.rows[entry]:
-            job.out[entry] = scales[support.atoms[i]] * support.values[i]
+        if i < cholesky.code.size and cholesky.code.atoms[i] == right.rows[entry]:
+            job.out[entry] = scales[cholesky.code.atoms[i]] * cholesky.code.values[i]
             i += 1
     return OK
 
@@ -74,7 +77,7 @@ cdef Status solve_signals(void* context, Py_ssize_t task, Worker* worker) noexce
     for column in range(first, min(first + SIGNALS_PER_TASK, right.columns)):
         start = right.starts[column]
         if job.factors == NULL or isnan(job.factors[column * job.factor_size]):
-            status = solve_afresh(job, column, worker)
+            status = factor_and_solve(job, column, worker)
             if status != OK:
                 return status
         else:
@@ -98,14 +101,14 @@ def solve_on_supports(cnp.ndarray atoms, double lambda2, right_sides, cnp.ndarra
     job.factor_size = 0 if factors is None else factors.shape[0]
     job.out = reals(out)
     cdef double k = out.shape[0] / (job.right_sides.columns + 1.0)
-    measure(&job.dictionary, pool, atoms, None, lambda2, False)
+    find_scales(&job.dictionary, &pool.arena, pool, atoms, False, lambda2, False)
     job.problem.dictionary = &job.dictionary
     job.problem.energies = job.dictionary.energies
     job.problem.rank = job.dictionary.p
-    job.supports = <Support*>allocate_zeros(&pool.arena, threads, sizeof(Support))
+    job.choleskys = <Cholesky*>allocate_zeros(&pool.arena, threads, sizeof(Cholesky))
     raise_failure(pool)
     for i in range(threads):
-        init_support(job.supports + i, &job.problem, &pool.workers[i].arena)
+        init_cholesky(job.choleskys + i, &job.problem, &pool.workers[i].arena)
     run_or_raise(
         pool, solve_signals, &job,
         (job.right_sides.columns + SIGNALS_PER_TASK - 1) // SIGNALS_PER_TASK,

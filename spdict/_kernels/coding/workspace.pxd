@@ -1,16 +1,19 @@
-# All that one thread needs to code one signal after another.
+# What all solvers of one thread share: the current problem, its code and the output.
+# Each solver keeps its own options and scratch memory in a struct of its own.
 
-from libc.stdint cimport int32_t
+from coding_constants cimport HARMLESS_SPIKE
 
-from .active_set cimport ActiveSet, init_active_set
-from .descent cimport Descent, init_descent
-from .lars cimport Lars, init_lars
-from ..common.memory cimport allocate
-from .output cimport Output
-from .problem cimport Code, Problem
-from ..common.simd cimport real
-from .support cimport Support, init_support
 from ..common.scheduler cimport Worker
+from .cholesky cimport SIGNAL, Cholesky, form_residual, init_cholesky, size_without_spikes
+from .dictionary cimport Dictionary
+from .output cimport Output
+from .problem cimport Code, Problem, init_code
+
+
+cdef struct Counts:
+    Py_ssize_t repairs  # codes that were finished in double precision
+    Py_ssize_t fallbacks  # codes that the primal-dual method left to LARS
+    Py_ssize_t unconverged  # groups on which block coordinate descent ran out of iterations
 
 
 cdef struct Workspace:
@@ -18,31 +21,30 @@ cdef struct Workspace:
     Problem problem
     Code code
     Output output
-    ActiveSet active
-    Lars lars  # the pursuits borrow its vectors
-    Support support
-    Descent descent
-    real* gradient  # padded
-    double* outside  # p entries: the energies of the atoms outside the support's span
-    const real** row_pointers  # p entries, for block descent
-    Py_ssize_t unconverged  # groups on which that ran out of iterations
-    bint code_is_active_set  # so that the active set's factor is the code's
+    Cholesky cholesky  # residuals and least squares in double precision
+    Counts counts
 
 
-cdef inline bint init_workspace(Workspace* space, Worker* worker) noexcept nogil:
-    """`space.problem.dictionary` is set. False if there is no memory."""
-    cdef Py_ssize_t padded = space.problem.dictionary.padded
+cdef inline void init_workspace(
+    Workspace* space, const Dictionary* d, Worker* worker
+) noexcept nogil:
     space.worker = worker
-    space.code.atoms = <int32_t*>allocate(&worker.arena, padded, sizeof(int32_t))
-    space.code.values = <double*>allocate(&worker.arena, padded, sizeof(double))
-    space.gradient = <real*>allocate(&worker.arena, padded, sizeof(real))
-    space.outside = <double*>allocate(&worker.arena, padded, sizeof(double))
-    space.row_pointers = <const real**>allocate(&worker.arena, padded, sizeof(real*))
-    space.output.arena = &worker.arena
-    space.output.p = space.problem.dictionary.p
-    space.output.atom_scales = space.problem.dictionary.scales
-    init_active_set(&space.active, &space.problem, &worker.arena)
-    init_lars(&space.lars, &space.active)
-    init_support(&space.support, &space.problem, &worker.arena)
-    init_descent(&space.descent, &space.support, worker)
-    return not worker.arena.refused
+    space.problem.dictionary = d
+    space.output.arena, space.output.p, space.output.atom_scales = &worker.arena, d.p, d.scales
+    init_code(&space.code, d.padded, &worker.arena)
+    init_cholesky(&space.cholesky, &space.problem, &worker.arena)
+
+
+cdef inline double exact_error(Workspace* space) noexcept nogil:
+    """Form the code's residual in double precision, and return the squared error."""
+    return form_residual(&space.cholesky, SIGNAL, &space.code)
+
+
+cdef inline bint has_spikes(Workspace* space, double error) noexcept nogil:
+    """Does the rounding of huge entries, which single atoms explain, spoil the rest of the code?"""
+    cdef const Problem* problem = &space.problem
+    if not problem.dictionary.has_unit_vectors and problem.observed == NULL:
+        return False
+    if error * HARMLESS_SPIKE * HARMLESS_SPIKE >= problem.energy:
+        return False
+    return 0 < HARMLESS_SPIKE * size_without_spikes(&space.cholesky, &space.code) < problem.norm

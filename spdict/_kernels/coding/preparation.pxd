@@ -1,0 +1,247 @@
+# Preparing a dictionary for the solvers: the scales of its atoms, the weights of the l1 norm, the
+# transposed atoms and the Gram matrix. The solvers only read the result.
+
+cimport numpy as cnp
+from libc.math cimport INFINITY, sqrt
+from libc.string cimport memset
+
+from coding_constants cimport LARGEST_ATOM_ENERGY, LARGEST_FLOAT32_SCALE, LARGEST_PENALTY
+
+from ..common.arrays cimport reals
+from ..common.blas cimport gemm
+from ..common.memory cimport Arena, allocate, allocate_zeros
+from ..common.scheduler cimport (
+    ATOM_NOT_FINITE, OK, Status, ThreadPool, Worker, raise_failure, run_or_raise,
+)
+from ..common.simd cimport LANES, real, splat, spread_stride, store, whole_vectors
+from ..common.vectors cimport dot, transpose_tile, unit_scale
+from .dictionary cimport BYTES_IN_CACHE, FEW_ATOMS, Dictionary, Weights, only_entry
+
+cdef enum:
+    ATOMS_PER_TASK = 16  # a whole number of vectors on every instruction set
+    NARROWEST_TILE = 48  # of the Gram matrix
+    TILE_HEIGHT = 384  # also the largest width of a tile
+
+
+cdef inline void init_weights(Weights* weights, const Dictionary* d, Arena* arena) noexcept nogil:
+    weights.values = <double*>allocate(arena, d.p, sizeof(double))
+    weights.padded = <real*>allocate(arena, d.padded, sizeof(real))
+
+
+cdef inline void set_weights(Weights* weights, const Dictionary* d, bint are_given) noexcept nogil:
+    """Scale the weights so that the smallest positive one is 1.
+
+    They are read from `weights.padded` if they are given, and are all 1 otherwise.
+    """
+    cdef const double* scales = d.scales
+    cdef const real* energies = d.energies
+    cdef double* values = weights.values
+    cdef real* padded = weights.padded
+    cdef double least = INFINITY, inverse
+    cdef Py_ssize_t j, free = 0
+    for j in range(d.p):
+        values[j] = scales[j] * padded[j] if are_given else scales[j]
+        free += values[j] == 0
+    for j in range(d.p):
+        if values[j] < least and values[j] > 0 and energies[j] > 0:
+            least = values[j]
+    weights.has_free_atoms = free > 0
+    weights.unit = least if least < INFINITY else 1
+    inverse = 1 / weights.unit
+    for j in range(d.p):
+        values[j] = values[j] * inverse if energies[j] > 0 else 1
+        padded[j] = min(values[j], LARGEST_PENALTY)
+    for j in range(d.p, d.padded):
+        padded[j] = 1
+
+
+cdef inline void transpose_atoms(Dictionary* d, Py_ssize_t first) noexcept nogil:
+    """Transpose as many atoms as a vector has lanes, with zeros after the last atom."""
+    cdef Py_ssize_t j, i = 0, count = min(d.p - first, LANES)
+    cdef bint by_tiles = count == LANES
+    for j in range(first, first + count):
+        by_tiles &= 1 / LARGEST_FLOAT32_SCALE < d.scales[j] < LARGEST_FLOAT32_SCALE
+    while by_tiles and d.m - i >= LANES:
+        transpose_tile(
+            d.rows + i * d.row_stride + first, d.row_stride, d.atoms + first * d.m + i, d.m,
+            d.scales + first,
+        )
+        i += LANES
+    for i in range(i, d.m):
+        store(d.rows + i * d.row_stride + first, splat(0))
+        for j in range(first, first + count):
+            d.rows[i * d.row_stride + j] = d.scales[j] * d.atoms[j * d.m + i]
+
+
+cdef inline Status scale_atoms(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
+    cdef Dictionary* d = <Dictionary*>context
+    cdef Py_ssize_t i, j, block, first = task * ATOMS_PER_TASK
+    cdef Py_ssize_t last = min(first + ATOMS_PER_TASK, d.p)
+    cdef const real* atom
+    cdef real norm
+    cdef double energy, scale
+    for j in range(first, last):
+        if d.atoms == NULL:
+            energy = d.given_gram[j * d.p + j]
+            norm = sqrt(energy)
+            scale = unit_scale(&norm, 1, sqrt(d.lambda2))
+            energy = energy * scale * scale
+        else:
+            atom = d.atoms + j * d.m
+            if only_entry(d, j, NULL) >= 0:
+                d.has_unit_vectors = True
+            energy = dot(atom, atom, d.m)
+            scale = 1
+            if not 1 / LARGEST_ATOM_ENERGY <= energy + d.lambda2 <= LARGEST_ATOM_ENERGY:
+                scale = unit_scale(atom, d.m, sqrt(d.lambda2))
+                energy = 0
+                for i in range(d.m):
+                    energy += (scale * atom[i]) * (scale * atom[i])
+        if scale == 0:
+            worker.column = j
+            return ATOM_NOT_FINITE
+        d.scales[j] = scale
+        d.energies[j] = energy
+        d.ridges[j] = d.lambda2 * scale * scale
+    if d.rows != NULL:
+        for block in range(first // LANES, whole_vectors(last) // LANES):
+            transpose_atoms(d, block * LANES)
+    return OK
+
+
+cdef inline Py_ssize_t tile_width(const Dictionary* d) noexcept nogil:
+    """BLAS packs the atoms for each tile of the Gram matrix, so many atoms need wide tiles."""
+    return min(NARROWEST_TILE * (1 + d.p // 512), <Py_ssize_t>TILE_HEIGHT)
+
+
+cdef inline Py_ssize_t tiles_down(const Dictionary* d) noexcept nogil:
+    return (d.p - 1) // TILE_HEIGHT + 1
+
+
+cdef inline void mirror(
+    Dictionary* d, Py_ssize_t top, Py_ssize_t bottom, Py_ssize_t first, Py_ssize_t last
+) noexcept nogil:
+    """Copy a block that lies under the diagonal to its place above it."""
+    cdef Py_ssize_t j, i = top
+    cdef double[16] ones = [1] * 16
+    while bottom - i >= LANES:
+        for j in range(first // LANES, last // LANES):
+            transpose_tile(
+                d.gram + i * d.padded + j * LANES, d.padded, d.gram + j * LANES * d.padded + i,
+                d.padded, ones,
+            )
+        i += LANES
+    for i in range(i, bottom):
+        for j in range(first, last):
+            d.gram[i * d.padded + j] = d.gram[j * d.padded + i]
+
+
+cdef inline Status fill_gram(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
+    """Fill a tile on or below the diagonal, and its mirror image. Some tasks have no tile."""
+    cdef Dictionary* d = <Dictionary*>context
+    cdef Py_ssize_t i, j, first = task // tiles_down(d) * tile_width(d)
+    cdef Py_ssize_t top = first + task % tiles_down(d) * TILE_HEIGHT
+    cdef Py_ssize_t last = min(first + tile_width(d), d.p), bottom = min(top + TILE_HEIGHT, d.p)
+    if top >= d.p:
+        return OK
+    cdef real* tile = d.gram + first * d.padded + top
+    if d.atoms == NULL:
+        for j in range(first, last):
+            for i in range(top, bottom):
+                d.gram[j * d.padded + i] = d.given_gram[j * d.p + i] * d.scales[i] * d.scales[j]
+    elif d.rows == NULL:
+        gemm(b"TN", bottom - top, last - first, d.m, 1, d.atoms + top * d.m, d.m,
+             d.atoms + first * d.m, d.m, 0, tile, d.padded)
+    else:
+        gemm(b"NT", bottom - top, last - first, d.m, 1, d.rows + top, d.row_stride,
+             d.rows + first, d.row_stride, 0, tile, d.padded)
+    for j in range(first, last if bottom == d.p else first):
+        memset(d.gram + j * d.padded + d.p, 0, (d.padded - d.p) * sizeof(real))
+    mirror(d, max(top, last), bottom, first, last)
+    return OK
+
+
+cdef inline Py_ssize_t scale_tasks(const Dictionary* d) noexcept nogil:
+    return (d.p + ATOMS_PER_TASK - 1) // ATOMS_PER_TASK
+
+
+cdef inline Py_ssize_t gram_tasks(const Dictionary* d) noexcept nogil:
+    return ((d.p - 1) // tile_width(d) + 1) * tiles_down(d)
+
+
+cdef inline void init_dictionary(
+    Dictionary* d, Py_ssize_t m, Py_ssize_t p, bint transpose, Arena* arena
+) noexcept nogil:
+    cdef Py_ssize_t i
+    memset(d, 0, sizeof(Dictionary))
+    d.m, d.p, d.padded = m, p, whole_vectors(p)
+    d.row_stride = d.padded if p <= FEW_ATOMS else spread_stride(d.padded)
+    d.scales = <double*>allocate_zeros(arena, p, sizeof(double))
+    d.ridges = <double*>allocate_zeros(arena, p, sizeof(double))
+    d.energies = <real*>allocate_zeros(arena, d.padded, sizeof(real))
+    init_weights(&d.weights, d, arena)
+    if transpose:
+        d.rows = <real*>allocate(arena, d.row_stride * m, sizeof(real))
+        d.row_pointers = <const real**>allocate(arena, m, sizeof(real*))
+        for i in range(0 if arena.refused else m):
+            d.row_pointers[i] = d.rows + i * d.row_stride
+
+
+cdef inline int find_scales(
+    Dictionary* d, Arena* arena, ThreadPool* pool, cnp.ndarray matrix, bint is_gram, double lambda2,
+    bint transpose,
+) except -1:
+    """Start from the atoms or from their Gram matrix. The result lives in `arena`."""
+    init_dictionary(d, 0 if is_gram else matrix.shape[0], matrix.shape[1], transpose, arena)
+    d.lambda2 = lambda2
+    if is_gram:
+        d.given_gram = reals(matrix)
+    else:
+        d.atoms = reals(matrix)
+    pool.arena.refused = arena.refused  # the pool raises the MemoryError
+    return run_or_raise(pool, scale_atoms, d, scale_tasks(d), 3.0 * ATOMS_PER_TASK * d.m)
+
+
+cdef inline bint has_unit_scales(const Dictionary* d) noexcept:
+    cdef Py_ssize_t j
+    for j in range(d.p):
+        if d.scales[j] != 1:
+            return False
+    return True
+
+
+cdef inline int prepare(
+    Dictionary* d, Arena* arena, ThreadPool* pool, cnp.ndarray matrix, bint is_gram, double lambda2,
+    bint with_gram, bint with_rows,
+) except -1:
+    """Without `with_rows`, many atoms that need no scaling are not copied if G is stored."""
+    cdef Py_ssize_t p = matrix.shape[1]
+    cdef real* gram = NULL
+    if with_gram:
+        gram = <real*>allocate(arena, whole_vectors(p) * p, sizeof(real))
+    if not is_gram:
+        arena.refused = 0  # without it, columns are computed on demand
+    cdef bint in_place = is_gram or (
+        gram != NULL and not with_rows and p > FEW_ATOMS and matrix.nbytes > BYTES_IN_CACHE
+    )
+    find_scales(d, arena, pool, matrix, is_gram, lambda2, not in_place)
+    if in_place and not (is_gram or has_unit_scales(d)):
+        find_scales(d, arena, pool, matrix, is_gram, lambda2, True)
+    set_weights(&d.weights, d, False)
+    d.gram = gram
+    if gram == NULL:
+        return 0
+    return run_or_raise(
+        pool, fill_gram, d, gram_tasks(d), tile_width(d) * min(d.p, TILE_HEIGHT) * (d.m / 2.0 + 4)
+    )
+
+
+cdef inline int add_squares(Dictionary* d, Arena* arena, ThreadPool* pool) except -1:
+    cdef Py_ssize_t i, j
+    d.squared_rows = <real*>allocate(arena, d.padded * d.m, sizeof(real))
+    pool.arena.refused = arena.refused
+    raise_failure(pool)
+    for i in range(d.m):
+        for j in range(d.padded):
+            d.squared_rows[i * d.padded + j] = d.row_pointers[i][j] * d.row_pointers[i][j]
+    return 0

@@ -1,0 +1,166 @@
+# Coding many signals on many threads. The signals are cut into chunks, by the shapes alone. Each
+# round codes some chunks in parallel, and then packs their codes into one sparse matrix.
+
+cimport numpy as cnp
+from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memcpy
+
+from ..common.arrays cimport new_vector, real_type, reals
+from ..common.memory cimport allocate_zeros
+from ..common.scheduler cimport OK, Status, ThreadPool, Worker, raise_failure, run_or_raise
+from ..common.simd cimport real
+from .chunk cimport LONGEST_PRODUCT, Signals
+from .dictionary cimport SMALL_FOR_BLAS, Dictionary
+from .options cimport Request, first_column
+from .output cimport Entries, Output
+from .solvers cimport Solvers, code_range, init_solver, init_solvers
+
+cdef enum:
+    CHUNKS_PER_ROUND = 64  # per thread; this limits the codes that wait to be packed
+    ENTRIES_IN_CACHE = 16384  # the signals and correlations of a chunk should not exceed this
+    LARGE_FOR_BLAS = 100000  # from this many entries of D on, packing it needs wide chunks
+    HUGE_COLUMN = 8192  # from this m + p on, memory matters more than the cost of packing
+    WIDEST_CHUNK = 1024
+    FEWEST_CHUNKS = 16  # if there are enough signals, so that all threads get work
+
+
+cdef struct Job:
+    Dictionary dictionary
+    Signals signals
+    Request request
+    Py_ssize_t column_offset  # is added to the column in an error message
+    bint tracing
+    bint tries_primal_dual
+    real* factors
+    Py_ssize_t factor_size
+    real* dense  # the dense codes; if NULL, the next three hold sparse codes
+    int64_t* starts
+    int32_t* rows
+    real* values
+    int64_t* chunks  # the first signal or group of each chunk, then the end
+    Py_ssize_t chunk_count
+    Py_ssize_t widest_chunk
+    Py_ssize_t first_chunk  # of this round
+    Solvers* solvers  # one per worker
+    Entries* waiting  # one per chunk of the round
+
+
+cdef inline Status start_worker(Job* job, Solvers* solvers, Worker* worker) noexcept nogil:
+    solvers.tries_primal_dual, solvers.space.output.tracing = job.tries_primal_dual, job.tracing
+    solvers.factors, solvers.factor_size = job.factors, job.factor_size
+    init_solvers(solvers, &job.dictionary, &job.signals, job.widest_chunk, worker)
+    return init_solver(solvers, job.request.solver)
+
+
+cdef inline Status code_chunk(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
+    cdef Job* job = <Job*>context
+    cdef Solvers* solvers = job.solvers + worker.number
+    cdef Output* output = &solvers.space.output
+    cdef const int64_t* bounds = job.chunks + job.first_chunk + task
+    cdef Py_ssize_t first = first_column(&job.request, bounds[0])
+    cdef Entries entries = job.waiting[task]  # a copy, since its neighbours belong to other threads
+    cdef Status status = start_worker(job, solvers, worker) if solvers.space.worker == NULL else OK
+    if status != OK:
+        return status
+    entries.size = 0
+    output.entries = &entries
+    if job.dense == NULL:
+        output.sizes = job.starts + first + 1
+        output.sizes[0] = 0  # a path may have no points
+    else:
+        output.dense = job.dense + first * job.dictionary.p
+    status = code_range(solvers, &job.request, bounds[0], bounds[1])
+    if status != OK:
+        worker.column += job.column_offset
+    job.waiting[task] = entries
+    return status
+
+
+cdef inline Status pack_chunk(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
+    cdef Job* job = <Job*>context
+    cdef const Entries* entries = job.waiting + task
+    cdef int64_t start = job.starts[first_column(&job.request, job.chunks[job.first_chunk + task])]
+    if entries.size:
+        memcpy(job.rows + start, entries.rows, entries.size * sizeof(int32_t))
+        memcpy(job.values + start, entries.values, entries.size * sizeof(real))
+    return OK
+
+
+cdef inline Py_ssize_t choose_chunk_size(Py_ssize_t m, Py_ssize_t p, Py_ssize_t n) noexcept:
+    """A chunk should give an efficient product, stay in cache, and leave work for all threads.
+
+    BLAS packs the dictionary for each product, so a larger dictionary needs wider chunks.
+    """
+    cdef Py_ssize_t entries = m * p, chunks = 1
+    cdef Py_ssize_t efficient = (
+        48 if entries <= SMALL_FOR_BLAS else 64 if entries < LARGE_FOR_BLAS else 192
+    )
+    cdef Py_ssize_t narrowest = 16 if entries <= ENTRIES_IN_CACHE else 48
+    cdef Py_ssize_t size = 8 if m + p >= HUGE_COLUMN else ENTRIES_IN_CACHE // (m + p)
+    cdef Py_ssize_t interruptible = <Py_ssize_t>(<double>LONGEST_PRODUCT / m / p)
+    if m + p < HUGE_COLUMN:
+        size = max(size, efficient)
+    while chunks < FEWEST_CHUNKS and n >= 2 * chunks * narrowest:
+        chunks *= 2
+    return max(min(size, interruptible, (n + chunks - 1) // chunks, <Py_ssize_t>WIDEST_CHUNK), 1)
+
+
+cdef inline int cut_chunks(Job* job, ThreadPool* pool, Py_ssize_t count) except -1:
+    """Cut `count` signals or groups into chunks. A group is never divided."""
+    cdef const Request* request = &job.request
+    cdef Py_ssize_t n = job.signals.values.columns, start = 0, end, first
+    cdef Py_ssize_t size = choose_chunk_size(job.signals.values.rows, job.dictionary.p, n)
+    job.chunks = <int64_t*>allocate_zeros(&pool.arena, n // size + 2, sizeof(int64_t))
+    raise_failure(pool)
+    while start < count:
+        first = first_column(request, start)
+        end = min(start + size, count) if request.groups == NULL else start + 1
+        while end < count and first_column(request, end) - first < size:
+            end += 1
+        job.widest_chunk = max(job.widest_chunk, first_column(request, end) - first)
+        job.chunk_count += 1
+        job.chunks[job.chunk_count] = start = end
+    return 0
+
+
+cdef inline void resize(cnp.ndarray array, Py_ssize_t length) except *:
+    array.resize(length, refcheck=False)
+
+
+cdef inline tuple code_in_rounds(Job* job, ThreadPool* pool):
+    """Return the values, the rows and the column starts of the codes."""
+    cdef Py_ssize_t m = job.signals.values.rows, n = job.signals.values.columns
+    cdef Py_ssize_t round_size = min(CHUNKS_PER_ROUND * pool.size, job.chunk_count)
+    cdef double work_per_signal = (m + 20.0) * job.dictionary.p + 2000
+    cdef Py_ssize_t count, column, done = 0, last, total = 0, expected
+    cdef cnp.ndarray starts = new_vector(n + 1 if job.dense == NULL else 1, cnp.NPY_INT64)
+    cdef cnp.ndarray rows = new_vector(0, cnp.NPY_INT32), values = new_vector(0, real_type())
+    job.starts = <int64_t*>cnp.PyArray_DATA(starts)
+    job.starts[0] = 0
+    job.solvers = <Solvers*>allocate_zeros(&pool.arena, pool.size, sizeof(Solvers))
+    job.waiting = <Entries*>allocate_zeros(&pool.arena, round_size, sizeof(Entries))
+    raise_failure(pool)
+    while done < n:
+        count = min(round_size, job.chunk_count - job.first_chunk)
+        last = first_column(&job.request, job.chunks[job.first_chunk + count])
+        run_or_raise(pool, code_chunk, job, count, work_per_signal * (last - done) / count)
+        if job.dense == NULL:
+            for column in range(done, last):
+                total += job.starts[column + 1]
+                job.starts[column + 1] = total
+            # Pages that are never written cost nothing, so the estimate can be a quarter too high.
+            expected = total if last == n else <Py_ssize_t>(1.25 * total * n / last)
+            if done == 0:
+                rows = new_vector(expected, cnp.NPY_INT32)
+                values = new_vector(expected, real_type())
+            elif total > rows.shape[0]:
+                resize(rows, min(expected, total + total // 4))
+                resize(values, rows.shape[0])
+            job.rows, job.values = <int32_t*>cnp.PyArray_DATA(rows), reals(values)
+            run_or_raise(pool, pack_chunk, job, count, 8.0 * (total - job.starts[done]) / count)
+        job.first_chunk += count
+        done = last
+    if total < rows.shape[0]:
+        resize(rows, total)
+        resize(values, total)
+    return values, rows, starts
