@@ -23,7 +23,7 @@ with warnings.catch_warnings():
 
 @functools.lru_cache(16)
 def _blank_matrix(height: int, width: int) -> CscMatrix:
-    """A matrix to copy and fill. The constructor would take as long as coding one signal."""
+    """Return a matrix to copy and fill. The constructor takes longer than coding one signal."""
     blank = copy.deepcopy(_EMPTY_MATRIX)
     blank.resize((height, width))  # type: ignore[arg-type]
     blank.indptr = _EMPTY_MATRIX.indptr  # so that the cache holds nothing large
@@ -69,7 +69,7 @@ class Codes(NamedTuple):
         return Codes.of(Codes.side_by_side([self, new]).to_array()[:, order])
 
     def column_sums(self, entries: Array) -> Array:
-        """Of an array with a number for each entry."""
+        """Sum, in each column, an array that has one number per stored entry."""
         sums, filled = np.zeros(self.width), self.sizes > 0
         sums[filled] = np.add.reduceat(entries, self.starts[:-1][filled])
         return sums
@@ -84,21 +84,22 @@ class Codes(NamedTuple):
         return self.with_values(self.values.astype(dtype, copy=False))
 
     def _scipy_parts(self) -> tuple[Array, Array, Array]:
-        index = np.int32 if max(len(self.values), len(self.starts)) < 2**31 else np.int64
-        return self.values, self.rows.astype(index, copy=False), self.starts.astype(index)
+        if len(self.values) < 2**31 and len(self.starts) < 2**31:
+            return self.values, self.rows.astype(np.int32, copy=False), self.starts.astype(np.int32)
+        return self.values, self.rows.astype(np.int64), self.starts.copy()
 
     def to_array(self) -> sparse.csc_array[Any]:
-        """For computing with. It shares the values."""
+        """Return a SciPy array for use inside spdict. It shares the values."""
         return sparse.csc_array(self._scipy_parts(), shape=(self.height, self.width))
 
     def to_csc(self) -> CscMatrix:
-        """For returning to the user. This is the only place that makes a csc_matrix."""
+        """Return a SciPy matrix for the user. This is the only place that makes a csc_matrix."""
         matrix = copy.copy(_blank_matrix(self.height, self.width))
         matrix.data, matrix.indices, matrix.indptr = self._scipy_parts()
         return matrix
 
     def outer(self, by_atom: Codes, weight: float = 1.0) -> Array:
-        """weight * codes @ codes.T, where `by_atom` is codes.T"""
+        """Return weight * codes @ codes.T, where `by_atom` is codes.T."""
         sums = np.zeros((self.height, self.height), self.values.dtype, order="F")
         kernels(sums.dtype).add_outer(sums, weight, self, by_atom, 1)
         return sums
@@ -116,7 +117,7 @@ def product(
     base: Array | None = None,
     out: Array | None = None,
 ) -> Array:
-    """base + weight * matrix @ codes. All are column-major, and `out` may be `base`."""
+    """Return base + weight * matrix @ codes. All are column-major, and `out` may be `base`."""
     if out is None:
         out = np.empty((matrix.shape[0], codes.width), matrix.dtype, order="F")
     kernels(matrix.dtype).add_product(out, base, weight, matrix, codes, threads)

@@ -54,13 +54,14 @@ def encode(
         inputs.signals.shape[1], inputs.start is not None
     )
     prepared = dictionary.prepared(lambda2, with_gram, has_mask, threads)
-    parts, counts = kernels(dictionary.dtype).encode(
+    (values, rows, starts), counts = kernels(dictionary.dtype).encode(
         inputs, prepared, with_gram, options, threads, dense, factors, tracing
     )
-    return Result(Codes(*parts, dictionary.atom_count), *counts)
+    return Result(Codes(values, rows, starts, dictionary.atom_count), *counts)
 
 
 def squared_errors(
     signals: Array, atoms: Array, codes: Codes, threads: int, mask: Array | None = None
 ) -> Array:
+    """Return the squared error of each signal on its observed entries."""
     return kernels(atoms.dtype).squared_errors(signals, mask, atoms, codes, threads)

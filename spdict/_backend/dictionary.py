@@ -95,12 +95,17 @@ class Dictionary:
     Parameters
     ----------
     D : array of shape (m, p)
-        The atoms, one per column, of any norm. They are copied.
+        The atoms, one per column, of any norm. They are copied, so later changes to `D` have no
+        effect.
 
     Attributes
     ----------
     atoms : array of shape (m, p)
         The read-only copy of D.
+    shape : tuple of int
+        The length of an atom, and the number of atoms.
+    dtype : numpy.dtype
+        The type of the atoms.
 
     Examples
     --------

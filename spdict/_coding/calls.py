@@ -8,7 +8,7 @@ import numpy as np
 
 from spdict._backend import cpu
 from spdict._backend.cpu import Inputs
-from spdict._backend.dictionary import DenseDictionary, for_solvers
+from spdict._backend.dictionary import DenseDictionary, Dictionary, for_solvers
 from spdict._backend.threads import SerialBlas
 from spdict._base import checks
 from spdict._base.constants.coding import FEW_SIGNALS
@@ -58,7 +58,8 @@ class Call(NamedTuple):
 
 def with_atoms(X: object, D: object) -> Call:
     signals = checks.signals("X", X)
-    atoms = checks.atoms("D", D, signals.shape[0], "X", signals.shape[1])
+    given = D.atoms if isinstance(D, Dictionary) else D  # converting it would be slower
+    atoms = checks.atoms("D", given, signals.shape[0], "X", signals.shape[1])
     return Call(Inputs(signals), for_solvers(D, atoms, checks.precision(signals, atoms)))
 
 

@@ -27,6 +27,7 @@ from spdict._kernels.coding.interface import (
     SompOptions,
 )
 
+MODES = tuple(LassoMode)  # indexing this is faster than calling the enum
 RULES = {"forward": Rule.FORWARD_SELECTION, "classical": Rule.CLASSICAL_OMP}
 HARMLESS_PEAK = 1e3  # a signal this much larger than the others leaves them 4 digits of float32
 
@@ -106,12 +107,13 @@ class Lasso(LassoOptions):
         if lambda1 is None:  # checked before L, which takes a penalty that is given by position
             raise ValueError("lambda1 is required: give it by keyword, as in lambda1=0.1")
         most_atoms = checks.optional_count("L", checks.unless_infinite(L), least=0)
+        known_mode = MODES[checks.integer("mode", mode, 0, len(MODES) - 1)]
         return cls(
-            mode=LassoMode(checks.integer("mode", mode, 0, 2)),
-            lambda1=checks.per_signal("lambda1", lambda1, count),
-            lambda2=checks.number("lambda2", lambda2),
-            max_atoms=math.inf if most_atoms is None else most_atoms,
-            positive=checks.flag("pos", pos),
+            checks.per_signal("lambda1", lambda1, count),
+            checks.number("lambda2", lambda2),
+            known_mode,
+            checks.flag("pos", pos),
+            math.inf if most_atoms is None else most_atoms,
         )
 
     @property

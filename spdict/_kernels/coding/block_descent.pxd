@@ -83,7 +83,9 @@ cdef inline void row_gradient(BlockDescent* rows, Py_ssize_t atom) noexcept nogi
     subtract(rows.gradient, rows.correlations + atom * rows.width, &rows.terms, 0, rows.width, 1)
 
 
-cdef inline void set_working_row(BlockDescent* rows, Py_ssize_t place, Py_ssize_t atom) noexcept nogil:
+cdef inline void set_working_row(
+    BlockDescent* rows, Py_ssize_t place, Py_ssize_t atom
+) noexcept nogil:
     rows.working[place] = <int32_t>atom
     rows.terms.columns[place] = rows.codes + atom * rows.width
 
@@ -269,7 +271,7 @@ cdef inline Status minimise(BlockDescent* rows) noexcept nogil:
                 and rows.lam * (1 if rows.is_least_squares and is_even else largest_weight)
                 <= EPSILON * sqrt(rows.energy if is_even else rows.error)
             )
-        # The gap of an uneven group says nothing about its small signals, so they must converge too.
+        # The gap of an uneven group hides its small signals, so these must stop changing too.
         if gap <= tolerance and is_met and (
             is_even or first_move <= least_change ** 2 * rows.group.size
         ):

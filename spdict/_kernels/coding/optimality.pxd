@@ -138,7 +138,8 @@ cdef inline bint is_optimal(
 
 cdef inline bint is_any_near_limit(Check* check, real lam, real drift) noexcept nogil:
     """Replace each gradient by its excess over the limit. Is any above -drift? NaN is not."""
-    cdef vec excess, found = splat(0), sign_bit = splat(0.0 if check.lars.options.positive else -0.0)
+    cdef vec excess, found = splat(0)
+    cdef vec sign_bit = splat(0.0 if check.lars.options.positive else -0.0)
     cdef Py_ssize_t j, block, padded = check.space.problem.dictionary.padded
     for j in range(check.space.problem.dictionary.p, padded):
         check.gradient[j] = NAN

@@ -51,7 +51,8 @@ cdef inline bint verify(
         limit, allowed = lam * weights[j], noise * norm_of_atom(problem, j)
         is_path_end &= magnitude <= allowed
         slope = magnitude - limit if values[j] == 0 else fabs(slope - copysign(limit, values[j]))
-        if not slope <= GUARANTEED_TOLERANCE * limit + allowed or options.positive and values[j] < 0:
+        if (not slope <= GUARANTEED_TOLERANCE * limit + allowed
+                or (options.positive and values[j] < 0)):
             return False
     if not with_bound:
         return True
