@@ -38,8 +38,9 @@ def test_somp_against_brute_force(L, eps, dtype):
     assert_allclose(dense(A) * NORMS[:, None], expected, atol=1e3 * np.finfo(dtype).eps)
 
 
-def test_somp_on_hard_problems(dtype):
-    for seed in range(1000):
+@pytest.mark.parametrize("count", [200, pytest.param(1000, marks=pytest.mark.extended)])
+def test_somp_on_hard_problems(count, dtype):
+    for seed in range(count):
         case = hard_problems.omp_case(seed, dtype)
         A = spdict.somp(case.X, case.D, [0, 1, 4], case.options["L"])
         assert omp_violation(case.X, case.D, A, np.diff(A.indptr)).max() <= 1, seed

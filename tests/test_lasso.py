@@ -18,8 +18,9 @@ def code(x, D, **options):
 
 
 @pytest.mark.usefixtures("each_variant")
-def test_hard_problems_are_solved(dtype):
-    for seed in range(1500):
+@pytest.mark.parametrize("count", [200, pytest.param(1500, marks=pytest.mark.extended)])
+def test_hard_problems_are_solved(count, dtype):
+    for seed in range(count):
         case = hard_problems.lasso_case(seed, dtype)
         assert hard_problems.lasso_result(case).max() <= 1, (seed, case.kind, case.options)
 
@@ -159,8 +160,9 @@ def test_gram_form_equals_the_atom_form(mode, lambda2):
     assert_allclose(A, spdict.lasso(X, atoms, **options), atol=1e-9)
 
 
-def test_gram_form_on_hard_problems():
-    for seed in range(600):
+@pytest.mark.parametrize("count", [200, pytest.param(600, marks=pytest.mark.extended)])
+def test_gram_form_on_hard_problems(count):
+    for seed in range(count):
         case = hard_problems.lasso_case(seed, np.float64)
         if (
             case.B is None
@@ -181,8 +183,9 @@ def test_atom_limit_stops_at_a_breakpoint(L):
     assert_optimal(X, D, A, g.max(axis=0))
 
 
-def test_atom_limit_on_hard_problems(dtype):
-    for seed in range(600):
+@pytest.mark.parametrize("count", [200, pytest.param(600, marks=pytest.mark.extended)])
+def test_atom_limit_on_hard_problems(count, dtype):
+    for seed in range(count):
         case = hard_problems.lasso_case(seed, dtype)
         L, lambda1 = 1 + seed % 5, case.options["lambda1"]
         A = spdict.lasso(case.X, case.D, lambda1=lambda1, L=L)

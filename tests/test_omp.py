@@ -15,8 +15,9 @@ def code(x, D, **options):
 
 
 @pytest.mark.usefixtures("each_variant")
-def test_hard_problems_are_solved(dtype):
-    for seed in range(1500):
+@pytest.mark.parametrize("count", [200, pytest.param(1500, marks=pytest.mark.extended)])
+def test_hard_problems_are_solved(count, dtype):
+    for seed in range(count):
         case = hard_problems.omp_case(seed, dtype)
         assert hard_problems.omp_result(case).max() <= 1, (seed, case.kind, case.options)
 

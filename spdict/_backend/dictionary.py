@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -40,7 +39,7 @@ class DenseDictionary:
         self.is_reused = is_reused
         self.dtype: DType = matrix.dtype
         self.atom_count: int = matrix.shape[1]
-        self.cache: dict[Hashable, Any] = {}  # it is replaced, and never changed in place
+        self.cache: dict[object, Any] = {}  # it is replaced, and never changed in place
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"cache": {}}
@@ -51,7 +50,7 @@ class DenseDictionary:
         matrix = np.asfortranarray(self.matrix, dtype)
         return DenseDictionary(matrix, is_gram=self.is_gram, is_reused=self.is_reused)
 
-    def remember(self, key: Hashable, value: T) -> T:
+    def remember(self, key: object, value: T) -> T:
         """Put a value in the cache. If the cache is full, drop its oldest entry."""
         cache = {**self.cache, key: value}
         if len(cache) > MOST_CACHED:
