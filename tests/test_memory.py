@@ -30,6 +30,7 @@ def test_a_hundred_thousand_atoms_need_no_gram_matrix():
 
 
 @measures_memory
+@pytest.mark.extended
 def test_offsets_beyond_two_to_the_31():
     """The pages of these arrays are never written, and so take no memory."""
     X, D = np.zeros((2**10, 2**21 + 9), np.uint8, order="F"), np.ones((2**10, 1), np.float32)
