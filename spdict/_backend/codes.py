@@ -94,9 +94,7 @@ class Codes(NamedTuple):
 
     def to_csc(self) -> CscMatrix:
         """Return a SciPy matrix for the user. This is the only place that makes a csc_matrix."""
-        blank = _blank_matrix(self.height, self.width)
-        matrix = object.__new__(type(blank))  # as copy.copy does, but much faster
-        matrix.__dict__ = blank.__dict__.copy()
+        matrix = copy.copy(_blank_matrix(self.height, self.width))
         matrix.data, matrix.indices, matrix.indptr = self._scipy_parts()
         return matrix
 

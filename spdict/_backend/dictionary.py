@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from spdict._backend.threads import SerialBlas
+from spdict._backend.transfer import on_host
 from spdict._base import checks
 from spdict._base.constants.coding import FEW_SIGNALS
 from spdict._base.types import Array, DType, MatrixLike
@@ -95,7 +96,7 @@ class Dictionary:
     ----------
     D : array of shape (m, p)
         The atoms, one per column, of any norm. They are copied, so later changes to `D` have no
-        effect.
+        effect. A CuPy array or a CUDA tensor is copied to the host.
 
     Attributes
     ----------
@@ -116,7 +117,7 @@ class Dictionary:
     """
 
     def __init__(self, D: MatrixLike) -> None:
-        given = checks.matrix("D", D)
+        given = checks.matrix("D", on_host(D))
         atoms = np.array(checks.finite_atoms("D", given, len(given)), order="F")
         checks.require(len(atoms), "D must have at least one row")
         atoms.flags.writeable = False
