@@ -1,6 +1,6 @@
 """A pytest plugin that runs the GPU path without a GPU: numba's simulator, and NumPy for CuPy.
 
-The simulator gives each CUDA thread a Python thread, so warps are cut to two lanes.
+The simulator gives each CUDA thread a Python thread, so a warp has only two lanes here.
 """
 
 import contextlib
@@ -21,6 +21,7 @@ def install():
     cupy.asnumpy = np.array
     cupy.cuda = types.SimpleNamespace(
         Device=lambda number=0: contextlib.nullcontext(types.SimpleNamespace(id=number)),
+        runtime=types.SimpleNamespace(getDevice=lambda: 0),
         get_current_stream=lambda: types.SimpleNamespace(synchronize=lambda: None),
     )
     sys.modules["cupy"] = cupy
@@ -39,7 +40,7 @@ def install():
         return other
 
     def shared_array(self, shape, dtype):
-        """One for each line that asks. The simulator's own may give racing threads one each."""
+        """Allocate once per source line. The simulator's method may allocate once per thread."""
         caller = sys._getframe(1)
         line = caller.f_code.co_filename, caller.f_lineno
         return self._allocations.setdefault(line, np.empty(shape, dtype))

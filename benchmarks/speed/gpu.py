@@ -1,4 +1,4 @@
-"""The coders on a GPU, in microseconds a signal, beside the fastest public OMP and our CPU path.
+"""Time the coders on a GPU, the fastest public OMP and the CPU, in microseconds per signal.
 
 It needs the extras cuda13 and torch, and the package orthogonal-matching-pursuit-gpu.
 """

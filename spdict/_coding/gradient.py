@@ -2,76 +2,12 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
-import numpy as np
-from scipy import sparse
-
-from spdict._backend import devices
-from spdict._backend.codes import Codes, product
-from spdict._backend.threads import SerialBlas, thread_count
+from spdict._backend import gradient
+from spdict._backend.gradient import Backward as Backward
+from spdict._backend.threads import thread_count
+from spdict._backend.transfer import is_on_device
 from spdict._base import checks
-from spdict._base.columns import dense_columns
-from spdict._base.types import Array, MatrixLike, Signals
-from spdict._kernels import kernels
-
-NAMES = "X", "D", "A", "grad_A"
-
-
-class Backward(NamedTuple):
-    """With beta = inv(G[S, S] + ridge) @ (the gradient in the code) on each support S,
-    the gradient in X is D @ beta, and that in D is (X - D @ A) @ beta.T - D @ beta @ A.T."""
-
-    codes_by_atom: Codes
-    beta_by_atom: Codes
-    residuals: Array
-    signal_gradient: Array
-    threads: int
-
-    @classmethod
-    def of(
-        cls,
-        signals: Array,
-        atoms: Array,
-        codes: Codes,
-        code_gradient: Array,
-        lambda2: float,
-        factors: Array | None,
-        threads: int,
-    ) -> Backward:
-        """`code_gradient` has a value for each entry of the codes."""
-        beta = codes.with_values(
-            kernels(atoms.dtype).solve_on_supports(
-                atoms, lambda2, codes.with_values(code_gradient), factors, threads
-            )
-        )
-        residuals = product(atoms, codes, threads, weight=-1, base=signals)
-        return cls(
-            codes.transposed(), beta.transposed(), residuals, product(atoms, beta, threads), threads
-        )
-
-    def add_atom_gradient(self, base: Array, weight: float, out: Array) -> None:
-        product(self.residuals, self.beta_by_atom, self.threads, weight=weight, base=base, out=out)
-        product(
-            self.signal_gradient,
-            self.codes_by_atom,
-            self.threads,
-            weight=-weight,
-            base=out,
-            out=out,
-        )
-
-
-def checked_matrices(
-    X: object, D: object, A: object, grad_A: object
-) -> tuple[Signals, Array, Signals, Signals]:
-    signals = checks.signals("X", X)
-    atoms = checks.atoms("D", D, signals.shape[0], "X", signals.shape[1])
-    codes, slopes = checks.signals("A", A), checks.signals("grad_A", grad_A)
-    shape = atoms.shape[1], signals.shape[1]
-    for name, given in (("A", codes.shape), ("grad_A", slopes.shape)):
-        checks.require(given == shape, f"{name} must have shape {shape}, not {given}")
-    return signals, atoms, codes, slopes
+from spdict._base.types import Array, MatrixLike
 
 
 def lasso_grad(
@@ -83,27 +19,37 @@ def lasso_grad(
     lambda2: float = 0.0,
     numThreads: int = -1,
 ) -> tuple[Array, Array]:
-    """The gradients of ``sum(grad_A * A)`` in X and D, where ``A = lasso(X, D, ...)`` in mode 2.
+    """Compute the gradients of a loss in X and D, through the solution of the lasso.
 
-    They hold with `pos` too, and wherever a small change leaves the support as it is.
-    CuPy arrays and CUDA tensors are worked on, and returned, on their GPU.
+    Let ``A = lasso(X, D, ...)`` in mode 2, with or without `pos`. Given the gradient of a loss in
+    A, this function applies the chain rule: it returns the gradients of ``sum(grad_A * A)`` in X
+    and D. They are exact wherever a small change of X or D leaves the support of the codes (the
+    positions of their non-zero entries) unchanged.
+
+    If any of the four matrices is a CuPy array or a CUDA tensor, the work is done on its GPU. The
+    results stay there: they are tensors if X is a tensor, and CuPy arrays otherwise.
 
     Parameters
     ----------
-    X : (m, n) array
-    D : (m, p) array
-    A : (p, n) sparse matrix or array
+    X : array or sparse matrix of shape (m, n)
+        The signals that were given to `lasso`, one per column.
+    D : array of shape (m, p) or Dictionary
+        The atoms that were given to `lasso`, one per column.
+    A : sparse matrix or array of shape (p, n)
         The codes that `lasso` returned.
-    grad_A : (p, n) array or sparse matrix
-        The gradient of a loss in the codes. Only its entries on their support matter.
-    lambda2 : float
-        As given to `lasso`.
-    numThreads : int
+    grad_A : array or sparse matrix of shape (p, n)
+        The gradient of the loss in the codes. Only its entries on the support of A matter.
+    lambda2 : float, default=0
+        The weight of the ridge penalty that was given to `lasso`.
+    numThreads : int, default=-1
+        The number of CPU threads, or -1 for all available cores. The result does not depend on it.
 
     Returns
     -------
-    grad_X : (m, n) array
-    grad_D : (m, p) array
+    grad_X : array of shape (m, n)
+        The gradient of the loss in the signals.
+    grad_D : array of shape (m, p)
+        The gradient of the loss in the atoms, summed over the signals.
 
     References
     ----------
@@ -118,29 +64,9 @@ def lasso_grad(
     array([1., 0.])
     """
     ridge, threads = checks.number("lambda2", lambda2), thread_count(numThreads)
-    if any(map(devices.is_on_device, (X, D, A, grad_A))):
+    matrices = X, D, A, grad_A
+    if any(map(is_on_device, matrices)):
         from spdict._backend import cuda
 
-        return cuda.lasso_grad((X, D, A, grad_A), ridge, threads)
-    all_signals, given_atoms, all_codes, all_slopes = matrices = checked_matrices(X, D, A, grad_A)
-    for name, matrix in zip(NAMES, matrices, strict=True):
-        checks.finite(name, matrix)
-    dtype = checks.precision(*matrices)
-    atoms = np.asfortranarray(given_atoms, dtype)
-
-    signal_gradient = np.empty(all_signals.shape, dtype, order="F")
-    atom_gradient = np.zeros(atoms.shape, dtype, order="F")
-    with SerialBlas():
-        for block in checks.column_blocks((max(atoms.shape), all_signals.shape[1])):
-            support = sparse.csc_array(all_codes[:, block], dtype=dtype, copy=True)
-            support.sum_duplicates()
-            support.eliminate_zeros()
-            codes = Codes.of(support)
-            slopes = dense_columns(all_slopes, block)[codes.rows, codes.columns]
-            signals = np.asfortranarray(dense_columns(all_signals, block), dtype)
-            backward = Backward.of(
-                signals, atoms, codes, slopes.astype(dtype), ridge, None, threads
-            )
-            backward.add_atom_gradient(atom_gradient, 1, atom_gradient)
-            signal_gradient[:, block] = backward.signal_gradient
-    return signal_gradient, atom_gradient
+        return cuda.lasso_grad(matrices, ridge, threads)
+    return gradient.lasso_grad(matrices, ridge, threads)

@@ -1,10 +1,13 @@
-"""The GPU path. Without a GPU, test_in_the_simulator runs those that can be run, on small cases."""
+"""The GPU path. Without a GPU, test_in_the_simulator runs most of these tests on small cases."""
 
+import gc
 import importlib.util
 import os
 import subprocess
 import sys
+import weakref
 from pathlib import Path
+from xml.etree import ElementTree
 
 import hard_problems
 import numpy as np
@@ -22,34 +25,32 @@ REAL = (
     and importlib.import_module("cupy").is_available()
 )
 kernels = pytest.mark.skipif(not (REAL or SIMULATED), reason="there is no GPU")
-hardware = pytest.mark.skipif(not REAL, reason="there is no GPU")
+hardware = pytest.mark.skipif(not REAL, reason="the simulator is not enough")
 SHAPES = [(6, 4, 3), (7, 20, 5)] if SIMULATED else [(20, 50, 999), (64, 256, 999), (100, 700, 300)]
 
 
 @pytest.mark.skipif(REAL or SIMULATED, reason="the kernels are being run already")
-def test_in_the_simulator():
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "pytest",
-        "-q",
-        "-p",
-        "simulated_gpu",
-        "--extended",
-        __file__,
-    ]
+def test_in_the_simulator(tmp_path):
+    report = tmp_path / "report.xml"
+    command = [sys.executable, "-P", "-m", "pytest", "-q", "-p", "simulated_gpu", "--extended"]
     paths = os.pathsep.join(
         [str(Path(__file__).parents[1]), *filter(None, [os.getenv("PYTHONPATH")])]
     )
     result = subprocess.run(
-        [*command, "-W", "ignore::RuntimeWarning"],
+        [*command, __file__, f"--junitxml={report}", "-W", "ignore::RuntimeWarning"],
         env=os.environ | {"PYTHONPATH": paths},
         capture_output=True,
         text=True,
         check=False,
     )
     assert result.returncode == 0, result.stdout + result.stderr
+    cases = list(ElementTree.parse(report).iter("testcase"))
+    passed = {case.get("name").split("[")[0] for case in cases if case.find("skipped") is None}
+    needed = {
+        name for name, test in globals().items() if kernels.mark in getattr(test, "pytestmark", ())
+    }
+    assert "test_lasso_is_optimal" in needed
+    assert needed <= passed
 
 
 @pytest.fixture
@@ -59,9 +60,9 @@ def handed_over(monkeypatch):
 
     columns, original = [], Coder._on_host
 
-    def spy(self, signals, goal, left, first):
+    def spy(self, signals, options, left, first):
         columns.extend((first + left).tolist())
-        return original(self, signals, goal, left, first)
+        return original(self, signals, options, left, first)
 
     monkeypatch.setattr(Coder, "_on_host", spy)
     return columns
@@ -104,17 +105,62 @@ def test_omp_equals_that_of_the_cpu(shape, rule, limits, dtype, handed_over):
         spdict.omp(X, D, rule=rule, device=device, dense=True, **limits)
         for device in ("cuda", "cpu")
     )
-    assert np.mean(abs(A - expected).max(axis=0) < 1e-3) >= (1 if dtype is np.float64 else 0.99)
+    agree = ((A != 0) == (expected != 0)).all(axis=0)
+    # In float32, rounding can break a near tie between two atoms differently, which is rare.
+    assert np.count_nonzero(~agree) <= (0 if dtype is np.float64 else 0.01 * shape[2])
+    errors = np.linalg.norm(A - expected, axis=0) / np.linalg.norm(X, axis=0)
+    assert errors[agree].max() <= 100 * np.finfo(dtype).eps
     assert len(handed_over) <= 0.02 * shape[2]
 
 
 @kernels
-def test_limits_for_each_signal_and_on_the_path():
+def test_limits_for_each_signal_and_on_the_path(handed_over):
     X, D = data(SHAPES[1], float)
     each = np.linspace(0.5, 4, X.shape[1])
     for coder, limits in ((spdict.lasso, {"lambda1": each, "L": 3}), (spdict.omp, {"L": each})):
         A = coder(sparse.csr_array(X), D, device="cuda:0", **limits)
         assert_allclose(dense(A), coder(X, D, dense=True, **limits), atol=1e-9)
+    assert len(handed_over) <= 0.02 * X.shape[1]
+
+
+@kernels
+def test_a_dictionary_keeps_a_few_forms_while_it_exists(monkeypatch):
+    from spdict._backend.cuda import dictionary
+
+    prepared, original = [], dictionary._prepare
+
+    def spy(*arguments):
+        form = original(*arguments)
+        prepared.append(weakref.ref(form.gram))
+        return form
+
+    def kept():
+        gc.collect()
+        return sum(gram() is not None for gram in prepared)
+
+    monkeypatch.setattr(dictionary, "_prepare", spy)
+    monkeypatch.setattr(dictionary, "FORMS_PER_DICTIONARY", 2)
+    x, atoms = data((3, 2, 1), np.float32)
+    D = spdict.Dictionary(atoms)
+    for dtype, lambda2, count in [("f", 0, 1), ("f", 0, 1), ("f", 1, 2), ("f", 2, 3), ("d", 2, 4)]:
+        options = {"lambda1": 0.1, "lambda2": lambda2, "dense": True}
+        A = spdict.lasso(x.astype(dtype), D, device="cuda", **options)
+        assert_allclose(A, spdict.lasso(x.astype(dtype), atoms, **options), 1e-4, strict=True)
+        assert len(prepared) == count
+    assert kept() == 3  # two in float32, and one in float64
+    del D
+    assert kept() == 0
+
+
+@kernels
+def test_the_cpu_solves_ridge_regression_in_closed_form(monkeypatch, handed_over):
+    X, D = data((3, 5, 2), float)
+    D[:, 0] *= 1e13  # so that the CPU takes every signal
+    expected = spdict.lasso(X, D, lambda1=0, lambda2=0.5, dense=True)
+    monkeypatch.delattr("spdict._backend.cpu.encode")
+    A = spdict.lasso(X, D, lambda1=0, lambda2=0.5, dense=True, device="cuda")
+    assert_allclose(A, expected, rtol=1e-9)
+    assert handed_over == [0, 1]
 
 
 @kernels
@@ -160,19 +206,25 @@ def test_the_cpu_takes_what_is_too_full_or_out_of_range(handed_over):
 
 
 @kernels
-def test_gradient(dtype, rng):
-    from spdict._backend import cuda
+def test_gradient(dtype, rng, monkeypatch):
+    from spdict._backend import cuda, gradient
 
     X, D = data(SHAPES[1], dtype)
     A = spdict.lasso(X, D, lambda1=0.5, dense=True)
-    D[:, 1], A[:2, 0] = D[:, 0], 1  # the CPU must see to this support
-    given = X, D, A, rng.standard_normal(A.shape).astype(dtype)
+    D[:, 1], A[:2], A[:2, 0] = D[:, 0], 0, 1  # without a ridge, the first support is singular
+    given = X, spdict.Dictionary(D), A, rng.standard_normal(A.shape).astype(dtype)
+    on_cpu, counts = gradient.lasso_grad, []
+
+    def spy(matrices, *rest):
+        counts.append(matrices[0].shape[1])
+        return on_cpu(matrices, *rest)
+
+    monkeypatch.setattr(gradient, "lasso_grad", spy)
     for lambda2 in (0, 0.1):
         results = map(sys.modules["cupy"].asnumpy, cuda.lasso_grad(given, lambda2, 1))
-        for result, expected in zip(
-            results, spdict.lasso_grad(*given, lambda2=lambda2), strict=True
-        ):
+        for result, expected in zip(results, on_cpu(given, lambda2, 1), strict=True):
             assert_allclose(result, expected, atol=1e-4 * abs(expected).max(), strict=True)
+    assert 1 <= sum(counts) <= 1 + 0.02 * X.shape[1]
 
 
 @kernels

@@ -1,4 +1,4 @@
-"""Arrays on their way to the device and back."""
+"""Conversions between the user's arrays and CuPy's, and the launch of a kernel on them."""
 
 from __future__ import annotations
 
@@ -13,15 +13,14 @@ from numba import cuda
 
 from spdict._backend.codes import Codes
 from spdict._backend.cuda import kernels
-from spdict._backend.devices import is_on_device
-from spdict._base.arrays import is_instance
+from spdict._backend.transfer import is_on_device, is_tensor
 
-BLOCKS_THAT_SPILL = 512
-LEAST_BLOCKS = 128  # numba warns of fewer
+BLOCKS_THAT_SPILL = 512  # each needs its own factor in global memory, so their number is limited
+LEAST_BLOCKS = 128  # numba warns about a smaller grid
 
 
 def as_cupy(value: Any) -> Any:
-    """Dense, and without a copy if it is so already. What is on the host is left there."""
+    """Return a dense CuPy array, without a copy if possible. A value on the host stays there."""
     if not is_on_device(value):
         return value
     if is_tensor(value):
@@ -35,20 +34,13 @@ def as_cupy(value: Any) -> Any:
     return array.astype(np.float64) if array.dtype == np.float16 else array
 
 
-def is_tensor(value: object) -> bool:
-    return is_instance(value, "torch", "Tensor")
-
-
-def on_host(value: Any) -> Any:
-    return cupy.asnumpy(as_cupy(value), order="A") if is_on_device(value) else value
-
-
 def stand_in(value: Any) -> Any:
-    """What the checks of shapes and types see of an array from `as_cupy`."""
+    """Replace a CuPy array by a NumPy view of the same shape and type, for the checks to read."""
     return np.broadcast_to(np.zeros((), value.dtype), value.shape) if is_on_device(value) else value
 
 
 def like(example: object, array: Any) -> Any:
+    """Return a CuPy array as a tensor if `example` is a tensor."""
     return sys.modules["torch"].from_dlpack(array) if is_tensor(example) else array
 
 
@@ -61,7 +53,7 @@ def sparse_like(example: object, codes: Codes) -> Any:
     from cupyx.scipy import sparse
 
     if len(codes.values) >= 2**31:
-        raise ValueError("CuPy's sparse matrices hold under 2**31 entries: code X in parts")
+        raise ValueError("CuPy's sparse matrices hold fewer than 2**31 entries: code X in parts")
     return sparse.csc_matrix((codes.values, codes.rows, codes.starts.astype(np.int32)), shape)
 
 
@@ -74,6 +66,7 @@ def to_dense(codes: Codes) -> Any:
 
 @contextlib.contextmanager
 def on_device_of(arrays: list[Any], number: int | None = None) -> Iterator[None]:
+    """Make the device of these arrays, or the device `number`, current in CuPy and numba."""
     numbers = {array.device.id for array in arrays if is_on_device(array)} | {number} - {None}
     if len(numbers) > 1:
         raise ValueError(f"the arguments name different devices: {numbers}")
@@ -82,7 +75,7 @@ def on_device_of(arrays: list[Any], number: int | None = None) -> Iterator[None]
 
 
 def launch(kernel: Any, blocks: int, threads: int, *arguments: Any) -> None:
-    """After the work on CuPy's stream, and to its end. numba would wait once for each array."""
+    """Wait for CuPy's stream, run the kernel, and wait for it. numba would wait once per array."""
     given = [cuda.as_cuda_array(v, sync=False) if is_on_device(v) else v for v in arguments]
     cupy.cuda.get_current_stream().synchronize()
     kernel[max(blocks, LEAST_BLOCKS), threads](*given)
@@ -90,7 +83,7 @@ def launch(kernel: Any, blocks: int, threads: int, *arguments: Any) -> None:
 
 
 def grid_and_spill(count: int, capacity: int, dtype: Any) -> tuple[int, Any]:
-    """The number of blocks for `count` signals, and room for factors too large to be shared."""
+    """Return the number of blocks, and global memory for factors too large for shared memory."""
     if capacity <= kernels.MOST_IN_SHARED_MEMORY:
         return count, cupy.empty(1, dtype)
     blocks = min(count, BLOCKS_THAT_SPILL)

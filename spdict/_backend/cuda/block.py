@@ -1,7 +1,8 @@
-"""What the threads of a block do together. A block codes one signal at a time.
+"""Reductions over the threads of a CUDA block. A block codes one signal at a time.
 
-Each thread sees to the slot of its own number, and keeps some rows of the p-vectors in registers:
-`first_row`, then every WARP-th. All follow the same branches, with a copy of each scalar.
+The active atoms are stored in numbered slots, and thread i is responsible for slot i. Each thread
+also keeps some rows of the vectors of length p in its registers: row `first_row`, and then every
+WARP-th row. All threads follow the same branches, and each has its own copy of every scalar.
 """
 
 from __future__ import annotations
@@ -36,7 +37,7 @@ def block_any(flag: bool) -> bool:
 
 @inline
 def block_sum(value: Any, exchange: Any) -> Any:
-    """`exchange` has an entry for each warp."""
+    """Return the sum over the block. `exchange` is shared memory with one entry per warp."""
     distance = WARP // 2
     while distance:
         value += cuda.shfl_xor_sync(ALL_LANES, value, distance)
@@ -59,9 +60,9 @@ def better(value: Any, index: Any, other: Any, other_index: Any) -> tuple[Any, A
 
 @inline
 def block_best(value: Any, index: Any, exchange: Any) -> tuple[Any, Any]:
-    """The largest value, with its index. Ties go to the lowest index.
+    """Return the largest value in the block, with its index. Ties go to the lowest index.
 
-    `exchange` has two entries for each warp.
+    `exchange` is shared memory with two entries per warp.
     """
     real, index, warps = exchange.dtype.type, np.int32(index), len(exchange) // 2
     distance = WARP // 2
@@ -81,7 +82,7 @@ def block_best(value: Any, index: Any, exchange: Any) -> tuple[Any, Any]:
 
 @inline
 def larger_ratio(best: Any, numerator: Any, denominator: Any, index: int) -> Any:
-    """`best` is a numerator, a denominator and an index. Cross products spare a division."""
+    """Update `best`, a numerator, a denominator and an index. Cross products avoid a division."""
     wins = numerator * best[1] > best[0] * denominator
     return (
         numerator if wins else best[0],

@@ -1,101 +1,117 @@
-"""The driver: blocks of signals through the kernels, and what they leave through the CPU."""
+"""The driver of the coders on the device.
+
+It sends each block of signals through kernels with more and more slots. The CPU codes the signals
+that no kernel has solved, and all the codes are then packed into one sparse matrix.
+"""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import cupy
 import numpy as np
 
+from spdict._backend import cpu
 from spdict._backend.codes import Codes
-from spdict._backend.cpu import Goal, Inputs, Method
 from spdict._backend.cuda import arrays, kernels
-from spdict._backend.cuda.dictionary import Dictionary, require_few_atoms
+from spdict._backend.cuda.dictionary import DeviceDictionary, on_device, require_few_atoms
 from spdict._backend.cuda.problem import OUTGROWN, UNSOLVED
-from spdict._backend.devices import is_on_device
+from spdict._backend.dictionary import DenseDictionary, for_solvers
+from spdict._backend.ridge import ridge_codes
 from spdict._backend.threads import SerialBlas
+from spdict._backend.transfer import is_on_device, on_host
 from spdict._base import checks
 from spdict._base.columns import dense_columns
+from spdict._base.constants.coding import HARMLESS_SPIKE, LassoMode, Rule, in_precision
 from spdict._base.types import Array
-from spdict._coding import engine, inputs
+from spdict._kernels.coding.interface import LassoOptions, OmpOptions
 
-ENTRIES_AT_ONCE = 2**26
-PACKING_THREADS = 256
-HARMLESS_SPIKE = {4: 1e2, 8: 1e4}  # for each size of float, as in _kernels/accuracy.pxd
-IS_GREEDY = {
-    Method.L1_BOUND: False,
-    Method.ERROR_BOUND: False,
-    Method.PENALTY: False,
-    Method.FORWARD_SELECTION: True,
-    Method.CLASSICAL_OMP: True,
-}
+Options: TypeAlias = LassoOptions | OmpOptions
+
+ENTRIES_AT_ONCE = 2**26  # in each large array of a block, which is then at most 512 MiB
+PACKING_THREADS = 256  # per CUDA block
 
 
 class Piece(NamedTuple):
-    """The codes of some columns of a block. A negative size marks one that is not here."""
+    """The codes of some columns of a block. A negative size marks a column that is not solved."""
 
     columns: Any
-    sources: Any
+    sources: Any  # where each code begins in `rows` and `values`
     sizes: Any
     rows: Any
     values: Any
 
 
+def _of_columns(options: Options, columns: slice | Array) -> Options:
+    fields: list[Any] = [v[columns] if isinstance(v, np.ndarray) else v for v in options]
+    return type(options)(*fields)
+
+
+def _has_spikes(signals: Any, spike_rows: Array) -> Any:
+    """Which signals are dominated by huge entries that atoms with one entry can explain?"""
+    harmless = in_precision(HARMLESS_SPIKE, signals.itemsize) ** 2
+    with np.errstate(all="ignore"):
+        squares = cupy.square(signals / abs(signals).max(axis=1, keepdims=True))
+        energies = squares.sum(axis=1, keepdims=True)
+        is_spike = cupy.asarray(spike_rows) & (harmless * squares > energies)
+        rest = cupy.where(is_spike, 0, squares).sum(axis=1)
+        return (rest > 0) & (harmless * rest < energies[:, 0])
+
+
+def _capacities(options: Options, rank: int) -> list[int]:
+    """Return the numbers of slots to try. LARS needs a spare slot to test the next atom."""
+    most = min(float(np.max(options.max_atoms)) + isinstance(options, LassoOptions), rank)
+    enough = next((c for c in kernels.CAPACITIES if c >= most), kernels.CAPACITIES[-1])
+    if isinstance(options, OmpOptions) and not (
+        np.any(options.max_error) or np.any(options.lambda1)
+    ):
+        return [enough]  # only the number of atoms can stop this pursuit
+    return [capacity for capacity in kernels.CAPACITIES if capacity <= enough]
+
+
 class Coder:
-    def __init__(self, atoms: Array, goal: Goal, threads: int) -> None:
-        checks.require(goal.method in IS_GREEDY, f"{goal.method} is not a method for the GPU")
-        self.atoms, self.threads = atoms, threads
-        (m, p), self.is_greedy = atoms.shape, IS_GREEDY[goal.method]
-        self.padded = kernels.padded_count(p)
-        self.dictionary = Dictionary.of(atoms, goal.lambda2, self.padded)
-        self.rank = p if goal.lambda2 > 0 else min(m, p)
-        self.weight_unit = float(self.dictionary.scales.min())
-        self.scales = cupy.asarray(self.dictionary.scales)
-        self.spike_rows = atoms[:, np.count_nonzero(atoms, axis=0) == 1].any(axis=1)
+    """The state of one call. Its methods take the options of one block of signals."""
 
-    def _has_spikes(self, signals: Any) -> Any:
-        """Which signals are dominated by huge entries that atoms with one entry can explain?"""
-        harmless = HARMLESS_SPIKE[self.atoms.itemsize] ** 2
-        with np.errstate(all="ignore"):
-            squares = cupy.square(signals / abs(signals).max(axis=1, keepdims=True))
-            energies = squares.sum(axis=1, keepdims=True)
-            is_spike = cupy.asarray(self.spike_rows) & (harmless * squares > energies)
-            rest = cupy.where(is_spike, 0, squares).sum(axis=1)
-            return (rest > 0) & (harmless * rest < energies[:, 0])
+    def __init__(self, dictionary: DenseDictionary, options: Options, threads: int) -> None:
+        self.dictionary, self.threads = dictionary, threads
+        m, p = dictionary.matrix.shape
+        lambda2 = options.lambda2 if isinstance(options, LassoOptions) else 0.0
+        self.padded, self.rank = kernels.padded_count(p), p if lambda2 > 0 else min(m, p)
+        self.prepared = on_device(dictionary, lambda2, self.padded)
 
-    def _atom_terms(self) -> Any:
-        if self.is_greedy:
-            return self.dictionary.gram[:: self.padded + 1].copy()
-        weights = np.ones(self.padded, self.atoms.dtype)
-        weights[: len(self.scales)] = self.dictionary.scales / self.weight_unit
-        return cupy.asarray(weights)
+    def _problem(self, prepared: DeviceDictionary, options: Options) -> tuple[Any, ...]:
+        """Return the kernel's arguments from `limits` to `weight_unit`."""
+        scales, weight_unit = prepared.scales, float(prepared.scales.min())
+        if isinstance(options, LassoOptions):
+            weights = np.ones(self.padded, self.dictionary.dtype)
+            weights[: len(scales)] = scales / weight_unit
+            atom_terms, kind = cupy.asarray(weights), LassoMode(options.mode).value
+            limits = np.broadcast_arrays(options.lambda1, 0.0, options.max_atoms)
+        else:
+            atom_terms, kind = prepared.gram[:: self.padded + 1].copy(), Rule(options.rule).value
+            limits = np.broadcast_arrays(options.lambda1, options.max_error, options.max_atoms)
+        return (
+            cupy.asarray(np.stack(limits, -1).ravel(), float), prepared.gram, atom_terms,
+            cupy.asarray(scales), *self.dictionary.matrix.shape, self.rank, kind,
+            isinstance(options, LassoOptions) and options.positive, weight_unit,
+        )  # fmt: skip
 
-    def _capacities(self, goal: Goal) -> list[int]:
-        most = min(float(np.max(goal.max_atoms)) + (not self.is_greedy), self.rank)
-        enough = next((c for c in kernels.CAPACITIES if c >= most), kernels.CAPACITIES[-1])
-        if self.is_greedy and not (np.any(goal.max_error) or np.any(goal.lambda1)):
-            return [enough]
-        return [capacity for capacity in kernels.CAPACITIES if capacity <= enough]
-
-    def _on_device(self, signals: Any, goal: Goal) -> tuple[list[Piece], Any]:
-        """`signals` has one a row. Returns the pieces, and the signals that none has."""
-        dictionary, dtype, pieces = self.dictionary, signals.dtype, []
+    def _on_device(self, signals: Any, options: Options) -> tuple[list[Piece], Any]:
+        """Code `signals`, one per row. Return the pieces, and the signals that remain unsolved."""
+        prepared, dtype, pieces, left = self.prepared, signals.dtype, [], []
         pending = cupy.arange(len(signals))
-        if not dictionary.is_in_range:
+        if prepared is None:
             return [], pending
-        left = []
-        if self.spike_rows.any():
-            has_spikes = self._has_spikes(signals)
+        if prepared.spike_rows.any():
+            has_spikes = _has_spikes(signals, prepared.spike_rows)
             if has_spikes.all():
                 return [], pending
             left, pending = [pending[has_spikes]], pending[~has_spikes]
-        correlations = (signals @ dictionary.atoms).ravel()
-        atom_terms = self._atom_terms()
-        limits = np.stack(np.broadcast_arrays(goal.lambda1, goal.max_error, goal.max_atoms), -1)
-        limits = cupy.asarray(limits.ravel(), float)
-        for capacity in self._capacities(goal):
+        inputs = (
+            signals.ravel(), (signals @ prepared.atoms).ravel(), *self._problem(prepared, options)
+        )  # fmt: skip
+        for capacity in _capacities(options, self.rank):
             count = len(pending)
             piece = Piece(
                 pending,
@@ -105,13 +121,10 @@ class Coder:
                 cupy.empty(count * capacity, dtype),
             )
             blocks, spill = arrays.grid_and_spill(count, capacity, dtype)
-            kernel = kernels.coder(self.is_greedy, dtype.type, self.padded, capacity)
-            arrays.launch(
-                kernel, blocks, kernels.threads_for(self.padded, capacity),
-                signals.ravel(), correlations, limits, pending, dictionary.gram, atom_terms,
-                self.scales, spill, *self.atoms.shape, self.rank, int(goal.method),
-                goal.positive, self.weight_unit, *piece[2:],
-            )  # fmt: skip
+            is_greedy = isinstance(options, OmpOptions)
+            kernel = kernels.coder(is_greedy, dtype.type, self.padded, capacity)
+            threads = kernels.threads_for(self.padded, capacity)
+            arrays.launch(kernel, blocks, threads, *inputs, pending, spill, *piece[2:])
             pieces.append(piece)
             if piece.sizes.min() >= 0:
                 pending = pending[:0]
@@ -121,26 +134,35 @@ class Coder:
                 break
         return pieces, cupy.concatenate([*left, pending]) if left else pending
 
-    def _on_host(self, signals: Any, goal: Goal, columns: Any, first: int) -> Piece:
+    def _on_host(self, signals: Any, options: Options, columns: Any, first: int) -> Piece:
         numbers = cupy.asnumpy(columns)
-        problem = Inputs(cupy.asnumpy(signals[columns]).T, self.atoms)
+        block, options, codes = (
+            cupy.asnumpy(signals[columns]).T,
+            _of_columns(options, numbers),
+            None,
+        )
         try:
             with SerialBlas():
-                codes = engine.encode(problem, goal.of_columns(numbers), self.threads)
+                if getattr(options, "is_ridge_regression", False) and np.isfinite(block).all():
+                    codes = ridge_codes(block, self.dictionary.matrix, options.lambda2, None)
+                if codes is None:
+                    codes = cpu.encode(
+                        cpu.Inputs(block), self.dictionary, options, self.threads
+                    ).codes
         except (ValueError, ArithmeticError) as error:
-            message = re.sub(
-                r"(?<=column )\d+", lambda n: str(first + numbers[int(n[0])]), str(error)
-            )
-            raise type(error)(message) from None
+            if not hasattr(error, "column"):
+                raise
+            column = first + numbers[error.column]  # the CPU has counted only its own signals
+            raise type(error)(error.template.format(column=column)) from None
         parts = codes.starts[:-1], codes.sizes.astype(np.int32), codes.rows, codes.values
         return Piece(columns, *map(cupy.asarray, parts))
 
-    def code(self, block: Any, goal: Goal, first: int) -> Codes:
-        """On the device. `first` is the number of the block's first column, for messages."""
-        signals = cupy.ascontiguousarray(cupy.asarray(block).T, self.atoms.dtype)
-        pieces, left = self._on_device(signals, goal) if len(signals) else ([], ())
+    def code(self, block: Any, options: Options, first: int) -> Codes:
+        """Return the codes on the device. The block begins at column `first` of X."""
+        signals = cupy.ascontiguousarray(cupy.asarray(block).T, self.dictionary.dtype)
+        pieces, left = self._on_device(signals, options) if len(signals) else ([], ())
         if len(left):
-            pieces.append(self._on_host(signals, goal, left, first))
+            pieces.append(self._on_host(signals, options, left, first))
         sizes = cupy.zeros(len(signals) + 1, np.int64)
         for piece in pieces:
             sizes[1:][piece.columns if len(pieces) > 1 else ...] = piece.sizes
@@ -151,10 +173,11 @@ class Coder:
             if total and len(piece.rows):
                 blocks = -(-len(piece.columns) * kernels.PACKERS_PER_COLUMN // PACKING_THREADS)
                 arrays.launch(kernels.pack, blocks, PACKING_THREADS, *piece, starts, rows, values)
-        return Codes(values, rows, starts, self.atoms.shape[1])
+        return Codes(values, rows, starts, self.dictionary.atom_count)
 
 
 def _joined(parts: list[Codes]) -> Codes:
+    """Do on the device what `Codes.side_by_side` does on the host."""
     if len(parts) == 1:
         return parts[0]
     sizes = cupy.concatenate([cupy.zeros(1, np.int64), *(part.sizes for part in parts)])
@@ -163,25 +186,29 @@ def _joined(parts: list[Codes]) -> Codes:
 
 
 def solve(
-    X: Any, D: Any, goal_for: Callable[[int], Goal], number: int | None, threads: int, dense: bool
+    X: Any,
+    D: Any,
+    options_for: Callable[[int], Options],
+    number: int | None,
+    threads: int,
+    dense: bool,
 ) -> Any:
-    """The codes, as the public functions return them. They stay where X is."""
-    signals, atoms = arrays.as_cupy(X), arrays.as_cupy(D)
-    problem = inputs.with_atoms(arrays.stand_in(signals), arrays.on_host(atoms))
-    checks.finite("D", problem.basis)
-    (m, p), n = problem.basis.shape, problem.signals.shape[1]
-    require_few_atoms(p)
-    goal, stays = goal_for(n), is_on_device(signals)
-    with arrays.on_device_of([signals, atoms], number):
-        coder, parts = Coder(problem.basis, goal, threads), []
+    """Return the codes as the public functions do. They are on the device if X is."""
+    signals = arrays.as_cupy(X)
+    checked = checks.signals("X", arrays.stand_in(signals))
+    (m, n), stays = checked.shape, is_on_device(signals)
+    given_atoms = arrays.as_cupy(D)
+    atoms = checks.atoms("D", on_host(given_atoms), m, "X", n)
+    require_few_atoms(p := atoms.shape[1])
+    dictionary = for_solvers(D, atoms, checks.precision(checked, atoms))
+    options = options_for(n)
+    with arrays.on_device_of([signals, given_atoms], number):
+        coder, parts = Coder(dictionary, options, threads), []
         step = max(ENTRIES_AT_ONCE // max(m, coder.padded, kernels.CAPACITIES[-1]), 1)
         for first in range(0, max(n, 1), step):
             columns = slice(first, first + step)
-            if stays:
-                block = signals.reshape(m, n)[:, columns]
-            else:
-                block = dense_columns(problem.signals, columns)
-            codes = coder.code(block, goal.of_columns(columns), first)
+            block = signals.reshape(m, n)[:, columns] if stays else dense_columns(checked, columns)
+            codes = coder.code(block, _of_columns(options, columns), first)
             parts.append(codes if stays else Codes._make([*map(cupy.asnumpy, codes[:3]), p]))
         if not stays:
             codes = Codes.side_by_side(parts)

@@ -1,7 +1,10 @@
-"""The active set on the device: R, with R @ R.T = inv(G[S, S]), and a row for each slot.
+"""The inverse factor of the active set S on the device.
 
-The CPU also keeps G[:, S] @ R, which would crowd other signals out of shared memory. Here each
-column of that product is made from the Gram matrix, which stays in the L2 cache.
+The invariant is R @ R.T = inv(G[S, S]), where G is the Gram matrix and R has one row per slot. An
+atom enters by a step of the Cholesky factorisation, and leaves by a Householder reflection.
+
+The CPU also keeps G[:, S] @ R, which would leave too little shared memory for other signals. Here
+each column of that product is computed from the Gram matrix, which stays in the L2 cache.
 """
 
 from __future__ import annotations
@@ -19,9 +22,9 @@ class Factor(NamedTuple):
     padded: int
     matrix: Any  # R, flat
     stride: int  # odd, so that a column lies in different banks
-    atoms: Any  # of each slot
+    atoms: Any  # the atom in each slot
     row: Any  # scratch
-    direction: Any  # the column of R that was last added or taken away
+    direction: Any  # the column of R that was last added or removed
 
 
 @inline
@@ -31,7 +34,7 @@ def gram_entry(factor: Factor, row: int, column: int) -> Any:
 
 @inline
 def _times_row(factor: Factor, size: int) -> tuple[Any, Any]:
-    """This slot's entry of R @ row, and row @ row."""
+    """Return this slot's entry of R @ row, and row @ row."""
     start = (cuda.threadIdx.x if cuda.threadIdx.x < size else 0) * factor.stride
     product = energy = factor.row.dtype.type(0)
     for j in range(size):
@@ -41,9 +44,12 @@ def _times_row(factor: Factor, size: int) -> tuple[Any, Any]:
 
 
 @inline
-def extend(factor: Factor, size: int, atom: int, least_share: float) -> Any:
-    """Put an atom in the next slot, and return its pivot ** -0.5; or 0 if no more than
-    `least_share` of its energy lies outside the span of the others."""
+def extend(factor: Factor, size: int, atom: int, least_pivot: float) -> Any:
+    """Put an atom in the next slot, and return 1 / sqrt(pivot).
+
+    Return 0 instead if the pivot is at most `least_pivot` times the atom's squared norm, which
+    means that the atom is too close to the span of the others.
+    """
     real, slot = factor.row.dtype.type, cuda.threadIdx.x
     energy = gram_entry(factor, atom, atom)
     cuda.syncthreads()
@@ -57,7 +63,7 @@ def extend(factor: Factor, size: int, atom: int, least_share: float) -> Any:
         factor.row[slot] = total
     cuda.syncthreads()
     product, inside = _times_row(factor, size)
-    if not energy - inside > real(least_share) * energy:
+    if not energy - inside > real(least_pivot) * energy:
         return real(0)
     inverse_root = real(1) / real(math.sqrt(energy - inside))
     if slot <= size:
@@ -72,9 +78,9 @@ def extend(factor: Factor, size: int, atom: int, least_share: float) -> Any:
 
 @inline
 def isolate(factor: Factor, size: int, leaving: int) -> Any:
-    """Reflect the columns so that only the last, left in `direction`, involves this slot.
+    """Reflect the columns of R so that only the last is non-zero in the row `leaving`.
 
-    Returns the inverse of its entry there.
+    Put that column in `direction`, and return the inverse of its entry in that row.
     """
     real, slot, last = factor.row.dtype.type, cuda.threadIdx.x, size - 1
     cuda.syncthreads()
@@ -98,7 +104,7 @@ def isolate(factor: Factor, size: int, leaving: int) -> Any:
 
 @inline
 def combine(factor: Factor, size: int, weights: Any, out: Any) -> None:
-    """This thread's rows of G[:, S] @ weights."""
+    """Set `out` to this thread's rows of G[:, S] @ weights."""
     first = first_row(len(out))
     for r in range(len(out)):
         out[r] = 0
@@ -110,7 +116,7 @@ def combine(factor: Factor, size: int, weights: Any, out: Any) -> None:
 
 @inline
 def support_product(factor: Factor, size: int, slot: int, weights: Any) -> Any:
-    """One slot's entry of G[S, S] @ weights."""
+    """Return one slot's entry of G[S, S] @ weights."""
     total = weights.dtype.type(0)
     for other in range(size):
         atom = factor.atoms[at(other)]

@@ -1,7 +1,12 @@
-"""The LARS homotopy on the device, as in _kernels/lars.pxd. optimality.py checks each result.
+"""The lasso on the device: minimise 0.5 * ||x - D @ a||**2 + lambda * ||a||_1 by LARS.
 
-On a segment, an atom's correlation is offset + lambda * slope, and a slot's coefficient is
-value - lambda * drift.
+The homotopy lowers lambda from one event to the next, until it reaches the penalty or the bound.
+At an event, one atom enters or leaves the active set. Between events, an atom's correlation with
+the residual is offset + lambda * slope, and a slot's coefficient is value - lambda * drift. The
+invariant is that no correlation exceeds lambda times the atom's weight, its `limit`, and that the
+active atoms reach it. optimality.py checks each result.
+
+Reference: Efron, Hastie, Johnstone and Tibshirani, "Least angle regression", 2004.
 """
 
 from __future__ import annotations
@@ -14,47 +19,75 @@ from numba import cuda
 
 from spdict._backend.cuda.block import WARP, at, block_best, first_row, inline, larger_ratio
 from spdict._backend.cuda.factor import Factor, combine, extend, isolate
-from spdict._backend.cuda.optimality import ERROR_BOUND, L1_BOUND, PENALTY, is_optimal
-from spdict._backend.cuda.problem import OUTGROWN, UNSOLVED, Problem, Slots, Vectors, correlation
+from spdict._backend.cuda.optimality import is_optimal
+from spdict._backend.cuda.problem import (
+    ERROR_BOUND,
+    L1_BOUND,
+    OUTGROWN,
+    PENALTY,
+    UNSOLVED,
+    Problem,
+    Slots,
+    Vectors,
+    correlation,
+)
+from spdict._base.constants.coding import (
+    LARS_NOISE_EPSILONS,
+    PIVOT_EPSILONS,
+    SMALLEST_LARS_DENOMINATOR,
+)
+
+MOST_EVENTS_PER_SLOT = 16  # a longer path may be cycling because of rounding
 
 
 @inline
 def _next_event(
-    problem: Problem, factor: Factor, mine: Vectors, slots: Slots, k: int, noise: Any
+    problem: Problem, factor: Factor, vectors: Vectors, slots: Slots, k: int, noise: Any
 ) -> Any:
-    """Its lambda, and the atom that enters, or `padded` plus the slot that leaves, or -1."""
-    real, first = mine.column.dtype.type, first_row(len(mine.column))
+    """Return the next event's lambda and its number, which is -1 if there is no event.
+
+    The number is that of the atom that enters, or `padded` plus the slot that leaves.
+    """
+    real, first = vectors.column.dtype.type, first_row(len(vectors.column))
     best, slot = (real(0), real(1), np.int32(-1)), cuda.threadIdx.x
-    for r in range(len(mine.column)):
-        sign = real(1) if problem.positive | (mine.offsets[r] >= 0) else real(-1)
-        room = max(mine.limits[r] - sign * mine.slopes[r], real(1e-20))
-        best = larger_ratio(best, sign * mine.offsets[r] - noise, room, first + r * WARP)
+    for r in range(len(vectors.column)):
+        sign = real(1) if problem.positive | (vectors.offsets[r] >= 0) else real(-1)
+        denominator = max(
+            vectors.limits[r] - sign * vectors.slopes[r], real(SMALLEST_LARS_DENOMINATOR)
+        )
+        best = larger_ratio(best, sign * vectors.offsets[r] - noise, denominator, first + r * WARP)
     if slot < k:
         sign = slots.signs[slot]
-        room = max(-sign * slots.drifts[slot], real(1e-20))
-        best = larger_ratio(best, -sign * slots.values[slot] - noise, room, factor.padded + slot)
+        denominator = max(-sign * slots.drifts[slot], real(SMALLEST_LARS_DENOMINATOR))
+        best = larger_ratio(
+            best, -sign * slots.values[slot] - noise, denominator, factor.padded + slot
+        )
     return block_best(best[0] / best[1], best[2], slots.exchange)
 
 
 @inline
-def _goal_level(
+def _final_lambda(
     problem: Problem, l1_offset: float, least_error: float, rate: float, end: float
 ) -> float:
-    """The solution's lambda if it lies on this segment, which runs down to `end`; or else -1."""
-    if problem.method == L1_BOUND:
+    """Return the solution's lambda if it lies on this segment, which ends at `end`, or else -1.
+
+    On the segment, the l1 norm is l1_offset - lambda * rate, and the squared error is
+    least_error + lambda**2 * rate.
+    """
+    if problem.kind == L1_BOUND:
         if rate <= 0 or l1_offset - end * rate < problem.lambda1:
             return -1.0
         return max((l1_offset - problem.lambda1) / rate, 0.0)
-    if problem.method == ERROR_BOUND:
+    if problem.kind == ERROR_BOUND:
         if least_error + end * end * rate > problem.lambda1:
             return -1.0
         return math.sqrt((problem.lambda1 - least_error) / rate) if rate > 0 else end
-    return -1.0 if end > problem.lambda1 else problem.lambda1
+    return -1.0 if problem.kind != PENALTY or end > problem.lambda1 else problem.lambda1
 
 
 @inline
 def _drop_slot(factor: Factor, slots: Slots, slot: int, last: int) -> None:
-    """The last slot takes this one's place."""
+    """Remove a slot, by moving the last slot into its place."""
     cuda.syncthreads()
     j = cuda.threadIdx.x
     if j < last:
@@ -66,39 +99,39 @@ def _drop_slot(factor: Factor, slots: Slots, slot: int, last: int) -> None:
 
 
 @inline
-def follow_path(problem: Problem, factor: Factor, mine: Vectors, slots: Slots) -> int:
-    """The size of the code, some of whose values may be zero; or UNSOLVED or OUTGROWN."""
-    offsets, slopes, limits, column = mine
+def follow_path(problem: Problem, factor: Factor, vectors: Vectors, slots: Slots) -> int:
+    """Return the number of slots in use, or UNSOLVED or OUTGROWN. Some values may be zero."""
+    offsets, slopes, limits, column = vectors
     real, rows, first = column.dtype.type, len(column), first_row(len(column))
     for r in range(rows):
         offsets[r], slopes[r] = correlation(problem, first + r * WARP), 0
         limits[r] = problem.atom_terms[at(first + r * WARP)]
-    noise = real(2 * problem.epsilon * math.sqrt(problem.energy))
+    noise = real(LARS_NOISE_EPSILONS * problem.epsilon * math.sqrt(problem.energy))
     slot, k, steps, is_full = cuda.threadIdx.x, 0, 0, False
-    level, l1_offset, least_error, rate = math.inf, 0.0, problem.energy, 0.0
+    lambda_, l1_offset, least_error, rate = math.inf, 0.0, problem.energy, 0.0
     while True:
-        event_level, event = _next_event(problem, factor, mine, slots, k, noise)
-        end = min(np.float64(event_level), level)
-        goal = _goal_level(problem, l1_offset, least_error, rate, end)
-        if goal >= 0 or event < 0:
-            level = min(level, goal) if goal >= 0 else end
+        event_lambda, event = _next_event(problem, factor, vectors, slots, k, noise)
+        end = min(np.float64(event_lambda), lambda_)
+        final = _final_lambda(problem, l1_offset, least_error, rate, end)
+        if final >= 0 or event < 0:
+            lambda_ = min(lambda_, final) if final >= 0 else end
             break
         enters, steps = event < factor.padded, steps + 1
-        if enters and k == problem.rank:  # the fit is exact: every offset is rounding
+        if enters and k == problem.rank:  # the fit is exact: every offset is rounding noise
             for r in range(rows):
                 offsets[r] = 0
             continue
-        if steps > 16 * problem.capacity or (enters and k == problem.capacity):
+        if steps > MOST_EVENTS_PER_SLOT * problem.capacity or (enters and k == problem.capacity):
             return OUTGROWN
         if enters:
             for r in range(rows):
                 if np.int32(first + r * WARP) == event:
                     slots.entrant[0], slots.entrant[1], limits[r] = offsets[r], slopes[r], math.inf
-            inverse_root = extend(factor, k, event, 32 * problem.epsilon)
+            inverse_root = extend(factor, k, event, PIVOT_EPSILONS * problem.epsilon)
             if inverse_root == 0:
                 continue
             if k == problem.max_atoms:
-                level, is_full = end, True
+                lambda_, is_full = end, True
                 break
             sign = real(1) if slots.entrant[0] >= 0 else real(-1)
             z = slots.entrant[0] * inverse_root
@@ -111,7 +144,7 @@ def follow_path(problem: Problem, factor: Factor, mine: Vectors, slots: Slots) -
             z = -slots.values[event - factor.padded] * inverse
             y = -slots.drifts[event - factor.padded] * inverse
         cuda.syncthreads()
-        level, direction = end, 1.0 if enters else -1.0
+        lambda_, direction = end, 1.0 if enters else -1.0
         l1_offset += direction * z * y
         least_error -= direction * z * z
         rate += direction * y * y
@@ -129,10 +162,12 @@ def follow_path(problem: Problem, factor: Factor, mine: Vectors, slots: Slots) -
                     limits[r] = problem.atom_terms[atom]
             k -= 1
             _drop_slot(factor, slots, event - factor.padded, k)
-    if problem.method == PENALTY and not is_full:
-        level = problem.lambda1
+    if problem.kind == PENALTY and not is_full:
+        lambda_ = problem.lambda1
     if slot < k:
-        value = slots.values[slot] - level * slots.drifts[slot]
+        value = slots.values[slot] - lambda_ * slots.drifts[slot]
         slots.values[slot] = value if slots.signs[slot] * value > noise else 0
     cuda.syncthreads()
-    return k if is_optimal(problem, factor, mine.column, slots, k, is_full, level) else UNSOLVED
+    return (
+        k if is_optimal(problem, factor, vectors.column, slots, k, is_full, lambda_) else UNSOLVED
+    )

@@ -1,0 +1,110 @@
+"""The gradient of a loss through the solution of the lasso, on the CPU.
+
+On the support S of a code a, the optimality condition is D[:, S].T @ (x - D @ a) - lambda2 * a[S] =
+lambda1 * sign(a[S]). Differentiate it, and let beta solve (D[:, S].T @ D[:, S] + lambda2 * I) @
+beta[S] = (the gradient in a[S]), with zeros outside S. Then the gradient in X is D @ beta, and the
+gradient in D is (X - D @ A) @ beta.T - D @ beta @ A.T.
+
+Reference: Mairal, Bach and Ponce, "Task-driven dictionary learning", 2012.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from spdict._backend.codes import Codes, product
+from spdict._backend.threads import SerialBlas
+from spdict._base import checks
+from spdict._base.columns import dense_columns
+from spdict._base.types import Array, Signals
+from spdict._kernels import kernels
+
+NAMES = "X", "D", "A", "grad_A"
+
+
+class Backward(NamedTuple):
+    """The gradient in a batch of signals, and the factors of the gradient in the atoms."""
+
+    codes_by_atom: Codes
+    beta_by_atom: Codes
+    residuals: Array
+    signal_gradient: Array
+    threads: int
+
+    @classmethod
+    def of(
+        cls,
+        signals: Array,
+        atoms: Array,
+        codes: Codes,
+        code_gradient: Array,
+        lambda2: float,
+        factors: Array | None,
+        threads: int,
+    ) -> Backward:
+        """Solve for beta. `code_gradient` has one value per non-zero entry of the codes.
+
+        `factors` may hold the inverse Cholesky factors that the coder ended with, for reuse.
+        """
+        beta = codes.with_values(
+            kernels(atoms.dtype).solve_on_supports(
+                atoms, lambda2, codes.with_values(code_gradient), factors, threads
+            )
+        )
+        residuals = product(atoms, codes, threads, weight=-1, base=signals)
+        return cls(
+            codes.transposed(), beta.transposed(), residuals, product(atoms, beta, threads), threads
+        )
+
+    def add_atom_gradient(self, base: Array, weight: float, out: Array) -> None:
+        """Set `out` to base + weight * (the gradient in the atoms)."""
+        product(self.residuals, self.beta_by_atom, self.threads, weight=weight, base=base, out=out)
+        product(
+            self.signal_gradient,
+            self.codes_by_atom,
+            self.threads,
+            weight=-weight,
+            base=out,
+            out=out,
+        )
+
+
+def checked_matrices(
+    X: object, D: object, A: object, grad_A: object
+) -> tuple[Signals, Array, Signals, Signals]:
+    signals = checks.signals("X", X)
+    atoms = checks.atoms("D", D, signals.shape[0], "X", signals.shape[1])
+    codes, gradients = checks.signals("A", A), checks.signals("grad_A", grad_A)
+    shape = atoms.shape[1], signals.shape[1]
+    for name, given in (("A", codes.shape), ("grad_A", gradients.shape)):
+        checks.require(given == shape, f"{name} must have shape {shape}, not {given}")
+    return signals, atoms, codes, gradients
+
+
+def lasso_grad(given: tuple[object, ...], lambda2: float, threads: int) -> tuple[Array, Array]:
+    """Return the gradients in X and D. `given` holds the user's X, D, A and grad_A."""
+    all_signals, given_atoms, all_codes, all_gradients = matrices = checked_matrices(*given)
+    for name, matrix in zip(NAMES, matrices, strict=True):
+        checks.finite(name, matrix)
+    dtype = checks.precision(*matrices)
+    atoms = np.asfortranarray(given_atoms, dtype)
+
+    signal_gradient = np.empty(all_signals.shape, dtype, order="F")
+    atom_gradient = np.zeros(atoms.shape, dtype, order="F")
+    with SerialBlas():
+        for block in checks.column_blocks((max(atoms.shape), all_signals.shape[1])):
+            support = sparse.csc_array(all_codes[:, block], dtype=dtype, copy=True)
+            support.sum_duplicates()
+            support.eliminate_zeros()
+            codes = Codes.of(support)
+            gradients = dense_columns(all_gradients, block)[codes.rows, codes.columns]
+            signals = np.asfortranarray(dense_columns(all_signals, block), dtype)
+            backward = Backward.of(
+                signals, atoms, codes, gradients.astype(dtype), lambda2, None, threads
+            )
+            backward.add_atom_gradient(atom_gradient, 1, atom_gradient)
+            signal_gradient[:, block] = backward.signal_gradient
+    return signal_gradient, atom_gradient
