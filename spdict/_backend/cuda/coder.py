@@ -70,6 +70,16 @@ def _capacities(options: Options, rank: int) -> list[int]:
     return [capacity for capacity in kernels.CAPACITIES if capacity <= enough]
 
 
+def _cpu_codes(X: Array, dictionary: DenseDictionary, options: Options, threads: int) -> Codes:
+    """Ridge regression has a closed form. Only the general solver names the column of a NaN."""
+    is_ridge = getattr(options, "is_ridge_regression", False) and np.isfinite(X).all()
+    if is_ridge and isinstance(options, LassoOptions):
+        codes = ridge_codes(X, dictionary.matrix, options.lambda2, None)
+        if codes is not None:
+            return codes
+    return cpu.encode(cpu.Inputs(X), dictionary, options, threads).codes
+
+
 class Coder:
     """The state of one call. Its methods take the options of one block of signals."""
 
@@ -136,24 +146,16 @@ class Coder:
 
     def _on_host(self, signals: Any, options: Options, columns: Any, first: int) -> Piece:
         numbers = cupy.asnumpy(columns)
-        block, options, codes = (
-            cupy.asnumpy(signals[columns]).T,
-            _of_columns(options, numbers),
-            None,
-        )
+        block, options = cupy.asnumpy(signals[columns]).T, _of_columns(options, numbers)
         try:
             with SerialBlas():
-                if getattr(options, "is_ridge_regression", False) and np.isfinite(block).all():
-                    codes = ridge_codes(block, self.dictionary.matrix, options.lambda2, None)
-                if codes is None:
-                    codes = cpu.encode(
-                        cpu.Inputs(block), self.dictionary, options, self.threads
-                    ).codes
+                codes = _cpu_codes(block, self.dictionary, options, self.threads)
         except (ValueError, ArithmeticError) as error:
-            if not hasattr(error, "column"):
+            details = vars(error)
+            if "column" not in details:
                 raise
-            column = first + numbers[error.column]  # the CPU has counted only its own signals
-            raise type(error)(error.template.format(column=column)) from None
+            column = first + numbers[details["column"]]  # the CPU has seen only some columns of X
+            raise type(error)(details["template"].format(column=column)) from None
         parts = codes.starts[:-1], codes.sizes.astype(np.int32), codes.rows, codes.values
         return Piece(columns, *map(cupy.asarray, parts))
 

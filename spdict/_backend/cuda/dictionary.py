@@ -55,7 +55,7 @@ def _prepare(given: Array, device: int, lambda2: float, padded: int) -> DeviceDi
     gram = (atoms.T @ atoms).ravel()
     if lambda2:
         gram[: p * (padded + 1) : padded + 1] += cupy.asarray(lambda2 * scales**2)
-    spike_rows = given[:, np.count_nonzero(given, axis=0) == 1].any(axis=1)
+    spike_rows = np.asarray(given[:, np.count_nonzero(given, axis=0) == 1].any(axis=1))
     cupy.cuda.get_current_stream().synchronize()  # another call may read it on another stream
     return DeviceDictionary(scales, spike_rows, atoms, gram)
 
