@@ -32,12 +32,12 @@ def install():
     lanes = {}
 
     def shuffle(self, mask, value, distance):
-        thread = threading.current_thread().thread_id
-        lanes[thread] = value
+        """Two buffers take turns, so that one barrier is enough."""
+        thread = threading.current_thread()
+        thread.turn = not getattr(thread, "turn", False)
+        lanes[thread.turn, thread.thread_id] = value
         self.syncthreads()
-        other = lanes[thread ^ distance]
-        self.syncthreads()
-        return other
+        return lanes[thread.turn, thread.thread_id ^ distance]
 
     def shared_array(self, shape, dtype):
         """Allocate once per source line. The simulator's method may allocate once per thread."""
