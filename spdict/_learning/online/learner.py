@@ -1,0 +1,229 @@
+"""Online dictionary learning.
+
+Problem: minimise the expected objective of a coder, over atoms that lie in a convex set.
+Method: each iteration codes a minibatch, and adds a @ a.T and x @ a.T to sums in which older
+minibatches lose weight. The sums define a quadratic surrogate of the objective, which one sweep of
+block coordinate descent over the atoms then lowers.
+Invariant: an iteration depends only on the stored state and on its number, so a resumed run gives
+the same bits as an uninterrupted one.
+Reference: Mairal, Bach, Ponce and Sapiro, "Online learning for matrix factorization and sparse
+coding", 2010.
+"""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass, replace
+from typing import assert_never
+
+import numpy as np
+
+from spdict._backend.dictionary import DenseDictionary
+from spdict._base.columns import norms
+from spdict._base.types import Array, DType
+from spdict._coding.coders import Coder
+from spdict._kernels import kernels
+from spdict._learning import atoms as atom_tools
+from spdict._learning import outliers
+from spdict._learning.batches import Accumulation, Purpose, Source, generator
+from spdict._learning.loop import Step
+from spdict._learning.online.state import NO_MODEL, GivenModel, OnlineState
+from spdict._learning.preparation import Preparation
+from spdict._learning.storage import Progress
+from spdict._proximal.penalties import Terms
+
+WARM_UP_SIGNALS = 10_000  # until this many are seen, updates are damped and atoms may stay unused
+PROBE_SIGNALS = 2048  # enough to measure a change of the objective of the size of TOLERANCE
+CLEANING_PERIOD = 8  # comparing all pairs of atoms costs too much for every iteration
+DUPLICATE_COSINE = 0.999999  # about the closest to 1 that float32 can resolve
+UNUSED_FRACTION = 1e-12  # of the largest usage; an atom's usage fades but never reaches zero
+FEASIBLE_NORM = 1.001  # a model's atoms may exceed the unit norm by rounding, and are then kept
+OLDEST_MODEL = 63  # a model that must converge on new data forgets as if it were no older than this
+# The iterations at which convergence is tested. They grow by 30%, and the last one ends any run.
+CHECKS = frozenset(round(10 * 1.3**i) for i in range(7, 27))
+LAST_CHECK = max(CHECKS)
+TOLERANCE = 1e-3  # the relative gain from one check to the next that is no longer worth its cost
+
+
+class Forgetting(enum.IntEnum):
+    """The rules by which old minibatches lose weight. The values are those of `modeParam`."""
+
+    MAIRAL_2009 = 0
+    POWER = 1
+    CONSTANT = 2
+
+
+@dataclass(frozen=True)
+class Options:
+    coder: Coder
+    atom_count: int
+    dtype: DType
+    constraint: Terms
+    centre: bool = False
+    clean: bool = True
+    full_batch: bool = False
+    sweeps: int = 1
+    damping: float = 1e-5
+    forgetting: Forgetting = Forgetting.MAIRAL_2009
+    rho: float = 1.0
+    until_converged: bool = False
+    limit_outliers: bool = True
+
+
+class OnlineLearner:
+    name = "trainDL"
+
+    def __init__(
+        self,
+        batches: Source,
+        options: Options,
+        seed: int,
+        threads: int,
+        given_atoms: Array | None = None,
+        model: GivenModel = NO_MODEL,
+    ) -> None:
+        self.batches = batches
+        self.options = options
+        self.seed = seed
+        self.threads = threads
+        self.given_atoms = given_atoms
+        self.model = model
+        self.kernels = kernels(options.dtype)
+        self.tally = outliers.Tally()
+        self._first_iteration = model.progress.iteration
+        self._prepare = Preparation(options.coder, options.dtype, options.centre)
+
+    def dictionary(self, progress: Progress) -> Array:
+        return OnlineState.of(progress.arrays).atoms
+
+    def _take_probe(self, seed: int) -> None:
+        """Take the fixed sample that gives the scale of the data and measures convergence."""
+        options, epoch = self.options, self.batches.batches_per_epoch
+        sample = self.batches.sample(seed, max(PROBE_SIGNALS, 2 * options.atom_count))
+        self._probe = probe = self._prepare(sample, self.threads)
+        if options.limit_outliers:
+            count = WARM_UP_SIGNALS if epoch is None else epoch * self.batches.size
+            limiter = outliers.Limiter.of(
+                probe.signals, probe.mask, count / options.atom_count, self.model.energy**0.5
+            )
+            self._prepare = replace(self._prepare, limiter=limiter)
+            self._probe = limiter.apply(probe, self.threads)[0]
+
+    def _starting_atoms(self, seed: int) -> Array:
+        options, (signals, _, mask) = self.options, self._probe
+        if self.model.atoms is not None and np.all(norms(self.model.atoms) < FEASIBLE_NORM):
+            return np.array(self.model.atoms, options.dtype, order="F")
+        atoms = atom_tools.starting_atoms(
+            self.given_atoms,
+            options.atom_count,
+            atom_tools.completed(signals, mask),
+            options.dtype,
+            generator(seed, Purpose.START),
+            options.constraint.positive,
+        )
+        self.kernels.project_atoms(atoms, options.constraint, self.threads)
+        return atoms
+
+    def start(self) -> Progress:
+        self._take_probe(seed := self.model.seed(self.seed))
+        atoms = self._starting_atoms(seed)
+        energy = atom_tools.typical_norm(self._probe.signals, self.options.dtype) ** 2
+        state = self.model.completed(atoms, seed, energy)
+        if self.options.until_converged:  # convergence on new data is judged by its own energy
+            state = state._replace(energy=energy)
+        return replace(self.model.progress, arrays=state.arrays(), settings={})
+
+    def resume(self, progress: Progress) -> None:
+        self._take_probe(OnlineState.of(progress.arrays).seed)
+        self.batches.skip(progress.iteration - self._first_iteration)
+
+    def _has_converged(self, progress: Progress, energy: float) -> bool:
+        """Only the checks of this call count: a given model may have converged on other data."""
+        done = progress.iteration - self._first_iteration
+        if done not in CHECKS or done == LAST_CHECK:
+            return done >= LAST_CHECK
+        earlier_checks = len(self.model.progress.history.get("probe_objective", []))
+        costs = progress.history.get("probe_objective", [])[earlier_checks:]
+        if len(costs) < 3:
+            return False
+        # Under a heavy penalty, no dictionary can remove most of the cost. The gain is therefore
+        # compared with the part that the dictionary does remove, if that is smaller.
+        is_penalised = self.options.coder.l1_penalty is not None
+        scale = min(costs[-1], abs(energy / 2 - costs[-1])) if is_penalised else costs[-1]
+        return costs[-3] - costs[-1] <= 2 * TOLERANCE * scale
+
+    def _forgetting_factor(self, t: int) -> float:
+        """Return the fraction of the sums that iteration t keeps."""
+        options, size, epoch = self.options, self.batches.size, self.batches.batches_per_epoch
+        if options.full_batch:
+            return 0.0
+        if options.until_converged:
+            t -= max(self._first_iteration - OLDEST_MODEL, 0)
+        match options.forgetting:
+            case Forgetting.CONSTANT:
+                return options.rho
+            case Forgetting.POWER:
+                return float((t / (t + 1)) ** options.rho) if t else 0.0
+            case Forgetting.MAIRAL_2009:
+                theta = t * size if t < size else size * size + t - size
+                theta = theta if epoch is None else min(theta, 2 * epoch * size)
+                return max((theta + 1 - size) / (theta + 1), 0.0)
+        assert_never(options.forgetting)
+
+    def _forget(self, state: OnlineState, t: int) -> OnlineState:
+        """Lower the weight of the sums. The recent sums of the result are new arrays."""
+        kept, epoch = self._forgetting_factor(t), self.batches.batches_per_epoch
+        earlier, weight = state.earlier, state.earlier_weight * kept
+        if epoch is not None and t % epoch == 0 and state.recent.A.any():
+            earlier, weight, kept = state.recent, kept, 0.0
+        recent = state.recent.mixed(kept, state.recent, 0, self.threads)
+        return state._replace(recent=recent, earlier=earlier, earlier_weight=weight)
+
+    def _updated_atoms(self, state: OnlineState, t: int) -> tuple[Array, Array]:
+        """Return new atoms, and the usage of each: the weighted sum of its squared coefficients."""
+        options, atoms = self.options, state.atoms.copy(order="F")
+        A, B = state.sums(self.threads)
+        usage = A.diagonal().copy()
+        if not options.full_batch and t * self.batches.size < WARM_UP_SIGNALS:
+            damping = options.damping * state.energy
+            np.fill_diagonal(A, usage + damping)
+            B += damping * atoms
+        for _ in range(options.sweeps):
+            self.kernels.update_atoms(atoms, A, B, options.constraint, self.threads)
+        return atoms, usage
+
+    def _is_useless(self, atoms: Array, usage: Array, t: int) -> Array:
+        """Mark the atoms that are zero and, from time to time, the duplicate and unused ones."""
+        useless: Array = norms(atoms) == 0
+        if self.options.clean and (self.options.full_batch or t % CLEANING_PERIOD == 0):
+            useless |= atom_tools.nearest_cosines(atoms) > DUPLICATE_COSINE
+            epoch = self.batches.batches_per_epoch or np.inf
+            if (t + 1) * self.batches.size >= WARM_UP_SIGNALS or t + 1 >= epoch:
+                useless |= usage <= UNUSED_FRACTION * usage.max()
+        return useless
+
+    def step(self, progress: Progress) -> Step | None:
+        options, t, state = self.options, progress.iteration, OnlineState.of(progress.arrays)
+        if options.until_converged and self._has_converged(progress, state.energy):
+            return None
+        state = self._forget(state, t)
+        weight = 1.0 if options.full_batch else 1 / self.batches.size
+        work = Accumulation(
+            self._prepare, state.atoms, state.recent, weight, self.threads, self.tally
+        )
+        if (coded := self.batches.accumulate(work, state.seed, t)) is None:
+            return None
+        atoms, usage = self._updated_atoms(state, t)
+        recent, earlier = state.recent, state.earlier
+        if (useless := self._is_useless(atoms, usage, t)).any():
+            signals = self._probe.signals if coded.signals is None else coded.signals
+            rng = generator(state.seed, Purpose.REPLACEMENT, t)
+            atoms[:, useless] = 0
+            atom_tools.fill_blanks(atoms, signals, rng, options.constraint.positive)
+            self.kernels.project_atoms(atoms, options.constraint, self.threads)
+            recent, earlier = recent.without(useless), earlier.without(useless)
+        figures = {"objective": coded.mean_cost}
+        if options.until_converged and t + 1 - self._first_iteration in CHECKS:
+            fit = self._probe.solve(DenseDictionary(atoms), self.threads)
+            figures["probe_objective"] = fit.mean_cost()
+        return Step(state._replace(atoms=atoms, recent=recent, earlier=earlier).arrays(), figures)
