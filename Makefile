@@ -1,22 +1,27 @@
-# Each target sets up what it needs in .venv. `make test PYTHON=python3.13` picks the interpreter.
+# Each target sets up what it needs in .venv. `make test PYTHON=python3.13` picks the interpreter,
+# and `make test ARGS="-k lasso"` passes arguments to pytest.
 PYTHON ?= python3
 VENV := $(CURDIR)/.venv
 export PATH := $(VENV)/bin:$(PATH)
 RUN := "$(VENV)/bin/python"
 PIP := $(RUN) -m pip install --quiet
 
-.PHONY: demo test test-all lint docs dist bench sanitize clean
+.PHONY: demo test test-all test-windows test-arm test-clang lint docs dist bench sanitize clean
 .PRECIOUS: .venv/.has-%
 
 demo: .venv/.has-spdict .venv/.has-demo
 	$(RUN) docs/examples/demo.py
 
 test: .venv/.has-spdict .venv/.has-test
-	$(RUN) -m pytest --numprocesses auto --maxprocesses 4
+	$(RUN) -m pytest --numprocesses auto --maxprocesses 4 $(ARGS)
 
 # Also the tests that need PyTorch, Dask, scikit-learn, the GPU simulator, the peers or Sphinx.
 test-all: .venv/.has-spdict .venv/.has-test-all
-	$(RUN) -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal --extended
+	$(RUN) -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal --extended $(ARGS)
+
+# The core tests on a wheel for another platform or compiler. See docs/platforms.md.
+test-windows test-arm test-clang: test-%:
+	platforms/run_tests.sh $* $(ARGS)
 
 lint: .venv/.has-spdict .venv/.has-lint
 	$(RUN) -m ruff check .

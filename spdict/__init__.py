@@ -52,7 +52,7 @@ else:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from importlib.metadata import version  # slow to import
 
-        return version(__name__)
+        return version("scikit-spdict")
 
 
 __all__ = [

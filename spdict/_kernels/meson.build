@@ -1,8 +1,11 @@
-cc = meson.get_compiler('c')
-numpy_headers = run_command(
-  py, '-c', 'import numpy; print(numpy.get_include())', check: true,
-).stdout().strip()
-dependencies = [dependency('openmp', required: get_option('openmp')), cc.find_library('m', required: false)]
+# NumPy's headers record the sizes of the C types, so a cross file must name those of its platform.
+numpy_headers = meson.get_external_property('numpy-include-dir', '')
+if numpy_headers == ''
+  numpy_headers = run_command(
+    py, '-c', 'import numpy; print(numpy.get_include())', check: true,
+  ).stdout().strip()
+endif
+dependencies = [dependency('threads'), cc.find_library('m', required: false)]
 c_args = [
   '-isystem', numpy_headers,
   '-I' + meson.current_source_dir() / 'common',
