@@ -33,7 +33,7 @@ lint: .venv/.has-spdict .venv/.has-lint
 docs: .venv/.has-spdict .venv/.has-docs
 	$(RUN) -m sphinx -q -W docs build/html
 
-# An sdist and a repaired wheel, in dist/. Each must run the demo in an environment of its own.
+# An sdist and a repaired wheel, in dist/. They and the git URL must each run the demo.
 dist: .venv/.has-dist
 	rm -rf dist build/unrepaired
 	$(RUN) -m build --outdir build/unrepaired

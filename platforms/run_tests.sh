@@ -2,8 +2,9 @@
 # Build a wheel for one platform, install it, and run the core tests on it.
 # Usage: platforms/run_tests.sh windows|arm|clang [arguments of pytest]
 #
-# The file PLATFORM/settings.sh names the Debian packages and the Python of the build. It defines
-# `prepare`, which completes the set-up, and `target_python`, which starts the Python under test.
+# The file PLATFORM/settings.sh names the Debian packages and the Python of the build. It can define
+# `prepare`, which completes the set-up, `before_tests`, and `target_python`, which starts the Python
+# under test.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 platform=$1
@@ -48,6 +49,9 @@ build_client() {
     "$2" -shared "$output/client.o" "${@:3}" -o "$SPDICT_TEST_CLIENT/$1"
 }
 
+prepare() { :; }
+before_tests() { :; }
+target_python() { python "$@"; }
 install_options=() build_options=() build_environment=()
 # shellcheck source=platforms/windows/settings.sh
 source "$settings/settings.sh"
@@ -58,8 +62,10 @@ if ! dpkg --status ccache "${debian_packages[@]}" &>/dev/null; then
     $as_root apt-get install --yes --no-install-recommends ccache "${debian_packages[@]}"
 fi
 create_environment "$tools" "$python" pip uv
-uv pip install --quiet --python "$tools" --group build
+uv pip install --quiet --python "$tools" --upgrade --group build
 prepare
+# Cython reads the NumPy of the build, and the compiler reads that of the target: they must match.
+uv pip freeze --quiet --python "$tools" | grep -E '^(numpy|scipy)==' | install --requirements -
 install --requirements pyproject.toml --group test
 
 rm -rf "$output/dist"

@@ -1,6 +1,7 @@
-"""Install the sdist and the wheel in a folder, each outside the checkout, and run the demo on them.
+"""Install the wheel, the sdist and the checkout's git URL, each outside the checkout, and try them.
 
-The wheel is also tried with the oldest dependencies that it declares.
+The wheel is also tried with the oldest dependencies that it declares. The git URL gives the last
+commit, so it does not have the changes that are not committed.
 """
 
 import subprocess
@@ -8,25 +9,49 @@ import sys
 import tempfile
 import tomllib
 import venv
+import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
+NAME = PROJECT["project"]["name"]
+
+# Cython must find the declarations in the installed package without an include path.
+CIMPORT = ["-m", "cython", "-3", ROOT / "tests" / "outside" / "client.pyx", "-o", "client.c"]
 
 
-def run_demo(*requirements):
+def check_contents(wheel):
+    """The wheel has its modules, its metadata and the two other files that users need."""
+    with zipfile.ZipFile(wheel) as archive:
+        names = [name for name in archive.namelist() if not name.endswith("/")]
+    others = {
+        name
+        for name in names
+        if ".dist-info/" not in name
+        and not (name.startswith("spdict/") and name.endswith((".py", ".pyi", ".so")))
+    }
+    assert others == {"spdict/cython_api.pxd", "spdict/py.typed"}, others
+
+
+def try_installing(*requirements):
+    helpers = ["cython", *PROJECT["dependency-groups"]["demo"]]
     with tempfile.TemporaryDirectory() as folder:
         venv.create(folder, with_pip=True)
         for arguments in (
-            ["-m", "pip", "install", "-q", *requirements, *PROJECT["dependency-groups"]["demo"]],
+            ["-m", "pip", "install", "-q", *requirements, *helpers],
             ["-c", "import spdict, spdict.cython_api; spdict.show_config()"],
+            CIMPORT,
             [ROOT / "docs" / "examples" / "demo.py"],
         ):
-            subprocess.run([Path(folder, "bin", "python"), *arguments], cwd=folder, check=True)
+            python = Path(folder, "bin", "python")
+            subprocess.run([python, "-E", *arguments], cwd=folder, check=True)
 
 
 if __name__ == "__main__":
     (sdist,), (wheel,) = (Path(sys.argv[1]).resolve().glob(name) for name in ("*.tar.gz", "*.whl"))
-    run_demo(wheel, *(need.replace(">=", "==") for need in PROJECT["project"]["dependencies"]))
-    run_demo(wheel)
-    run_demo(sdist)
+    oldest = [need.replace(">=", "==") for need in PROJECT["project"]["dependencies"]]
+    check_contents(wheel)
+    try_installing(wheel, *oldest)
+    try_installing(wheel)
+    try_installing(sdist)
+    try_installing(f"{NAME} @ git+{ROOT.as_uri()}")

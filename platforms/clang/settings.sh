@@ -4,13 +4,3 @@
 debian_packages=(clang)
 python=python
 export CC="ccache clang"
-
-prepare() {
-    install --upgrade --group build
-}
-
-before_tests() { :; }
-
-target_python() {
-    python "$@"
-}

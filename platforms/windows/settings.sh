@@ -13,7 +13,7 @@ export WINEPREFIX=$cache/wine WINEDEBUG=-all WINEDLLOVERRIDES="ucrtbase=n;mscore
 
 prepare() {
     create_environment "$target" --platform win-64 "$python"
-    rm -f "$target/DLLs/_wmi.pyd" # this optional module of Python does not work under Wine
+    cp "$settings/sitecustomize.py" "$target/Lib"
     [ -d "$WINEPREFIX" ] || WINEDLLOVERRIDES="mscoree,mshtml=" wine winecfg -v win10
     cross_compile_for win-amd64
 }

@@ -10,6 +10,7 @@ c_args = [
   '-isystem', numpy_headers,
   '-I' + meson.current_source_dir() / 'common',
   '-DNPY_NO_DEPRECATED_API=NPY_1_22_API_VERSION',
+  '-ffp-contract=fast', # GCC's default; Clang would fuse a * b + c only within one C expression
   '-fno-math-errno',
   '-Wno-array-bounds', # GCC follows paths on which None would be an array
   '-fno-trapping-math',

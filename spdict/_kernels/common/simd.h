@@ -11,12 +11,14 @@ typedef int32_t real_bits;
 #define EPSILON FLT_EPSILON
 #define SQRT __builtin_sqrtf
 #define TYPED(name) name##_ps
+#define NEON(name) name##_f32
 #else
 typedef double real;
 typedef int64_t real_bits;
 #define EPSILON DBL_EPSILON
 #define SQRT __builtin_sqrt
 #define TYPED(name) name##_pd
+#define NEON(name) name##_f64
 #endif
 
 #if defined(__AVX512F__)
@@ -25,6 +27,9 @@ typedef int64_t real_bits;
 #elif defined(__AVX2__)
 #define VECTOR_BYTES 32
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#define VECTOR_BYTES 16
+#include <arm_neon.h>
 #else
 #define VECTOR_BYTES 16
 #endif
@@ -79,7 +84,8 @@ PRIMITIVE vec interleave(vec a, vec b, int half) {
 #endif
 }
 
-/* where_greater is `a > b ? yes : no` in each lane, and larger is `a > b ? a : b`. */
+/* where_greater is `a > b ? yes : no` in each lane, and larger is `a > b ? a : b`.
+   Processors disagree on `larger` if b is NaN, and on the sign of the larger of two zeros. */
 #if VECTOR_BYTES == 64
 PRIMITIVE vec where_greater(vec a, vec b, vec yes, vec no) {
 #ifdef SPDICT_FLOAT32
@@ -99,13 +105,20 @@ PRIMITIVE vec where_greater(vec a, vec b, vec yes, vec no) {
     vec_bits mask = (vec_bits)(a > b);
     return (vec)((mask & (vec_bits)yes) | (~mask & (vec_bits)no));
 }
+#ifdef __aarch64__
+PRIMITIVE vec larger(vec a, vec b) { return NEON(vmaxnmq)(a, b); }
+#else
 PRIMITIVE vec larger(vec a, vec b) { return where_greater(a, b, a, b); }
+#endif
 #endif
 
 /* Reductions across the lanes. */
 #if VECTOR_BYTES == 64
 PRIMITIVE real largest_lane(vec a) { return TYPED(_mm512_reduce_max)(a); }
 PRIMITIVE real lane_sum(vec a) { return TYPED(_mm512_reduce_add)(a); }
+#elif defined(__aarch64__)
+PRIMITIVE real largest_lane(vec a) { return NEON(vmaxnmvq)(a); }
+PRIMITIVE real lane_sum(vec a) { return NEON(vaddvq)(a); }
 #else
 PRIMITIVE real largest_lane(vec a) {
     for (int half = LANES / 2; half > 0; half /= 2)
