@@ -4,11 +4,11 @@ project(
   version: '0.1.0',
   license: 'BSD-3-Clause',
   meson_version: '>=1.3.0',
-  default_options: ['buildtype=release', 'c_std=gnu11'],
+  default_options: ['buildtype=release', 'c_std=gnu11,c11'],
 )
 
 cc = meson.get_compiler('c')
-oldest_compilers = {'gcc': '9', 'clang': '10'}
+oldest_compilers = {'gcc': '8', 'clang': '10'}
 if cc.get_id() not in oldest_compilers or cc.version().version_compare('<' + oldest_compilers[cc.get_id()])
   error(
     'spdict needs GCC @0@ or later (MinGW-w64 on Windows) or Clang @1@ or later, but found @2@ @3@:'.format(
