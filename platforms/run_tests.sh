@@ -31,7 +31,7 @@ install() {
 # cross_compile_for TAG names the wheel's platform. Meson learns about that platform from two files,
 # and the paths in them are relative to the cache.
 cross_compile_for() {
-    build_environment=("_PYTHON_HOST_PLATFORM=$1")
+    wheel_platform=$1
     cp --preserve "$settings"/{cross.ini,build-details.json} "$cache"
     build_options=(
         "-Csetup-args=--cross-file=$cache/cross.ini"
@@ -52,7 +52,7 @@ build_client() {
 prepare() { :; }
 before_tests() { :; }
 target_python() { python "$@"; }
-install_options=() build_options=() build_environment=()
+install_options=() build_options=() wheel_platform=linux-$(uname -m)
 # shellcheck source=platforms/windows/settings.sh
 source "$settings/settings.sh"
 
@@ -69,7 +69,7 @@ uv pip freeze --quiet --python "$tools" | grep -E '^(numpy|scipy)==' | install -
 install --requirements pyproject.toml --group test
 
 rm -rf "$output/dist"
-env "${build_environment[@]}" python -m pip wheel . --no-deps --no-build-isolation \
+_PYTHON_HOST_PLATFORM=$wheel_platform python -m pip wheel . --no-deps --no-build-isolation \
     --wheel-dir "$output/dist" "-Cbuild-dir=$output/meson" "${build_options[@]}"
 install --no-deps --reinstall "$output"/dist/*.whl
 before_tests
