@@ -17,11 +17,11 @@ from spdict._imaging.patches import combine_patches, extract_patches, im2col_sli
 from spdict._learning.archetypes import archetypalAnalysis
 from spdict._learning.ksvd import ksvd
 from spdict._learning.loop import State
+from spdict._learning.online import trainDL
+from spdict._learning.online.variants import nmf, nnsc, trainDL_Memory
 from spdict._learning.results import load, save
 from spdict._learning.task.model import TaskDrivenModel
 from spdict._learning.task.train import train_task_driven
-from spdict._learning.train_dl import trainDL
-from spdict._learning.variants import nmf, nnsc, trainDL_Memory
 from spdict._linalg import (
     bayer,
     calcAAt,
@@ -41,7 +41,12 @@ from spdict._proximal.operators import proximalFlat
 from spdict._proximal.projection import sparseProject
 
 # SPAMS's names for the values of `mode`
-L1COEFFS, L2ERROR, PENALTY, SPARSITY, L2ERROR2, PENALTY2 = range(6)
+L1COEFFS: _typing.Final = 0
+L2ERROR: _typing.Final = 1
+PENALTY: _typing.Final = 2
+SPARSITY: _typing.Final = 3
+L2ERROR2: _typing.Final = 4
+PENALTY2: _typing.Final = 5
 
 if _typing.TYPE_CHECKING:  # a type checker that saw __getattr__ would accept every misspelt name
     __version__: str
