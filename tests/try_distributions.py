@@ -54,4 +54,5 @@ if __name__ == "__main__":
     try_installing(wheel, *oldest)
     try_installing(wheel)
     try_installing(sdist)
-    try_installing(f"{NAME} @ git+{ROOT.as_uri()}")
+    # Older versions of pip refuse a named requirement whose URL has no host.
+    try_installing(f"{NAME} @ git+{ROOT.as_uri()}".replace("file://", "file://localhost"))
