@@ -1,5 +1,6 @@
 """What this installation runs on."""
 
+import sys
 from pathlib import Path
 
 from spdict import _kernels
@@ -36,7 +37,8 @@ def show_config() -> None:
     """
     from importlib.metadata import version  # slow to import
 
-    for package in ("spdict", "numpy", "scipy"):
+    print(f"spdict: {sys.modules['spdict'].__version__}")
+    for package in ("numpy", "scipy"):
         print(f"{package}: {version(package)}")
     available = ", ".join(runtime.instruction_sets())
     print(f"instruction set: {_kernels.instruction_set} (this processor runs {available})")

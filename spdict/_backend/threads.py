@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import itertools
@@ -60,7 +61,14 @@ class _PoolController(threadpoolctl.LibController):  # type: ignore[misc]
         return None
 
 
+class _WindowsOpenBlas(threadpoolctl.OpenBLASController):  # type: ignore[misc]
+    """threadpoolctl 3.8 does not know the name of NumPy 2.6's BLAS on Windows."""
+
+    filename_prefixes = ("scipy_openblas",)
+
+
 threadpoolctl.register(_PoolController)
+threadpoolctl.register(_WindowsOpenBlas)
 
 
 @functools.cache
@@ -109,9 +117,11 @@ class SerialBlas(runtime.BlasLimit):
         _register_blas()
 
 
-def user_code() -> runtime.BlasLimitLifted:
+@contextlib.contextmanager
+def user_code() -> Iterator[None]:
     """Lift this thread's limit on BLAS while the user's callback, loss or generator runs."""
-    return runtime.BlasLimitLifted()
+    with runtime.BlasLimitLifted():
+        yield
 
 
 def in_order(function: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:

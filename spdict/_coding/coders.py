@@ -124,16 +124,6 @@ class Lasso(LassoOptions):
     def minimises_error(self) -> bool:
         return False
 
-    @property
-    def is_ridge_regression(self) -> bool:
-        """If so, every atom is active, and a closed form is much faster than the homotopy."""
-        return (
-            self.lambda2 > 0
-            and self.mode == LassoMode.PENALTY
-            and not (np.any(self.lambda1) or self.positive)
-            and self.follows_whole_path
-        )
-
     def solve(
         self,
         inputs: Inputs,

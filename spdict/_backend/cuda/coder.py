@@ -72,9 +72,8 @@ def _capacities(options: Options, rank: int) -> list[int]:
 
 def _cpu_codes(X: Array, dictionary: DenseDictionary, options: Options, threads: int) -> Codes:
     """Ridge regression has a closed form. Only the general solver names the column of a NaN."""
-    is_ridge = getattr(options, "is_ridge_regression", False) and np.isfinite(X).all()
-    if is_ridge and isinstance(options, LassoOptions):
-        codes = ridge_codes(X, dictionary.matrix, options.lambda2, None)
+    if isinstance(options, LassoOptions) and options.is_ridge_regression and np.isfinite(X).all():
+        codes = ridge_codes(X, dictionary, options.lambda2, None)
         if codes is not None:
             return codes
     return cpu.encode(cpu.Inputs(X), dictionary, options, threads).codes

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
+import numpy as np
+
 from spdict._base.constants.coding import NO_LIMIT, LassoMode, Rule
 from spdict._base.types import Array
 from spdict._kernels.common.interface import SparseColumns
@@ -25,6 +27,16 @@ class LassoOptions(NamedTuple):
     def follows_whole_path(self) -> bool:
         """Whether no limit ends the homotopy early."""
         return (self.max_atoms, self.max_segments) == (math.inf, NO_LIMIT)
+
+    @property
+    def is_ridge_regression(self) -> bool:
+        """If so, every atom is active, and a closed form is much faster than the homotopy."""
+        return (
+            self.lambda2 > 0
+            and self.mode == LassoMode.PENALTY
+            and not (np.any(self.lambda1) or self.positive)
+            and self.follows_whole_path
+        )
 
 
 class OmpOptions(NamedTuple):
