@@ -94,7 +94,7 @@ CALLS = [
     call(spdict.lassoWeighted, X=X, D=D, W=CODES, lambda1=0.1),
     call(spdict.lasso_grad, X=X, D=D, A=CODES, grad_A=bits(4, 12)),
     call(spdict.mult, X=D, Y=CODES),
-    call(spdict.Dictionary, D=D),
+    call(lambda D: np.asarray(spdict.Dictionary(D)), "Dictionary", D=D),
     call(spdict.nmf, X=X, mask=SEEN, K=3, **ONLINE),
     call(spdict.nnsc, X=X, mask=SEEN, K=3, lambda1=0.1, **ONLINE),
     call(spdict.normalize, A=D),
