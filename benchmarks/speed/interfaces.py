@@ -122,13 +122,13 @@ def importing(dtype, threads):
 
 STEPS = {"lambda1": 0.15, "rho": 1, "nu": 1e-5}
 CASES = {
-    "one lasso a call, same D": one_by_one("lasso", False, lambda1=0.15),
-    "one lasso a call, new D": one_by_one("lasso", True, lambda1=0.15),
-    "one omp a call, same D": one_by_one("omp", False, L=10),
-    "one omp a call, new D": one_by_one("omp", True, L=10),
-    "one lasso a call, prepared D": prepared("lasso", lambda1=0.15),
-    "one omp a call, prepared D": prepared("omp", L=10),
-    "three lassos a call, 2,000 prepared atoms": prepared("lasso", 2000, 3, lambda1=0.15),
+    "one lasso per call, same D": one_by_one("lasso", False, lambda1=0.15),
+    "one lasso per call, new D": one_by_one("lasso", True, lambda1=0.15),
+    "one omp per call, same D": one_by_one("omp", False, L=10),
+    "one omp per call, new D": one_by_one("omp", True, L=10),
+    "one lasso per call, prepared D": prepared("lasso", lambda1=0.15),
+    "one omp per call, prepared D": prepared("omp", L=10),
+    "three lassos per call, 2,000 prepared atoms": prepared("lasso", 2000, 3, lambda1=0.15),
     "one lasso from Cython, same D": one_by_one("lasso", False, True, lambda1=0.15),
     "one lasso from Cython, new D": one_by_one("lasso", True, True, lambda1=0.15),
     "SparseCoder, against scikit-learn": beside_scikit_learn,
