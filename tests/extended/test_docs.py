@@ -81,8 +81,9 @@ def documented_names():
 @pytest.mark.parametrize("name", list(documented_names()))
 def test_numpydoc_accepts_the_docstring(name):
     # These ask for an extended summary, a See Also section, a line break after the opening quotes,
-    # a summary of one line, and an example, which test_docstring requires of each public object.
-    optional = {"ES01", "SA01", "GL01", "SS06", "EX01"}
+    # a summary of one line, a single result without a name (scikit-learn names it too), and an
+    # example, which test_docstring requires of each public object.
+    optional = {"ES01", "SA01", "GL01", "SS06", "RT02", "EX01"}
     if name == "spdict.Loss":
         optional.add("PR01")  # a Protocol has the signature (*args, **kwargs)
     assert [error for error in validate(name)["errors"] if error[0] not in optional] == []
@@ -95,8 +96,8 @@ def test_each_default_is_documented(name):
         for parameter in NumpyDocString(inspect.getdoc(PUBLIC[name]))["Parameters"]
     }
     for parameter in inspect.signature(PUBLIC[name]).parameters.values():
-        # None also stands for a required argument that SPAMS's order puts after an optional one.
-        if parameter.default is not parameter.empty and parameter.default is not None:
+        # None and "" also mark a required argument that SPAMS's order puts after an optional one.
+        if parameter.default not in (parameter.empty, None, ""):
             assert "default" in documented[parameter.name], parameter.name
 
 
