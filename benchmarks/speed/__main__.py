@@ -8,7 +8,7 @@ from scipy.stats import gmean
 import spdict
 from benchmarks import reporting
 from benchmarks.speed import coders, interfaces, learners, proximal, solvers
-from benchmarks.speed.timing import race
+from benchmarks.speed.timing import race, require_same_blas_kernels
 
 SETTINGS = [("float64", 1), ("float64", 2), ("float32", 1), ("float32", 2)]
 FAMILIES = {
@@ -24,8 +24,11 @@ def duration(seconds):
 
 
 def measure(name, build, settings):
-    """Print a row, and return the ratios and the gains from threads."""
-    times, ratios, multiples, qualities = {}, [], [], []
+    """Print a row, and return the ratios and the gains from threads.
+
+    A rival that is faster on fewer threads is given that time.
+    """
+    times, rival_times, ratios, multiples, qualities = {}, {}, [], [], {}
     for dtype, threads in settings:
         case = build(dtype, threads)
         calls = {"ours": case.ours, "rival": case.rival}
@@ -33,18 +36,21 @@ def measure(name, build, settings):
             calls["product"] = case.product
         seconds, results = race(calls, threads)
         times[dtype, threads] = seconds["ours"] / case.units
-        ratios.append(seconds["rival"] / seconds["ours"])
+        rival_times[dtype] = min(seconds["rival"], rival_times.get(dtype, np.inf))
+        ratios.append(rival_times[dtype] / seconds["ours"])
         if "product" in seconds:
             multiples.append(f"{seconds['ours'] / seconds['product']:.1f}")
-        if case.quality and not qualities:
-            qualities = [f"{case.quality(results[who]):.5g}" for who in ("ours", "rival")]
+        if case.quality and dtype not in qualities:
+            values = (case.quality(results[who]) for who in ("ours", "rival"))
+            qualities[dtype] = ", ".join(f"{value:.5g}" for value in values)
     gains = [times[d, 1] / times[d, t] for d, t in settings if t > 1 and (d, 1) in times]
     reporting.row(
         name,
         duration(times[settings[0]]),
         *(f"{ratio:.2f}" if ratio < 2.05 else f"{ratio:.1f}" for ratio in ratios),
         ", ".join(f"{gain:.2f}" for gain in gains),
-        *(", ".join(cells) for cells in (multiples, qualities)),
+        ", ".join(multiples),
+        *(qualities.get(dtype, "") for dtype in ("float64", "float32")),
     )
     return ratios, gains
 
@@ -83,11 +89,13 @@ def main():
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--data", help="the data folder, to time a training step on USPS as well")
     arguments = parser.parse_args()
-    settings = [(d, t) for d in ("float64", "float32") for t in arguments.threads]
+    settings = [(d, t) for d in ("float64", "float32") for t in sorted(arguments.threads)]
     cases = coders.CASES | learners.cases(arguments.data) | solvers.CASES | proximal.CASES
     spdict.show_config()
+    require_same_blas_kernels()
     columns = (f"f{dtype[-2:]} x{threads}" for dtype, threads in settings)
-    reporting.header("case", "time", *columns, "thread gain", "over DᵀX", "quality: ours, rival's")
+    qualities = "f64 quality", "f32 quality"
+    reporting.header("case", "time", *columns, "thread gain", "over DᵀX", *qualities)
     results = {
         name: measure(name, build, settings)
         for name, build in (cases | interfaces.CASES).items()

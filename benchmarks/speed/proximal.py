@@ -1,10 +1,9 @@
 """Speed cases that compare the proximal functions with SPAMS. Times are per call.
 
-fistaFlat is timed to the same objective: each library runs, with its checks off, for the fewest
-iterations that bring it within 1e-5 of the least value.
+fistaFlat is timed to the same objective: each library stops by its own rule, at the loosest
+tolerance that brings it within 1e-5 of the least value.
 """
 
-import bisect
 import functools
 
 import numpy as np
@@ -13,6 +12,8 @@ from scipy import sparse
 
 import spdict
 from benchmarks.speed.timing import Case, gaussian, silenced
+
+MOST_ITERATIONS = 1500
 
 
 def operator(regul, shape=(300, 3000), **options):
@@ -42,22 +43,23 @@ def regression_data(m, p, n, loss, density):
 
 
 def regression(m, p, n, loss="square", density=1, one_by_one=False, **penalty):
-    # L0 is small because SPAMS never lowers it.
-    options = {"loss": loss, "tol": 0.0, "it0": 10**6, "L0": 1e-4, **penalty}
+    # L0 is small because SPAMS never lowers it. it0=10 lets it stop before iteration 100.
+    options = {"loss": loss, "L0": 1e-4, "it0": 10, **penalty}
     exact = functools.cache(lambda: regression_data(m, p, n, loss, density))
 
-    def objective(W):
-        return spdict.fistaFlat(*exact()[:2], W, True, max_it=0, **options)[1][0].sum()
+    def objective(result):
+        return spdict.fistaFlat(*exact()[:2], result[0], True, max_it=0, tol=0, **options)[1][
+            0
+        ].sum()
 
-    def run(library, data, iterations, threads):
-        more = {"max_it": iterations, "numThreads": threads, **options}
+    def run(library, data, threads, **stopping):
+        more = {"numThreads": threads, **stopping, **options}
         Y, X, W0 = data
         if one_by_one:
-            columns = [slice(j, j + 1) for j in range(n)]
-            return np.hstack([library.fistaFlat(Y[:, j], X, W0[:, j], **more) for j in columns])
-        return library.fistaFlat(
-            Y, X, W0, compute_gram=loss == "square" and m >= p and n > 1, **more
-        )
+            results = [library.fistaFlat(Y[:, [j]], X, W0[:, [j]], True, **more) for j in range(n)]
+            return [np.hstack(parts) for parts in zip(*results, strict=True)]
+        with_gram = loss == "square" and m >= p and n > 1
+        return library.fistaFlat(Y, X, W0, True, compute_gram=with_gram, **more)
 
     def cast(dtype):
         return [
@@ -65,19 +67,21 @@ def regression(m, p, n, loss="square", density=1, one_by_one=False, **penalty):
         ]
 
     @functools.cache
-    def iterations_needed(library):
-        least = objective(spdict.fistaFlat(*exact(), **options | {"tol": 1e-7, "it0": 100}))
-        data, counts = cast(float), np.unique(np.geomspace(5, 1500, 64).astype(int)).tolist()
-
-        def suffices(count):
-            return objective(run(library, data, count, 1)) <= least * (1 + 1e-5)
-
-        with silenced():
-            return counts[bisect.bisect_left(counts, True, key=suffices)]
+    def stopping(library):
+        data = cast(float)
+        least = objective(run(spdict, data, 1, tol=1e-7))
+        for tolerance in np.geomspace(1e-1, 1e-8, 15):
+            with silenced():
+                result = run(library, data, 1, tol=tolerance, max_it=MOST_ITERATIONS)
+            if objective(result) <= least * (1 + 1e-5):
+                break
+        # In float32, SPAMS may never meet its rule. It then stops where it does in float64.
+        iterations = int(result[1][3].max()) if library is spams else MOST_ITERATIONS
+        return {"tol": tolerance, "max_it": iterations}
 
     def build(dtype, threads):
         calls = (
-            functools.partial(run, library, cast(dtype), iterations_needed(library), threads)
+            functools.partial(run, library, cast(dtype), threads, **stopping(library))
             for library in (spdict, spams)
         )
         return Case(*calls, quality=objective)

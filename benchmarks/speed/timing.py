@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from skimage import color, data
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import spdict
 from benchmarks.experiments import image_data
@@ -39,6 +39,18 @@ def silenced():
             ctypes.CDLL(None).fflush(None)
             os.dup2(original, 1)
             os.close(original)
+
+
+def require_same_blas_kernels():
+    """Print the kernels of each OpenBLAS. That of spams-bin takes a new processor for an old one."""
+    kernels = {
+        os.path.basename(library["filepath"]): library["architecture"]
+        for library in threadpool_info()
+        if library["internal_api"] == "openblas"
+    }
+    print("BLAS kernels:", kernels)
+    if len(set(kernels.values())) > 1:
+        sys.exit("The libraries use different kernels. Set OPENBLAS_CORETYPE to the best of them.")
 
 
 def race(contestants, threads, rounds=7):

@@ -22,12 +22,12 @@ with warnings.catch_warnings():
 
 
 @functools.lru_cache(16)
-def _blank_matrix(height: int, width: int) -> CscMatrix:
-    """Return a matrix to copy and fill. The constructor takes longer than coding one signal."""
+def _blank_attributes(height: int, width: int) -> dict[str, Any]:
+    """Return the attributes of a matrix. Its constructor takes longer than coding one signal."""
     blank = copy.deepcopy(_EMPTY_MATRIX)
     blank.resize((height, width))  # type: ignore[arg-type]
     blank.indptr = _EMPTY_MATRIX.indptr  # so that the cache holds nothing large
-    return blank
+    return vars(blank)
 
 
 class Codes(NamedTuple):
@@ -94,7 +94,8 @@ class Codes(NamedTuple):
 
     def to_csc(self) -> CscMatrix:
         """Return a SciPy matrix for the user. This is the only place that makes a csc_matrix."""
-        matrix = copy.copy(_blank_matrix(self.height, self.width))
+        matrix = object.__new__(type(_EMPTY_MATRIX))
+        vars(matrix).update(_blank_attributes(self.height, self.width))
         matrix.data, matrix.indices, matrix.indptr = self._scipy_parts()
         return matrix
 
