@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from types import SimpleNamespace
@@ -15,8 +16,9 @@ from spdict._learning import identity
 from spdict._learning.batches import Batches, Shuffled, Stream
 from spdict._learning.storage import Progress
 from spdict._learning.task import targets
+from spdict._learning.task.examples import Samples
 from spdict._learning.task.model import TaskDrivenModel
-from spdict._learning.task.options import Options, Schedule
+from spdict._learning.task.options import ClassWeight, Options, Schedule
 from spdict._learning.task.state import TrainingState
 
 T = TypeVar("T")
@@ -28,32 +30,46 @@ def usual_atoms(source: Batches) -> int:
     return min(max(2 * source.parts[0].shape[0], 10), 100, most)
 
 
-def _pair(names: tuple[str, str], pair: Any, loss_name: str) -> tuple[Signals, Array]:
+def _weights(name: str, value: object, count: int) -> Array:
+    weights = checks.real_array(name, value).astype(float)
     checks.require(
-        isinstance(pair, tuple | list) and len(pair) == 2, f"{names[0]} must be a pair (X, Y)"
+        weights.shape == (count,),
+        f"{name} must have one weight for each of the {count} signals, not shape {weights.shape}",
     )
-    signals = checks.signals(names[0], pair[0])
+    checks.finite(name, weights)
+    checks.require((weights >= 0).all(), f"{name} must not be negative")
+    return weights[None]
+
+
+def _samples(names: tuple[str, str, str], given: Any, loss_name: str) -> Samples:
+    checks.require(
+        isinstance(given, tuple | list) and len(given) in (2, 3),
+        f"{names[0]} must be a pair (X, Y), or (X, Y, sample_weight)",
+    )
+    signals = checks.signals(names[0], given[0])
     checks.finite(names[0], signals)
     rows, count = signals.shape
-    return signals, targets.checked_targets(names[1], pair[1], count, loss_name, rows)
+    values = targets.checked_targets(names[1], given[1], count, loss_name, rows)
+    return signals, values, *(_weights(names[2], w, count) for w in given[2:] if w is not None)
 
 
 def _is_vector(Y: object) -> bool:
     return len(arrays.unwrapped("Y", Y).shape) == 1
 
 
-def labelled_batches(X: Any, Y: object, loss_name: str, size: int) -> tuple[Batches, bool]:
+def labelled_batches(X: Any, Y: object, sample_weight: object, loss_name: str, size: int) -> tuple[Batches, bool]:
     """The batches, and whether the targets came as a vector."""
     if not batching.is_stream(X):
         signals = checks.training_signals("X", X)
-        return Shuffled(_pair(("X", "Y"), (signals, Y), loss_name), size), _is_vector(Y)
+        return Shuffled(_samples(("X", "Y", "sample_weight"), (signals, Y, sample_weight), loss_name), size), _is_vector(Y)
     checks.require(Y is None, "a stream X yields pairs (X, Y): leave Y out")
+    checks.require(sample_weight is None, "to weight a stream X, let it yield (X, Y, sample_weight)")
     are_vectors = set()
 
-    def check(item: Any) -> tuple[Array, Array]:
-        signals, labels = _pair(("each batch of X", "its Y"), item, loss_name)
+    def check(item: Any) -> Samples:
+        signals, *rest = _samples(("each batch of X", "its Y", "its sample_weight"), item, loss_name)
         are_vectors.add(_is_vector(item[1]))
-        return checks.matrix("X", signals), labels
+        return checks.matrix("X", signals), *rest
 
     return Stream(X, check, size), are_vectors == {True}
 
@@ -66,13 +82,13 @@ def unlabelled_batches(X: object, rows: int, size: int) -> Batches | None:
     return source
 
 
-def validation_pair(pair: object, source: Batches, loss_name: str) -> tuple[Signals, Array] | None:
+def validation_pair(pair: object, source: Batches, loss_name: str) -> Samples | None:
     if pair is None:
         return None
-    held_out = _pair(("validation", "its Y"), pair, loss_name)
-    heights = [part.shape[0] for part in source.parts]
+    held_out = _samples(("validation", "its Y", "its sample_weight"), pair, loss_name)
+    heights = [part.shape[0] for part in source.parts[:2]]
     checks.require(
-        [part.shape[0] for part in held_out] == heights and held_out[0].shape[1],
+        [part.shape[0] for part in held_out[:2]] == heights and held_out[0].shape[1],
         f"validation must have some columns, and the {heights} rows of X and Y"
         + (checks.transposition_hint("X") if held_out[0].shape[1] == heights[0] else ""),
     )
@@ -112,6 +128,11 @@ def steps(rho: object, learned: tuple[str, ...]) -> dict[str, float] | None:
     return {name: checks.positive(f"rho['{name}']", given[name]) for name in learned}
 
 
+def _users_mu(mu: Schedule, iteration: int) -> float:
+    with user_code():
+        return mu(iteration)
+
+
 def unlabelled_weight(
     mu: object, has_unlabelled: bool, first_iteration: int
 ) -> float | tuple[float, ...] | Schedule | None:
@@ -119,13 +140,28 @@ def unlabelled_weight(
         return None
     result: float | tuple[float, ...] | Schedule
     if callable(mu):
-        result = identity.Schedule(user_code()(mu), first_iteration)
+        result = identity.Schedule(functools.partial(_users_mu, mu), first_iteration)
     else:
         stages = tuple(checks.number("mu", v, 0, 1) for v in checks.real_array("mu", mu).ravel())
         checks.require(stages, "mu is empty")
         result = stages[0] if len(stages) == 1 else stages
     checks.require(has_unlabelled or result == 0, "mu needs X_unlabelled")
     return result
+
+
+def _class_weight(given: SimpleNamespace, has_classes: bool) -> ClassWeight | None:
+    value = given.class_weight
+    if value is None and given.model is not None:
+        value = given.model._settings.get("class_weight")
+        if isinstance(value, list):
+            value = dict(zip(given.model.classes.tolist(), value, strict=True))
+    if value is None:
+        return None
+    checks.require(has_classes, "class_weight needs a classification loss")
+    if isinstance(value, Mapping):
+        return {label: checks.number(f"class_weight[{label!r}]", value[label]) for label in value}
+    checks.choice("class_weight (unless it is a dict)", value, ["balanced"])
+    return "balanced"
 
 
 def _optional(check: Callable[..., T], name: str, value: object, *limits: int) -> T | None:
@@ -176,6 +212,7 @@ def checked_options(given: SimpleNamespace, source: Batches, is_flat: bool) -> O
         loss=loss,
         dtype=dtype,
         atom_count=checks.integer("K", K, 1, checks.MOST_ATOMS),
+        has_atom_count=checks.optional_count("K", given.K) is not None,
         lambda1=_optional(checks.number, "lambda1", given.lambda1),
         lambda2=_optional(checks.number, "lambda2", given.lambda2),
         nu=_optional(checks.number, "nu", given.nu),
@@ -186,9 +223,10 @@ def checked_options(given: SimpleNamespace, source: Batches, is_flat: bool) -> O
         learn=learned,
         bilinear=checks.flag("bilinear", given.bilinear),
         intercept=intercept,
-        positive_codes=checks.flag("posAlpha", given.posAlpha),
+        positive_codes=_optional(checks.flag, "posAlpha", given.posAlpha),
         positive_atoms=checks.flag("posD", given.posD),
         classes=_optional(targets.checked_labels, "classes", given.classes),
+        class_weight=_class_weight(given, has_classes),
         flat=is_flat or has_classes,
         mu=unlabelled_weight(given.mu, given.X_unlabelled is not None, first_iteration),
         rho=steps(given.rho, learned),
@@ -222,6 +260,7 @@ def continued(
     )
     names = "lambda1", "lambda2", "nu", "nu2", "rho", "t0", "average"
     given = {name: getattr(options, name) for name in names}
+    given["class_weight"] = model._task.weights_of_classes(options.class_weight)
     given["mu"] = options.mu if isinstance(options.mu, float) else None if has_unlabelled else 0.0
     settings = settings | {name: value for name, value in given.items() if value is not None}
     checks.require(
@@ -245,6 +284,6 @@ def continued(
             iterate=state.result, mean=[], best=[], best_score=None, checks_since_best=None
         )
     # A format 1 checkpoint identifies the model by its arrays in their original order.
-    stored = state.to_arrays()
+    stored = state.to_arrays() | model._preprocessing.to_arrays()
     ordered = {name: stored[name] for name in progress.arrays if name in stored}
     return replace(progress, arrays=ordered, settings=settings)

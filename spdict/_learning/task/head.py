@@ -1,7 +1,14 @@
-"""The W and intercept that are optimal for fixed codes."""
+"""The weights and intercept that are optimal for fixed features.
+
+The problem is to minimise mean(loss(y, W f + intercept)) + nu/2 |W|^2, where the features f are
+sparse codes or scaled signals. The method is L-BFGS on whitened features, which takes one or two
+steps for the square loss.
+"""
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,14 +16,18 @@ import scipy
 
 from spdict._backend.codes import Codes, product
 from spdict._base import checks
-from spdict._base.types import Array
+from spdict._base.columns import dense_columns
+from spdict._base.types import Array, Signals
+from spdict._learning.task.examples import Targets, times
 from spdict._learning.task.predictor import Predictor
-from spdict._learning.task.state import Parameters
 from spdict._proximal.losses import Loss
 
 DIVERGED = 1e4  # this many loss units above a constant prediction, a model does not recover
-LEAST_RIDGE = 1e-9  # relative to the mean energy per atom; it keeps the preconditioner invertible
-SOLVER_LIMITS = {"maxiter": 300, "gtol": 1e-6, "ftol": 1e-11}  # in the units of the loss
+LEAST_RIDGE = 1e-9  # relative to the mean energy per feature; it keeps the whitening invertible
+MOST_WHITENED = 1000  # with more features, whitening costs more than the iterations that it saves
+# Limits for L-BFGS, in the units of the loss. The rough ones are enough to compare candidates.
+EXACT = {"maxiter": 300, "gtol": 1e-6, "ftol": 1e-11}
+ROUGH = {"maxiter": 40, "gtol": 1e-5, "ftol": 1e-4}
 
 
 class Units(NamedTuple):
@@ -29,18 +40,17 @@ class Units(NamedTuple):
 
     @classmethod
     def of(
-        cls, loss: Loss, targets: Array, outputs: int, has_classes: bool, centred: bool
+        cls, loss: Loss, targets: Targets, outputs: int, has_classes: bool, centred: bool
     ) -> Units:
-        constants = [np.zeros((outputs, 1))]
-        spread = 1.0
+        constants, spread, Y = [np.zeros((outputs, 1))], 1.0, targets.values
         if not has_classes:
-            middle = targets.mean(axis=1, keepdims=True) * centred
-            spread = _root_mean_square(targets - middle) or _root_mean_square(targets) or 1.0
+            middle = Y.mean(axis=1, keepdims=True) * centred
+            spread = _root_mean_square(Y - middle) or _root_mean_square(Y) or 1.0
             constants += [middle] if len(middle) == outputs else []
-        shape = outputs, targets.shape[1]
-        values = [loss.value(targets, np.full(shape, constant)) for constant in constants]
+        shape = outputs, Y.shape[1]
+        values = [loss.value(Y, np.full(shape, constant)) for constant in constants]
         best = int(np.argmin(np.nan_to_num([np.mean(value) for value in values], nan=np.inf)))
-        slopes = loss.gradient(targets, np.full(shape, constants[best]))
+        slopes = loss.gradient(Y, np.full(shape, constants[best]))
         checks.require(
             np.shape(values[best]) == shape[1:] and np.shape(slopes) == shape,
             f"loss.value must return shape {shape[1:]} and loss.gradient {shape},"
@@ -51,7 +61,8 @@ class Units(NamedTuple):
             "the loss is not finite for a constant prediction",
         )
         size = spread if has_classes else spread * (_root_mean_square(slopes) or spread)
-        return cls(constants[best].ravel(), float(values[best].mean()), spread, size)
+        constant_loss = targets.losses(loss, np.full(shape, constants[best])).mean()
+        return cls(constants[best].ravel(), float(constant_loss), spread, size)
 
     @property
     def curvature(self) -> float:
@@ -66,57 +77,96 @@ def _root_mean_square(matrix: Array) -> float:
     return float(np.sqrt(np.square(matrix).sum(axis=0).mean()))
 
 
-class HeadFit:
-    """L-BFGS on whitened codes, which takes one or two steps for the square loss."""
+class Design(NamedTuple):
+    """The linear map from W to the predictions for some samples."""
 
-    def __init__(
-        self, predictor: Predictor, signals: Array, codes: Codes, with_intercept: bool
-    ) -> None:
-        self.predictor = predictor
-        self.codes = codes.with_values(codes.values.astype(float))
-        self.by_atom = self.codes.transposed()
-        self.signals = np.asfortranarray(signals if predictor.bilinear else signals[:0], float)
-        self.gain = (
-            _root_mean_square(self.signals) / len(signals) ** 0.5 if predictor.bilinear else 1
+    forward: Callable[[Array], Array]
+    adjoint: Callable[[Array], Array]
+    moments: Array  # the mean of f f^T, or only its diagonal
+    means: Array  # the mean of f
+    rows_per_output: int = 1  # of W
+
+    @classmethod
+    def of_codes(cls, predictor: Predictor, signals: Signals, codes: Codes) -> Design:
+        codes = codes.astype(checks.FLOAT64)
+        by_atom, count = codes.transposed(), codes.width
+        means = by_atom.column_sums(by_atom.values) / count
+        dense, energy = np.empty((0, count)), 1.0
+        if predictor.bilinear:
+            dense = np.asfortranarray(dense_columns(signals, slice(None)), float)
+            means, energy = 0 * means, _root_mean_square(dense) ** 2 / len(dense)
+        return cls(
+            lambda W: predictor.products(W, dense, codes),
+            lambda G: product(predictor.product_gradient(G, dense), by_atom, predictor.threads),
+            codes.outer(by_atom, energy / count),
+            means,
+            len(dense) or 1,
         )
-        self.with_intercept = with_intercept
-        p, count = codes.height, codes.width
-        self.moments = np.pad(self.codes.outer(self.by_atom, self.gain**2 / count), (0, 1))
-        self.moments[p, p] = 1
-        if with_intercept and not predictor.bilinear:
-            means = self.by_atom.column_sums(self.by_atom.values) / count
-            self.moments[p, :p] = self.moments[:p, p] = means
 
-    def solve(self, loss: Loss, targets: Array, units: Units, nu: float) -> tuple[Array, Array]:
+    @classmethod
+    def of_features(cls, features: Signals) -> Design:
+        rows, count = features.shape
+        if rows > MOST_WHITENED:
+            moments = (features**2).sum(axis=1, dtype=float)
+        else:
+            precise = features.astype(float, copy=False)
+            moments = dense_columns(precise @ precise.T, slice(None))
+        return cls(
+            lambda W: times(W, features),
+            lambda G: times(G, features.T),
+            moments / count,
+            features.sum(axis=1, dtype=float) / count,
+        )
+
+    @property
+    def energies(self) -> Array:
+        return self.moments.diagonal() if self.moments.ndim == 2 else self.moments
+
+    def whitening(self, ridge: float, with_intercept: bool) -> Callable[..., Array]:
+        """Return the solver for a square root of the Hessian. The intercept is its last unknown."""
+        p = len(self.means)
+        ridge += LEAST_RIDGE * self.energies.sum() / max(p, 1) + np.finfo(float).tiny
+        if self.moments.ndim == 1:
+            roots = np.sqrt(np.append(self.moments + ridge, 1))[:, None]
+            return lambda x, trans="N": x / roots
+        hessian = np.pad(self.moments + ridge * np.eye(p), (0, 1))
+        hessian[p] = hessian[:, p] = np.append(self.means * with_intercept, 1)
+        root = scipy.linalg.cholesky(hessian, check_finite=False)
+        return functools.partial(scipy.linalg.solve_triangular, root, check_finite=False)
+
+
+class HeadProblem(NamedTuple):
+    loss: Loss
+    units: Units
+    with_intercept: bool
+
+    @np.errstate(over="ignore", invalid="ignore")  # the line search steps back from an overflow
+    def solve(
+        self, design: Design, targets: Targets, nu: float, limits: dict[str, float]
+    ) -> tuple[Array, Array]:
+        """Return W and the intercept."""
         from scipy.optimize import minimize  # slow to import
 
-        p, count, outputs = self.codes.height, self.codes.width, len(units.constant)
-        rows = outputs * len(self.signals) if self.predictor.bilinear else outputs
-        stride = rows // outputs  # the intercepts sit in one more column, on the first row of each
-        least = LEAST_RIDGE * self.moments[:p, :p].trace() / p
-        ridge = np.append(np.full(p, nu / units.curvature + least + np.finfo(float).tiny), 0)
-        root = scipy.linalg.cholesky(self.moments + np.diag(ridge)) / units.prediction
+        loss, units, with_intercept = self
+        p, count, stride = len(design.means), targets.values.shape[1], design.rows_per_output
+        rows = len(units.constant) * stride
+        whiten = design.whitening(nu / units.curvature, with_intercept)
 
-        def parameters_at(x: Array) -> Parameters:
-            change = scipy.linalg.solve_triangular(root, x.reshape(p + 1, rows), check_finite=False)
-            shift = change[p, ::stride] * self.with_intercept
-            return Parameters(np.empty(0), np.asfortranarray(change[:p].T), units.constant + shift)
+        def head_at(x: Array) -> tuple[Array, Array]:
+            change = whiten(x.reshape(p + 1, rows)) * units.prediction
+            shift = change[p, ::stride] * with_intercept  # on the first row of each output
+            return np.asfortranarray(change[:p].T), units.constant + shift
 
         def objective(x: Array) -> tuple[float, Array]:
-            parameters = parameters_at(x)
-            weights = parameters.W
-            predictions = self.predictor.predictions(parameters, self.signals, self.codes)
-            slopes = loss.gradient(targets, predictions) / count
-            spread = self.predictor.product_gradient(slopes, self.signals)
+            W, intercept = head_at(x)
+            predictions = design.forward(W) + intercept[:, None]
+            slopes = targets.slopes(loss, predictions) / count
             gradient = np.zeros((p + 1, rows))
-            gradient[:p] = product(
-                spread, self.by_atom, self.predictor.threads, base=nu * weights
-            ).T
-            gradient[p, ::stride] = slopes.sum(axis=1) * self.with_intercept
-            gradient = scipy.linalg.solve_triangular(root, gradient, trans="T", check_finite=False)
-            value = loss.value(targets, predictions).mean() + nu / 2 * np.square(weights).sum()
-            return (value - units.constant_loss) / units.loss, gradient.ravel() / units.loss
+            gradient[:p] = (design.adjoint(slopes) + nu * W).T
+            gradient[p, ::stride] = slopes.sum(axis=1) * with_intercept
+            value = targets.losses(loss, predictions).mean() + nu / 2 * np.square(W).sum()
+            gradient = whiten(gradient, trans="T").ravel() * units.prediction
+            return (value - units.constant_loss) / units.loss, gradient / units.loss
 
         start = np.zeros((p + 1) * rows)
-        best = minimize(objective, start, jac=True, method="L-BFGS-B", options=SOLVER_LIMITS)  # type: ignore[call-overload]
-        return parameters_at(best.x)[1:3]
+        return head_at(minimize(objective, start, jac=True, method="L-BFGS-B", options=limits).x)  # type: ignore[call-overload]

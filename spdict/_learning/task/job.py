@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from spdict._base.types import Seed
 from spdict._learning import identity
 from spdict._learning.batches import Shuffled, signals_in_job
 from spdict._learning.task.learner import TaskLearner
+from spdict._learning.task.options import Options
 from spdict._learning.task.targets import CUSTOM
 
 LOSS_SAMPLES = 64
@@ -35,6 +37,17 @@ def _loss_values(learner: TaskLearner) -> list[float]:
         return [float(np.abs(value).mean()) for value in values]
 
 
+def _automatic_options(options: Options) -> list[str] | None:
+    """Leaving these out asks for a choice, which differs from the default of the plain model."""
+    given = {"K": options.has_atom_count, "posAlpha": options.positive_codes is not None}
+    return [name for name in given if not given[name]] if options.is_automatic else None
+
+
+def _class_weight(options: Options) -> object:
+    given = options.class_weight
+    return {str(label): given[label] for label in given} if isinstance(given, Mapping) else given
+
+
 def of(learner: TaskLearner, seed: Seed) -> identity.Job:
     options, source, earlier = learner.options, learner.batches, learner.earlier
     custom_loss = identity.Sampled(functools.partial(_loss_values, learner))
@@ -49,7 +62,10 @@ def of(learner: TaskLearner, seed: Seed) -> identity.Job:
         "loss": custom_loss if options.loss_name == CUSTOM else options.loss_name,
         "K": options.atom_count,
         **{name: getattr(options, name) for name in unchanged.split()},
-        "posAlpha": options.positive_codes,
+        "posAlpha": bool(options.positive_codes),
+        "the list of automatic options": _automatic_options(options),
+        "sample_weight": source.parts[2:] or None if isinstance(source, Shuffled) else None,
+        "class_weight": _class_weight(options),
         "posD": options.positive_atoms,
         "patience": options.patience,
         "batchsize": source.size,

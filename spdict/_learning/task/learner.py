@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import math
+import warnings
 from dataclasses import replace
 
 import numpy as np
 
+from spdict._base.columns import dense_columns
 from spdict._base.types import Array, Signals
-from spdict._learning.batches import Batch, Batches
+from spdict._learning.batches import Batches, Shuffled
 from spdict._learning.loop import Step
 from spdict._learning.storage import Progress
-from spdict._learning.task import model, start
-from spdict._learning.task.head import has_diverged
+from spdict._learning.task import model, plain, start, tuning
+from spdict._learning.task.examples import Examples, Preprocessing, Samples
+from spdict._learning.task.feed import Feed
+from spdict._learning.task.head import HeadProblem, Units, has_diverged
 from spdict._learning.task.options import Options
 from spdict._learning.task.predictor import Predictor, ProjectedGradient, running_mean
 from spdict._learning.task.state import Parameters, TrainingState, settings_of
@@ -23,6 +27,11 @@ from spdict._learning.task.state import Parameters, TrainingState, settings_of
 HARM = 0.05
 SUSPICION = 4.0
 BACKOFF = 0.5  # automatic steps are multiplied by this each time that they harm the model
+# Validation then takes about a tenth of the time: it runs after this many steps, or after the steps
+# have used this many times as many signals as it has.
+LEAST_VALIDATION_PERIOD, SIGNALS_PER_VALIDATED = 20, 4
+# In standard errors. The best of several useless candidates often gains one by luck.
+CLEAR_GAIN = 2.0
 
 
 class TaskLearner:
@@ -33,7 +42,7 @@ class TaskLearner:
         options: Options,
         batches: Batches,
         unlabelled: Batches | None,
-        validation: tuple[Signals, Array] | None,
+        validation: Samples | None,
         seed: int,
         iterations: int,
         earlier: Progress | None,
@@ -46,13 +55,24 @@ class TaskLearner:
         self.iterations = iterations
         self.earlier = earlier
         self.first_iteration = earlier.iteration if earlier else 0
-        # Validation then takes about a tenth of the time.
-        self.validation_period = (
-            max(20, 4 * validation[0].shape[1] // batches.size) if validation else 0
+        validated = validation[0].shape[1] if validation else 0
+        self.validation_period = max(
+            LEAST_VALIDATION_PERIOD, SIGNALS_PER_VALIDATED * validated // batches.size
         )
 
     def dictionary(self, progress: Progress) -> Array:
         return model.TaskDrivenModel(progress).D
+
+    def _open_feeds(self, progress: Progress | None) -> None:
+        """`progress` is that of an earlier run, whose seed and kind of model stay in force."""
+        seed, is_automatic = self.seed, self.options.is_automatic
+        if progress is not None:
+            settings = settings_of(progress)
+            seed, is_automatic = settings["seed"], settings.get("constant") is not None
+        self.feed = Feed(self.batches, self.options, seed, is_automatic)
+        self.unlabelled_feed = None
+        if self.unlabelled is not None:
+            self.unlabelled_feed = Feed(self.unlabelled, self.options, seed, is_automatic)
 
     def _adopt(self, progress: Progress) -> None:
         self.settings = settings = settings_of(progress)
@@ -61,21 +81,24 @@ class TaskLearner:
         self.optimiser = ProjectedGradient(
             self.predictor, self.options.loss, settings["nu"], settings["nu2"], settings["posD"]
         )
-        self.screen = start.screen_of(self.batches, self.options, settings["seed"])
-        self.probe = self.screen.reference
-        if self.unlabelled is not None:
-            self.unlabelled_screen = start.screen_of(
-                self.unlabelled, self.options, settings["seed"]
-            )
+        self.preprocessing = Preprocessing.of(progress.arrays)
+        self.fixed_arrays = self.preprocessing.to_arrays()
+        self.probe = self.preprocessing.examples(self.task, self.feed.probe)
+        if self.validation is not None:
+            ordinary = self.feed.ordinary(self.validation)
+            samples = ordinary if ordinary[0].shape[1] else self.validation
+            self.held_out = self.preprocessing.examples(self.task, samples)
+            self.held_out_labels = samples[1][0]
 
     def start(self) -> Progress:
+        self._open_feeds(self.earlier)
         progress = self.earlier or start.first_progress(
-            self.options, self.batches, self.unlabelled, self.seed
+            self.options, self.batches, self.feed, self.unlabelled_feed, self.seed
         )
         progress = replace(progress, settings=dict(progress.settings))
         self._adopt(progress)
         state = TrainingState.of(progress.arrays)
-        loss = self._scores(state.iterate, *self.probe)["loss"]
+        loss = self._probe_loss(state.iterate)
         self.settings["start_loss"] = max(loss, self.settings.get("start_loss", loss))
         if self.validation is None:
             return progress
@@ -85,33 +108,38 @@ class TaskLearner:
         if self.options.patience is not None:  # a model that stopped early gets its patience back
             state = state._replace(checks_since_best=waited * (waited < self.options.patience))
         history = progress.history if self.earlier else {name: [v] for name, v in figures.items()}
-        return replace(progress, arrays=state.to_arrays(), history=history)
+        return replace(progress, arrays=state.to_arrays() | self.fixed_arrays, history=history)
 
     def resume(self, progress: Progress) -> None:
+        self._open_feeds(progress)
         self._adopt(progress)
         for source in (self.batches, self.unlabelled):
             if source is not None:
                 source.skip(progress.iteration - self.first_iteration)
 
-    def _scores(
-        self, parameters: list[Parameters], signals: Signals, labels: Array
-    ) -> dict[str, float]:
-        scores = self.predictor.scores(parameters, signals)
-        pairs = zip(self.task.encode(labels), scores, strict=True)
-        loss = float(np.mean([self.options.loss.value(y, p).mean() for y, p in pairs]))
+    @np.errstate(over="ignore", invalid="ignore")
+    def _losses(self, parameters: list[Parameters], examples: Examples) -> Array:
+        scores = self.predictor.scores(parameters, examples.signals)
+        return examples.losses(self.options.loss, scores)
+
+    def _validation_scores(self, parameters: list[Parameters]) -> dict[str, float]:
+        examples = self.held_out
+        scores = self.predictor.scores(parameters, examples.signals)
+        weights = examples.targets[0].weights
+        weights = np.ones(examples.size) if weights is None else weights[0]
+        total = weights.sum() or math.inf
+        figures = {"loss": float(examples.losses(self.options.loss, scores).sum() / total)}
         if self.task.classes is None:
-            return {"loss": loss}
-        return {
-            "error": float(np.mean(self.task.labels(np.vstack(scores)) != labels[0])),
-            "loss": loss,
-        }
+            return figures
+        totals = [part.total(rows) for part, rows in zip(examples.targets, scores, strict=True)]
+        is_wrong = self.task.labels(np.vstack(totals)) != self.held_out_labels
+        return {"error": float(weights @ is_wrong / total)} | figures
 
     def _validated(
         self, state: TrainingState, parameters: list[Parameters], iteration: int
     ) -> tuple[TrainingState, dict[str, float]]:
         """Score the parameters. For early stopping, keep them if they are the best so far."""
-        assert self.validation is not None
-        scores = self._scores(parameters, *self.validation)
+        scores = self._validation_scores(parameters)
         if self.options.patience is not None:
             score = list(scores.values())
             if state.best_score is None or score < state.best_score:
@@ -138,12 +166,11 @@ class TaskLearner:
     def _ceiling(self) -> float:
         return max(self.settings["constant_loss"], self.settings["start_loss"])
 
-    @np.errstate(over="ignore", invalid="ignore")
     def _probe_loss(self, parameters: list[Parameters]) -> float:
-        loss = self._scores(parameters, *self.probe)["loss"]
-        return loss if math.isfinite(loss) else math.inf
+        return float(self._losses(parameters, self.probe).mean())
 
     def _is_harmed(self, parameters: list[Parameters]) -> bool:
+        """Return whether a model is clearly worse than both its start and a constant."""
         return self._probe_loss(parameters) > self._ceiling + HARM * self.settings["loss_unit"]
 
     def _backed_off(self, state: TrainingState) -> TrainingState:
@@ -159,24 +186,25 @@ class TaskLearner:
         )
 
     def _moved(
-        self, state: TrainingState, t: int, batch: Batch, unlabelled: Array | None
+        self, state: TrainingState, t: int, batch: Examples, unlabelled: Signals | None
     ) -> tuple[TrainingState, float]:
         """Return the state after a gradient step, and the mean loss before it."""
         settings, is_automatic = self.settings, self.options.rho is None
         decay, mu = min(1, settings["t0"] / (t + 1)), self._mu(t)
         decay *= (state.backoff or 1) if is_automatic else 1
         rates = {name: rate * decay for name, rate in settings["rho"].items()}
-        pairs = zip(state.iterate, self.task.encode(batch[1]), strict=True)
-        steps = [self.optimiser.step(part, batch[0], y, unlabelled, mu, rates) for part, y in pairs]
+        signals = dense_columns(batch.signals, slice(None))
+        pairs = zip(state.iterate, batch.targets, strict=True)
+        steps = [self.optimiser.step(part, signals, y, unlabelled, mu, rates) for part, y in pairs]
         moved, losses = [step[0] for step in steps], [step[1] for step in steps]
 
         loss, unit = sum(losses) / len(losses), settings["loss_unit"]
         worst = loss if math.isnan(loss) else max(losses)
-        if has_diverged(worst, self._ceiling, unit * self.batches.size):
+        if has_diverged(worst, self._ceiling, unit * self.feed.size):
             if not is_automatic:
                 raise self._divergence(t, worst)
             return self._backed_off(state), loss
-        if is_automatic and worst > self._ceiling + SUSPICION * unit / math.sqrt(self.batches.size):
+        if is_automatic and worst > self._ceiling + SUSPICION * unit / math.sqrt(self.feed.size):
             # The iterates often recover, so only harm to the running mean lowers the steps.
             rise = self._probe_loss(state.latest) - self._probe_loss(state.fallback)
             if rise > HARM * unit:
@@ -192,33 +220,63 @@ class TaskLearner:
         return state._replace(iterate=moved, mean=means), loss
 
     def step(self, progress: Progress) -> Step | None:
-        state, t, seed = (
-            TrainingState.of(progress.arrays),
-            progress.iteration,
-            self.settings["seed"],
-        )
+        state, t = TrainingState.of(progress.arrays), progress.iteration
         if (state.checks_since_best or 0) >= (self.options.patience or math.inf):
             return None
-        batch = self.batches.at(seed, t)
-        others = self.unlabelled.at(seed, t) if self.unlabelled else ()
+        batch = self.feed.at(t)
+        others = self.unlabelled_feed.at(t) if self.unlabelled_feed else ()
         if batch is None or others is None:
             return None
         is_automatic = self.options.rho is None
         if is_automatic and (t == self.first_iteration or not state.fallback):
             state = state._replace(fallback=state.iterate)
-        unlabelled = self.unlabelled_screen.ordinary(others)[0] if others else None
-        moved, loss = self._moved(state, t, self.screen.ordinary(batch), unlabelled)
+        unlabelled = self.preprocessing.signals(others[0]) if others else None
+        moved, loss = self._moved(state, t, self.preprocessing.examples(self.task, batch), unlabelled)
         is_last = t + 1 == self.first_iteration + self.iterations
         if is_automatic and is_last and self._is_harmed(moved.latest):
             moved = self._backed_off(state)
         figures: dict[str, float] = {}
         if self.validation is not None and (t + 1) % self.validation_period == 0:
             moved, figures = self._validated(moved, moved.latest, t + 1)
-        return Step(moved.to_arrays(), {"loss": loss} | figures)
+        return Step(moved.to_arrays() | self.fixed_arrays, {"loss": loss} | figures)
 
-    def require_useful(self, progress: Progress) -> None:
-        """The final model must not be clearly worse than both its start and a constant."""
-        parameters = TrainingState.of(progress.arrays).result
-        if self._is_harmed(parameters):
-            raise self._divergence(progress.iteration, self._probe_loss(parameters))
-        start.require_codes(self.predictor, parameters, self.probe[0])
+    def finished(self, progress: Progress) -> Progress:
+        """Check the final model. If automatic steps have harmed it, return an earlier one."""
+        state, signals = TrainingState.of(progress.arrays), self.probe.signals
+        is_harmed = self._is_harmed(state.result)
+        has_codes = all(self.predictor.has_codes(part, signals) for part in state.result)
+        if self.options.rho is not None and (is_harmed or not has_codes):
+            if progress.iteration == self.first_iteration:
+                plain.require_codes(self.predictor, state.result, signals)
+            raise self._divergence(progress.iteration, self._probe_loss(state.result))
+        if state.fallback and not state.best and (is_harmed or not has_codes):
+            state = self._backed_off(state._replace(mean=state.mean and state.fallback))
+            progress = replace(progress, arrays=state.to_arrays() | self.fixed_arrays)
+        if not self._beats_a_constant(state.result):
+            warnings.warn(
+                "the model does not clearly beat a constant prediction on held-out data. X may hold"
+                " little information about Y, or there may be too few samples to learn it",
+                stacklevel=3,
+            )
+        return progress
+
+    def _beats_a_constant(self, parameters: list[Parameters]) -> bool:
+        """Judge by the validation data, or else by the trials. Without either, assume so."""
+        significance = self.settings.get("significance")
+        if self.validation is None and (significance is None or significance >= CLEAR_GAIN):
+            return True
+        loss, task = self.options.loss, self.task
+        units = Units.of(loss, self.probe.targets[0], task.outputs, task.classes is not None, True)
+        judged = self.probe if self.validation is None else self.held_out
+        fold = tuning.Fold(self.probe, judged)
+        gains = tuning.constant_losses(HeadProblem(loss, units, True), fold)
+        gains -= self._losses(parameters, judged)
+        if self.validation is None and isinstance(self.batches, Shuffled):
+            # A long run may learn what the trials could not. Its gain on the training samples
+            # overstates the true one by about the number of parameters per sample (Akaike).
+            unknowns = sum(a.size for a in parameters[0] if a is not None)
+            unknowns += self.probe.signals.shape[0] * task.outputs
+            gains -= units.loss * unknowns / self.batches.count
+        if self.validation is not None and significance is not None and significance >= CLEAR_GAIN:
+            return bool(gains.mean() > 0)
+        return tuning.significance(gains) >= CLEAR_GAIN

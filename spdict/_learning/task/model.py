@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import ItemsView, KeysView, ValuesView
+from collections.abc import ItemsView, Iterable, KeysView, ValuesView
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from spdict._base.structs import as_mapping
 from spdict._base.types import Array, CscMatrix, MatrixLike, Signals
 from spdict._learning import storage
 from spdict._learning.storage import FilePath, Progress, Record
+from spdict._learning.task.examples import Preprocessing
 from spdict._learning.task.predictor import Predictor
 from spdict._learning.task.state import Parameters, TrainingState, settings_of
 from spdict._learning.task.targets import Task
@@ -43,6 +44,19 @@ class TaskDrivenModel:
     ----------
     classes : array or None
         The sorted labels, or None for a regression.
+    scaling : named tuple or None
+        How an automatic model scales a signal x. Its fields `centre`, `scale` and `limit` have one
+        value per feature, and ``scaling(X)`` is ``clip((x - centre) / scale, -limit, limit)``. If
+        its field `unit_norm` is true, x is first divided by its norm. None in a plain model.
+    constant : float or None
+        The number that an automatic model appends to a scaled signal, before it divides the signal
+        by its norm and codes it. None in a plain model.
+    linear_scaling : named tuple or None
+        The scaling of the signals for `linear`, with the same fields as `scaling`.
+    posAlpha : bool
+        Whether the codes are non-negative.
+    nu : float
+        The weight of the ridge penalty on W.
     lambda1 : float
         The weight of the l1 penalty on the codes.
     lambda2 : float
@@ -70,7 +84,13 @@ class TaskDrivenModel:
         self._settings = settings_of(progress)
         self._parameters = TrainingState.of(progress.arrays).result
         self._dictionaries = [DenseDictionary(part.D, is_reused=True) for part in self._parameters]
+        self._preprocessing = Preprocessing.of(progress.arrays)
         self.classes = self._task.classes
+        self.scaling = self._preprocessing.scaling
+        self.constant = self._settings.get("constant")
+        self.linear_scaling = self._preprocessing.linear_scaling
+        self.posAlpha = self._settings["posAlpha"]
+        self.nu = self._settings["nu"]
         self.lambda1 = self._settings["lambda1"]
         self.lambda2 = self._settings["lambda2"]
         self.rho = self._settings["rho"]
@@ -78,12 +98,11 @@ class TaskDrivenModel:
         self.history = progress.history
 
     def __getstate__(self) -> dict[str, Any]:
-        derived = "_task", "_settings", "_parameters", "_dictionaries"
-        return {name: value for name, value in vars(self).items() if name not in derived}
+        """Pickle only the state of training, from which everything else is derived."""
+        return {"_progress": self._progress}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        TaskDrivenModel.__init__(self, self._progress)
+        TaskDrivenModel.__init__(self, state["_progress"])
 
     def __repr__(self) -> str:
         return (
@@ -98,7 +117,30 @@ class TaskDrivenModel:
     @property
     def D(self) -> Array:
         """The dictionary, of shape (m, K). With Z, it has as many rows as Z."""
-        return self._stacked("D")
+        return self._stacked("D")[..., : None if self.constant is None else -1, :]
+
+    @property
+    def D_constant(self) -> Array | None:
+        """The entries of the atoms for `constant`, of shape (K,), or None in a plain model."""
+        return None if self.constant is None else self._stacked("D")[..., -1, :]
+
+    @property
+    def linear(self) -> Array | None:
+        """The weights of the linear term, of shape (outputs, m), or None if there is none.
+
+        The term ``linear @ linear_scaling(X)`` is added to the outputs.
+        """
+        weights = self._preprocessing.linear
+        return None if weights is None else self._preprocessing.in_target_units(weights, False)
+
+    @property
+    def target_scale(self) -> Array | None:
+        """The number by which training divided each output, or None if it used the units of Y.
+
+        `W`, `linear`, `intercept` and the predictions are always in the units of Y.
+        """
+        scale = self._preprocessing.target_scale
+        return None if scale is None else scale[:, 0]
 
     @property
     def Z(self) -> Array | None:
@@ -108,7 +150,7 @@ class TaskDrivenModel:
     @property
     def intercept(self) -> Array:
         """The constant term of each output, of shape (outputs,)."""
-        return self._stacked("intercept").ravel()
+        return self._preprocessing.in_target_units(self._stacked("intercept").ravel(), True)
 
     @property
     def W(self) -> Array:
@@ -116,23 +158,36 @@ class TaskDrivenModel:
 
         In a bilinear model, the shape is (m, K) for one output and (outputs, m, K) for several.
         """
-        weights, outputs = self._stacked("W"), len(self.intercept)
+        weights = self._preprocessing.in_target_units(self._stacked("W"), False)
+        outputs = len(self.intercept)
         if self._settings["bilinear"] and outputs > 1:
             return weights.reshape(outputs, -1, weights.shape[-1])
         return weights.reshape(-1, weights.shape[-1])
 
     def _signals(self, X: MatrixLike) -> Signals:
         signals, first = checks.signals("X", X), self._parameters[0]
-        rows = len(first.D) if first.Z is None else first.Z.shape[1]
+        rows = len(first.D) - (self.constant is not None) if first.Z is None else first.Z.shape[1]
         checks.require_rows("X", signals, rows, "the model takes")
         checks.finite("X", signals)
         return signals
 
+    def _blocks(self, X: MatrixLike) -> Iterable[Signals]:
+        """Scaling makes a copy, so an automatic model takes the signals a block at a time."""
+        signals = self._signals(X)
+        if self.scaling is None:
+            return [signals]
+        return (signals[:, block] for block in checks.column_blocks(signals.shape))
+
     def _scores(self, X: MatrixLike, numThreads: int) -> Array:
         predictor = Predictor.of(self._settings, thread_count(numThreads))
+        preprocessing, blocks = self._preprocessing, []
         with SerialBlas():
-            scores = predictor.scores(self._parameters, self._signals(X), self._dictionaries)
-        return np.vstack(scores).astype(self._parameters[0].D.dtype, copy=False)
+            for block in self._blocks(X):
+                signals, linear = preprocessing.signals(block), preprocessing.linear_term(block)
+                scores = np.vstack(predictor.scores(self._parameters, signals, self._dictionaries))
+                blocks.append(scores if linear is None else scores + linear)
+        scores = preprocessing.in_target_units(np.hstack(blocks), True)
+        return scores.astype(self._parameters[0].D.dtype, copy=False)
 
     def transform(self, X: MatrixLike, *, numThreads: int = -1) -> CscMatrix:
         """Compute the sparse codes of signals.
@@ -150,13 +205,14 @@ class TaskDrivenModel:
             The codes. With one dictionary per class, the codes of the classes are stacked, so that
             there are K rows per class.
         """
-        signals, predictor = (
-            self._signals(X),
-            Predictor.of(self._settings, thread_count(numThreads)),
-        )
+        predictor = Predictor.of(self._settings, thread_count(numThreads))
+        pairs = list(zip(self._parameters, self._dictionaries, strict=True))
         with SerialBlas():
-            pairs = zip(self._parameters, self._dictionaries, strict=True)
-            codes = [predictor.codes(part, signals, dictionary) for part, dictionary in pairs]
+            blocks = [
+                [predictor.codes(part, signals, dictionary) for part, dictionary in pairs]
+                for signals in map(self._preprocessing.signals, self._blocks(X))
+            ]
+        codes = [Codes.side_by_side(parts) for parts in zip(*blocks, strict=True)]
         if len(codes) == 1:
             return codes[0].to_csc()
         return Codes.of(sparse.vstack([part.to_array() for part in codes], format="csc")).to_csc()
@@ -236,8 +292,12 @@ class TaskDrivenModel:
         storage.save(path, Record(LEARNER, self._progress))
 
     def _parameters_by_name(self) -> dict[str, Array]:
-        parameters = {name: getattr(self, name) for name in Parameters._fields}
-        return {name: array for name, array in parameters.items() if array is not None}
+        names = *Parameters._fields, "constant", "D_constant", "linear"
+        parameters = {name: getattr(self, name) for name in names}
+        for name in ("scaling", "linear_scaling"):
+            if (scaling := getattr(self, name)) is not None:
+                parameters |= {f"{name}_{key}": value for key, value in scaling._asdict().items()}
+        return {name: np.asarray(array) for name, array in parameters.items() if array is not None}
 
     def to_dict(self) -> dict[str, Any]:
         """Return the model as a dict of arrays, which `numpy.savez` and `scipy.io.savemat` keep.
@@ -246,7 +306,9 @@ class TaskDrivenModel:
         -------
         dict
             The entries "D", "W", "intercept", "lambda1", "lambda2" and, if the model has them, "Z"
-            and "classes" are for other programs to read. The entry "spdict" holds the bytes that
+            and "classes" are for other programs to read. An automatic model adds "constant",
+            "D_constant", "linear" and the fields of its scalings, such as "scaling_centre".
+            The entry "spdict" holds the bytes that
             `save` would write, from which `from_dict` restores the whole model.
         """
         content = io.BytesIO()

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from spdict._base.types import Array, DType
 from spdict._proximal.losses import Loss
 
 Schedule: TypeAlias = Callable[[int], float]
+ClassWeight: TypeAlias = Literal["balanced"] | Mapping[Any, float]
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,8 @@ class Options:
     loss_name: str
     loss: Loss
     dtype: DType
-    atom_count: int
+    atom_count: int  # as given, or else the default of the plain model
+    has_atom_count: bool
     lambda1: float | None
     lambda2: float | None
     nu: float | None
@@ -28,9 +30,10 @@ class Options:
     learn: tuple[str, ...]  # with "intercept", if there is one and W is learned
     bilinear: bool
     intercept: bool
-    positive_codes: bool
+    positive_codes: bool | None
     positive_atoms: bool
     classes: Array | None
+    class_weight: ClassWeight | None
     flat: bool  # predictions are a vector
     mu: float | tuple[float, ...] | Schedule | None
     rho: dict[str, float] | None
@@ -39,3 +42,8 @@ class Options:
     patience: int | None
     threads: int
     verbose: bool
+
+    @property
+    def is_automatic(self) -> bool:
+        """lambda1, D and W are in the units of X, so giving any of them rules out a scaling."""
+        return self.lambda1 is None and self.D is None and self.W is None

@@ -19,11 +19,12 @@ from spdict._backend import cpu
 from spdict._backend.codes import Codes, product
 from spdict._backend.dictionary import DenseDictionary
 from spdict._base import checks
-from spdict._base.columns import dense_columns
+from spdict._base.columns import dense_columns, norms
 from spdict._base.types import Array, Signals
 from spdict._coding.coders import Lasso
 from spdict._coding.gradient import Backward
 from spdict._kernels import kernels
+from spdict._learning.task.examples import Targets
 from spdict._learning.task.state import Parameters, Settings
 from spdict._proximal.losses import Loss
 from spdict._proximal.penalties import unit_ball
@@ -55,32 +56,59 @@ class Predictor:
     coder: Lasso
     bilinear: bool
     threads: int
+    constant: float | None = None  # see `inputs`
 
     @classmethod
     def of(cls, settings: Settings, threads: int) -> Predictor:
         coder = Lasso(settings["lambda1"], settings["lambda2"], positive=settings["posAlpha"])
-        return cls(coder, settings["bilinear"], threads)
+        return cls(coder, settings["bilinear"], threads, settings.get("constant"))
+
+    def inputs(self, part: Parameters, signals: Signals) -> Array:
+        """Return what is coded: Z x, or with a constant c, (Z x, c) divided by its norm."""
+        dense = np.asfortranarray(dense_columns(signals, slice(None)), part.D.dtype)
+        inputs = mapped(part.Z, dense)
+        if self.constant is None:
+            return inputs
+        factors = (1 / np.hypot(norms(inputs), self.constant)).astype(inputs.dtype)
+        result = np.empty((len(inputs) + 1, len(factors)), inputs.dtype, order="F")
+        np.multiply(inputs, factors, out=result[:-1])
+        result[-1] = self.constant * factors
+        return result
+
+    def mapped_gradient(self, inputs: Array, gradient: Array) -> Array:
+        """Turn the gradient in the inputs into the gradient in Z x."""
+        if self.constant is None:
+            return gradient
+        tangent = gradient - inputs * np.einsum("ij,ij->j", inputs, gradient)
+        return np.asarray(tangent[:-1] * (inputs[-1] / self.constant))
 
     def codes(
         self, part: Parameters, signals: Signals, dictionary: DenseDictionary | None = None
     ) -> Codes:
         """Code any number of signals, in any layout. `dictionary` is the prepared form of D."""
         dictionary = dictionary or DenseDictionary(part.D)
-        if part.Z is None:
+        if part.Z is None and self.constant is None:
             return self.coder.encode(signals, dictionary, self.threads).codes
-        blocks = (dense_columns(signals, block) for block in checks.column_blocks(signals.shape))
-        inputs = (mapped(part.Z, np.asfortranarray(block, part.D.dtype)) for block in blocks)
+        blocks = (self.inputs(part, signals[:, b]) for b in checks.column_blocks(signals.shape))
         return Codes.side_by_side(
-            [self.coder.encode(block, dictionary, self.threads).codes for block in inputs]
+            [self.coder.encode(block, dictionary, self.threads).codes for block in blocks]
         )
 
+    def has_codes(self, part: Parameters, signals: Signals) -> bool:
+        """Return whether any code is not zero. The first few signals usually settle that."""
+        return any(self.codes(part, some).values.size for some in (signals[:, :3], signals))
+
+    def products(self, W: Array, signals: Array, codes: Codes) -> Array:
+        """Return the predictions without their intercept, with one row per output."""
+        scores = product(W, codes, self.threads)
+        if not self.bilinear:
+            return scores
+        forms = scores.T.reshape(codes.width, len(W) // len(signals), len(signals))
+        return np.asarray(np.einsum("ncm,mn->cn", forms, signals))
+
     def predictions(self, part: Parameters, signals: Array, codes: Codes) -> Array:
-        """Return one row per output, in float64, so that a large intercept costs no digits."""
-        scores = product(part.W, codes, self.threads)
-        if self.bilinear:
-            forms = scores.T.reshape(codes.width, len(part.intercept), len(signals))
-            scores = np.einsum("ncm,mn->cn", forms, signals)
-        return np.add(scores, part.intercept[:, None], order="F")
+        """The result is in float64, so that a large intercept costs no digits."""
+        return np.add(self.products(part.W, signals, codes), part.intercept[:, None], order="F")
 
     def scores(
         self,
@@ -121,8 +149,8 @@ class ProjectedGradient:
         self,
         part: Parameters,
         signals: Array,
-        targets: Array,
-        unlabelled: Array | None,
+        targets: Targets,
+        unlabelled: Signals | None,
         mu: float,
         rates: Mapping[str, float],
     ) -> tuple[Parameters, float]:
@@ -134,7 +162,7 @@ class ProjectedGradient:
         D, W, intercept, Z = part
         signals = np.asfortranarray(signals, D.dtype)
         count, weight = signals.shape[1], (1 - mu) / signals.shape[1]
-        inputs, factors = mapped(Z, signals), None
+        inputs, factors = predictor.inputs(part, signals), None
         if "D" in rates or "Z" in rates:
             room = min(min(D.shape[1], LARGEST_KEPT_SUPPORT) ** 2, FACTOR_ENTRIES // count)
             factors = np.empty((max(room, 1), count), D.dtype, order="F")
@@ -142,7 +170,7 @@ class ProjectedGradient:
             cpu.Inputs(inputs), DenseDictionary(D), threads, factors=factors
         ).codes
         predictions = predictor.predictions(part, signals, codes)
-        slopes = self.loss.gradient(targets, predictions)
+        slopes = targets.slopes(self.loss, predictions)
         in_product = predictor.product_gradient(slopes, signals)
 
         if factors is not None:
@@ -157,7 +185,8 @@ class ProjectedGradient:
             kernels(D.dtype).project_atoms(D, unit_ball(self.positive_atoms), threads)
         if Z is not None and "Z" in rates:
             Z = Z * (1 - rates["Z"] * self.nu2)
-            Z -= (rates["Z"] * weight) * (signals @ backward.signal_gradient.T).T
+            in_mapped = predictor.mapped_gradient(inputs, backward.signal_gradient)
+            Z -= (rates["Z"] * weight) * (signals @ in_mapped.T).T
         if "W" in rates:
             W = W * (1 - rates["W"] * self.nu)
             by_atom = codes.transposed() if factors is None else backward.codes_by_atom
@@ -167,14 +196,14 @@ class ProjectedGradient:
         new = Parameters(D, W, intercept, Z)
         if not all(math.isfinite(getattr(new, name).sum()) for name in rates):
             return new, math.inf
-        return new, float(self.loss.value(targets, predictions).sum()) / count
+        return new, float(targets.losses(self.loss, predictions).sum()) / count
 
     def _add_unlabelled_step(
-        self, part: Parameters, unlabelled: Array, rate: float, out: Array
+        self, part: Parameters, unlabelled: Signals, rate: float, out: Array
     ) -> None:
         """The cost of the unlabelled signals moves only D, because it would shrink Z to zero."""
         threads = self.predictor.threads
-        inputs = mapped(part.Z, np.asfortranarray(unlabelled, part.D.dtype))
+        inputs = self.predictor.inputs(part, unlabelled)
         codes = self.predictor.coder.encode(inputs, DenseDictionary(part.D), threads).codes
         residuals = product(part.D, codes, threads, weight=-1, base=inputs)
         product(

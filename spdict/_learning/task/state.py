@@ -31,16 +31,20 @@ class Settings(TypedDict):
     posD: bool
     lambda1: float
     lambda2: float
+    constant: NotRequired[float | None]  # an automatic model appends it to each signal
     nu: float
     nu2: float
     mu: float | None  # None for a schedule
     rho: dict[str, float]
     t0: float
     average: NotRequired[bool]
+    class_weight: NotRequired[str | list[float] | None]
     seed: int
     constant_loss: float  # the loss of a prediction that ignores the signal
     loss_unit: float
     start_loss: NotRequired[float]
+    # By how many standard errors the trials beat a constant prediction on held-out data
+    significance: NotRequired[float | None]
 
 
 def settings_of(progress: Progress) -> Settings:

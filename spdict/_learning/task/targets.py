@@ -10,6 +10,7 @@ import numpy as np
 from spdict._backend.threads import user_code
 from spdict._base import arrays, checks
 from spdict._base.types import Array
+from spdict._learning.task.options import ClassWeight
 from spdict._proximal.losses import LOSSES, Loss
 
 CLASSIFICATION = ("logistic", "hinge", "multi-logistic")
@@ -26,13 +27,13 @@ class UserLoss:
         if hasattr(loss, "outputs"):
             self.outputs = loss.outputs
 
-    @user_code()
     def value(self, Y: Array, P: Array) -> Array:
-        return self._loss.value(Y, P)
+        with user_code():
+            return self._loss.value(Y, P)
 
-    @user_code()
     def gradient(self, Y: Array, P: Array) -> Array:
-        return self._loss.gradient(Y, P)
+        with user_code():
+            return self._loss.gradient(Y, P)
 
 
 def checked_loss(loss: object) -> tuple[str, Loss]:
@@ -128,6 +129,19 @@ class Task:
         if self.outputs > 1:
             return [matches.astype(float, order="F")]
         return list(np.where(matches, 1.0, -1.0)[-self.predictors :, None])
+
+    def weights_of_classes(self, given: ClassWeight | None) -> str | list[float] | None:
+        """Check class_weight, and return it in a form that a file can store."""
+        if given is None or isinstance(given, str):
+            return given
+        assert self.classes is not None
+        labels = self.classes.tolist()
+        unknown = [label for label in given if label not in labels]
+        checks.require(
+            not unknown or all(label in given for label in labels),
+            f"class_weight has the labels {unknown}, which are not among the classes {labels}",
+        )
+        return [given.get(label, 1.0) for label in labels]
 
     def labels(self, scores: Array) -> Array:
         assert self.classes is not None

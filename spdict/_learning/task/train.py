@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from types import SimpleNamespace
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from numpy.typing import ArrayLike
 
@@ -16,13 +16,15 @@ from spdict._learning.storage import FilePath
 from spdict._learning.task import arguments, job, targets
 from spdict._learning.task.learner import TaskLearner
 from spdict._learning.task.model import TaskDrivenModel
-from spdict._learning.task.options import Schedule
+from spdict._learning.task.options import ClassWeight, Schedule
 from spdict._learning.task.start import usual_iterations
 from spdict._proximal.losses import Loss
 
+Batch: TypeAlias = tuple[MatrixLike, ArrayLike] | tuple[MatrixLike, ArrayLike, ArrayLike]
+
 
 def train_task_driven(
-    X: MatrixLike | Iterable[tuple[MatrixLike, ArrayLike]],
+    X: MatrixLike | Iterable[Batch],
     Y: ArrayLike | None = None,
     K: int | None = None,
     lambda1: float | None = None,
@@ -37,9 +39,11 @@ def train_task_driven(
     learn: Iterable[str] | None = None,
     bilinear: bool = False,
     intercept: bool = True,
-    posAlpha: bool = False,
+    posAlpha: bool | None = None,
     posD: bool = False,
     classes: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    class_weight: ClassWeight | None = None,
     X_unlabelled: MatrixLike | Iterable[MatrixLike] | None = None,
     mu: float | Sequence[float] | Schedule | None = None,
     rho: Literal["auto"] | float | Mapping[str, float] = "auto",
@@ -47,7 +51,7 @@ def train_task_driven(
     average: bool | None = None,
     iter: int | None = None,
     batchsize: int = 200,
-    validation: tuple[MatrixLike, ArrayLike] | None = None,
+    validation: Batch | None = None,
     patience: int | None = None,
     model: TaskDrivenModel | None = None,
     seed: Seed = 0,
@@ -176,7 +180,7 @@ def train_task_driven(
     given = SimpleNamespace(**locals())
     loop = Loop.checked(verbose, callback, checkpoint)
     loss_name, size = targets.checked_loss(loss)[0], checks.integer("batchsize", batchsize, 1)
-    source, is_flat = arguments.labelled_batches(X, Y, loss_name, size)
+    source, is_flat = arguments.labelled_batches(X, Y, sample_weight, loss_name, size)
     unlabelled = arguments.unlabelled_batches(X_unlabelled, source.parts[0].shape[0], size)
     held_out = arguments.validation_pair(validation, source, loss_name)
     options = arguments.checked_options(given, source, is_flat)
@@ -191,5 +195,4 @@ def train_task_driven(
         progress = loop.run(
             learner, learner.first_iteration + iterations, job=job.of(learner, seed)
         )
-        learner.require_useful(progress)
-    return TaskDrivenModel(progress)
+        return TaskDrivenModel(learner.finished(progress))

@@ -1,4 +1,4 @@
-"""Settings chosen by short trials on a sample of the training data, part of it held out."""
+"""Short trials on a sample of the training data, of which a part is held out."""
 
 from __future__ import annotations
 
@@ -6,33 +6,31 @@ import functools
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from spdict._base.types import Array
+from spdict._base.columns import dense_columns
+from spdict._base.types import Array, Signals
 from spdict._learning.batches import Purpose, Shuffled, generator
-from spdict._learning.task.head import HeadFit, Units, has_diverged
+from spdict._learning.task.examples import Examples, columns_of, times
+from spdict._learning.task.head import EXACT, ROUGH, Design, HeadProblem, has_diverged
 from spdict._learning.task.options import Options
 from spdict._learning.task.predictor import Predictor, ProjectedGradient, running_mean
 from spdict._learning.task.state import Parameters
 
-HELD_OUT_SIGNALS = 3000
-TRIAL_SIGNALS = 24_000
-TRIAL_DECAY = [min(1, 40 / t) for t in range(1, 121)]
-SAFETY_FACTOR = 1.5  # a step that is this much larger than the chosen one must still do no harm
-# The step sizes on the grid are the natural ones times GRID_RATIO ** exponent.
-GRID_RATIO = math.sqrt(10)
-LOWEST_EXPONENT, CAUTIOUS_EXPONENT, HIGHEST_EXPONENT = -10, -2, 6
-NU = 1e-5  # in natural units
+FOLDS = 5  # so a trial holds out a fifth of the samples
+FEWEST_HELD_OUT, MOST_HELD_OUT = 4, 3000  # per fold
+GRID_RATIO = math.sqrt(10)  # between neighbouring step sizes
 
 
 def loss_weight(mu: float) -> float:
-    """The weight of the loss, to size its settings by. If it has none, any size will do."""
+    """Return the weight of the loss, which scales its settings. If it is 0, any scale will do."""
     return 1 - mu or 1.0
 
 
 def grid_search(score: Callable[[int], float], lowest: int, highest: int) -> int:
-    """The exponent of least score, found by walking from 0 while it falls. Failure scores inf."""
+    """Return a local minimum, found by walking from 0 while the score falls. Failure scores inf."""
     score, best = functools.cache(score), 0
     while best > lowest and score(best) == math.inf:
         best -= 1
@@ -42,155 +40,174 @@ def grid_search(score: Callable[[int], float], lowest: int, highest: int) -> int
     return best
 
 
-def _exponent_for_weights(score: Callable[[int], float], start: float, highest: int) -> int:
-    """W starts at its optimum, so a trial barely tells its steps apart, while a long run needs it
-    to keep up with D. So go to two exponents under the highest that keeps most of the best gain."""
-    best = top = grid_search(score, -4, HIGHEST_EXPONENT)
-    while top < highest and start - score(top + 1) > 0.9 * (start - score(best)) > 0:
-        top += 1
-    return max(best, top - 2)
+def significance(gains: Array) -> float:
+    """Return the mean of the gains of the samples, in units of its standard error."""
+    if not np.isfinite(gains).all():
+        return math.inf if (gains > -math.inf).all() else -math.inf
+    return float(gains.mean() * math.sqrt(len(gains)) / (gains.std() or math.inf))
 
 
-@dataclass
-class Sample:
-    options: Options
-    predictor: Predictor
-    signals: Array
-    targets: list[Array]  # for each predictor
-    unlabelled: Array | None
-    units: Units
-    signal_norm: float
-    code_norm: float
-    seed: int
+def decay(steps: int) -> list[float]:
+    """Return the factors of the step size in a trial: the default schedule, on a smaller scale."""
+    return [min(1, steps / 3 / t) for t in range(1, steps + 1)]
 
-    @functools.cached_property
-    def _split(self) -> tuple[Array, Array]:
-        """Columns to train on and to hold out. A handful of signals serve as both."""
-        count = self.signals.shape[1]
-        order = generator(self.seed, Purpose.HOLD_OUT).permutation(count)
-        held = min(count // 5, HELD_OUT_SIGNALS)
-        if held < 4:
-            return order, order
-        return np.sort(order[held : held + TRIAL_SIGNALS]), np.sort(order[:held])
+
+class Split(NamedTuple):
+    trained: Array
+    held: Array
+
+
+def splits(
+    count: int, labels: Array | None, seed: int, most_trained: int, folds: int = 1
+) -> list[Split]:
+    """Split the columns at random, with the same fraction of each class held out.
+
+    A handful of samples cannot be split, so they serve as both parts.
+    """
+    order = generator(seed, Purpose.HOLD_OUT).permutation(count)
+    if count < FOLDS * FEWEST_HELD_OUT:
+        return [Split(order, order)]
+    order = order[: most_trained + min(most_trained // (FOLDS - 1), MOST_HELD_OUT)]
+    if labels is not None:
+        order = order[np.argsort(labels[order], kind="stable")]
+    period = max(FOLDS, len(order) // MOST_HELD_OUT)
+    masks = (np.arange(len(order)) % period == fold for fold in range(1, folds + 1))
+    return [Split(np.sort(order[~is_held]), np.sort(order[is_held])) for is_held in masks]
+
+
+class Fold(NamedTuple):
+    trained: Examples
+    held: Examples
+
+    @classmethod
+    def of(cls, examples: Examples, split: Split) -> Fold:
+        return cls(examples.take(split.trained), examples.take(split.held))
+
+
+class LinearFit:
+    """A linear model of the signals themselves, for all the predictors."""
+
+    def __init__(self, problem: HeadProblem, examples: Examples) -> None:
+        self._problem, self._targets = problem, examples.targets
+        self.design = Design.of_features(examples.signals)
+
+    def solve(self, nu: float, limits: dict[str, float] = ROUGH) -> tuple[Array, Array]:
+        heads = [self._problem.solve(self.design, part, nu, limits) for part in self._targets]
+        return np.vstack([head[0] for head in heads]), np.hstack([head[1] for head in heads])
+
+    def losses(self, head: tuple[Array, Array], examples: Examples) -> Array:
+        scores = times(head[0], examples.signals) + head[1][:, None]
+        return examples.losses(self._problem.loss, np.split(scores, len(self._targets)))
+
+
+def constant_losses(problem: HeadProblem, fold: Fold) -> Array:
+    """Return the held-out losses of the best prediction that ignores the signal."""
+    trained, held = (
+        Examples(np.empty((0, part.size)), [t._replace(offsets=None) for t in part.targets])
+        for part in fold
+    )
+    fit = LinearFit(problem._replace(with_intercept=True), trained)
+    return fit.losses(fit.solve(0, EXACT), held)
+
+
+def code_designs(
+    predictor: Predictor, parameters: list[Parameters], signals: Signals
+) -> list[Design]:
+    """Code the signals, only once if all the predictors start from the same D and Z."""
+    designs: list[Design] = []
+    first = parameters[0]
+    for part in parameters:
+        if designs and np.array_equal(part.D, first.D) and np.array_equal(part.Z, first.Z):  # type: ignore[arg-type]
+            designs.append(designs[0])
+        else:
+            designs.append(Design.of_codes(predictor, signals, predictor.codes(part, signals)))
+    return designs
+
+
+def with_heads(
+    problem: HeadProblem,
+    parameters: list[Parameters],
+    designs: list[Design],
+    examples: Examples,
+    nu: float,
+    limits: dict[str, float] = EXACT,
+) -> list[Parameters]:
+    """Give the parameters the W and intercept that are optimal for their codes."""
+    results = []
+    for part, design, targets in zip(parameters, designs, examples.targets, strict=True):
+        W, intercept = problem.solve(design, targets, nu, limits)
+        results.append(part._replace(W=W.astype(part.D.dtype, order="F"), intercept=intercept))
+    return results
+
+
+class Outcome(NamedTuple):
+    losses: Array  # of the held-out samples of all the folds
+    training_loss: float = math.inf  # the mean over the last third of the steps
 
     @property
-    def _stiffness(self) -> float:
-        """The size of the loss's second derivative in W."""
-        feature_norm = self.code_norm * (self.signal_norm if self.options.bilinear else 1)
-        return self.units.curvature * feature_norm**2
+    def score(self) -> float:
+        return float(self.losses.mean())
 
-    def fitted(
-        self, parameters: list[Parameters], columns: slice | Array, nu: float
-    ) -> list[Parameters]:
-        """With the W and intercept that are optimal on these columns."""
-        options, signals = self.options, self.signals[:, columns]
-        results: list[Parameters] = []
-        share_codes = all(np.ndim(given) <= 2 for given in (options.D, options.Z))  # type: ignore[arg-type]
-        for part, targets in zip(parameters, self.targets, strict=False):
-            if not (results and share_codes):
-                codes = self.predictor.codes(part, signals)
-                fit = HeadFit(self.predictor, signals, codes, options.intercept)
-            W, intercept = fit.solve(options.loss, targets[:, columns], self.units, nu)
-            results.append(part._replace(W=W.astype(options.dtype, order="F"), intercept=intercept))
-        return results
 
-    def _held_out_losses(self, parameters: list[Parameters]) -> Array:
-        held = self._split[1]
-        scores = self.predictor.scores(parameters, self.signals[:, held])
-        pairs = zip(self.targets, scores, strict=False)
-        losses = np.mean([self.options.loss.value(y[:, held], p) for y, p in pairs], axis=0)
-        return np.where(np.isfinite(losses), losses, math.inf)
+@dataclass(frozen=True)
+class Trials:
+    """Trials of one kind of model. Each of their `starts` has the parameters for one fold."""
 
-    def tuned_nu(self, parameters: list[Parameters]) -> float:
-        """Small, unless a larger one does better on held-out signals."""
-        least = NU * self._stiffness
-        if self.options.W is not None:
-            return least
+    options: Options
+    problem: HeadProblem
+    predictor: Predictor
+    folds: list[Fold]
+    unlabelled: Signals | None
+    mu: float
+    batch_size: int
+    seed: int
 
-        def score(exponent: int) -> float:
-            fitted = self.fitted(parameters, self._split[0], least * 10**exponent)
-            return float(self._held_out_losses(fitted).mean())
+    def held_out(self, starts: list[list[Parameters]]) -> Outcome:
+        losses = [
+            held.losses(self.problem.loss, self.predictor.scores(parameters, held.signals))
+            for parameters, (_, held) in zip(starts, self.folds, strict=True)
+        ]
+        return Outcome(np.concatenate(losses))
 
-        return float(least * 10 ** grid_search(score, 0, 5))
+    def _batches(self, count: int) -> Callable[[int], Array]:
+        order = Shuffled((np.arange(count)[None],), self.batch_size)
+        return lambda t: order.at(self.seed, t)[0][0]
 
-    def balanced_mu(self) -> float:
-        """The weight at which the two costs are of one size."""
-        if self.unlabelled is None:
-            return 0.0
-        return self.units.loss / (self.units.loss + self.code_norm**2)
-
-    def _natural_rates(self, mu: float) -> dict[str, float]:
-        rates = {
-            "D": 1 / ((1 - mu) * self.units.loss + mu * self.code_norm**2),
-            "W": 1 / (self._stiffness * loss_weight(mu)),
-            "intercept": 0.1 / (self.units.curvature * loss_weight(mu)),
-            "Z": (self.code_norm / self.signal_norm) ** 2 / (self.units.loss * loss_weight(mu)),
-        }
-        return {name: rates[name] for name in self.options.learn}
-
-    def tuned_rates(
-        self, parameters: list[Parameters], optimiser: ProjectedGradient, mu: float, size: int
-    ) -> dict[str, float]:
-        """Those that leave the least held-out loss after a short run."""
-        trained = self._split[0]
-        if self.options.W is None:
-            parameters = self.fitted(parameters, trained, optimiser.nu / loss_weight(mu))
-        labelled = Shuffled(tuple(part[:, trained] for part in (self.signals, *self.targets)), size)
-        unlabelled = None if self.unlabelled is None else Shuffled((self.unlabelled,), size)
-
-        averaged = () if self.options.average is False else self.options.learn
-
-        def losses_after(rates: dict[str, float], factors: Iterable[float]) -> Array:
-            moved, means = list(parameters), list(parameters)
-            for t, factor in enumerate(factors):
-                signals, *targets = labelled.at(self.seed, t)
-                others = None if unlabelled is None else unlabelled.at(self.seed, t)[0]
-                now = {name: rate * factor for name, rate in rates.items()}
-                for i, part in enumerate(moved):
-                    moved[i], loss = optimiser.step(part, signals, targets[i], others, mu, now)
-                    if has_diverged(loss, self.units.constant_loss, self.units.loss):
-                        return np.full(len(self._split[1]), math.inf)
-                    means[i] = running_mean(
-                        means[i], moved[i], averaged, t + 1, self.options.threads
-                    )
-            return self._held_out_losses(means)
-
-        def rates_at(exponent: int, extra_for_W: int) -> dict[str, float]:
-            natural = self._natural_rates(mu).items()
-            return {
-                name: rate * GRID_RATIO ** (exponent + extra_for_W * (name == "W"))
-                for name, rate in natural
-            }
-
-        @functools.cache
-        def trial(exponent: int, extra_for_W: int) -> Array:
-            return losses_after(rates_at(exponent, extra_for_W), TRIAL_DECAY)
-
-        before = self._held_out_losses(parameters)
-        exponent, extra = (
-            grid_search(
-                lambda exponent: trial(exponent, 0).mean(), LOWEST_EXPONENT, HIGHEST_EXPONENT
-            ),
-            0,
+    def run(
+        self,
+        starts: list[list[Parameters]],
+        nu: float,
+        rates: dict[str, float],
+        factors: Iterable[float],
+    ) -> Outcome:
+        """Take one step for each of the factors, by which the step sizes are multiplied."""
+        options, units, factors = self.options, self.problem.units, list(factors)
+        optimiser = ProjectedGradient(
+            self.predictor, options.loss, nu, options.nu2 or 0.0, options.positive_atoms
         )
-        if "W" in self.options.learn and {"D", "Z"} & set(self.options.learn):
-            extra = _exponent_for_weights(
-                lambda extra: trial(exponent, extra).mean(),
-                before.mean(),
-                HIGHEST_EXPONENT - exponent,
-            )
+        averaged = () if options.average is False else options.learn
+        pool = self.unlabelled
+        unlabelled_at = self._batches(1 if pool is None else pool.shape[1])
+        ends, late_losses = [], []
+        for start, (trained, _) in zip(starts, self.folds, strict=True):
+            moved, means, labelled_at = list(start), list(start), self._batches(trained.size)
+            for t, factor in enumerate(factors):
+                batch = trained.take(labelled_at(t))
+                signals = dense_columns(batch.signals, slice(None))
+                others = None if pool is None else columns_of(pool, unlabelled_at(t))
+                now = {name: rate * factor for name, rate in rates.items()}
+                for i, targets in enumerate(batch.targets):
+                    moved[i], loss = optimiser.step(moved[i], signals, targets, others, self.mu, now)
+                    if has_diverged(loss, units.constant_loss, units.loss):
+                        return Outcome(np.full(sum(f.held.size for f in self.folds), math.inf))
+                    means[i] = running_mean(means[i], moved[i], averaged, t + 1, options.threads)
+                    late_losses += [loss] * (3 * (t + 1) > 2 * len(factors))
+            ends.append(means)
+        return Outcome(self.held_out(ends).losses, float(np.mean(late_losses)))
 
-        # Among a few held-out signals, a large step can win by luck.
-        gains = before - trial(exponent, extra)
-        if gains.mean() == -math.inf or gains.mean() < 2 * gains.std() / math.sqrt(len(gains)):
-            exponent = min(exponent, CAUTIOUS_EXPONENT)
-
-        # A trial can recover from a step that wrecks the start; a run at full step may not.
-        start, constant = before.mean(), self.units.constant_loss
-        ceiling = start + max((constant - start) / 2, self.units.loss / 50)
-        while exponent > LOWEST_EXPONENT and not all(
-            losses_after(rates_at(exponent, extra), [SAFETY_FACTOR] * steps).mean() <= ceiling
-            for steps in (4, 30)
-        ):
-            exponent -= 1
-        return rates_at(exponent, extra)
+    def significance(self, outcome: Outcome) -> float | None:
+        """Return by how many standard errors an outcome beats a constant, if data is held out."""
+        if self.folds[0].held.size == self.folds[0].trained.size:
+            return None
+        constant = np.concatenate([constant_losses(self.problem, fold) for fold in self.folds])
+        return float(np.nan_to_num(significance(constant - outcome.losses)))
