@@ -7,6 +7,7 @@ from oracles import dense, gaussian, lasso_objective
 
 import spdict
 from spdict._coding.coders import Lasso
+from spdict._learning.task.examples import Targets
 from spdict._learning.task.predictor import Predictor, ProjectedGradient
 from spdict._learning.task.state import Parameters
 from spdict._proximal.losses import LOSSES
@@ -58,38 +59,43 @@ def test_losses(loss, rng):
 @pytest.mark.parametrize("bilinear", [False, True])
 @pytest.mark.parametrize("mu", [0, 0.4])
 @pytest.mark.parametrize(
-    ("has_map", "pos", "lambda2"), [(False, False, 0), (True, True, 0.1), (True, False, 0)]
+    ("has_map", "pos", "lambda2", "constant"),
+    [(False, False, 0, None), (True, True, 0.1, None), (True, False, 0, None), (True, True, 0.01, 0.7)],
 )
-def test_a_step_follows_the_gradient(loss, bilinear, mu, has_map, pos, lambda2, rng):
+def test_a_step_follows_the_gradient(loss, bilinear, mu, has_map, pos, lambda2, constant, rng):
     X, others, Y = gaussian(8, 30), gaussian(8, 20, seed=1), targets_for(loss, rng)
     rows, nu, nu2 = 5 if has_map else 8, 0.02, 0.03
+    weights, offsets = rng.uniform(0, 2, (1, 30)), rng.standard_normal(Y.shape)
     start = {
-        "D": gaussian(rows, 12, seed=2) * np.linspace(0.2, 0.9, 12),  # inside the unit ball
+        "D": gaussian(rows + bool(constant), 12, seed=2) * np.linspace(0.2, 0.9, 12),  # inside the unit ball
         "W": rng.standard_normal((len(Y) * (8 if bilinear else 1), 12)),
         "intercept": rng.standard_normal(len(Y)),
     } | ({"Z": rng.standard_normal((5, 8)) / 2} if has_map else {})
     start = {name: np.asfortranarray(value) for name, value in start.items()}
+
+    def lifted(signals):
+        return spdict.normalize(np.insert(signals, rows, constant, 0)) if constant else signals
 
     def objective(D, W, intercept, Z=np.eye(8)):  # noqa: B008
         def code(signals):
             return dense(spdict.lasso(signals, D, lambda1=0.05, lambda2=lambda2, pos=pos))
 
         P = (
-            np.einsum("mn,cmp,pn->cn", X, W.reshape(-1, 8, 12), code(Z @ X))
+            np.einsum("mn,cmp,pn->cn", X, W.reshape(-1, 8, 12), code(lifted(Z @ X)))
             if bilinear
-            else W @ code(Z @ X)
+            else W @ code(lifted(Z @ X))
         )
-        mapped = start.get("Z", Z) @ others  # the unlabelled cost does not move Z
+        mapped = lifted(start.get("Z", Z) @ others)  # the unlabelled cost does not move Z
         return (
-            (1 - mu) * LOSSES[loss].value(Y, P + intercept[:, None]).mean()
+            (1 - mu) * np.mean(weights * LOSSES[loss].value(Y, P + intercept[:, None] + offsets))
             + mu * lasso_objective(mapped, D, code(mapped), 0.05, lambda2).mean()
             + nu / 2 * np.sum(W**2)
             + has_map * nu2 / 2 * np.sum(Z**2)
         )
 
-    predictor = Predictor(Lasso(0.05, lambda2, positive=pos), bilinear, 1)
+    predictor = Predictor(Lasso(0.05, lambda2, positive=pos), bilinear, 1, constant)
     optimiser = ProjectedGradient(predictor, LOSSES[loss], nu, nu2, False)
-    moved, _ = optimiser.step(Parameters(**start), X, Y, others, mu, dict.fromkeys(start, 1e-5))
+    moved, _ = optimiser.step(Parameters(**start), X, Targets(Y, weights, offsets), others, mu, dict.fromkeys(start, 1e-5))
     for name, point in start.items():
         gradient = (point - getattr(moved, name)) / 1e-5
         assert_is_gradient(

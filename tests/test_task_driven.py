@@ -229,7 +229,7 @@ def test_a_loss_of_the_users(rng, tmp_path):
     assert unexplained(model, log_rates) < 0.05
     assert (
         spdict.train_task_driven(X, counts[:600], loss=Poisson(), model=model, iter=1).iteration
-        == 301
+        == model.iteration + 1
     )
 
 
@@ -394,7 +394,7 @@ def test_training_is_no_worse_than_its_start(offset, outlier, is_given, rng):
 @pytest.mark.parametrize("average", [True, False])
 def test_automatic_steps_that_are_too_large_are_lowered(average, monkeypatch):
     steps = {"D": 30.0, "W": 30.0, "intercept": 1.0}
-    monkeypatch.setattr("spdict._learning.task.tuning.Sample.tuned_rates", lambda *_: steps)
+    monkeypatch.setattr("spdict._learning.task.plain.searched_rates", lambda trials, start, *_: (steps, trials.held_out([start])))
     assert unexplained(train(LINEAR, "square", rho="auto", iter=200, average=average), LINEAR) < 0.1
 
 

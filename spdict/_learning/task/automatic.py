@@ -25,7 +25,7 @@ from spdict._coding.coders import Lasso
 from spdict._learning.batches import Shuffled
 from spdict._learning.task import initial, scaling, tuning
 from spdict._learning.task.examples import Examples, Preprocessing, Samples, columns_of
-from spdict._learning.task.feed import SAMPLE_ENTRIES
+from spdict._learning.task.feed import PROBE_SIGNALS, SAMPLE_ENTRIES
 from spdict._learning.task.head import ROUGH, Design, HeadProblem, Units
 from spdict._learning.task.linear_term import LinearTerm
 from spdict._learning.task.options import Options
@@ -33,12 +33,13 @@ from spdict._learning.task.predictor import Predictor, mapped
 from spdict._learning.task.state import Parameters
 from spdict._learning.task.targets import Task
 from spdict._learning.task.tuning import Fold, Outcome, Trials, grid_search, loss_weight
+from spdict._proximal.losses import Loss
 
 ATOMS_PER_ROOT, MOST_ATOMS = 2.0, 400  # K grows as the square root of the number of samples
-CONSTANT = 1.0  # the appended constant, relative to the median norm of the scaled signals
+CONSTANT = 0.6  # the appended constant, relative to the median norm of the scaled signals
 UNSUPERVISED_SIGNALS, UNSUPERVISED_STEPS = 4096, 6  # supervised training does the rest
-TRIAL_SIGNALS, TRIAL_STEPS, TRIAL_BATCH = 8000, 90, 100
-ENOUGH_HELD_OUT, MOST_FOLDS = 400, 3  # small data sets use several folds, to lower the noise
+TRIAL_SIGNALS, TRIAL_STEPS, TRIAL_BATCH = 8000, 150, 100
+ENOUGH_HELD_OUT, MOST_FOLDS = 600, 5  # small data sets use several folds, to lower the noise
 LAMBDA1, LAMBDA1_RATIO = 0.1, 2.5  # the first value, and the ratio of neighbours on its grid
 LAMBDA2 = 0.01  # it bounds the gradient where two atoms of a code are nearly parallel
 NU = 1e-4  # the first value, relative to the curvature of the loss; its grid has powers of ten
@@ -46,6 +47,17 @@ D_STEP = 1.0  # the first value, relative to the inverse of the unit of the loss
 W_STEP = 0.5  # the fraction of the step that would minimise along the stiffest direction
 LEAST_RESIDUAL = 1e-6  # relative to a constant's loss, in case the linear term fits exactly
 CLEAR_GAIN = 1.0  # in standard errors, by which the codes must beat the linear term alone
+TREND = 0.5  # a linear term that leaves less than this fraction of the variance is always kept
+BRIER=True
+LARGE_DICTIONARY, SHORT_TRIAL = 2**16, 50
+FEW_FEATURES=16
+ROUNDS=2
+POWER=1.5
+LEAST_RELEVANCE=0.05
+RELGAIN=1.5
+OVERFIT=True
+NUCAP=1
+LINGAIN=2.0
 # The lowest and highest exponent on each grid
 RANGES = {"step": (-6, 3), "lambda1": (-2, 1), "nu": (-2, 3)}
 
@@ -69,6 +81,19 @@ class Geometry(NamedTuple):
     mapped_norm: float
 
 
+class BrierScore(NamedTuple):
+    """The square of the probability that is not given to the true class.
+
+    It follows the error rate more closely than the loss does, which one confident mistake can
+    dominate, and it is less noisy than the error rate.
+    """
+
+    loss: Loss
+
+    def value(self, Y: Array, P: Array) -> Array:
+        return np.square(np.expm1(-self.loss.value(Y, P)))
+
+
 def _target_scaling(options: Options, values: Array) -> Preprocessing:
     """Give each output of a regression unit variance. Another loss may need the given units."""
     if options.loss_name != "square":
@@ -83,6 +108,12 @@ def _target_scaling(options: Options, values: Array) -> Preprocessing:
 def _median_norm(signals: Array) -> float:
     sizes = norms(signals)
     return float(np.median(sizes[sizes > 0])) if sizes.any() else 1.0
+
+
+def _preferred(outcomes: list[Outcome]) -> int:
+    """Return the place of the best outcome if it clearly beats the first, and otherwise 0."""
+    best = int(np.argmin([outcome.score for outcome in outcomes]))
+    return best * (tuning.significance(outcomes[0].losses - outcomes[best].losses) >= CLEAR_GAIN)
 
 
 class Search:
@@ -102,7 +133,8 @@ class Search:
         self.units = Units.of(
             options.loss, self.all.targets[0], task.outputs, self.has_classes, options.intercept
         )
-        self.problem = HeadProblem(options.loss, self.units, options.intercept)
+        criterion = BrierScore(options.loss) if self.has_classes and BRIER else options.loss
+        self.problem = HeadProblem(options.loss, self.units, options.intercept, criterion)
         self.mu, self.trial_mu = initial.chosen_mu(options, unlabelled is not None, self.units, 1)
         self.weight = loss_weight(self.trial_mu)
         usual_atoms = min(round(ATOMS_PER_ROOT * math.sqrt(count)), MOST_ATOMS)
@@ -111,17 +143,19 @@ class Search:
         folds = min(math.ceil(ENOUGH_HELD_OUT * tuning.FOLDS / count), MOST_FOLDS)
         labels = samples[1][0] if self.has_classes else None
         splits = tuning.splits(count, labels, seed, TRIAL_SIGNALS, folds)
+        if tuning.are_windows(samples[0]):
+            splits = tuning.splits_in_time(count, TRIAL_SIGNALS, folds)
         self.columns = columns = np.union1d(*splits[0])
         self.raw = self.all.take(columns)
         self.splits = [split._make(map(columns.searchsorted, split)) for split in splits]
-        self.scalings = self._scalings()
+        wide = self._scalings()
+        self.scalings = wide if isinstance(options.Z, np.ndarray) else [s.clipped() for s in wide]
+        # Large models come from large data sets, where the choices matter less than their cost.
+        self.is_large = samples[0].shape[0] * self.atom_count > LARGE_DICTIONARY
         self.linear = None
         if options.intercept and options.Z is None:  # with Z, the model may see only Z x
-            terms = (
-                LinearTerm.searched(self.problem, each, self.raw, self.splits)
-                for each in self.scalings
-            )
-            self.linear = min(terms, key=lambda term: term.outcome.score)
+            terms = [LinearTerm.searched(self.problem, each, self.raw, self.splits, self.has_classes) for each in wide]
+            self.linear = terms[_preferred([term.outcome for term in terms])]
         for name in "geometry designs trials heads first_nu outcome".split():
             setattr(self, name, functools.cache(getattr(self, name)))
 
@@ -136,12 +170,8 @@ class Search:
             return [scaling.Statistics.of(X, centred).scaling(1.0, options.dtype)]
         return scaling.candidates(X, options.dtype, centred)
 
-    def scaling(self, place: int) -> scaling.Scaling:
-        is_map_given = isinstance(self.options.Z, np.ndarray)
-        return self.scalings[place] if is_map_given else self.scalings[place].clipped()
-
     def geometry(self, place: int) -> Geometry:
-        options, scaled = self.options, self.scaling(place)
+        options, scaled = self.options, self.scalings[place]
         examples = self.raw._replace(signals=scaled(self.raw.signals))
         unlabelled = None if self.unlabelled is None else scaled(self.unlabelled)
         count = min(UNSUPERVISED_SIGNALS, SAMPLE_ENTRIES // len(scaled.scale))
@@ -231,11 +261,13 @@ class Search:
             return self.untrained(candidate)
         starts, nu = self.heads(candidate._replace(step=0)), self.nu(candidate)
         trials = self.trials(*candidate[:3])
-        return trials.run(starts, nu, self.rates(candidate), tuning.decay(TRIAL_STEPS))
+        return trials.run(starts, nu, self.rates(candidate), tuning.decay(SHORT_TRIAL if self.is_large else TRIAL_STEPS))
 
     def improved(self, candidate: Candidate, name: str) -> Candidate:
         """Search along the grid of one choice."""
         now, (lowest, highest) = getattr(candidate, name), RANGES[name]
+        if name == "lambda1" and min(self.raw.signals.shape[0], self.atom_count) > FEW_FEATURES:
+            lowest += 1
 
         def moved(change: int) -> Candidate:
             return candidate._replace(**{name: now + change})
@@ -244,22 +276,71 @@ class Search:
             grid_search(lambda n: self.outcome(moved(n)).score, lowest - now, highest - now)
         )
 
+    def _forms(self) -> list[bool]:
+        """Return the values of `has_linear` to try, with the safer one first."""
+        if self.linear is None:
+            return [False]
+        # Held-out samples lie among the others, so they cannot show the need to extrapolate.
+        is_square = self.options.loss_name == "square"
+        has_trend = is_square and self.linear.outcome.score < TREND * self.units.constant_loss
+        return [True] if has_trend else [True, False]
+
+    def reweighted(self, candidate: Candidate) -> Candidate:
+        """Add a scaling that weights each feature by how strongly a trained model depends on it.
+
+        This follows the recursive feature machines of Radhakrishnan et al., in their diagonal form.
+        """
+        trials, outcome = self.trials(*candidate[:3]), self.outcome(candidate)
+        trained = trials.folds[0].trained
+        some = trained.take(np.arange(0, trained.size, trained.size // PROBE_SIGNALS + 1))
+        signals = dense_columns(some.signals, slice(None))
+        relevance = np.zeros(len(signals))
+        for part, targets in zip(outcome.parameters, some.targets, strict=False):
+            gradient = trials.predictor.signal_gradient(part, signals, targets, self.options.loss)
+            relevance += norms(gradient.T) ** 2
+        relevance *= norms(signals.T) ** 2
+        if not 0 < relevance.max() < math.inf:
+            return candidate
+        weights = np.maximum((relevance / relevance.max()) ** (POWER / 2), LEAST_RELEVANCE)
+        self.scalings.append(self.scalings[candidate.scaling].weighted(weights))
+        return candidate._replace(scaling=len(self.scalings) - 1)
+
     def best(self) -> tuple[Candidate, Outcome]:
         options, places = self.options, range(len(self.scalings))
-        place = min(places, key=lambda p: self.untrained(self.first_nu(p, False)).score)
-        firsts = [self.first_nu(place, flag) for flag in (False, True)[: 1 + bool(self.linear)]]
-        if options.rho is None:  # a heavy penalty would keep the dictionary from learning
-            firsts = [first._replace(nu=min(first.nu, 1)) for first in firsts]
-        best = min(firsts, key=lambda candidate: self.outcome(candidate).score)
         searches_step = options.rho is None and bool({"D", "Z"} & set(options.learn))
-        for name in ["step"] * searches_step + ["lambda1"] + ["nu"] * (options.nu is None):
+
+        def first(place: int, has_linear: bool) -> Candidate:
+            candidate = self.first_nu(place, has_linear)  # a heavy penalty keeps D from learning
+            return candidate._replace(nu=min(candidate.nu, NUCAP)) if searches_step else candidate
+
+        judged = self.untrained if self.is_large else self.outcome
+        forms = self._forms()
+        place = _preferred([judged(first(place, forms[-1])) for place in places])
+        best = min((first(place, form) for form in forms), key=lambda c: self.outcome(c).score)
+        unseen = slice(None)
+        if searches_step:
+            best = self.improved(best, "step")
+            for _ in range(ROUNDS * (options.Z is None and not self.is_large)):
+                # The weights come from the first fold, which trains on what the others hold out.
+                other, first_fold = self.reweighted(best), slice(len(self.splits[0].held))
+                gains = self.outcome(best).losses - self.outcome(other).losses
+                if tuning.significance(gains[first_fold]) < RELGAIN:
+                    break
+                best, unseen = other, first_fold
+        for name in ["lambda1"] + ["nu"] * (options.nu is None) + ["step"] * searches_step:
             best = self.improved(best, name)
         outcome = self.outcome(best)
+        outcome = outcome._replace(losses=outcome.losses[unseen])
         if self.linear is not None:
-            gains = self.linear.outcome.losses - outcome.losses
-            if tuning.significance(gains) < CLEAR_GAIN:
+            gains = self.linear.outcome.losses[unseen] - outcome.losses
+            if tuning.significance(gains) < LINGAIN:
                 nearly_linear = Candidate(place, True, 0, RANGES["nu"][1], RANGES["step"][0])
                 return nearly_linear, self.linear.outcome
+        if OVERFIT and searches_step and best.step < RANGES["step"][1]:
+            # If larger steps fit the training samples better but the held-out ones worse, then the
+            # full run would overfit as well, because it is longer than a trial.
+            larger = self.outcome(best._replace(step=best.step + 1))
+            best = best._replace(step=best.step - (larger.training_loss < outcome.training_loss))
         return best, outcome
 
 
@@ -269,7 +350,7 @@ def start(
     search = Search(options, task, samples, pool, size, seed)
     best, outcome = search.best()
     trials, nu = search.trials(*best[:3]), search.nu(best)
-    preprocessing = search.preprocessing._replace(scaling=search.scaling(best.scaling))
+    preprocessing = search.preprocessing._replace(scaling=search.scalings[best.scaling])
     if search.linear and best.has_linear:
         weights = search.linear.weights(search.problem, search.all)
         preprocessing = preprocessing._replace(linear_scaling=search.linear.scaling, linear=weights)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -21,6 +21,12 @@ def columns_of(part: Any, columns: Array) -> Any:
     return dense_columns(part, columns) if isinstance(part, np.ndarray) else part[:, columns]
 
 
+class Criterion(Protocol):
+    """A loss that needs no gradient."""
+
+    def value(self, Y: Array, P: Array) -> Array: ...
+
+
 class Targets(NamedTuple):
     """What one predictor must fit. Each array has one column per sample."""
 
@@ -31,7 +37,7 @@ class Targets(NamedTuple):
     def total(self, predictions: Array) -> Array:
         return predictions if self.offsets is None else predictions + self.offsets
 
-    def losses(self, loss: Loss, predictions: Array) -> Array:
+    def losses(self, loss: Criterion, predictions: Array) -> Array:
         losses = loss.value(self.values, self.total(predictions))
         return losses if self.weights is None else losses * self.weights[0]
 
@@ -59,7 +65,7 @@ class Examples(NamedTuple):
         return Examples(self.signals, [part._replace(offsets=rows) for part, rows in pairs])
 
     @np.errstate(over="ignore", invalid="ignore")
-    def losses(self, loss: Loss, scores: list[Array]) -> Array:
+    def losses(self, loss: Criterion, scores: list[Array]) -> Array:
         """Return the loss of each sample, as a mean over the predictors. NaN becomes infinity."""
         pairs = zip(self.targets, scores, strict=True)
         losses = np.mean([targets.losses(loss, rows) for targets, rows in pairs], axis=0)

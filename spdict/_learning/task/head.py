@@ -18,7 +18,7 @@ from spdict._backend.codes import Codes, product
 from spdict._base import checks
 from spdict._base.columns import dense_columns
 from spdict._base.types import Array, Signals
-from spdict._learning.task.examples import Targets, times
+from spdict._learning.task.examples import Criterion, Targets, times
 from spdict._learning.task.predictor import Predictor
 from spdict._proximal.losses import Loss
 
@@ -139,6 +139,7 @@ class HeadProblem(NamedTuple):
     loss: Loss
     units: Units
     with_intercept: bool
+    criterion: Criterion  # by which held-out samples are scored
 
     @np.errstate(over="ignore", invalid="ignore")  # the line search steps back from an overflow
     def solve(
@@ -147,7 +148,7 @@ class HeadProblem(NamedTuple):
         """Return W and the intercept."""
         from scipy.optimize import minimize  # slow to import
 
-        loss, units, with_intercept = self
+        loss, units, with_intercept, _ = self
         p, count, stride = len(design.means), targets.values.shape[1], design.rows_per_output
         rows = len(units.constant) * stride
         whiten = design.whitening(nu / units.curvature, with_intercept)

@@ -269,7 +269,7 @@ class TaskLearner:
         units = Units.of(loss, self.probe.targets[0], task.outputs, task.classes is not None, True)
         judged = self.probe if self.validation is None else self.held_out
         fold = tuning.Fold(self.probe, judged)
-        gains = tuning.constant_losses(HeadProblem(loss, units, True), fold)
+        gains = tuning.constant_losses(HeadProblem(loss, units, True, loss), fold)
         gains -= self._losses(parameters, judged)
         if self.validation is None and isinstance(self.batches, Shuffled):
             # A long run may learn what the trials could not. Its gain on the training samples

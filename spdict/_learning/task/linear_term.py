@@ -19,6 +19,9 @@ from spdict._learning.task.tuning import Fold, LinearFit, Outcome, Split, grid_s
 
 # The grid of ridge penalties has powers of ten. It starts at the weight of ten samples.
 FIRST_PENALTY, LOWEST_EXPONENT, HIGHEST_EXPONENT = 10.0, -5, 4
+# Where classes are separable, a lighter penalty always lowers the held-out loss, because it makes
+# the model more confident, but it also moves the boundary towards single samples.
+LOWEST_FOR_CLASSES = -1
 
 
 class LinearTerm(NamedTuple):
@@ -29,7 +32,7 @@ class LinearTerm(NamedTuple):
 
     @classmethod
     def searched(
-        cls, problem: HeadProblem, scaling: Scaling, raw: Examples, splits: list[Split]
+        cls, problem: HeadProblem, scaling: Scaling, raw: Examples, splits: list[Split], has_classes: bool
     ) -> LinearTerm:
         """Choose the penalty with the least held-out loss."""
         examples = raw._replace(signals=scaling(raw.signals))
@@ -46,7 +49,8 @@ class LinearTerm(NamedTuple):
                 losses.append(fit.losses(head, held))
             return cls(scaling, penalty, offsets, Outcome(np.concatenate(losses)))
 
-        return term(grid_search(lambda e: term(e).outcome.score, LOWEST_EXPONENT, HIGHEST_EXPONENT))
+        lowest = LOWEST_FOR_CLASSES if has_classes else LOWEST_EXPONENT
+        return term(grid_search(lambda e: term(e).outcome.score, lowest, HIGHEST_EXPONENT))
 
     def added_to(self, folds: list[Fold]) -> list[Fold]:
         return [

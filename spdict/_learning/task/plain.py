@@ -160,7 +160,7 @@ def start(
     require_codes(predictor, parameters, Shuffled((signals,), 1).sample(seed, PROBE_SIGNALS)[0])
     has_classes = task.classes is not None
     units = Units.of(options.loss, examples.targets[0], task.outputs, has_classes, options.intercept)
-    problem = HeadProblem(options.loss, units, options.intercept)
+    problem = HeadProblem(options.loss, units, options.intercept, options.loss)
     if options.W is not None:
         parameters = _with_given_weights(options, parameters, task.outputs, len(signals))
     mu, trial_mu = initial.chosen_mu(options, pool is not None, units, input_norm)

@@ -18,11 +18,11 @@ import numpy as np
 from spdict._backend import cpu
 from spdict._backend.codes import Codes, product
 from spdict._backend.dictionary import DenseDictionary
+from spdict._backend.gradient import Backward
 from spdict._base import checks
 from spdict._base.columns import dense_columns, norms
 from spdict._base.types import Array, Signals
 from spdict._coding.coders import Lasso
-from spdict._coding.gradient import Backward
 from spdict._kernels import kernels
 from spdict._learning.task.examples import Targets
 from spdict._learning.task.state import Parameters, Settings
@@ -125,6 +125,18 @@ class Predictor:
             for blocks, part, dictionary in zip(scores, parameters, dictionaries, strict=True):
                 blocks.append(self.predictions(part, dense, self.codes(part, dense, dictionary)))
         return [np.hstack(blocks) for blocks in scores]
+
+    def signal_gradient(
+        self, part: Parameters, signals: Array, targets: Targets, loss: Loss
+    ) -> Array:
+        """Return the gradient of each sample's loss in Z x, through its code."""
+        inputs, codes = self.inputs(part, signals), self.codes(part, signals)
+        slopes = targets.slopes(loss, self.predictions(part, signals, codes))
+        in_product = self.product_gradient(slopes, signals)
+        in_codes = kernels(part.D.dtype).sample_product(part.W, in_product, codes, self.threads)
+        ridge = self.coder.lambda2
+        backward = Backward.of(inputs, part.D, codes, in_codes, ridge, None, self.threads)
+        return self.mapped_gradient(inputs, backward.signal_gradient)
 
     def product_gradient(self, slopes: Array, signals: Array) -> Array:
         """Turn the gradient in the predictions into the gradient in W @ codes."""

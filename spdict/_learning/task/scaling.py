@@ -58,6 +58,11 @@ class Scaling(NamedTuple):
         np.maximum(values, -self.limit[rows], out=values)
         return values.astype(self.scale.dtype, copy=False)
 
+    def weighted(self, weights: Array) -> Scaling:
+        """Multiply each scaled feature by a positive weight."""
+        weights = weights.astype(self.scale.dtype)
+        return self._replace(scale=self.scale / weights, limit=self.limit * weights)
+
     def clipped(self) -> Scaling:
         return self._replace(limit=np.minimum(self.limit, CLIP))
 

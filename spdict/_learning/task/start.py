@@ -15,12 +15,13 @@ from spdict._learning.task.targets import CLASSIFICATION, Task
 FEWEST_SIGNALS, MOST_SIGNALS = 1000, 100_000  # in the sample from which a run starts
 BILINEAR_MEMORY = 8  # the fit of a bilinear W needs about this many times as much per signal
 EPOCHS, FEWEST_ITERATIONS, MOST_ITERATIONS = 30, 300, 20_000
+FEWEST_AUTOMATIC = 600  # an automatic model has more atoms, and its trials guard against overfit
 STREAM_EPOCH = 200  # minibatches
 
 
-def usual_iterations(batches: Batches) -> int:
+def usual_iterations(batches: Batches, is_automatic: bool) -> int:
     wanted = EPOCHS * (batches.batches_per_epoch or STREAM_EPOCH)
-    return min(max(wanted, FEWEST_ITERATIONS), MOST_ITERATIONS)
+    return min(max(wanted, FEWEST_AUTOMATIC if is_automatic else FEWEST_ITERATIONS), MOST_ITERATIONS)
 
 
 def _sample_size(batches: Batches, options: Options) -> int:
@@ -65,7 +66,7 @@ def first_progress(
         "nu2": options.nu2 or 0.0,
         "mu": start.mu if isinstance(start.mu, float) else None,
         "rho": start.rho,
-        "t0": usual_iterations(batches) / 3 if options.t0 is None else options.t0,
+        "t0": usual_iterations(batches, options.is_automatic) / 3 if options.t0 is None else options.t0,
         "average": options.average is not False,
         "class_weight": class_weight,
         "seed": seed,

@@ -187,7 +187,8 @@ def train_task_driven(
     earlier = None
     if model is not None:
         earlier = arguments.continued(model, options, source, unlabelled is not None)
-    iterations = usual_iterations(source) if iter is None else checks.integer("iter", iter)
+    is_automatic = options.is_automatic if model is None else model.scaling is not None
+    iterations = usual_iterations(source, is_automatic) if iter is None else checks.integer("iter", iter)
     learner = TaskLearner(
         options, source, unlabelled, held_out, checks.seed(seed), iterations, earlier
     )

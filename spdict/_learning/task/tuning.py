@@ -75,6 +75,21 @@ def splits(
     return [Split(np.sort(order[~is_held]), np.sort(order[is_held])) for is_held in masks]
 
 
+def are_windows(signals: Signals) -> bool:
+    """Return whether each signal is the previous one, shifted: the windows of a time series."""
+    first = dense_columns(signals, slice(FOLDS * FEWEST_HELD_OUT))
+    if len(first) < 2 or first.shape[1] < FOLDS * FEWEST_HELD_OUT:
+        return False
+    return any(np.array_equal(rows[1:, :-1], rows[:-1, 1:]) for rows in (first, first[::-1]))
+
+
+def splits_in_time(count: int, most_trained: int, folds: int) -> list[Split]:
+    """Hold out whole periods, the latest first, since neighbouring windows are nearly copies."""
+    columns = np.arange(count)[-most_trained * FOLDS // (FOLDS - 1) :]
+    periods = np.array_split(columns, FOLDS)[::-1]
+    return [Split(np.setdiff1d(columns, held), held) for held in periods[:folds]]
+
+
 class Fold(NamedTuple):
     trained: Examples
     held: Examples
@@ -97,7 +112,7 @@ class LinearFit:
 
     def losses(self, head: tuple[Array, Array], examples: Examples) -> Array:
         scores = times(head[0], examples.signals) + head[1][:, None]
-        return examples.losses(self._problem.loss, np.split(scores, len(self._targets)))
+        return examples.losses(self._problem.criterion, np.split(scores, len(self._targets)))
 
 
 def constant_losses(problem: HeadProblem, fold: Fold) -> Array:
@@ -143,6 +158,7 @@ def with_heads(
 class Outcome(NamedTuple):
     losses: Array  # of the held-out samples of all the folds
     training_loss: float = math.inf  # the mean over the last third of the steps
+    parameters: list[Parameters] = []  # noqa: RUF012  (after the steps on the first fold)
 
     @property
     def score(self) -> float:
@@ -164,7 +180,7 @@ class Trials:
 
     def held_out(self, starts: list[list[Parameters]]) -> Outcome:
         losses = [
-            held.losses(self.problem.loss, self.predictor.scores(parameters, held.signals))
+            held.losses(self.problem.criterion, self.predictor.scores(parameters, held.signals))
             for parameters, (_, held) in zip(starts, self.folds, strict=True)
         ]
         return Outcome(np.concatenate(losses))
@@ -203,11 +219,11 @@ class Trials:
                     means[i] = running_mean(means[i], moved[i], averaged, t + 1, options.threads)
                     late_losses += [loss] * (3 * (t + 1) > 2 * len(factors))
             ends.append(means)
-        return Outcome(self.held_out(ends).losses, float(np.mean(late_losses)))
+        return Outcome(self.held_out(ends).losses, float(np.mean(late_losses)), ends[0])
 
     def significance(self, outcome: Outcome) -> float | None:
         """Return by how many standard errors an outcome beats a constant, if data is held out."""
         if self.folds[0].held.size == self.folds[0].trained.size:
             return None
         constant = np.concatenate([constant_losses(self.problem, fold) for fold in self.folds])
-        return float(np.nan_to_num(significance(constant - outcome.losses)))
+        return float(np.nan_to_num(significance(constant[: len(outcome.losses)] - outcome.losses)))
