@@ -72,9 +72,9 @@ AUGMENTATIONS = {
 }
 
 
-def augmented_stream(images, labels, augmentation):
+def augmented_stream(images, labels, augmentation, seed=0):
     """Endless shuffled batches, each image changed afresh."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     while True:
         for batch in np.array_split(rng.permutation(len(labels)), len(labels) // 200):
             yield columns(AUGMENTATIONS[augmentation](images[batch], rng)), labels[batch]

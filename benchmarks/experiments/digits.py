@@ -1,47 +1,54 @@
-"""Digit recognition with unsupervised and supervised dictionaries, one class against all.
+"""Digit recognition with supervised dictionaries, one class against all.
 
-python benchmarks/digits.py DATA mnist choose    # validation errors, to pick lambda1
-python benchmarks/digits.py DATA mnist test --lambda1 0.1 --atoms 50 300
-python benchmarks/digits.py DATA usps defaults
+python -m benchmarks.experiments.digits DATA mnist choose --atoms 50 300
+python -m benchmarks.experiments.digits DATA mnist test --atoms 50 300
+python -m benchmarks.experiments.digits DATA usps defaults
+
+`choose` scores each combination of the settings on a sixth of the training digits. `test` does the
+same, and then trains the best one on all the training digits, once per seed. Only these last models
+see the test set.
 """
 
-import argparse
+import itertools
 import time
 
 import numpy as np
 
 import spdict
+from benchmarks import reporting
 from benchmarks.experiments import digit_data
 
 
-def train(images, labels, augmentation, atoms, lambda1, arguments):
-    """A model on the unsupervised dictionary, and the supervised one that starts from it."""
-    stream = digit_data.augmented_stream(images, labels, augmentation)
-    options = {"loss": "logistic", "lambda1": lambda1, "numThreads": arguments.threads}
-    rho = (
-        dict(zip(("D", "W", "intercept"), arguments.rho, strict=True)) if arguments.rho else "auto"
-    )
-    start = spdict.train_task_driven(stream, K=atoms, nu=arguments.nu, rho=rho, iter=0, **options)
-    # A linear model on fixed codes does better with a lighter penalty.
-    fixed = {"D": start.D[0], "nu": 1e-7, "learn": "W", "rho": 1, "iter": 0}
-    unsupervised = spdict.train_task_driven(stream, **fixed, **options)
-    steps = {"iter": arguments.steps, "t0": arguments.steps / 10}
-    return unsupervised, spdict.train_task_driven(stream, model=start, **steps, **options)
+def train(training, setting, steps, seed, arguments):
+    augmentation, atoms, lambda1 = setting
+    rho = arguments.rho and dict(zip(("D", "W", "intercept"), arguments.rho, strict=True))
+    stream = digit_data.augmented_stream(*training, augmentation, seed)
+    options = {"loss": "logistic", "nu": arguments.nu, "rho": rho or "auto", "seed": seed}
+    options |= {"iter": steps, "t0": steps / 10, "numThreads": arguments.threads}
+    return spdict.train_task_driven(stream, K=atoms, lambda1=lambda1, **options)
 
 
-def report(arguments, training, held_out):
-    for augmentation in arguments.augmentations:
-        for atoms in arguments.atoms:
-            for lambda1 in arguments.lambda1:
-                began = time.perf_counter()
-                models = train(*training, augmentation, atoms, lambda1, arguments)
-                seconds = time.perf_counter() - began
-                before, after = (digit_data.error_percent(model, *held_out) for model in models)
-                print(
-                    f"{augmentation}, {atoms} atoms, lambda1 {lambda1}: unsupervised {before:.2f}%,"
-                    f" supervised {after:.2f}% ({seconds:.0f} s, rho {models[1].rho['D']:.2g})",
-                    flush=True,
-                )
+def choose(images, labels, arguments):
+    """Return the setting with the least error on held-out training digits."""
+    held, kept = np.split(np.random.default_rng(0).permutation(len(labels)), [len(labels) // 6])
+    steps, errors = arguments.trial_steps or arguments.steps, {}
+    reporting.header("Augmentation", "Atoms", "lambda1", "Validation error (%)")
+    for setting in itertools.product(arguments.augmentations, arguments.atoms, arguments.lambda1):
+        model = train((images[kept], labels[kept]), setting, steps, 0, arguments)
+        errors[setting] = digit_data.error_percent(model, images[held], labels[held])
+        reporting.row(*setting, errors[setting])
+    return min(errors, key=errors.get)
+
+
+def report_seeds(training, test, setting, arguments):
+    errors = []
+    reporting.header("Seed", "Test error (%)", "Processor minutes")
+    for seed in range(arguments.seeds):
+        began = time.process_time()
+        model = train(training, setting, arguments.steps, seed, arguments)
+        errors.append(digit_data.error_percent(model, *test))
+        reporting.row(seed, errors[-1], (time.process_time() - began) / 60)
+    print(f"\n{setting}: mean {np.mean(errors):.2f}%, from {min(errors):.2f}% to {max(errors):.2f}%")
 
 
 def with_defaults(training, test):
@@ -54,16 +61,15 @@ def with_defaults(training, test):
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("data", help="the folder with mnist.npz and usps.npz")
+    parser = reporting.parser(__doc__)
     parser.add_argument("name", choices=["mnist", "usps"])
     parser.add_argument("job", choices=["choose", "test", "defaults"])
     parser.add_argument("--atoms", type=int, nargs="+", default=[100])
     parser.add_argument("--lambda1", type=float, nargs="+", default=[0.05, 0.1, 0.15])
     parser.add_argument("--augmentations", nargs="+", default=list(digit_data.AUGMENTATIONS))
     parser.add_argument("--steps", type=int, default=2000)
+    parser.add_argument("--trial-steps", type=int, help="for choosing; by default, as many")
+    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--nu", type=float, default=1e-5)
     parser.add_argument("--rho", type=float, nargs=3, help="of D, W and the intercept, or by trial")
     parser.add_argument("--threads", type=int, default=-1)
@@ -71,11 +77,10 @@ def main():
     images, labels, *test = digit_data.load(arguments.data, arguments.name)
     if arguments.job == "defaults":
         with_defaults((images, labels), test)
-    elif arguments.job == "test":
-        report(arguments, (images, labels), test)
-    else:
-        held, kept = np.split(np.random.default_rng(0).permutation(len(labels)), [len(labels) // 6])
-        report(arguments, (images[kept], labels[kept]), (images[held], labels[held]))
+        return
+    setting = choose(images, labels, arguments)
+    if arguments.job == "test":
+        report_seeds((images, labels), test, setting, arguments)
 
 
 if __name__ == "__main__":
