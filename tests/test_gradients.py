@@ -60,14 +60,20 @@ def test_losses(loss, rng):
 @pytest.mark.parametrize("mu", [0, 0.4])
 @pytest.mark.parametrize(
     ("has_map", "pos", "lambda2", "constant"),
-    [(False, False, 0, None), (True, True, 0.1, None), (True, False, 0, None), (True, True, 0.01, 0.7)],
+    [
+        (False, False, 0, None),
+        (True, True, 0.1, None),
+        (True, False, 0, None),
+        (True, True, 0.01, 0.7),
+    ],
 )
 def test_a_step_follows_the_gradient(loss, bilinear, mu, has_map, pos, lambda2, constant, rng):
     X, others, Y = gaussian(8, 30), gaussian(8, 20, seed=1), targets_for(loss, rng)
     rows, nu, nu2 = 5 if has_map else 8, 0.02, 0.03
     weights, offsets = rng.uniform(0, 2, (1, 30)), rng.standard_normal(Y.shape)
     start = {
-        "D": gaussian(rows + bool(constant), 12, seed=2) * np.linspace(0.2, 0.9, 12),  # inside the unit ball
+        "D": gaussian(rows + bool(constant), 12, seed=2)
+        * np.linspace(0.2, 0.9, 12),  # inside the unit ball
         "W": rng.standard_normal((len(Y) * (8 if bilinear else 1), 12)),
         "intercept": rng.standard_normal(len(Y)),
     } | ({"Z": rng.standard_normal((5, 8)) / 2} if has_map else {})
@@ -95,7 +101,9 @@ def test_a_step_follows_the_gradient(loss, bilinear, mu, has_map, pos, lambda2, 
 
     predictor = Predictor(Lasso(0.05, lambda2, positive=pos), bilinear, 1, constant)
     optimiser = ProjectedGradient(predictor, LOSSES[loss], nu, nu2, False)
-    moved, _ = optimiser.step(Parameters(**start), X, Targets(Y, weights, offsets), others, mu, dict.fromkeys(start, 1e-5))
+    moved, _ = optimiser.step(
+        Parameters(**start), X, Targets(Y, weights, offsets), others, mu, dict.fromkeys(start, 1e-5)
+    )
     for name, point in start.items():
         gradient = (point - getattr(moved, name)) / 1e-5
         assert_is_gradient(

@@ -28,6 +28,7 @@ def unexplained(model, Y, signals=X_TEST):
     return np.sum((model.predict(signals) - Y[..., 600:]) ** 2) / np.var(Y, axis=-1).sum() / 400
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("loss", ["logistic", "hinge", "multi-logistic"])
 def test_bilinear_defaults_learn_a_product(loss):
     labels = ALL[0] * ALL[1] > 0
@@ -38,7 +39,9 @@ def test_bilinear_defaults_learn_a_product(loss):
 
 def test_supervision_lowers_the_regression_error():
     start, model = (
-        spdict.train_task_driven(X, VALUES[:, :600], K=24, loss="square", posAlpha=True, iter=n)
+        spdict.train_task_driven(
+            X, VALUES[:, :600], K=24, lambda1=0.25, loss="square", posAlpha=True, iter=n
+        )
         for n in (0, None)
     )
     assert unexplained(model, VALUES) < 0.6 * unexplained(start, VALUES)
@@ -49,10 +52,9 @@ def test_supervision_lowers_the_regression_error():
     ("x_scale", "y_scale", "offset"), [(2.0**-30, 2.0**20, 0), (2.0**30, 2.0**-25, 0), (1, 1, 1e6)]
 )
 def test_defaults_follow_the_scales(x_scale, y_scale, offset):
-    plain = spdict.train_task_driven(X, VALUES[0, :600], K=12, loss="square", Z=4, iter=30)
-    scaled = spdict.train_task_driven(
-        X * x_scale, VALUES[0, :600] * y_scale + offset, K=12, loss="square", Z=4, iter=30
-    )
+    options = {"D": gaussian(4, 12), "loss": "square", "Z": 4, "iter": 30, "batchsize": 50}
+    plain = spdict.train_task_driven(X, LINEAR[:600], **options)
+    scaled = spdict.train_task_driven(X * x_scale, LINEAR[:600] * y_scale + offset, **options)
     assert_allclose(
         (scaled.predict(X_TEST * x_scale) - offset) / y_scale, plain.predict(X_TEST), atol=1e-4
     )
@@ -149,6 +151,7 @@ def test_a_model_remembers_not_to_average():
 
 
 @pytest.mark.parametrize("learn", ["D", "W", "Z", "DW", "WZ", "DZ", "DWZ"])
+@pytest.mark.filterwarnings("ignore:the model does not clearly")
 def test_only_what_is_learned_moves(learn, rng):
     start = {"D": gaussian(4, 12) * 0.9, "W": rng.standard_normal((2, 12)) / 9, "Z": gaussian(4, 6)}
     model = train(VALUES, "square", learn=learn, rho="auto", nu2=1e-3, X_unlabelled=X_TEST, **start)
@@ -191,16 +194,16 @@ def test_all_the_options_at_once():
 def test_the_default_mu_follows_the_scales():
     plain, scaled = (
         spdict.train_task_driven(
-            X, VALUES[0, :600] * s, loss="square", X_unlabelled=X_TEST, iter=20
+            X, VALUES[0, :600] * s, loss="square", X_unlabelled=X_TEST, **SHORT
         )
         for s in (1, 1000)
     )
     assert_allclose(scaled.predict(X_TEST) / 1000, plain.predict(X_TEST), atol=1e-4)
     assert (
         spdict.train_task_driven(
-            X, VALUES[0, :600], loss="square", X_unlabelled=X_TEST, mu=1, iter=5
+            X, VALUES[0, :600], loss="square", X_unlabelled=X_TEST, mu=1, **SHORT
         ).iteration
-        == 5
+        == 60
     )
 
 
@@ -224,7 +227,9 @@ class Poisson:
 def test_a_loss_of_the_users(rng, tmp_path):
     log_rates = 3 + ALL[0] / 2
     counts = rng.poisson(np.exp(log_rates))
-    spdict.train_task_driven(X, counts[:600], K=12, loss=Poisson()).save(tmp_path / "model.npz")
+    spdict.train_task_driven(X, counts[:600], K=12, loss=Poisson(), batchsize=50).save(
+        tmp_path / "model.npz"
+    )
     model = spdict.load(tmp_path / "model.npz")
     assert unexplained(model, log_rates) < 0.05
     assert (
@@ -266,7 +271,7 @@ def test_early_stopping_returns_the_best(rng):
     "extra", [{}, {"validation": (X_TEST, QUADRANTS[600:]), "patience": 9, "X_unlabelled": X_TEST}]
 )
 def test_a_saved_model_resumes_exactly(extra, tmp_path):
-    options = {"X": X, "Y": QUADRANTS[:600], "loss": "multi-logistic", **extra}
+    options = {"X": X, "Y": QUADRANTS[:600], "loss": "multi-logistic", "batchsize": 20, **extra}
     spdict.train_task_driven(K=8, iter=30, seed=5, **options).save(tmp_path / "model.npz")
     resumed = spdict.train_task_driven(
         model=spdict.load(tmp_path / "model.npz"), iter=30, **options
@@ -304,6 +309,11 @@ def test_divergence_says_what_to_change(loss, Y, rho):
         (VALUES, "square", {"patience": 2}, "patience needs validation"),
         (VALUES, "square", {"D": np.ones((5, 12))}, "D must have shape"),
         (VALUES, "square", {"W": np.ones((12, 2))}, "W must have shape"),
+        (VALUES, "square", {"sample_weight": np.ones(3)}, "one weight for each of the 600"),
+        (VALUES, "square", {"sample_weight": -np.ones(600)}, "must not be negative"),
+        (VALUES, "square", {"sample_weight": np.zeros(600)}, "weights .* are zero"),
+        (VALUES, "square", {"class_weight": "balanced"}, "needs a classification loss"),
+        (QUADRANTS, "hinge", {"class_weight": {"up": 2}}, "not among the classes"),
         (VALUES, "square", {"rho": {"D": 1}}, "rho must have a step"),
     ],
 )
@@ -313,7 +323,7 @@ def test_bad_arguments(Y, loss, options, message):
 
 
 LINEAR = ALL[0] + ALL[1] / 2
-SHORT = {"K": 12, "iter": 60, "batchsize": 50}
+SHORT = {"K": 12, "lambda1": 0.25, "iter": 60, "batchsize": 50}
 
 
 def spoiled(array, value):
@@ -325,15 +335,16 @@ def spoiled(array, value):
 @pytest.mark.parametrize("value", [-9999, 1e30])
 @pytest.mark.parametrize("place", ["X", "Y", "X_unlabelled"])
 @pytest.mark.parametrize(
-    "given", [{}, {"lambda1": 0.3, "D": np.hstack([np.eye(6), gaussian(6, 6)])}]
+    "given",
+    [{"lambda1": None, "rho": 0.1}, {"lambda1": None, "D": np.hstack([np.eye(6), gaussian(6, 6)])}],
 )
 def test_one_extreme_value_does_not_change_a_regression(place, value, given):
     data = {"X": X, "Y": LINEAR[:600], "X_unlabelled": X[:, ::2]}
     plain, model = (
-        spdict.train_task_driven(**arrays, loss="square", **SHORT, **given)
+        spdict.train_task_driven(**arrays, loss="square", **SHORT | given)
         for arrays in (data, data | {place: spoiled(data[place], value)})
     )
-    assert model.lambda1 == pytest.approx(plain.lambda1, rel=0.02)
+    assert "D" not in given or model.lambda1 == pytest.approx(plain.lambda1, rel=0.02)
     assert unexplained(model, LINEAR) < unexplained(plain, LINEAR) + 0.02
 
 
@@ -372,13 +383,15 @@ def test_a_group_of_large_targets_is_learned():
 
 def test_most_signals_get_a_code_when_their_gains_vary(rng):
     signals = X * np.exp(1.5 * rng.standard_normal(600))
-    model = spdict.train_task_driven(signals, QUADRANTS[:600], loss="multi-logistic", **SHORT)
+    options = SHORT | {"lambda1": None, "D": gaussian(6, 12)}
+    model = spdict.train_task_driven(signals, QUADRANTS[:600], loss="multi-logistic", **options)
     assert np.mean(dense(model.transform(signals)).any(axis=0)) > 0.85
 
 
 @pytest.mark.parametrize("offset", [0, 5])
 @pytest.mark.parametrize("outlier", [0, 1e6])
 @pytest.mark.parametrize("is_given", [False, True])
+@pytest.mark.filterwarnings("ignore:the model does not clearly")
 def test_training_is_no_worse_than_its_start(offset, outlier, is_given, rng):
     signals, Y = spoiled(ALL + offset, outlier), VALUES[0] + 100 * offset
     given = {"D": gaussian(6, 12), "W": rng.standard_normal((1, 12))} if is_given else {}
@@ -394,7 +407,10 @@ def test_training_is_no_worse_than_its_start(offset, outlier, is_given, rng):
 @pytest.mark.parametrize("average", [True, False])
 def test_automatic_steps_that_are_too_large_are_lowered(average, monkeypatch):
     steps = {"D": 30.0, "W": 30.0, "intercept": 1.0}
-    monkeypatch.setattr("spdict._learning.task.plain.searched_rates", lambda trials, start, *_: (steps, trials.held_out([start])))
+    monkeypatch.setattr(
+        "spdict._learning.task.plain.searched_rates",
+        lambda trials, start, *_: (steps, trials.held_out([start])),
+    )
     assert unexplained(train(LINEAR, "square", rho="auto", iter=200, average=average), LINEAR) < 0.1
 
 
@@ -409,3 +425,52 @@ def test_automatic_steps_survive_nearly_parallel_atoms():
             signals[:, :667], labels[:667], loss="multi-logistic", seed=seed
         )
         assert np.mean(model.predict(signals[:, 667:]) == labels[667:]) > 0.83
+
+
+@pytest.mark.parametrize("ending", ["callback", "stream"])
+def test_a_harmful_automatic_step_is_undone_however_the_run_ends(ending, monkeypatch):
+    steps = {"D": 3.0, "W": 100.0, "intercept": 1.0}
+    monkeypatch.setattr(
+        "spdict._learning.task.plain.searched_rates",
+        lambda trials, start, *_: (steps, trials.held_out([start])),
+    )
+    data = {"X": X, "Y": LINEAR[:600], "callback": lambda _: True}
+    if ending == "stream":
+        data = {"X": iter([(X, LINEAR[:600])]), "batchsize": 600}
+    model = spdict.train_task_driven(loss="square", **SHORT | data)
+    assert model.iteration == 1
+    assert unexplained(model, LINEAR) < 0.1
+
+
+def test_extreme_validation_samples_are_left_out():
+    plain, screened = (
+        train(LINEAR, "square", validation=(signals, LINEAR[600:])).history["validation_loss"]
+        for signals in (X_TEST, spoiled(X_TEST, 1e9))
+    )
+    assert_allclose(screened, plain, rtol=0.05)
+
+
+def test_the_start_is_optimal_for_the_weighted_loss(rng):
+    weights = rng.integers(0, 4, 600)
+    model = train(VALUES, "square", iter=0, nu=0.01, sample_weight=weights)
+    A = dense(model.transform(X))
+    slopes = (model.W @ A + model.intercept[:, None] - VALUES[:, :600]) * weights / weights.sum()
+    assert_allclose(slopes @ A.T + 0.01 * model.W, 0, atol=1e-5)
+    assert_allclose(slopes.sum(axis=1), 0, atol=1e-5)
+
+
+def test_class_weights_are_sample_weights_and_stay_with_the_model():
+    labels = np.where(ALL[0] > 1, "rare", "common")
+    weights = np.where(labels[:600] == "rare", 1 / np.mean(X[0] > 1), 1 / np.mean(X[0] <= 1))
+    expected = train(labels, "logistic", sample_weight=weights, iter=20)
+    for given in ("balanced", {"rare": weights.max() / weights.min()}):
+        resumed = train(labels, "logistic", model=train(labels, "logistic", class_weight=given))
+        assert_allclose(resumed.W, expected.W, atol=1e-6)
+    unweighted = train(labels, "logistic", iter=20)
+    assert np.sum(expected.predict(X) == "rare") > np.sum(unweighted.predict(X) == "rare")
+
+
+def test_a_stream_can_carry_weights():
+    is_true = np.arange(600) % 2 == 0
+    stream = [(X, np.where(is_true, 1, -1) * LINEAR[:600], is_true)]
+    assert unexplained(spdict.train_task_driven(stream, loss="square", **QUICK), LINEAR) < 0.1

@@ -48,7 +48,9 @@ def report_seeds(training, test, setting, arguments):
         model = train(training, setting, arguments.steps, seed, arguments)
         errors.append(digit_data.error_percent(model, *test))
         reporting.row(seed, errors[-1], (time.process_time() - began) / 60)
-    print(f"\n{setting}: mean {np.mean(errors):.2f}%, from {min(errors):.2f}% to {max(errors):.2f}%")
+    print(
+        f"\n{setting}: mean {np.mean(errors):.2f}%, from {min(errors):.2f}% to {max(errors):.2f}%"
+    )
 
 
 def with_defaults(training, test):

@@ -8,8 +8,8 @@ import inspect
 import re
 
 import numpy as np
-import scipy.linalg
 import scipy.interpolate
+import scipy.linalg
 import scipy.optimize
 import scipy.signal
 import skimage.data

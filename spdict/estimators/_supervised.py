@@ -7,7 +7,13 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, MultiOutputMixin, RegressorMixin, TransformerMixin
+from sklearn.base import (
+    ClassifierMixin,
+    ClassNamePrefixFeaturesOutMixin,
+    MultiOutputMixin,
+    RegressorMixin,
+    TransformerMixin,
+)
 from sklearn.model_selection import train_test_split
 from sklearn.utils import assert_all_finite
 from sklearn.utils.metaestimators import available_if
@@ -238,7 +244,8 @@ class TaskDrivenClassifier(ClassifierMixin, _TaskDriven):  # type: ignore[misc]
     rho : "auto", float or dict, default="auto"
         The initial step size. "auto" chooses one per parameter by short trials.
     max_iter : int, default=None
-        The number of minibatches. By default it is 30 epochs, but from 300 to 20,000 minibatches.
+        The number of minibatches. By default it is 30 epochs, but from 600 (300 if X is not scaled)
+        to 20,000 minibatches.
     max_epochs : int, default=None
         The number of passes through X. If `max_iter` is also given, the smaller limit applies.
     batch_size : int, default=200
@@ -466,7 +473,8 @@ class TaskDrivenRegressor(MultiOutputMixin, RegressorMixin, _TaskDriven):  # typ
     rho : "auto", float or dict, default="auto"
         The initial step size. "auto" chooses one per parameter by short trials.
     max_iter : int, default=None
-        The number of minibatches. By default it is 30 epochs, but from 300 to 20,000 minibatches.
+        The number of minibatches. By default it is 30 epochs, but from 600 (300 if X is not scaled)
+        to 20,000 minibatches.
     max_epochs : int, default=None
         The number of passes through X. If `max_iter` is also given, the smaller limit applies.
     batch_size : int, default=200

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from spdict._backend.threads import thread_count, user_code
 from spdict._base import arrays, checks
-from spdict._base.types import Array, Signals
+from spdict._base.types import Array
 from spdict._learning import batches as batching
 from spdict._learning import identity
 from spdict._learning.batches import Batches, Shuffled, Stream
@@ -57,17 +57,25 @@ def _is_vector(Y: object) -> bool:
     return len(arrays.unwrapped("Y", Y).shape) == 1
 
 
-def labelled_batches(X: Any, Y: object, sample_weight: object, loss_name: str, size: int) -> tuple[Batches, bool]:
+def labelled_batches(
+    X: Any, Y: object, sample_weight: object, loss_name: str, size: int
+) -> tuple[Batches, bool]:
     """The batches, and whether the targets came as a vector."""
     if not batching.is_stream(X):
         signals = checks.training_signals("X", X)
-        return Shuffled(_samples(("X", "Y", "sample_weight"), (signals, Y, sample_weight), loss_name), size), _is_vector(Y)
+        return Shuffled(
+            _samples(("X", "Y", "sample_weight"), (signals, Y, sample_weight), loss_name), size
+        ), _is_vector(Y)
     checks.require(Y is None, "a stream X yields pairs (X, Y): leave Y out")
-    checks.require(sample_weight is None, "to weight a stream X, let it yield (X, Y, sample_weight)")
+    checks.require(
+        sample_weight is None, "to weight a stream X, let it yield (X, Y, sample_weight)"
+    )
     are_vectors = set()
 
     def check(item: Any) -> Samples:
-        signals, *rest = _samples(("each batch of X", "its Y", "its sample_weight"), item, loss_name)
+        signals, *rest = _samples(
+            ("each batch of X", "its Y", "its sample_weight"), item, loss_name
+        )
         are_vectors.add(_is_vector(item[1]))
         return checks.matrix("X", signals), *rest
 

@@ -231,7 +231,9 @@ class TaskLearner:
         if is_automatic and (t == self.first_iteration or not state.fallback):
             state = state._replace(fallback=state.iterate)
         unlabelled = self.preprocessing.signals(others[0]) if others else None
-        moved, loss = self._moved(state, t, self.preprocessing.examples(self.task, batch), unlabelled)
+        moved, loss = self._moved(
+            state, t, self.preprocessing.examples(self.task, batch), unlabelled
+        )
         is_last = t + 1 == self.first_iteration + self.iterations
         if is_automatic and is_last and self._is_harmed(moved.latest):
             moved = self._backed_off(state)
@@ -263,20 +265,19 @@ class TaskLearner:
     def _beats_a_constant(self, parameters: list[Parameters]) -> bool:
         """Judge by the validation data, or else by the trials. Without either, assume so."""
         significance = self.settings.get("significance")
-        if self.validation is None and (significance is None or significance >= CLEAR_GAIN):
+        trials_did = significance is None or significance >= CLEAR_GAIN
+        if self.validation is None and trials_did:
             return True
         loss, task = self.options.loss, self.task
         units = Units.of(loss, self.probe.targets[0], task.outputs, task.classes is not None, True)
         judged = self.probe if self.validation is None else self.held_out
         fold = tuning.Fold(self.probe, judged)
-        gains = tuning.constant_losses(HeadProblem(loss, units, True, loss), fold)
-        gains -= self._losses(parameters, judged)
+        constant = tuning.constant_losses(HeadProblem(loss, units, True, loss), fold)
+        losses = self._losses(parameters, judged)
         if self.validation is None and isinstance(self.batches, Shuffled):
-            # A long run may learn what the trials could not. Its gain on the training samples
-            # overstates the true one by about the number of parameters per sample (Akaike).
-            unknowns = sum(a.size for a in parameters[0] if a is not None)
-            unknowns += self.probe.signals.shape[0] * task.outputs
-            gains -= units.loss * unknowns / self.batches.count
-        if self.validation is not None and significance is not None and significance >= CLEAR_GAIN:
-            return bool(gains.mean() > 0)
-        return tuning.significance(gains) >= CLEAR_GAIN
+            # A long run may learn what the trials could not. Its loss on the training samples is
+            # too low by about the number of parameters per sample (Akaike).
+            unknowns = sum(array.size for array in parameters[0] if array is not None)
+            losses += units.loss * unknowns / self.batches.count
+        # A few validation samples cannot show a clear gain, but they need not if the trials did.
+        return tuning.significance(constant, losses) >= (0 if trials_did else CLEAR_GAIN)

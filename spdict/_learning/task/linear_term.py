@@ -32,7 +32,12 @@ class LinearTerm(NamedTuple):
 
     @classmethod
     def searched(
-        cls, problem: HeadProblem, scaling: Scaling, raw: Examples, splits: list[Split], has_classes: bool
+        cls,
+        problem: HeadProblem,
+        scaling: Scaling,
+        raw: Examples,
+        splits: list[Split],
+        has_classes: bool,
     ) -> LinearTerm:
         """Choose the penalty with the least held-out loss."""
         examples = raw._replace(signals=scaling(raw.signals))

@@ -132,7 +132,7 @@ def searched_rates(
             top += 1
         extra = max(best, top - 2)
     after = trial(exponent, extra)
-    if tuning.significance(before.losses - after.losses) < CLEAR_GAIN:
+    if tuning.significance(before.losses, after.losses) < CLEAR_GAIN:
         exponent = min(exponent, CAUTIOUS_EXPONENT)
 
     # A trial can recover from a step that wrecks the start, but a run at full step may not.
@@ -159,7 +159,9 @@ def start(
     )
     require_codes(predictor, parameters, Shuffled((signals,), 1).sample(seed, PROBE_SIGNALS)[0])
     has_classes = task.classes is not None
-    units = Units.of(options.loss, examples.targets[0], task.outputs, has_classes, options.intercept)
+    units = Units.of(
+        options.loss, examples.targets[0], task.outputs, has_classes, options.intercept
+    )
     problem = HeadProblem(options.loss, units, options.intercept, options.loss)
     if options.W is not None:
         parameters = _with_given_weights(options, parameters, task.outputs, len(signals))

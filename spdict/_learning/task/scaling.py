@@ -111,7 +111,9 @@ class Statistics(NamedTuple):
     def of(cls, X: Signals, centred: bool = True) -> Statistics:
         by_feature = X.T if isinstance(X, np.ndarray) else sparse.csc_array(X.T)
         blocks = (dense_columns(by_feature, b).T for b in checks.column_blocks(by_feature.shape))
-        parts = [cls._of_rows(np.ascontiguousarray(block, float), X.dtype, centred) for block in blocks]
+        parts = [
+            cls._of_rows(np.ascontiguousarray(block, float), X.dtype, centred) for block in blocks
+        ]
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     @classmethod
@@ -141,7 +143,9 @@ class Statistics(NamedTuple):
 
     def scaling(self, scale: Array | float, dtype: DType, unit_norm: bool = False) -> Scaling:
         scales = np.where(self.deviation > 0, scale, np.inf)
-        centre, scales, limit = (a.astype(dtype) for a in (self.centre, scales, self.limit / scales))
+        centre, scales, limit = (
+            a.astype(dtype) for a in (self.centre, scales, self.limit / scales)
+        )
         return Scaling(centre, scales, limit, unit_norm)
 
 

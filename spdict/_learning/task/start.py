@@ -21,7 +21,9 @@ STREAM_EPOCH = 200  # minibatches
 
 def usual_iterations(batches: Batches, is_automatic: bool) -> int:
     wanted = EPOCHS * (batches.batches_per_epoch or STREAM_EPOCH)
-    return min(max(wanted, FEWEST_AUTOMATIC if is_automatic else FEWEST_ITERATIONS), MOST_ITERATIONS)
+    return min(
+        max(wanted, FEWEST_AUTOMATIC if is_automatic else FEWEST_ITERATIONS), MOST_ITERATIONS
+    )
 
 
 def _sample_size(batches: Batches, options: Options) -> int:
@@ -66,7 +68,9 @@ def first_progress(
         "nu2": options.nu2 or 0.0,
         "mu": start.mu if isinstance(start.mu, float) else None,
         "rho": start.rho,
-        "t0": usual_iterations(batches, options.is_automatic) / 3 if options.t0 is None else options.t0,
+        "t0": usual_iterations(batches, options.is_automatic) / 3
+        if options.t0 is None
+        else options.t0,
         "average": options.average is not False,
         "class_weight": class_weight,
         "seed": seed,

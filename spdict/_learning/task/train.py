@@ -71,28 +71,34 @@ def train_task_driven(
             + 0.5*nu*|W|^2 + 0.5*nu2*|Z|^2
 
     The method is projected stochastic gradient with the step ``min(rho, rho*t0/t)``, from an
-    unsupervised D and the W that is optimal for it. Defaults follow the scales of X and Y.
+    unsupervised D and the W that is optimal for it.
+
+    If `lambda1`, `D` and `W` are all left out, the model is automatic. It chooses a scaling of X,
+    the penalties and whether to add a linear term, on held-out training data, so X needs no
+    preparation. `TaskDrivenModel` shows the choices. If any of the three is given, the model is the
+    plain one of the paper, which codes X as it is.
 
     Parameters
     ----------
     X : array, memory map or sparse matrix of shape (m, n), or iterable
-        The training signals, one per column. An iterable is a stream of pairs (X, Y). A stream
-        should be shuffled, and its batches may have any sizes.
+        The training signals, one per column. An iterable is a stream of pairs (X, Y), or of
+        triples (X, Y, sample_weight). A stream should be shuffled. Its batches may have any sizes.
     Y : array of shape (n,) or (outputs, n), default=None
         The targets: numbers or text for a classification loss, and numbers for any other loss.
         Leave it out if X is a stream.
     K : int, default=None
-        The number of atoms. By default it is that of D, or else 2m, but from 10 to 100 and at
-        most n/5.
+        The number of atoms. By default it is that of D. Otherwise it is 1.5 sqrt(n), up to 400, in
+        an automatic model, and 2m, from 10 to 100 and at most n/5, in a plain model.
     lambda1 : float, default=None
-        The weight of the l1 penalty on the codes. By default, it is a tenth of the typical
-        distance of a signal from the mean signal.
+        The weight of the l1 penalty on the codes, in the units of X. An automatic model chooses
+        it. With D or W, its default is a tenth of the typical distance from the mean signal.
     loss : {"square", "logistic", "hinge", "multi-logistic"} or Loss
         The loss of a prediction. With more than two classes, "logistic" and the smoothed "hinge"
         train each class against all the others, with one dictionary per class. "multi-logistic"
         is the softmax loss, with one dictionary for all classes.
     lambda2 : float, default=None
-        The weight of the ridge penalty on the codes. By default it is 0.
+        The weight of the ridge penalty on the codes. By default it is 0.01 in an automatic model,
+        and 0 in a plain model.
     nu : float, default=None
         The weight of the ridge penalty on W. By default it is chosen on held-out training data.
     D : array of shape (m, K) or Dictionary, default=None
@@ -111,12 +117,17 @@ def train_task_driven(
         If true, the prediction is ``x.T @ W @ a`` in place of ``W @ a``.
     intercept : bool, default=True
         Whether to add a constant to each output.
-    posAlpha : bool, default=False
-        Whether the codes must be non-negative.
+    posAlpha : bool, default=None
+        Whether the codes must be non-negative. By default they are in an automatic model only.
     posD : bool, default=False
         Whether the atoms must be non-negative.
     classes : array, default=None
         All the labels. Give them if the start of a stream may lack some.
+    sample_weight : array of shape (n,), default=None
+        The non-negative weight of each signal's loss. Only the ratios of the weights matter.
+    class_weight : dict or "balanced", default=None
+        A factor for the weights of the signals of each class, by its label. "balanced" gives all
+        the classes the same total weight. By default each factor is 1.
     X_unlabelled : array or sparse matrix of shape (m, n2), or iterable, default=None
         Signals without targets, or a stream of them, which the dictionary should also represent.
     mu : float, sequence of floats or callable, default=None
@@ -133,11 +144,11 @@ def train_task_driven(
         Whether to return a running mean of the recent iterates, in place of the last iterate. By
         default it is true.
     iter : int, default=None
-        The number of minibatches. By default it is 30 epochs, but from 300 to 20,000 minibatches,
-        or 6,000 for a stream.
+        The number of minibatches. By default it is 30 epochs, but from 300 (600 in an automatic
+        model) to 20,000 minibatches. For a stream it is 6,000.
     batchsize : int, default=200
         The number of signals per minibatch.
-    validation : tuple (X, Y), default=None
+    validation : tuple (X, Y) or (X, Y, sample_weight), default=None
         Signals and targets that are scored at intervals. The scores go into the model's history.
     patience : int, default=None
         Stop after this many validation scores without a new best one, and return the best model.
@@ -164,6 +175,11 @@ def train_task_driven(
     ArithmeticError
         If training diverges with a given `rho`.
 
+    Warns
+    -----
+    UserWarning
+        If the model does not clearly beat a constant prediction on held-out data.
+
     References
     ----------
     Mairal, Bach and Ponce, "Task-driven dictionary learning", 2012.
@@ -188,7 +204,9 @@ def train_task_driven(
     if model is not None:
         earlier = arguments.continued(model, options, source, unlabelled is not None)
     is_automatic = options.is_automatic if model is None else model.scaling is not None
-    iterations = usual_iterations(source, is_automatic) if iter is None else checks.integer("iter", iter)
+    iterations = (
+        usual_iterations(source, is_automatic) if iter is None else checks.integer("iter", iter)
+    )
     learner = TaskLearner(
         options, source, unlabelled, held_out, checks.seed(seed), iterations, earlier
     )

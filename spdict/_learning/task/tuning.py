@@ -40,11 +40,14 @@ def grid_search(score: Callable[[int], float], lowest: int, highest: int) -> int
     return best
 
 
-def significance(gains: Array) -> float:
-    """Return the mean of the gains of the samples, in units of its standard error."""
-    if not np.isfinite(gains).all():
-        return math.inf if (gains > -math.inf).all() else -math.inf
-    return float(gains.mean() * math.sqrt(len(gains)) / (gains.std() or math.inf))
+def significance(before: Array, after: Array) -> float:
+    """Return the mean fall of the samples' losses, in units of its standard error."""
+    if not np.isfinite(after).all():
+        return -math.inf
+    if not np.isfinite(before).all():
+        return math.inf
+    gains = before - after
+    return float(gains.mean() * math.sqrt(len(gains)) / (gains.std() or np.finfo(float).eps))
 
 
 def decay(steps: int) -> list[float]:
@@ -213,7 +216,9 @@ class Trials:
                 others = None if pool is None else columns_of(pool, unlabelled_at(t))
                 now = {name: rate * factor for name, rate in rates.items()}
                 for i, targets in enumerate(batch.targets):
-                    moved[i], loss = optimiser.step(moved[i], signals, targets, others, self.mu, now)
+                    moved[i], loss = optimiser.step(
+                        moved[i], signals, targets, others, self.mu, now
+                    )
                     if has_diverged(loss, units.constant_loss, units.loss):
                         return Outcome(np.full(sum(f.held.size for f in self.folds), math.inf))
                     means[i] = running_mean(means[i], moved[i], averaged, t + 1, options.threads)
@@ -226,4 +231,4 @@ class Trials:
         if self.folds[0].held.size == self.folds[0].trained.size:
             return None
         constant = np.concatenate([constant_losses(self.problem, fold) for fold in self.folds])
-        return float(np.nan_to_num(significance(constant[: len(outcome.losses)] - outcome.losses)))
+        return float(np.nan_to_num(significance(constant[: len(outcome.losses)], outcome.losses)))
