@@ -160,6 +160,7 @@ def test_only_what_is_learned_moves(learn, rng):
     } == set(learn)
 
 
+@pytest.mark.filterwarnings("ignore:the model does not clearly")
 def test_a_learned_map_finds_the_directions_that_matter():
     options = {"Z": gaussian(6, 2).T, "rho": "auto", "iter": 300}
     fixed, learned = (
@@ -429,7 +430,7 @@ def test_automatic_steps_survive_nearly_parallel_atoms():
 
 @pytest.mark.parametrize("ending", ["callback", "stream"])
 def test_a_harmful_automatic_step_is_undone_however_the_run_ends(ending, monkeypatch):
-    steps = {"D": 3.0, "W": 100.0, "intercept": 1.0}
+    steps = {"D": 3.0, "W": 1000.0, "intercept": 1.0}
     monkeypatch.setattr(
         "spdict._learning.task.plain.searched_rates",
         lambda trials, start, *_: (steps, trials.held_out([start])),

@@ -21,9 +21,11 @@ from spdict._learning.task.targets import Task
 from spdict._learning.task.tuning import Outcome, grid_search, significance
 
 RANGES = {"step": (-6, 3), "lambda1": (-2, 1), "nu": (-2, 3)}  # of the exponents on each grid
-FEW_FEATURES = 16  # with more, the lowest lambda1 would make the codes long and slow
+# With this few features, the atoms lie close together and need smaller steps. With more, the lowest
+# lambda1 would make the codes long and slow.
+FEW_FEATURES = 16
 TREND = 0.5  # a linear term that leaves less than this fraction of the variance is always kept
-REWEIGHTINGS = 2
+REWEIGHTINGS, SAMPLES_PER_WEIGHT = 2, 30
 # In standard errors: the gain that new weights of the features must bring, and the gain over the
 # linear term alone. The second is larger, because it is the best of many trials.
 GAIN_OF_WEIGHTS, GAIN_OF_CODES = 1.5, 2.0
@@ -34,6 +36,8 @@ class Search:
         self.candidates = candidates
         self.options = options = candidates.options
         self.trains_codes = options.rho is None and bool({"D", "Z"} & set(options.learn))
+        rank = min(candidates.raw.signals.shape[0], candidates.atom_count)
+        self.has_few_features = rank <= FEW_FEATURES
 
     def _forms(self) -> list[bool]:
         """Return the values of `has_linear` to try."""
@@ -47,7 +51,8 @@ class Search:
 
     def _first(self, scaling: int, has_linear: bool) -> Candidate:
         """Choose nu for the unsupervised dictionary. A heavy one would keep D from learning."""
-        first, (lowest, highest) = Candidate(scaling, has_linear), RANGES["nu"]
+        first = Candidate(scaling, has_linear, step=-self.has_few_features)
+        lowest, highest = RANGES["nu"]
         if self.options.nu is not None or self.candidates.is_large:
             return first
 
@@ -59,8 +64,7 @@ class Search:
     def _improved(self, candidate: Candidate, name: str) -> Candidate:
         """Search along the grid of one choice."""
         now, (lowest, highest) = getattr(candidate, name), RANGES[name]
-        rank = min(self.candidates.raw.signals.shape[0], self.candidates.atom_count)
-        lowest += name == "lambda1" and rank > FEW_FEATURES
+        lowest += name == "lambda1" and not self.has_few_features
 
         def moved(change: int) -> Candidate:
             return candidate._replace(**{name: now + change})
@@ -73,13 +77,18 @@ class Search:
     def _reweighted(self, best: Candidate) -> tuple[Candidate, slice]:
         """Return the best weighting of the features, and the held-out samples that can judge it."""
         candidates, unseen = self.candidates, slice(None)
+        # The weights come from the first fold, which trains on what the other folds hold out.
+        # That would flatter them in those folds, unless there are many samples per weight.
+        rows, count = candidates.raw.signals.shape
+        judges = slice(
+            len(candidates.splits[0].held) if count < SAMPLES_PER_WEIGHT * rows else None
+        )
         for _ in range(REWEIGHTINGS * (self.options.Z is None and not candidates.is_large)):
-            # The weights come from the first fold, which trains on what the others hold out.
-            other, first_fold = candidates.reweighted(best), slice(len(candidates.splits[0].held))
-            before, after = (candidates.outcome(c).losses[first_fold] for c in (best, other))
+            other = candidates.reweighted(best)
+            before, after = (candidates.outcome(c).losses[judges] for c in (best, other))
             if significance(before, after) < GAIN_OF_WEIGHTS:
                 break
-            best, unseen = other, first_fold
+            best, unseen = other, judges
         return best, unseen
 
     def _beats_linear(self, candidate: Candidate, unseen: slice) -> bool:

@@ -80,10 +80,11 @@ def _target_scaling(options: Options, values: Array) -> Preprocessing:
     """Give each output of a regression unit variance. Another loss may need the given units."""
     if options.loss_name != "square":
         return Preprocessing()
-    centre = values.mean(axis=1, keepdims=True, dtype=float) * options.intercept
+    values = np.ascontiguousarray(values, float)
+    centre = values.mean(axis=1, keepdims=True) * options.intercept
     scale = norms((values - centre).T)[:, None] / math.sqrt(values.shape[1])
-    is_constant = np.ptp(values.astype(float), axis=1, keepdims=True) == 0
-    scale = np.where(is_constant, abs(values[:, :1].astype(float)), scale)
+    is_constant = np.ptp(values, axis=1, keepdims=True) == 0
+    scale = np.where(is_constant, abs(values[:, :1]), scale)
     return Preprocessing(target_centre=centre, target_scale=np.where(scale > 0, scale, 1))
 
 

@@ -1,4 +1,4 @@
-"""The samples that training sees: weighted, and without those that are extreme."""
+"""The samples that training sees: weighted, and without those that are extreme or weigh nothing."""
 
 from __future__ import annotations
 
@@ -49,8 +49,8 @@ class _Weighting:
             class_weight = dict(zip(labels.tolist(), factors.tolist(), strict=True))
         self._of_class, self._mean = class_weight, 1.0
         if len(weighted := self(reference)) > 2:
-            self._mean = float(weighted[2].mean())
-            checks.require(self._mean > 0, "the weights of all the samples are zero")
+            checks.require(weighted[2].any(), "the weights of all the samples are zero")
+            self._mean = float(weighted[2].mean(where=weighted[2] > 0))  # the others are left out
 
     def __call__(self, samples: Samples) -> Samples:
         if len(samples) < 3 and not self._of_class:
@@ -79,9 +79,9 @@ class Feed:
         columns = np.flatnonzero(_weights(self._all))
         if is_automatic and len(self._all) > 1 and 0 < len(columns) <= SMALL_TABLE:
             self._all = _merged(_take(self._all, columns))
-            columns = np.arange(self._all[0].shape[1])
         self._weighted = _Weighting(class_weight, self._all)
         self._all = self._weighted(self._all)
+        columns = np.flatnonzero(_weights(self._all))
         self._order = Shuffled((columns[None],), source.size)
         self._screen = Screen(self.sample(probe_count), has_classes, is_automatic)
         columns = columns[self._screen.is_ordinary(self._all)[columns]]
@@ -90,8 +90,9 @@ class Feed:
 
     def ordinary(self, samples: Samples) -> Samples:
         """Screen and weight samples that are not part of the training arrays."""
-        kept = np.flatnonzero(self._screen.is_ordinary(samples))
-        return self._weighted(samples if len(kept) == samples[0].shape[1] else _take(samples, kept))
+        samples = self._weighted(samples)
+        kept = np.flatnonzero(self._screen.is_ordinary(samples) & (_weights(samples) > 0))
+        return samples if len(kept) == samples[0].shape[1] else _take(samples, kept)
 
     def sample(self, count: int) -> Samples:
         if not isinstance(self._source, Shuffled):

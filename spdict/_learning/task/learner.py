@@ -26,6 +26,7 @@ from spdict._learning.task.state import Parameters, TrainingState, settings_of
 # of the start and of a constant, which is about five standard errors.
 HARM = 0.05
 SUSPICION = 4.0
+ROUGH_SIGNALS = 200  # these usually show that a model is not harmed
 BACKOFF = 0.5  # automatic steps are multiplied by this each time that they harm the model
 # Validation then takes about a tenth of the time: it runs after this many steps, or after the steps
 # have used this many times as many signals as it has.
@@ -98,7 +99,7 @@ class TaskLearner:
         progress = replace(progress, settings=dict(progress.settings))
         self._adopt(progress)
         state = TrainingState.of(progress.arrays)
-        loss = self._probe_loss(state.iterate)
+        loss = self._rough_loss(state.iterate)
         self.settings["start_loss"] = max(loss, self.settings.get("start_loss", loss))
         if self.validation is None:
             return progress
@@ -169,9 +170,17 @@ class TaskLearner:
     def _probe_loss(self, parameters: list[Parameters]) -> float:
         return float(self._losses(parameters, self.probe).mean())
 
+    def _rough_loss(self, parameters: list[Parameters]) -> float:
+        """Return the loss on the probe, or on a part of it if that is clearly under a constant's."""
+        some = self.probe.take(np.arange(0, self.probe.size, self.probe.size // ROUGH_SIGNALS + 1))
+        loss = float(self._losses(parameters, some).mean())
+        margin = SUSPICION * self.settings["loss_unit"] / math.sqrt(some.size)
+        is_clear = loss + margin < self.settings["constant_loss"]
+        return loss if is_clear else self._probe_loss(parameters)
+
     def _is_harmed(self, parameters: list[Parameters]) -> bool:
         """Return whether a model is clearly worse than both its start and a constant."""
-        return self._probe_loss(parameters) > self._ceiling + HARM * self.settings["loss_unit"]
+        return self._rough_loss(parameters) > self._ceiling + HARM * self.settings["loss_unit"]
 
     def _backed_off(self, state: TrainingState) -> TrainingState:
         """Return to the better of the running mean and the fallback, with smaller steps.

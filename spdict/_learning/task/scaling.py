@@ -69,7 +69,7 @@ class Scaling(NamedTuple):
 
 def _column_norms(X: Signals) -> Array:
     blocks = checks.column_blocks(X.shape)
-    return np.concatenate([norms(dense_columns(X, block)) for block in blocks])
+    return np.concatenate([norms(np.asfortranarray(dense_columns(X, b))) for b in blocks])
 
 
 def _unit_norm(X: Signals) -> Signals:
