@@ -53,7 +53,7 @@ class Search:
         """Choose nu for the unsupervised dictionary. A heavy one would keep D from learning."""
         first = Candidate(scaling, has_linear, step=-self.has_few_features)
         lowest, highest = RANGES["nu"]
-        if self.options.nu is not None or self.candidates.is_large:
+        if self.options.nu is not None:
             return first
 
         def score(nu: int) -> float:
@@ -117,11 +117,11 @@ class Search:
         )
         if self.trains_codes:
             best, unseen = self._reweighted(self._improved(best, "step"))
-        best = self._improved(best, "lambda1")
-        if self.options.nu is None:
-            best = self._improved(best, "nu")
-        if self.trains_codes and not candidates.is_large:
-            best = self._improved(best, "step")
+        if not (candidates.is_large and self.trains_codes):
+            for name in (
+                ["lambda1"] + ["nu"] * (self.options.nu is None) + ["step"] * self.trains_codes
+            ):
+                best = self._improved(best, name)
         if candidates.linear and not self._beats_linear(best, unseen):
             nearly_linear = Candidate(scaling, True, 0, RANGES["nu"][1], RANGES["step"][0])
             return nearly_linear, candidates.linear.outcome

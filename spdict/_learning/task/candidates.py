@@ -33,7 +33,7 @@ ENOUGH_HELD_OUT = 600  # a small data set uses several folds, to lower the noise
 # These bound the cost of a trial. Its folds take STEPS_OF_ALL_FOLDS steps together.
 TRIAL_SIGNALS, TRIAL_STEPS, STEPS_OF_ALL_FOLDS, TRIAL_BATCH = 8000, 150, 300, 100
 # A dictionary with more entries than this makes trials costly, so they are fewer and shorter.
-LARGE_DICTIONARY, SHORT_TRIAL, SHORT_TRIAL_SIGNALS = 2**16, 40, 4000
+LARGE_DICTIONARY, SHORT_TRIAL, SHORT_TRIAL_SIGNALS = 2**16, 100, 6000
 LAMBDA1, LAMBDA1_RATIO = 0.1, 2.5  # the first value, and the ratio of neighbours on its grid
 LAMBDA2 = 0.01  # it bounds the gradient where two atoms of a code are nearly parallel
 NU = 1e-4  # the first value, relative to the curvature of the loss; its grid has powers of ten
@@ -138,7 +138,7 @@ class Candidates:
         self.steps = min(TRIAL_STEPS, STEPS_OF_ALL_FOLDS // len(splits), count)
         self.columns = columns = np.union1d(*splits[0])
         self.raw = self.all.take(columns)
-        self.splits = [split._make(map(columns.searchsorted, split)) for split in splits]
+        self.splits = [tuning.Split(*map(columns.searchsorted, split)) for split in splits]
         wide = self._scalings()
         self.scalings = wide if isinstance(options.Z, np.ndarray) else [s.clipped() for s in wide]
         self.linear = None

@@ -46,7 +46,8 @@ class Targets(NamedTuple):
         return slopes if self.weights is None else slopes * self.weights
 
     def take(self, columns: Array) -> Targets:
-        return self._make(None if part is None else dense_columns(part, columns) for part in self)
+        rest = (None if part is None else dense_columns(part, columns) for part in self[1:])
+        return Targets(dense_columns(self.values, columns), *rest)
 
 
 class Examples(NamedTuple):
@@ -72,8 +73,8 @@ class Examples(NamedTuple):
         return np.where(np.isfinite(losses), losses, np.inf)
 
 
-def times(weights: Array, features: Signals) -> Array:
-    """Return ``weights @ features``, computed in the precision of the features."""
+def times(weights: Array, features: Any) -> Array:
+    """Return ``weights @ features``, in the precision of the dense or sparse features."""
     return np.asarray(features.T @ weights.T.astype(features.dtype, copy=False), float).T
 
 
@@ -98,7 +99,7 @@ class Preprocessing(NamedTuple):
         return cls(scaling("scaling"), scaling("linear_scaling"), *rest)
 
     def to_arrays(self) -> dict[str, Array]:
-        arrays = {}
+        arrays: dict[str, Array] = {}
         for name, value in self._asdict().items():
             if isinstance(value, Scaling):
                 arrays |= {f"{name}.{key}": np.asarray(v) for key, v in value._asdict().items()}

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
@@ -109,7 +109,7 @@ class Design(NamedTuple):
         if rows > MOST_WHITENED:
             moments = (features**2).sum(axis=1, dtype=float)
         else:
-            precise = features.astype(float, copy=False)
+            precise: Any = features.astype(float, copy=False)
             moments = dense_columns(precise @ precise.T, slice(None))
         return cls(
             lambda W: times(W, features),

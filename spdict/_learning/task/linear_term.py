@@ -22,6 +22,7 @@ FIRST_PENALTY, LOWEST_EXPONENT, HIGHEST_EXPONENT = 10.0, -5, 4
 # Where classes are separable, a lighter penalty always lowers the held-out loss, because it makes
 # the model more confident, but it also moves the boundary towards single samples.
 LOWEST_FOR_CLASSES = -1
+MOST_ITERATIONS = 120  # for the final fit; the predictions hardly change after this many
 
 
 class LinearTerm(NamedTuple):
@@ -67,4 +68,6 @@ class LinearTerm(NamedTuple):
         """Fit the term to all the samples."""
         features: Signals = self.scaling(raw.signals)
         fit = LinearFit(problem, raw._replace(signals=features))
-        return fit.solve(self.penalty / raw.size, EXACT)[0].astype(features.dtype)
+        return fit.solve(self.penalty / raw.size, EXACT | {"maxiter": MOST_ITERATIONS})[0].astype(
+            features.dtype
+        )

@@ -32,7 +32,7 @@ from spdict._proximal.penalties import unit_ball
 AVERAGING_POWER = 9  # the mean then follows the last tenth of a run of any length
 # The coder hands over the Cholesky factor of each code for the gradient. These limits bound the
 # memory for them. The factor of a larger support is computed again.
-LARGEST_KEPT_SUPPORT = 64
+LARGEST_KEPT_SUPPORT = 128
 FACTOR_ENTRIES = 2**22
 
 

@@ -80,4 +80,4 @@ class Screen:
             limit = max(self._limit, ordinary_limit(self._sizes[self._groups == group]))
             extreme = extreme | ((groups == group) & (sizes > limit))
         has_new_scale = 2 * np.count_nonzero(extreme) > len(sizes) >= TELLING_BATCH
-        return ~extreme | has_new_scale
+        return np.asarray(~extreme | has_new_scale)

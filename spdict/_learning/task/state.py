@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, NotRequired, TypedDict, cast
+from typing import Any, NamedTuple, NotRequired, TypedDict, cast
 
 import numpy as np
 
@@ -85,7 +85,7 @@ class TrainingState(NamedTuple):
                 parts.append(Parameters(*(arrays[key] for key in keys if key in arrays)))
             return parts
 
-        lists = {field: parameters(prefix) for field, prefix in _PREFIXES.items()}
+        lists: dict[str, Any] = {field: parameters(prefix) for field, prefix in _PREFIXES.items()}
         numbers = {field: arrays[key].tolist() for field, key in _NUMBERS.items() if key in arrays}
         return cls(**lists, **numbers, classes=arrays.get("classes"))
 
