@@ -38,8 +38,9 @@ def test_somp_against_brute_force(L, eps, dtype):
     assert_allclose(dense(A) * NORMS[:, None], expected, atol=1e3 * np.finfo(dtype).eps)
 
 
-def test_somp_on_hard_problems(dtype):
-    for seed in range(1000):
+@pytest.mark.parametrize("count", [200, pytest.param(1000, marks=pytest.mark.extended)])
+def test_somp_on_hard_problems(count, dtype):
+    for seed in range(count):
         case = hard_problems.omp_case(seed, dtype)
         A = spdict.somp(case.X, case.D, [0, 1, 4], case.options["L"])
         assert omp_violation(case.X, case.D, A, np.diff(A.indptr)).max() <= 1, seed
@@ -77,12 +78,12 @@ def test_block_descent_meets_the_optimality_conditions(mode, norms, rng):
 
 @pytest.mark.parametrize("mode", [1, 2])
 def test_block_descent_on_single_signals_is_the_lasso(mode, dtype):
-    A = spdict.l1L2BCD(
-        X.astype(dtype), D.astype(dtype), np.zeros((21, 90), dtype), range(90), 0.2, mode
-    )
+    start, options = np.zeros((21, 90), dtype), {"tol": 1e-12, "itermax": 5000}
+    A = spdict.l1L2BCD(X.astype(dtype), D.astype(dtype), start, range(90), 0.2, mode, **options)
     exact = dense(spdict.lasso(X, D, lambda1=0.2 if mode == 1 else 0.1, mode=mode))
     assert A.dtype == dtype
-    assert_allclose(abs(A).sum(axis=0), abs(exact).sum(axis=0), rtol=1e-2)
+    # The error of a code is about the square root of its duality gap.
+    assert_allclose(A, exact, atol=10 * np.sqrt(max(options["tol"], np.finfo(dtype).eps)))
 
 
 def test_block_descent_at_its_limits():

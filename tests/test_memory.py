@@ -30,6 +30,7 @@ def test_a_hundred_thousand_atoms_need_no_gram_matrix():
 
 
 @measures_memory
+@pytest.mark.extended
 def test_offsets_beyond_two_to_the_31():
     """The pages of these arrays are never written, and so take no memory."""
     X, D = np.zeros((2**10, 2**21 + 9), np.uint8, order="F"), np.ones((2**10, 1), np.float32)
@@ -48,6 +49,7 @@ def test_codes_that_grow_denser_along_the_signals():
 
 
 @measures_memory
+@pytest.mark.extended
 def test_memory_is_flat_over_many_calls_and_errors():
     script = """
         X, D = rng.standard_normal((40, 4)), rng.standard_normal((40, 400))
@@ -55,6 +57,7 @@ def test_memory_is_flat_over_many_calls_and_errors():
         def calls(count):
             for i in range(count):
                 spdict.lasso(X, D, lambda1=10, return_reg_path=i % 10 == 0)
+                spdict.omp(X, spdict.Dictionary(D[:, :50]), L=2)
                 with contextlib.suppress(ValueError):
                     spdict.omp(bad, D, L=3)
                 if i % 20 == 0:
