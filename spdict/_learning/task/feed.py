@@ -15,7 +15,8 @@ from spdict._learning.task.targets import CLASSIFICATION
 
 PROBE_SIGNALS = 2000  # enough for medians and mean losses to a few percent
 SAMPLE_ENTRIES = 2**25  # this bounds the memory of a dense sample
-SMALL_TABLE = 200  # one minibatch of the default size
+# With more samples, repeats are evidence that new samples will be repeats too, so they stay apart.
+SMALL_TABLE = 60
 
 
 def _take(samples: Samples, columns: Array) -> Samples:

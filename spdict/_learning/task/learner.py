@@ -99,6 +99,7 @@ class TaskLearner:
         progress = replace(progress, settings=dict(progress.settings))
         self._adopt(progress)
         state = TrainingState.of(progress.arrays)
+        plain.require_codes(self.predictor, state.iterate, self.probe.signals)
         loss = self._rough_loss(state.iterate)
         self.settings["start_loss"] = max(loss, self.settings.get("start_loss", loss))
         if self.validation is None:
@@ -257,8 +258,6 @@ class TaskLearner:
         is_harmed = self._is_harmed(state.result)
         has_codes = all(self.predictor.has_codes(part, signals) for part in state.result)
         if self.options.rho is not None and (is_harmed or not has_codes):
-            if progress.iteration == self.first_iteration:
-                plain.require_codes(self.predictor, state.result, signals)
             raise self._divergence(progress.iteration, self._probe_loss(state.result))
         if state.fallback and not state.best and (is_harmed or not has_codes):
             state = self._backed_off(state._replace(mean=state.mean and state.fallback))
