@@ -2,8 +2,8 @@
 
 python -m benchmarks.experiments.mnist_race DATA spdict svm mlp
 
-Every contestant gets the pixels divided by 255, in float32, with no augmentation, and has its default
-settings apart from the length of training. Times are processor times on one thread.
+Every contestant gets the pixels divided by 255, in float32, with no augmentation, and has its
+default settings apart from the length of training. Times are processor times on one thread.
 """
 
 import time

@@ -1,7 +1,7 @@
 """Varied data sets for supervised learning, which packages ship or generate.
 
 Each function returns the samples as rows, and their targets. The two halves were fixed before any
-result was seen: the sets were listed in pairs of a similar kind, and each half got one of each pair.
+result was seen: the sets were listed in pairs of a similar kind, and each pair was divided.
 """
 
 import inspect
@@ -111,7 +111,7 @@ def digit_halves():
 
 
 def robot_arm():
-    """The position of the hand, in millimetres and in kilometres, from the angles of four joints."""
+    """The position of the hand, in millimetres and in kilometres, from four joint angles."""
     rng = np.random.default_rng(0)
     angles = rng.uniform(-1.2, 1.2, (2000, 4))
     hand = np.exp(1j * angles.cumsum(axis=1)).sum(axis=1)

@@ -172,7 +172,7 @@ class TaskLearner:
         return float(self._losses(parameters, self.probe).mean())
 
     def _rough_loss(self, parameters: list[Parameters]) -> float:
-        """Return the loss on the probe, or on a part of it if that is clearly under a constant's."""
+        """Return the loss on the probe, or on a part of it if that clearly beats a constant."""
         some = self.probe.take(np.arange(0, self.probe.size, self.probe.size // ROUGH_SIGNALS + 1))
         loss = float(self._losses(parameters, some).mean())
         margin = SUSPICION * self.settings["loss_unit"] / math.sqrt(some.size)

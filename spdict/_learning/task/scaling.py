@@ -159,16 +159,12 @@ def candidates(X: Signals, dtype: DType, centred: bool) -> list[Scaling]:
     """Return the scalings that may suit X. They differ in what they take to be meaningless.
 
     The first removes the unit of each feature, as in a table. The second keeps the relative sizes
-    of the features, as in an image. For sparse data, the third gives rare features as much weight
-    as common ones, as suits words. The last removes the gain of each signal, as in a sound.
+    of the features, as in an image. The third also removes the gain of each signal, as in a sound.
     """
     statistics = Statistics.of(X, centred)
     result = [statistics.scaling(statistics.own_scales, dtype)]
     if _vary_widely(statistics.own_scales, 1):
         result.append(statistics.scaling(statistics.common_scale, dtype))
-    if statistics.density.mean() < DENSE_FRACTION:
-        scales = statistics.deviation * np.sqrt(statistics.density)
-        result.append(statistics.scaling(scales, dtype))
     if X.shape[0] > 1 and _vary_widely(_column_norms(X), ORDINARY_QUANTILE):
         statistics = Statistics.of(_unit_norm(X), centred)
         result.append(statistics.scaling(statistics.common_scale, dtype, unit_norm=True))
