@@ -111,7 +111,8 @@ def test_format_1_checkpoints_resume(name, tmp_path):
         D = job(iter=end, checkpoint=path, callback=seen.append)
     assert len(seen) == 2
     if "mask" not in name:  # version 0.1.0 started from other atoms under a mask
-        assert_allclose(D, job(iter=6), atol=1e-6)
+        plain = {"lambda1": old.lambda1} if name.startswith("task") else {}
+        assert_allclose(D, job(iter=6, **plain), atol=1e-6)
 
 
 def test_a_format_1_checkpoint_of_another_job_is_refused(tmp_path):

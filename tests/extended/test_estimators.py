@@ -35,6 +35,9 @@ from spdict.estimators import (
     TaskDrivenRegressor,
 )
 
+# Many checks fit random targets.
+pytestmark = pytest.mark.filterwarnings("ignore:the model does not clearly beat")
+
 LEARNERS = [
     kind(max_iter=3)
     for kind in (KSVD, OnlineDictionaryLearning, TaskDrivenClassifier, TaskDrivenRegressor)
@@ -45,7 +48,7 @@ with (Path(__file__).parents[1] / "data" / "estimators_1.pickle").open("rb") as 
 
 
 def output(estimator, X):
-    method = next(m for m in ("transform", "decision_function", "predict") if hasattr(estimator, m))
+    method = next(m for m in ("decision_function", "predict", "transform") if hasattr(estimator, m))
     return getattr(estimator, method)(X)
 
 
@@ -222,7 +225,7 @@ def test_hidden_entries_are_refused(estimator):
         lambda: output(fitted, hidden),
         lambda: fitted.score(hidden, y),
     ]
-    if hasattr(fitted, "transform"):
+    if hasattr(fitted, "inverse_transform"):
         calls.append(lambda: fitted.inverse_transform(np.ma.masked_less(fitted.transform(X), 0)))
     else:
         calls.append(lambda: clone(estimator).fit(X, np.ma.masked_equal(y, 1)))
@@ -236,7 +239,7 @@ def test_float32_stays_float32(estimator):
     X, y = (array.astype("f4") for array in labelled())
     fitted = clone(estimator).fit(X, y)
     assert output(fitted, X).dtype == "f4"
-    if hasattr(fitted, "transform"):
+    if hasattr(fitted, "inverse_transform"):
         assert fitted.inverse_transform(fitted.transform(X)).dtype == "f4"
 
 
