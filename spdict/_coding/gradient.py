@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from spdict._backend import gradient
-from spdict._backend.gradient import Backward as Backward
 from spdict._backend.threads import thread_count
 from spdict._backend.transfer import is_on_device
 from spdict._base import checks

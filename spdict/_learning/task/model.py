@@ -349,13 +349,31 @@ class TaskDrivenModel:
     # would write only the attributes that are not properties.
 
     def keys(self) -> KeysView[str]:
-        """Return the keys of `to_dict`."""
+        """Return the keys of `to_dict`.
+
+        Returns
+        -------
+        collections.abc.KeysView
+            The names of the model's arrays and settings.
+        """
         return self.to_dict().keys()
 
     def values(self) -> ValuesView[Any]:
-        """Return the values of `to_dict`."""
+        """Return the values of `to_dict`.
+
+        Returns
+        -------
+        collections.abc.ValuesView
+            The model's arrays and settings.
+        """
         return self.to_dict().values()
 
     def items(self) -> ItemsView[str, Any]:
-        """Return the items of `to_dict`."""
+        """Return the items of `to_dict`.
+
+        Returns
+        -------
+        collections.abc.ItemsView
+            The pairs of a name and its value.
+        """
         return self.to_dict().items()
