@@ -88,7 +88,45 @@ class Settings(NamedTuple):
     is_convex: bool
 
 
+class Model(NamedTuple):
+    """The Hessian X.T @ diag(curvatures) @ X of a quadratic model, on some of the columns of X."""
+
+    design: Array | SparseColumns
+    rows: int
+    columns: Array  # int64
+    curvatures: Array | None  # None stands for ones
+    diagonal: Array
+    gram: Array | None  # holds the Hessian in its top left corner, if that is stored
+
+
 class ProximalKernels(Protocol):
+    def correlate(
+        self, matrix: Array | SparseColumns, columns: Array | None, vectors: Array, threads: int
+    ) -> Array:
+        """Return matrix[:, columns].T @ vectors. None stands for all the columns."""
+
+    def weighted_energies(
+        self, matrix: Array | SparseColumns, columns: Array | None, weights: Array, threads: int
+    ) -> Array:
+        """Return weights @ matrix[:, columns] ** 2."""
+
+    def add_columns(
+        self, matrix: Array | SparseColumns, columns: Array, coefficients: Array, out: Array
+    ) -> None:
+        """Add matrix[:, columns] @ coefficients to `out`."""
+
+    def sweep(
+        self,
+        model: Model,
+        l1: Array,
+        l2: Array,
+        positive: Array,
+        coefficients: Array,
+        state: Array,
+        skips_zeros: bool,
+    ) -> float:
+        """Do one sweep of sweeps.pxd in place, and return the largest squared step."""
+
     def loss_values(self, kind: LossKind, targets: Array, scores: Array) -> Array:
         """Return the loss of each column."""
 
