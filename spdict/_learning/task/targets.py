@@ -26,13 +26,13 @@ class UserLoss:
         if hasattr(loss, "outputs"):
             self.outputs = loss.outputs
 
-    @user_code()
     def value(self, Y: Array, P: Array) -> Array:
-        return self._loss.value(Y, P)
+        with user_code():
+            return self._loss.value(Y, P)
 
-    @user_code()
     def gradient(self, Y: Array, P: Array) -> Array:
-        return self._loss.gradient(Y, P)
+        with user_code():
+            return self._loss.gradient(Y, P)
 
 
 def checked_loss(loss: object) -> tuple[str, Loss]:
