@@ -14,6 +14,7 @@ import scipy
 from scipy import sparse
 
 from spdict._backend.codes import Codes
+from spdict._base import checks
 from spdict._base.constants.proximal import PenaltyKind
 from spdict._base.types import Array
 from spdict._kernels import proximal_kernels
@@ -164,6 +165,8 @@ def condition(
     fits_mean = penalty.intercept and loss in ("square", "square-missing")
     column = np.ones(len(Y)) if column is None else column
     energies, ratio, fraction = summarise(X if is_dense else Codes.of(X), column, penalty.intercept)
+    if not energies.max() < np.inf:  # this spares a pass over X
+        checks.finite("X", X)
     is_even = ratio <= MAX_ENERGY_RATIO and fraction <= MAX_MEAN_FRACTION
     has_offset = fits_mean and (loss != "square" or summarise(Y, column, 0)[2] > MAX_MEAN_FRACTION)
     overflows = not ratio < np.inf  # the solver reports this

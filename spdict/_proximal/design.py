@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from spdict._backend.codes import Codes
+from spdict._base import checks
 from spdict._base.types import Array
 from spdict._kernels import proximal_kernels
 from spdict._kernels.common import scheduler
+from spdict._kernels.common.interface import SparseColumns
 
 BLAS_SPEEDUP = 6  # A product of matrices does this many multiply-adds per unit of work.
 SPARSE_ENTRY_WORK = 4  # A stored entry of a sparse matrix costs this, for its indirect access.
@@ -27,7 +29,8 @@ SPARSE_BLOCK_WORK = 1e8  # This takes some tens of milliseconds, after which Ctr
 class Design:
     """X is a column-major array of floats, or sparse columns of doubles. It is never copied."""
 
-    def __init__(self, matrix: Array | Codes, threads: int) -> None:
+    def __init__(self, matrix: Array | SparseColumns, threads: int) -> None:
+        matrix = Codes(*matrix) if isinstance(matrix, tuple) else matrix
         self.matrix, self.threads = matrix, threads
         if isinstance(matrix, Codes):
             self.shape = matrix.height, matrix.width
@@ -44,6 +47,11 @@ class Design:
     def multiply(self, columns: Array, coefficients: Array) -> Array:
         """Return X[:, columns] @ coefficients."""
         out = np.zeros((self.shape[0], coefficients.shape[1]), order="F")
+        if isinstance(self.matrix, np.ndarray) and out.shape[1] >= BLAS_SPEEDUP:
+            count = max(BLOCK_ENTRIES // len(out), BLAS_SPEEDUP)
+            for part in (slice(i, i + count) for i in range(0, len(columns), count)):
+                out += (coefficients[part].T @ self.matrix.T[columns[part]]).T
+            return out
         proximal_kernels().add_columns(self.matrix, columns, np.asfortranarray(coefficients), out)
         return out
 
@@ -51,6 +59,14 @@ class Design:
         """Return weights @ X[:, columns] ** 2."""
         weights = np.ones(self.shape[0]) if weights is None else weights
         return proximal_kernels().weighted_energies(self.matrix, columns, weights, self.threads)
+
+    def copy_of(self, columns: Array) -> Array | Codes:
+        if isinstance(self.matrix, Codes):
+            return Codes.of(self.matrix.to_array()[:, columns])
+        copy = np.empty((self.shape[0], len(columns)), self.matrix.dtype, order="F")
+        for block in checks.column_blocks(copy.shape):  # Ctrl-C can act between the blocks
+            self.matrix.T.take(columns[block], 0, copy.T[block], "clip")
+        return copy
 
     def gram_work(self, columns: Array) -> float:
         m, work = self.shape[0], self.column_work[columns].sum()

@@ -11,11 +11,10 @@ from numpy.typing import ArrayLike
 
 from spdict._backend.threads import SerialBlas, thread_count
 from spdict._base import checks
-from spdict._base.constants.proximal import OUTCOME, RELATIVE_GAP, REPORT_ROWS, Outcome
+from spdict._base.constants.proximal import OUTCOME, RELATIVE_GAP, Outcome
 from spdict._base.types import Array, MatrixLike, Signals
-from spdict._kernels import proximal_kernels
 from spdict._kernels.proximal.interface import Penalty, Regression, Settings
-from spdict._proximal import regression
+from spdict._proximal import regression, routes
 from spdict._proximal.conditioning import Changes
 from spdict._proximal.penalties import Choice, PenaltyName, PenaltyOptions
 from spdict._proximal.regression import LossName
@@ -53,7 +52,6 @@ def _checked_data(Y: object, X: object, W0: object, loss: str) -> tuple[Array, S
     targets, design, start = checks.matrix("Y", Y), checks.signals("X", X), checks.matrix("W0", W0)
     checks.require(design.shape[1], "X has no columns")
     checks.finite("Y", targets, ~np.isnan(targets) if loss == "square-missing" else None)
-    checks.finite("X", design)
     checks.finite("W0", start)
     return targets, design, start
 
@@ -68,10 +66,9 @@ def _solve(
 ) -> tuple[Array, Array]:
     """Return the solution in the caller's variables, and a report with one column per problem."""
     W = np.array(start, float, order="F")
-    reports = np.zeros((REPORT_ROWS, problems.problems if W.size else 0), order="F")
     for change in changes:
         change.enter(W)
-    proximal_kernels().fista(problems, penalty, settings, W, reports, threads)
+    reports = routes.solve(problems, penalty, settings, W, threads)
     for change in reversed(changes):
         change.leave(W)
     return W, reports

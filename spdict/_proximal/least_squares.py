@@ -63,7 +63,7 @@ class _Signal:
             False,
         )
         if gram is not None:
-            self.quadratic.columns, self.quadratic.gram = np.arange(len(gram), dtype=np.int64), gram
+            self.quadratic.adopt(gram)
             self.correlations = design.correlate(self.target)
 
     def solve(self, penalty: Coordinates, W: Array) -> float:

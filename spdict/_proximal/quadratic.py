@@ -17,14 +17,18 @@ import scipy
 
 from spdict._base.types import Array
 from spdict._kernels.proximal.interface import Model
-from spdict._proximal.design import CALL_WORK, Design
+from spdict._proximal.design import BLAS_SPEEDUP, CALL_WORK, Design
 from spdict._proximal.separable import MAX_FACTOR_SIZE, Separable, factor_work, submatrix
 
 SWEEPS_PER_CYCLE = 6  # One visits the whole set, and the others visit the support.
 MAX_CYCLES = 40  # After these, the caller measures the gradient again.
 ANDERSON_DAMPING = 1e-10  # The last steps are almost parallel, so their Gram matrix needs this.
 MAX_GRAM_SIZE = 3000  # This takes 72 MB, and a block of it delays Ctrl-C by under 0.1 s.
-GRAM_PATIENCE = 0.25  # The sweeps cost this fraction of the Gram matrix before it is built.
+# The logarithm of the factor by which later rounds will lower the squared step, which is a guess.
+FUTURE_DECREASE = 10.0
+ROUGH_ENOUGH = 0.1  # For this accuracy, a sweep over the support is a sufficient test.
+NEWTON_STEPS = 2  # These are usually enough to solve a model.
+MAX_PACE = 1000.0  # This stands for sweeps that make no visible progress.
 MAX_UNWANTED = 0.25  # A Gram matrix keeps up to this fraction of columns that have left the set.
 ROUNDING = (4 * np.finfo(float).eps) ** 2  # of a squared step, relative to the squared coefficient
 
@@ -41,22 +45,56 @@ class Quadratic:
     """The Hessian is X.T @ diag(curvatures) @ X. Its Gram matrix is kept when the set changes."""
 
     def __init__(self, design: Design, curvatures: Array | None = None) -> None:
-        self.design, self.curvatures = design, curvatures
-        self.columns: Array = np.zeros(0, np.int64)
-        self.gram: Array | None = None  # It may have spare rows and columns.
-        self.sweeps = 0
-        self.sweep_work = 0.0  # since the last Gram matrix or Newton step
+        self.design = design
+        self.renew(curvatures, np.zeros(0, np.int64))
+        self.width, self.sweeps = 1, 0
+        self.pace = 0.0  # the number of sweeps that divide the squared step by e
         self.newton_work = 0.0  # of the last Newton step
+        # These describe the last call of `minimise`.
+        self.first_step, self.work, self.is_at_rounding = 0.0, 0.0, False
+
+    def renew(self, curvatures: Array | None, columns: Array) -> None:
+        self.curvatures, self.columns = curvatures, columns
+        self.gram: Array | None = None  # It may have spare rows and columns.
+        self.is_whole = False
+
+    def adopt(self, gram: Array) -> None:
+        """Use this Hessian, with all its columns, in place of one from X."""
+        self.columns, self.gram = np.arange(len(gram), dtype=np.int64), gram
+        self.is_whole = True
+
+    def _sweep_work(self, columns: Array, has_gram: bool) -> float:
+        """Return the cost of a sweep in which about half of the columns move."""
+        if has_gram:
+            return self.width * len(columns) ** 2 / 4
+        is_blocked = self.width > 1 and isinstance(self.design.matrix, np.ndarray)
+        products = 2 * self.width / BLAS_SPEEDUP + 1 if is_blocked else self.width
+        return float(products * self.design.column_work[columns].sum())
+
+    def _gram_pays(self, columns: Array, fraction: float, sweeps: float) -> bool:
+        """Return whether these sweeps repay this fraction of the Gram matrix of the columns."""
+        saving = self._sweep_work(columns, False) - self._sweep_work(columns, True)
+        if self.width == 1 and len(columns) <= MAX_FACTOR_SIZE:  # Newton steps save the most
+            newton = (NEWTON_STEPS * factor_work(len(columns))) / max(sweeps, 1)
+            saving = max(saving, self._sweep_work(columns, False) + CALL_WORK - newton)
+        cost = fraction * self.design.gram_work(columns)
+        return len(columns) <= MAX_GRAM_SIZE and sweeps * saving >= cost
 
     def select(self, wanted: Array) -> None:
         """Make `columns` include these. The columns of a unit stay next to each other."""
         size, p = len(self.columns), self.design.shape[1]
-        if self.gram is None or len(wanted) > MAX_GRAM_SIZE:
-            self.columns, self.gram = wanted, None
+        if self.is_whole:
+            return
+        if self.gram is None:
+            self.columns = wanted
             return
         is_wanted, is_held = np.zeros((2, p), bool)
         is_wanted[wanted] = is_held[self.columns] = True
         if not len(new := wanted[~is_held[wanted]]):
+            return
+        fraction = 1 - (1 - len(new) / len(wanted)) ** 2
+        if not self._gram_pays(wanted, fraction, FUTURE_DECREASE * self.pace):
+            self.renew(self.curvatures, wanted)
             return
         if size + len(new) > min(len(wanted) / (1 - MAX_UNWANTED), MAX_GRAM_SIZE):
             kept = np.flatnonzero(is_wanted[self.columns])
@@ -80,12 +118,6 @@ class Quadratic:
         else:
             diagonal = self.gram.diagonal()[: len(columns)].copy()
         return Model(design.matrix, design.shape[0], columns, self.curvatures, diagonal, self.gram)
-
-    def _is_gram_due(self) -> bool:
-        is_possible = self.gram is None and len(self.columns) <= MAX_GRAM_SIZE
-        return is_possible and self.sweep_work >= GRAM_PATIENCE * self.design.gram_work(
-            self.columns
-        )
 
     def _change(self, new: Array, state: Array, old: Array, old_state: Array) -> float:
         """Return the change of the quadratic: the step times the gradient at its middle."""
@@ -114,51 +146,60 @@ class Quadratic:
             )
             self._try(penalty, new, state, points[-1].T, states[-1].T)
 
-    def _newton_step(self, penalty: Separable, w: Array, gradient: Array) -> None:
-        size = np.count_nonzero(w)
-        if self.gram is None or not 0 < size <= MAX_FACTOR_SIZE:
-            return
-        if self.sweep_work >= max(factor_work(size), self.newton_work) / 2:
-            new, self.newton_work = penalty.newton_point(self.gram, w, gradient)
-            moved = self.gram[: len(w), : len(w)] @ (new - w)
-            self._try(penalty, new, gradient + moved, w, gradient)
-            self.sweep_work = 0
-
     def minimise(
-        self, penalty: Separable, start: Array, gradient: Array, slopes: Array, accuracy: Accuracy
+        self,
+        penalty: Separable,
+        start: Array,
+        gradient: Array | None,
+        slopes: Array,
+        accuracy: Accuracy,
     ) -> Array:
         """Return better coefficients for the set.
 
-        At `start`, the quadratic has this `gradient`, which is X[:, columns].T @ slopes.
+        At `start`, the quadratic has the gradient X[:, columns].T @ slopes. That product must be
+        given as `gradient` if there is a Gram matrix.
         """
-        model, w, state = self._model(), start, slopes if self.gram is None else gradient
-        scales, first, work = np.sqrt(model.diagonal), 0.0, 0.0
-        column_work = self.design.column_work[self.columns]
-        points, states = np.empty((SWEEPS_PER_CYCLE, *w.T.shape)), np.empty(0)
-        for _ in range(MAX_CYCLES):
-            if self._is_gram_due():
-                self.gram = self.design.gram(self.columns, 0, self.curvatures)
-                model, state = (
-                    model._replace(gram=self.gram),
-                    self.design.correlate(state, self.columns),
-                )
-                self.sweep_work = 0
-            if states.shape[1:] != state.T.shape:
-                states = np.empty((SWEEPS_PER_CYCLE, *state.T.shape))
+        w, state = start, slopes if self.gram is None or gradient is None else gradient
+        model, self.width = self._model(), w.shape[1]
+        sweep, scales = penalty.sweeper(model, self.width), np.sqrt(model.diagonal)
+        points, states = (np.empty((SWEEPS_PER_CYCLE, *each.T.shape)) for each in (w, state))
+        steps, since_newton = np.zeros(SWEEPS_PER_CYCLE), 0.0
+        self.first_step = self.work = 0.0
+        for cycle in range(MAX_CYCLES):
             for i in range(SWEEPS_PER_CYCLE):
                 points[i], states[i] = w.T, state.T
                 w, state = points[i].T, states[i].T
-                step = penalty.sweep(model, w, state, i > 0)
+                steps[i] = sweep(w, state, i > 0)
                 self.sweeps += 1
                 if i == 0:
-                    first = first or step
-                    factor = accuracy.rough if work >= accuracy.work else accuracy.final
-                    if step <= max(factor**2 * first, ROUNDING * np.max((w.T * scales) ** 2)):
+                    self.first_step = self.first_step or steps[0]
+                    factor = accuracy.rough if self.work >= accuracy.work else accuracy.final
+                    floor = ROUNDING * np.max((w.T * scales) ** 2)
+                    goal, self.is_at_rounding = max(factor**2 * self.first_step, floor), steps[0] <= floor
+                    if steps[0] <= goal:
                         return w
+                elif steps[i] <= max(accuracy.rough**2 * self.first_step / 10, floor) and accuracy.rough >= ROUGH_ENOUGH:
+                    return w
             self._extrapolate(penalty, scales, points, states)
-            is_used = w.any(axis=1)
-            each = column_work @ is_used if self.gram is None else is_used.sum() * len(w) / 2
-            spent = SWEEPS_PER_CYCLE * (each * w.shape[1] + CALL_WORK)
-            work, self.sweep_work = work + spent, self.sweep_work + spent
-            self._newton_step(penalty, w, state)
+            each = self._sweep_work(self.columns, self.gram is not None) + CALL_WORK
+            self.work += SWEEPS_PER_CYCLE * each
+            since_newton += SWEEPS_PER_CYCLE * each
+            if not steps[-1] > goal:
+                continue
+            self.pace = 2 / max(np.log(max(steps[-3], steps[-1]) / steps[-1]), 2 / MAX_PACE)
+            remaining = self.pace * np.log(steps[-1] / goal) / 2 + cycle * SWEEPS_PER_CYCLE / 2
+            is_kept = self.curvatures is None
+            if self.gram is None and self._gram_pays(self.columns, 1, remaining + is_kept * FUTURE_DECREASE * self.pace):
+                self.gram = self.design.gram(self.columns, 0, self.curvatures)
+                sweep = penalty.sweeper(model._replace(gram=self.gram), self.width)
+                state = self.design.correlate(state, self.columns)
+                states = np.empty_like(points)
+            size = np.count_nonzero(w)
+            if self.gram is not None and self.width == 1 and 0 < size <= MAX_FACTOR_SIZE:
+                cost = max(factor_work(size), self.newton_work)
+                if remaining * each >= cost and since_newton >= cost / 4:
+                    new, self.newton_work = penalty.newton_point(self.gram, w, state)
+                    moved = self.gram[: len(w), : len(w)] @ (new - w)
+                    self._try(penalty, new, state + moved, w, state)
+                    self.work, since_newton = self.work + self.newton_work, 0
         return w

@@ -65,19 +65,21 @@ def _choose(excess: Array, is_used: Array, least: int) -> Array:
 def solve(problem: Problem, penalty: Separable, W: Array, tolerance: float) -> Check:
     """Improve W in place, until it is a solution or the rounds stall. Return the last check."""
     norms = np.sqrt(np.maximum(penalty.unit_sums(problem.energies), np.finfo(float).tiny))
-    least = -(-MIN_CANDIDATES * len(norms) // len(W))
+    m, p = problem.design.shape
+    least = -(-max(MIN_CANDIDATES, min(p // 40, m // 8)) * len(norms) // p)
     was_chosen = np.ones(len(norms), bool)
-    level, best, idle_rounds, goes_on = None, np.inf, 0, True
+    level = np.inf if len(norms) > least and not W.any() else 1.0
+    best, idle_rounds, goes_on = np.inf, 0, True
     while True:
         check = problem.check(W)
         if check.is_solved or not goes_on or idle_rounds == MAX_IDLE_ROUNDS:
             return check
         pulls, holds = penalty.pulls(check.gradient)
         is_used = (penalty.unit_sums(W.any(axis=1)) > 0) | (holds == 0)
-        if level is None:
-            is_cold = len(norms) > least and not is_used[holds > 0].any()
-            level = np.max(pulls / np.where(holds > 0, holds, np.inf)) if is_cold else 1.0
-        level = max(LEVEL_FACTOR * level, 1.0)
+        if level > 1:
+            ratios = pulls / np.where(holds > 0, holds, np.inf)
+            filling = np.partition(np.where(is_used, 0, ratios), -least)[-least]
+            level = max(min(LEVEL_FACTOR * min(level, ratios.max()), filling), 1.0)
         excess = (pulls - level * holds) / norms
         is_chosen = _choose(excess, is_used, least)
         violates = (excess > 0) & ~is_used

@@ -87,6 +87,10 @@ MAX_LINE_STEPS = 100  # enough to bisect to full precision
 SHIFT_PERIOD = 50  # iterations between two shifts of the classes, which spreads out their cost
 SHIFT_ROUNDS = 200  # of the search for that shift; the solver's steps correct what is left
 
+# Block coordinate descent
+
+GROUP_PASSES = 2  # over the entries of one group; more of them save few sweeps
+
 # The stopping rule
 
 STATIONARITY_PERIOD = 10  # iterations between two checks without a dual, which are cheap

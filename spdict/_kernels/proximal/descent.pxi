@@ -5,11 +5,13 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from ..common.arrays cimport data_of, new_matrix, new_vector, reals
+from ..common.memory cimport allocate, allocate_zeros
 from ..common.scheduler cimport (
     OK, Scheduler, Status, Task, Worker, raise_failure, run_once, should_stop, task_count,
 )
 from ..common.vectors cimport stored
 from .design cimport Design, set_matrix
+from .group_sweeps cimport GroupNorms, Tile, fill_tile_hessians, sweep_tile, sweep_tiles
 from .sweeps cimport Model, add_column, column_dot, column_work, set_up_model, sweep_coordinates
 
 cdef enum:
@@ -136,5 +138,60 @@ def sweep(spec, cnp.ndarray l1, cnp.ndarray l2, cnp.ndarray positive, cnp.ndarra
         largest = sweep_coordinates(
             &model, weights, ridge, signs, w, u, skips_zeros, scheduler.pool.workers
         )
+    raise_failure(&scheduler.pool)
+    return largest
+
+
+cdef GroupNorms norms_of(spec) except *:
+    return GroupNorms(
+        <int64_t*>data_of(spec.starts, cnp.NPY_INT64), len(spec.starts) - 1, spec.first_free,
+        spec.end_free, spec.weight, spec.l1, spec.positive,
+    )
+
+
+def tile_hessians(spec, groups, Py_ssize_t per_tile, cnp.ndarray out):
+    cdef Model model
+    cdef GroupNorms norms = norms_of(groups)
+    cdef Scheduler scheduler = Scheduler(1)
+    cdef double* hessians = reals(out)
+    cdef Py_ssize_t stride = len(out)
+    set_up_model(&model, spec)
+    cdef double* zeros = <double*>allocate_zeros(
+        &scheduler.pool.arena, model.design.m, sizeof(double)
+    )
+    raise_failure(&scheduler.pool)
+    with nogil:
+        fill_tile_hessians(
+            &model, &norms, per_tile, hessians, stride, zeros, scheduler.pool.workers
+        )
+    raise_failure(&scheduler.pool)
+
+
+def sweep_groups(spec, groups, Py_ssize_t per_tile, cnp.ndarray hessians, cnp.ndarray coefficients,
+                 cnp.ndarray state, bint skips_zeros):
+    cdef Model model
+    cdef GroupNorms norms = norms_of(groups)
+    cdef Scheduler scheduler = Scheduler(1)
+    cdef Worker* worker = scheduler.pool.workers
+    cdef Py_ssize_t size = coefficients.size, width = coefficients.shape[1]
+    cdef double* u = reals(state)
+    cdef double* packed = NULL
+    cdef double largest
+    set_up_model(&model, spec)
+    cdef double* memory = <double*>allocate(&worker.arena, 4 * size, sizeof(double))
+    if model.gram == NULL and per_tile > 1:
+        packed = <double*>allocate(&worker.arena, per_tile * model.design.m, sizeof(double))
+    raise_failure(&scheduler.pool)
+    cdef Tile tile = Tile(
+        0, norms.count, model.gram, model.stride, reals(coefficients), model.size, width, u,
+        memory + size, memory + 2 * size,
+    )
+    if model.gram == NULL:
+        tile.hessian, tile.stride, tile.gradient = reals(hessians), len(hessians), memory
+    with nogil:
+        if model.gram == NULL:
+            largest = sweep_tiles(&model, &norms, tile, per_tile, u, packed, skips_zeros, worker)
+        else:
+            largest = sweep_tile(&norms, &tile, skips_zeros, worker)
     raise_failure(&scheduler.pool)
     return largest

@@ -10,7 +10,7 @@ Beck and Teboulle, "A fast iterative shrinkage-thresholding algorithm for linear
 """
 
 cimport numpy as cnp
-from libc.math cimport INFINITY, fabs
+from libc.math cimport INFINITY, NAN, fabs, isnan
 from libc.string cimport memcpy, memset
 
 from proximal_constants cimport (
@@ -24,14 +24,15 @@ from ..common.memory cimport allocate_zeros
 from ..common.scheduler cimport (
     NO_MEMORY, OK, STOPPED, Scheduler, Status, ThreadPool, Worker, raise_failure, run_or_raise,
 )
+from ..common.vectors cimport dot, multiply
 from .class_shift cimport shift_classes
 from .data_fit cimport fit_conjugate, fit_slopes
-from .design cimport column_summary
-from .metric cimport metric_product
+from .design cimport adjoint, column_summary
+from .metric cimport Step, metric_product, proximal_step
 from .problem cimport Regression, set_up_regression
 from .solver cimport Point, Settings, Solver, evaluate, init_solver, objective
 from .step_size cimport take_step
-from .stopping cimport has_converged
+from .stopping cimport has_converged, is_within_tolerance, measure_gap, measure_stationarity
 
 cnp.import_array()
 
@@ -100,18 +101,17 @@ cdef Outcome iterate(Solver* solver, Worker* worker, double* report) noexcept no
     return OUT_OF_ITERATIONS
 
 
-cdef Status solve_problem(void* context, Py_ssize_t index, Worker* worker) noexcept nogil:
-    cdef const Job* job = <Job*>context
+cdef Solver* load_problem(const Job* job, Py_ssize_t index, Worker* worker) noexcept nogil:
+    """Return the worker's solver, at the start of this problem, or NULL if memory is short."""
     cdef Solver* solver = job.solvers + worker.number
     cdef Regression* problem = &solver.problem
     cdef const Regression* first = &job.template.problem
-    cdef double* w = job.coefficients + index * first.size
     cdef double* report = job.reports + index * REPORT_ROWS
     cdef Py_ssize_t task
     if solver.gradient == NULL:
         solver[0] = job.template
         if not init_solver(solver, worker):
-            return NO_MEMORY
+            return NULL
     problem.fit.samples.targets = first.fit.samples.targets + index * first.score_count
     if first.fit.weights != NULL:
         problem.fit.weights = first.fit.weights + index * first.score_count
@@ -125,15 +125,82 @@ cdef Status solve_problem(void* context, Py_ssize_t index, Worker* worker) noexc
     solver.step, solver.noise = 1 / solver.settings.lipschitz, 0
     solver.lipschitz = solver.settings.lipschitz
     solver.has_met_curvature = solver.settings.fixed_step
-    memcpy(solver.current.w, w, problem.size * sizeof(double))
+    memcpy(solver.current.w, job.coefficients + index * first.size, first.size * sizeof(double))
+    solver.is_warm = dot(solver.current.w, solver.current.w, first.size) > 0
     report[DUAL_VALUE] = report[RELATIVE_GAP] = -1
     report[OUTCOME] = <int>BAD_START
+    return solver
+
+
+cdef Status solve_problem(void* context, Py_ssize_t index, Worker* worker) noexcept nogil:
+    cdef const Job* job = <Job*>context
+    cdef Solver* solver = load_problem(job, index, worker)
+    if solver == NULL:
+        return NO_MEMORY
+    cdef Regression* problem = &solver.problem
+    cdef double* w = job.coefficients + index * problem.size
+    cdef double* report = job.reports + index * REPORT_ROWS
     if evaluate(problem, solver.current):
         report[OUTCOME] = <int>iterate(solver, worker, report)
     if not solver.settings.has_dual:
         report[OBJECTIVE] = objective(problem, solver.current)
     memcpy(w, solver.current.w, problem.size * sizeof(double))
     return STOPPED if worker.pool.stop else OK
+
+
+cdef Outcome assess_point(Solver* solver, double* gradient, double* report) noexcept nogil:
+    """Apply the stopping rule to the current point, whose scores are set, in one pass over X."""
+    cdef Regression* problem = &solver.problem
+    cdef Point point = solver.current
+    cdef Py_ssize_t c, m = problem.design.m, p = problem.design.p
+    if not fit_slopes(&problem.fit, point.scores, point.slopes):
+        return BAD_START
+    if solver.settings.has_dual:
+        measure_stationarity(solver, point.w)  # for its estimate of the noise
+        solver.stationarity, problem.gradient[0] = INFINITY, NAN
+        measure_gap(solver, report)
+    else:
+        report[OBJECTIVE] = objective(problem, point)
+    if solver.settings.has_dual and not isnan(problem.gradient[0]):
+        multiply(gradient, problem.gradient, -1, problem.size)  # that of the dual point
+        for c in range(0 if problem.intercept_column == NULL else problem.design.width):
+            gradient[c * p + p - 1] = dot(problem.intercept_column, point.slopes + c * m, m)
+    else:
+        adjoint(&problem.design, point.slopes, gradient)
+    if not report[RELATIVE_GAP] < solver.settings.tolerance:
+        return OUT_OF_ITERATIONS
+    proximal_step(problem, Step(point.w, gradient, solver.step, solver.trial.w))
+    measure_stationarity(solver, solver.trial.w)
+    return CONVERGED if is_within_tolerance(solver, report) else OUT_OF_ITERATIONS
+
+
+cdef int set_up_job(
+    Job* job, ThreadPool* pool, regression, penalty, settings, coefficients, cnp.ndarray reports
+) except -1:
+    memset(job, 0, sizeof(Job))
+    set_up_regression(&job.template.problem, regression, penalty)
+    job.template.settings = settings._asdict()
+    job.coefficients, job.reports = reals(coefficients), reals(reports)
+    job.constants = reals(regression.constants)
+    job.constants_per_problem = len(regression.constants) // max(reports.shape[1], 1)
+    job.solvers = <Solver*>allocate_zeros(&pool.arena, pool.size, sizeof(Solver))
+    return raise_failure(pool)
+
+
+def assess(regression, penalty, settings, cnp.ndarray coefficients, cnp.ndarray scores,
+           cnp.ndarray gradient, cnp.ndarray report, int threads):
+    cdef Job job
+    cdef Scheduler scheduler = Scheduler(threads)
+    cdef ThreadPool* pool = &scheduler.pool
+    cdef double* out = reals(gradient)
+    set_up_job(&job, pool, regression, penalty, settings, coefficients, report)
+    job.template.problem.design.pool = pool
+    cdef Solver* solver = load_problem(&job, 0, pool.workers)
+    raise_failure(pool)
+    solver.current.scores = reals(scores)
+    with nogil:
+        job.reports[OUTCOME] = <int>assess_point(solver, out, job.reports)
+    raise_failure(pool)
 
 
 def summarise_columns(matrix, cnp.ndarray column, Py_ssize_t skipped):
@@ -146,14 +213,7 @@ def fista(regression, penalty, settings, cnp.ndarray coefficients, cnp.ndarray r
     cdef Scheduler scheduler = Scheduler(threads)
     cdef ThreadPool* pool = &scheduler.pool
     cdef Py_ssize_t count = reports.shape[1]
-    memset(&job, 0, sizeof(Job))
-    set_up_regression(&job.template.problem, regression, penalty)
-    job.template.settings = settings._asdict()
-    job.coefficients, job.reports = reals(coefficients), reals(reports)
-    job.constants = reals(regression.constants)
-    job.constants_per_problem = len(regression.constants) // max(count, 1)
-    job.solvers = <Solver*>allocate_zeros(&pool.arena, threads, sizeof(Solver))
-    raise_failure(pool)
+    set_up_job(&job, pool, regression, penalty, settings, coefficients, reports)
     if count > 1:
         run_or_raise(pool, solve_problem, &job, count, 20 * job.template.problem.design.work)
     elif count == 1:

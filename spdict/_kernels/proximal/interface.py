@@ -87,6 +87,11 @@ class Settings(NamedTuple):
     has_dual: bool
     is_convex: bool
 
+    @property
+    def may_change_method(self) -> bool:
+        """`fixed_step`, `ista` and a tolerance of zero ask for the plain iteration."""
+        return self.accelerated and not self.fixed_step and self.tolerance > 0
+
 
 class Model(NamedTuple):
     """The Hessian X.T @ diag(curvatures) @ X of a quadratic model, on some of the columns of X."""
@@ -97,6 +102,17 @@ class Model(NamedTuple):
     curvatures: Array | None  # None stands for ones
     diagonal: Array
     gram: Array | None  # holds the Hessian in its top left corner, if that is stored
+
+
+class GroupNorms(NamedTuple):
+    """The sum over groups of weight * |v|_2 + l1 * |v|_1. `positive` requires v >= 0."""
+
+    starts: Array  # the first row of each group, and the end of the last one
+    first_free: int  # The groups from this one to `end_free` have one row and no penalty.
+    end_free: int
+    weight: float
+    l1: float
+    positive: bool
 
 
 class ProximalKernels(Protocol):
@@ -126,6 +142,42 @@ class ProximalKernels(Protocol):
         skips_zeros: bool,
     ) -> float:
         """Do one sweep of sweeps.pxd in place, and return the largest squared step."""
+
+    def tile_hessians(self, model: Model, groups: GroupNorms, per_tile: int, out: Array) -> None:
+        """Store the Hessians of the tiles side by side. A tile has `per_tile` groups."""
+
+    def sweep_groups(
+        self,
+        model: Model,
+        groups: GroupNorms,
+        per_tile: int,
+        hessians: Array | None,
+        coefficients: Array,
+        state: Array,
+        skips_zeros: bool,
+    ) -> float:
+        """Do one sweep of group_sweeps.pxd in place, and return the largest squared step.
+
+        `hessians` are those of the tiles, unless the model has a Gram matrix. A tile of several
+        groups needs a dense X of doubles, groups of one row, and no curvatures.
+        """
+
+    def assess(
+        self,
+        regression: Regression,
+        penalty: Penalty,
+        settings: Settings,
+        coefficients: Array,
+        scores: Array,
+        gradient: Array,
+        report: Array,
+        threads: int,
+    ) -> None:
+        """Apply FISTA's stopping rule to one problem, and fill `gradient` and `report`.
+
+        `scores` is X @ coefficients, and `settings.lipschitz` is the curvature along one column.
+        With a dual, the gradient is taken at the best intercept, apart from the intercept's own.
+        """
 
     def loss_values(self, kind: LossKind, targets: Array, scores: Array) -> Array:
         """Return the loss of each column."""

@@ -38,6 +38,7 @@ cdef struct Solver:
     double* spare  # for `shift_classes`
     double step  # the length of the last step
     double lipschitz  # the estimate of the Lipschitz constant of the gradient
+    bint is_warm  # the start is not zero, so it may already be the solution
     bint has_met_curvature  # until then, a short step says nothing of convergence
     double mapping_norm  # the norm of the gradient mapping, which is zero at a solution
     double check_below  # the `mapping_norm` at which the gap should meet the tolerance

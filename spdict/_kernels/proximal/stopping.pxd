@@ -81,6 +81,14 @@ cdef inline void measure_gap(Solver* solver, double* report) noexcept nogil:
     report[RELATIVE_GAP] = relative_gap(primal, dual, floor)
 
 
+cdef inline bint is_within_tolerance(const Solver* solver, const double* report) noexcept nogil:
+    """Stationarity is also required, so that one huge term cannot hide the others in the gap."""
+    cdef double tolerance = solver.settings.tolerance
+    if not solver.settings.has_dual:
+        return solver.stationarity < tolerance
+    return report[RELATIVE_GAP] < tolerance and solver.stationarity < sqrt(tolerance)
+
+
 cdef inline bint has_converged(
     Solver* solver, const double* start, Py_ssize_t iteration, bint is_last, double* report
 ) noexcept nogil:
@@ -91,6 +99,7 @@ cdef inline bint has_converged(
     cdef bint is_due = is_last or iteration % settings.check_period == 0
     if iteration == 1:
         solver.check_below = solver.mapping_norm * sqrt(tolerance)
+        is_due |= solver.is_warm and tolerance > 0
     if settings.has_dual:
         is_due |= solver.mapping_norm <= solver.check_below
     else:
@@ -101,11 +110,11 @@ cdef inline bint has_converged(
     if start != NULL:
         measure_stationarity(solver, start)
     if not settings.has_dual:
-        return solver.stationarity < tolerance and solver.has_met_curvature
+        return is_within_tolerance(solver, report) and solver.has_met_curvature
     measure_gap(solver, report)
     solver.check_below = solver.mapping_norm * min(
         max(tolerance / report[RELATIVE_GAP], MIN_CHECK_FACTOR), MAX_CHECK_FACTOR
     )
-    if report[RELATIVE_GAP] < tolerance:  # one huge term of the objective must not hide the others
-        return solver.stationarity < sqrt(tolerance)
+    if report[RELATIVE_GAP] < tolerance:
+        return is_within_tolerance(solver, report)
     return solver.stationarity == 0 < tolerance and solver.has_met_curvature

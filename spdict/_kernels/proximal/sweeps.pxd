@@ -5,7 +5,6 @@
 # the state is that gradient. Otherwise it is the vector of slopes u, and the gradient is X' u.
 
 cimport numpy as cnp
-from libc.math cimport fabs
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
@@ -75,6 +74,12 @@ cdef inline double column_work(const Design* d, Py_ssize_t j) noexcept nogil:
     return d.m if d.sparse.starts == NULL else 4 * (d.sparse.starts[j + 1] - d.sparse.starts[j])
 
 
+cdef inline double shrunk(double target, double threshold, bint positive) noexcept nogil:
+    if target > threshold:
+        return target - threshold
+    return target + threshold if target < -threshold and not positive else 0
+
+
 cdef inline double sweep_coordinates(
     const Model* model, const double* l1, const double* l2, const cnp.npy_bool* positive, double* w,
     double* state, bint skips_zeros, Worker* worker,
@@ -89,9 +94,7 @@ cdef inline double sweep_coordinates(
             continue
         gradient = state[j] if model.gram != NULL else column_dot(design, model.columns[j], state)
         target = model.diagonal[j] * w[j] - gradient
-        new = 0
-        if curvature > 0 and fabs(target) > l1[j] and (target > 0 or not positive[j]):
-            new = (target - l1[j] if target > 0 else target + l1[j]) / curvature
+        new = shrunk(target, l1[j], positive[j]) / curvature if curvature > 0 else 0
         step, w[j] = new - w[j], new
         largest = max(largest, curvature * step * step)
         if model.gram == NULL:
