@@ -163,7 +163,7 @@ def compare(arguments):
             cells += [seconds, ratios[who][-1]] if solver else ["", ""]
         floor = timed(functools.partial(np.matmul, problem.X.T, problem.X))[0] if m > p else ""
         times = ("stopped" if peers.get(peer) == np.inf else peers.get(peer, "") for peer in PEERS)
-        reporting.row(name, *times, *cells, floor, f"{max(gaps):.0e}" + " TOO LARGE" * int(max(gaps) > GAP))
+        reporting.row(name, *times, *cells, floor, f"{max(gaps):.0e}" + " TOO LARGE" * int(max(gaps) > GAP), digits=3)
     reporting.header("function", "cases", "best peer over ours, geometric mean", "least")
     for who, values in ratios.items():
         if finite := [value for value in values if np.isfinite(value)]:

@@ -19,6 +19,7 @@ from spdict._base.constants.proximal import PenaltyKind
 from spdict._base.types import Array
 from spdict._kernels import proximal_kernels
 from spdict._kernels.proximal.interface import Metric, Penalty
+from spdict._proximal.design import Design
 from spdict._proximal.penalties import SPECTRAL
 
 # Plain steps are cheaper, so they are used while the squared norms of the columns are within this
@@ -73,7 +74,7 @@ Changes = tuple[Offsets | Whitening, ...]
 def _energies(X: Any) -> Array:
     if isinstance(X, np.ndarray):
         return np.asarray(np.einsum("ij,ij->j", X, X), float)
-    return np.asarray(X.multiply(X).sum(axis=0))
+    return Design(Codes.of(X), 1).energies()
 
 
 def _means(X: Any, column: Array) -> Array:
@@ -173,6 +174,9 @@ def condition(
     if overflows or (is_even and not (has_offset and adapts)):
         return X, Y, Metric(energies, is_even), ()
 
+    is_free = penalty.kind == PenaltyKind.TERMS and not any(penalty.terms)
+    if adapts and loss != "cur" and not (penalty.intercept or is_free) and fraction <= MAX_MEAN_FRACTION:
+        return X, Y, _metric(energies, energies[:, None], None, penalty, width), ()
     given, X = X, X.astype(float, copy=False)
     if not adapts or loss == "cur":  # for cur, X is also the right factor, which must not change
         spread = _positive(_energies(_centred(X, column, energies, penalty.intercept)[0]))
@@ -184,7 +188,6 @@ def condition(
     if penalty.intercept:
         X, Y, offsets = _with_intercept(X, Y, column, fits_mean)
         changes = (offsets,)
-    is_free = penalty.kind == PenaltyKind.TERMS and not any(penalty.terms)
     if is_free and is_dense and X.shape[1] <= min(len(X), MAX_WHITENED_COLUMNS):
         X, whitening = _whitened(X)
         return X, Y, Metric(np.ones(X.shape[1]), True), (*changes, whitening)

@@ -5,6 +5,9 @@ A unit of work is one multiply-add on a number that comes from memory, as in a p
 
 from __future__ import annotations
 
+import functools
+import itertools
+import operator
 from typing import Any
 
 import numpy as np
@@ -23,7 +26,7 @@ CALL_WORK = 50_000  # A few calls of NumPy on small arrays cost this.
 # A Gram matrix is summed over blocks of rows with about this many entries, which stay in the cache.
 BLOCK_ENTRIES = 2**17
 MIN_BLOCK_ROWS = 256  # With fewer rows, adding up the blocks costs as much as their products.
-SPARSE_BLOCK_WORK = 1e8  # This takes some tens of milliseconds, after which Ctrl-C can act.
+BLOCK_WORK = 2e8  # This takes some tens of milliseconds, after which Ctrl-C can act.
 
 
 class Design:
@@ -42,6 +45,11 @@ class Design:
 
     def correlate(self, vectors: Array, columns: Array | None = None) -> Array:
         """Return X[:, columns].T @ vectors."""
+        matrix = self.matrix
+        if columns is None and isinstance(matrix, np.ndarray) and vectors.shape[1] >= BLAS_SPEEDUP:
+            count = int(BLOCK_WORK * BLAS_SPEEDUP / vectors.size) + 1
+            parts = [matrix[:, i : i + count] for i in range(0, self.shape[1], count)]
+            return np.hstack(scheduler.parallel_map(lambda part: vectors.T @ part, parts, self.threads)).T
         return proximal_kernels().correlate(self.matrix, columns, vectors, self.threads)
 
     def multiply(self, columns: Array, coefficients: Array) -> Array:
@@ -81,11 +89,12 @@ class Design:
         m, matrix = self.shape[0], self.matrix
         roots = None if weights is None else np.sqrt(weights)
         height = max(BLOCK_ENTRIES // len(columns), MIN_BLOCK_ROWS)
+        height = max(height, min(2 * (len(columns) - first), int(m * BLOCK_WORK / self.gram_work(columns))))
         is_whole = np.array_equal(columns, np.arange(self.shape[1]))
         by_rows: Any = None
         if isinstance(matrix, Codes):
             by_rows = matrix.to_array()[:, columns].tocsr()
-            height = int(m * SPARSE_BLOCK_WORK / self.gram_work(columns)) + MIN_BLOCK_ROWS
+            height = int(m * BLOCK_WORK / self.gram_work(columns)) + MIN_BLOCK_ROWS
 
         def product(rows: slice) -> Array:
             if isinstance(matrix, Codes):
@@ -98,8 +107,8 @@ class Design:
             return np.hstack([block[first:] @ block[:first].T, square]) if first else square
 
         blocks = [slice(top, top + height) for top in range(0, m, height)]
-        total = np.zeros((len(columns) - first, len(columns)))
-        for i in range(0, len(blocks), self.threads):
-            for term in scheduler.parallel_map(product, blocks[i : i + self.threads], self.threads):
-                total += term
-        return total.T
+        terms = itertools.chain.from_iterable(
+            scheduler.parallel_map(product, blocks[i : i + self.threads], self.threads)
+            for i in range(0, len(blocks), self.threads)
+        )
+        return np.asfortranarray(functools.reduce(operator.iadd, terms).T)

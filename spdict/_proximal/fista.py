@@ -328,9 +328,8 @@ def fistaFlat(  # type: ignore[misc]  # the overloads write the later parameters
     is_verbose, threads = checks.flag("verbose", verbose), thread_count(numThreads)
     shift = checks.number("delta", delta)
 
-    adapts = bool(start.size and settings.max_iterations and not settings.fixed_step)
     with SerialBlas():
-        problems, changes = regression.set_up(loss, targets, design, width, penalty, shift, adapts)
+        problems, changes = regression.set_up(loss, targets, design, width, penalty, shift, settings, threads)
         coefficients, reports = _solve(problems, changes, penalty, settings, start, threads)
     _report(reports, settings.tolerance, is_verbose)
     dtype = checks.precision(targets, design, start)

@@ -25,6 +25,7 @@ class Groups:
     spec: Penalty
     labels: Array
     order: Array  # the rows, with those of each group next to each other
+    gap_root = 1.0
 
     @classmethod
     def of(cls, spec: Penalty, p: int) -> Groups:

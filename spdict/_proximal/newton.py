@@ -26,11 +26,11 @@ from spdict._base.constants.proximal import (
 from spdict._base.types import Array
 from spdict._kernels import proximal_kernels
 from spdict._kernels.proximal.interface import Metric, Penalty, Regression, Settings
+from spdict._proximal.data_fit import DataFit
 from spdict._proximal.design import Design
 from spdict._proximal.groups import Groups
-from spdict._proximal.losses import Compiled
 from spdict._proximal.quadratic import Accuracy, Quadratic
-from spdict._proximal.separable import Coordinates, Separable
+from spdict._proximal.separable import Coordinates, Separable, submatrix
 from spdict._proximal.working_set import Check
 
 MAX_GROUP_SIZE = 64  # The Hessian of a larger group costs more than FISTA's extra steps.
@@ -38,9 +38,6 @@ MAX_NEWTON_STEPS = 30  # on one working set; after these, the whole gradient is 
 NEWTON_ACCURACY = 0.1  # A model is solved at least this accurately, but far more would be wasted.
 MAX_HALVINGS = 50  # of a step, which is then lost in rounding
 SUFFICIENT_DECREASE = 1e-4  # the usual fraction of the predicted decrease in Armijo's rule
-# A badly misclassified sample has a slope and almost no curvature. This fraction of the slope is the
-# least curvature of the model, which keeps its minimum within reach of the line search.
-MIN_CURVATURE = 1e-4
 # The Hessian of a softmax costs the square of its size per sample, and FISTA's step costs the size.
 # Newton's method is used up to this size, which is where it costs as much as FISTA's usual steps.
 MAX_SOFTMAX_SIZE = 100
@@ -71,22 +68,20 @@ class Fit:
     ) -> None:
         self.problem, self.penalty, self.settings, self.is_slow = problem, penalty, settings, is_slow
         self.design, self.energies = Design(problem.design, threads), problem.metric.energies
-        self.loss, self.rounds = Compiled(problem.loss), 0
+        self.loss, self.rounds = DataFit(problem), 0
         self.report = np.zeros((REPORT_ROWS, 1), order="F")
-        self.weights = np.ones((len(problem.targets), 1))
-        if problem.weights is not None:
-            self.weights = problem.weights[:, :1]
-        is_missing = np.isnan(problem.targets)
-        self.is_square = problem.loss == LossKind.SQUARE
-        self.is_plain = self.is_square and not is_missing.any()
-        self.quadratic = Quadratic(self.design, None if self.is_plain else 1.0 - is_missing[:, 0])
+        # the largest curvature of the loss along one column, in the metric of FISTA's steps
+        self.curvature = float(self.loss.weights.max())
+        self.curvature *= self.energies.max() if problem.metric.diagonal is None else 1
+        self.quadratic = Quadratic(self.design, 1 if problem.has_classes else problem.width)
+        if problem.loss == LossKind.SQUARE and not self.loss.is_plain:
+            self.quadratic.curvatures = self.loss.curvatures(problem.targets)[:, 0]
 
     def check(self, W: Array) -> Check:
         support = np.flatnonzero(W.any(axis=1))
         self.scores = self.design.multiply(support, W[support])
         gradient = np.empty_like(W)
-        curvature = self.weights.max() * (self.energies.max() if self.problem.metric.diagonal is None else 1)
-        settings = self.settings._replace(lipschitz=curvature)
+        settings = self.settings._replace(lipschitz=self.curvature)
         proximal_kernels().assess(
             self.problem, self.penalty, settings, W, self.scores, gradient, self.report,
             self.design.threads,
@@ -101,28 +96,28 @@ class Fit:
         goes_on = self._method(penalty, len(columns))(W, check, columns, penalty, accuracy)
         return goes_on and self.rounds < self.settings.max_iterations
 
+    def has_exact_steps(self, penalty: Separable) -> bool:
+        """Return whether the working-set solver copes with any conditioning."""
+        return isinstance(penalty, Coordinates) and self._method(penalty, 1) != self._fista
+
     def _method(self, penalty: Separable, size: int) -> Callable[..., bool]:
         problem = self.problem
         if isinstance(penalty, Groups) and (
             penalty.spec.kind != PenaltyKind.GROUP_L2 or penalty.sizes.max() > MAX_GROUP_SIZE
         ):
             return self._fista
-        if self.is_plain or (self.is_square and problem.width == 1):
+        if self.loss.is_plain or (problem.loss == LossKind.SQUARE and problem.width == 1):
             return self._least_squares
         if problem.loss == LossKind.LOGISTIC and problem.width == 1:
             return self._newton
         limit = MAX_SLOW_SOFTMAX_SIZE if self.is_slow else MAX_SOFTMAX_SIZE
         return self._newton if problem.has_classes and size * problem.width <= limit else self._fista
 
-    def _slopes(self) -> Array:
-        slopes = self.loss.gradient(self.problem.targets.T, self.scores.T).T
-        return np.asfortranarray(slopes * self.weights)
-
     def _least_squares(
         self, W: Array, check: Check, columns: Array, penalty: Separable, accuracy: Accuracy
     ) -> bool:
         self.quadratic.select(columns)
-        columns, slopes = self.quadratic.columns, self._slopes()
+        columns, slopes = self.quadratic.columns, self.loss.slopes(self.scores)
         if self.penalty.intercept and self.quadratic.gram is not None:
             gradient = self.design.correlate(slopes, columns)
         else:
@@ -130,48 +125,31 @@ class Fit:
         W[columns] = self.quadratic.minimise(penalty.on(columns), W[columns], gradient, slopes, accuracy)
         return True
 
-    def _logistic_point(
-        self, penalty: Separable, columns: Array, w: Array, slopes: Array, accuracy: Accuracy
-    ) -> Array:
-        wrong = abs(slopes / self.weights)  # the probability of the other label
-        self.quadratic.renew((self.weights * wrong * np.maximum(1 - wrong, MIN_CURVATURE))[:, 0], columns)
-        return self.quadratic.minimise(penalty, w, None, slopes, accuracy)
-
-    def _softmax_point(
-        self, penalty: Separable, columns: Array, w: Array, slopes: Array, accuracy: Accuracy
-    ) -> Array:
-        """The Hessian of a sample is the sum over pairs of classes of p[a] p[b] (e[a] - e[b])^2."""
-        size, width = w.shape
-        chances = np.maximum(slopes / self.weights + self.problem.targets, 0)
-        chances = np.maximum(chances, MIN_CURVATURE * self.problem.targets)
-        hessian = np.zeros((size, width, size, width))
-        for a, b in zip(*np.triu_indices(width, 1), strict=True):
-            block = self.design.gram(columns, 0, self.weights[:, 0] * chances[:, a] * chances[:, b])
-            hessian[:, a, :, b] = hessian[:, b, :, a] = -block
-            hessian[:, a, :, a] += block
-            hessian[:, b, :, b] += block
-        flat, places = penalty.flattened(width)
-        self.quadratic.adopt(hessian.reshape(w.size, w.size)[np.ix_(places, places)].T)
+    def _model_minimum(self, penalty: Separable, columns: Array, w: Array, slopes: Array) -> Array:
+        quadratic, accuracy = self.quadratic, Accuracy(NEWTON_ACCURACY, NEWTON_ACCURACY, 0)
+        if not self.problem.has_classes:
+            quadratic.renew(self.loss.curvatures(self.scores)[:, 0], columns)
+            return quadratic.minimise(penalty, w, None, slopes, accuracy)
+        flat, places = penalty.flattened(w.shape[1])
+        quadratic.adopt(submatrix(self.loss.hessian(self.design, columns, self.scores), places))
         gradient = self.design.correlate(slopes, columns).ravel()[places, None]
-        point = np.empty(w.size)
-        point[places] = self.quadratic.minimise(flat, w.ravel()[places, None], gradient, slopes, accuracy)[:, 0]
+        point = np.empty((w.size, 1))
+        point[places] = quadratic.minimise(flat, w.ravel()[places, None], gradient, slopes, accuracy)
         return point.reshape(w.shape)
 
     def _newton(
         self, W: Array, check: Check, columns: Array, penalty: Separable, accuracy: Accuracy
     ) -> bool:
-        penalty, w, targets = penalty.on(columns), W[columns], self.problem.targets.T
-        find_point = self._softmax_point if self.problem.has_classes else self._logistic_point
-        value, first, work = self.loss.value(targets, self.scores.T) @ self.weights[:, 0], 0.0, 0.0
-        inner = Accuracy(NEWTON_ACCURACY, NEWTON_ACCURACY, 0)
+        penalty, w = penalty.on(columns), W[columns]
+        value, first, work = self.loss.value(self.scores), 0.0, 0.0
         for _ in range(MAX_NEWTON_STEPS):
-            slopes = self._slopes()
-            step = find_point(penalty, columns, w, slopes, inner) - w
+            slopes = self.loss.slopes(self.scores)
+            step = self._model_minimum(penalty, columns, w, slopes) - w
             moved = self.design.multiply(columns, step)
             slope = min(float(np.vdot(slopes, moved)) + penalty.change(w + step, w), 0)
             for length in 0.5 ** np.arange(MAX_HALVINGS):
                 scores = self.scores + length * moved
-                new = self.loss.value(targets, scores.T) @ self.weights[:, 0]
+                new = self.loss.value(scores)
                 rise = new - value + penalty.change(w + length * step, w)
                 if rise <= SUFFICIENT_DECREASE * length * slope + OBJECTIVE_ROUNDING * value:
                     break
@@ -182,9 +160,8 @@ class Fit:
             # The next step will be shorter than this one by about the accuracy of the model.
             first = first or self.quadratic.first_step
             work += self.quadratic.work + 2 * self.design.column_work[columns].sum()
-            factor = accuracy.rough if work >= accuracy.work else accuracy.final
             expected = self.quadratic.first_step * (NEWTON_ACCURACY**2 if length == 1 else 1)
-            if expected <= factor**2 * first or self.quadratic.is_at_rounding:
+            if expected <= accuracy.after(work) ** 2 * first or self.quadratic.is_at_rounding:
                 break
         return True
 

@@ -10,6 +10,7 @@ Bertrand and Massias, "Anderson acceleration of coordinate descent", 2021.
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -21,13 +22,16 @@ from spdict._proximal.design import BLAS_SPEEDUP, CALL_WORK, Design
 from spdict._proximal.separable import MAX_FACTOR_SIZE, Separable, factor_work, submatrix
 
 SWEEPS_PER_CYCLE = 6  # One visits the whole set, and the others visit the support.
-MAX_CYCLES = 40  # After these, the caller measures the gradient again.
+MAX_SWEEPS = 250  # After these, the caller measures the gradient again.
 ANDERSON_DAMPING = 1e-10  # The last steps are almost parallel, so their Gram matrix needs this.
 MAX_GRAM_SIZE = 3000  # This takes 72 MB, and a block of it delays Ctrl-C by under 0.1 s.
 # The logarithm of the factor by which later rounds will lower the squared step, which is a guess.
 FUTURE_DECREASE = 10.0
-ROUGH_ENOUGH = 0.1  # For this accuracy, a sweep over the support is a sufficient test.
+FEW_SWEEPS = 15  # A Gram matrix that is kept will serve at least this many.
+ROUGH = 0.03  # An accuracy of this or more is rough.
+NEWTON_PATIENCE = 0.25  # The sweeps before a Newton step cost at least this fraction of it.
 NEWTON_STEPS = 2  # These are usually enough to solve a model.
+SLOWING = 2  # The last sweeps are a noisy guide, so the pace is at most this times its average.
 MAX_PACE = 1000.0  # This stands for sweeps that make no visible progress.
 MAX_UNWANTED = 0.25  # A Gram matrix keeps up to this fraction of columns that have left the set.
 ROUNDING = (4 * np.finfo(float).eps) ** 2  # of a squared step, relative to the squared coefficient
@@ -40,18 +44,28 @@ class Accuracy(NamedTuple):
     rough: float  # This is enough, once the sweeps have cost `work`.
     work: float
 
+    def after(self, work: float) -> float:
+        return self.rough if work >= self.work else self.final
+
+
+def _pace(earlier: float, later: float, sweeps: int) -> float:
+    """Return the number of sweeps that divide the squared step by e."""
+    return sweeps / max(math.log(max(earlier, later) / later), sweeps / MAX_PACE)
+
 
 class Quadratic:
     """The Hessian is X.T @ diag(curvatures) @ X. Its Gram matrix is kept when the set changes."""
 
-    def __init__(self, design: Design, curvatures: Array | None = None) -> None:
+    def __init__(self, design: Design, width: int = 1) -> None:
         self.design = design
-        self.renew(curvatures, np.zeros(0, np.int64))
-        self.width, self.sweeps = 1, 0
+        self.renew(None, np.zeros(0, np.int64))
+        self.width, self.sweeps = width, 0
+        self.energies = np.full(design.shape[1], np.nan)  # each is computed when it is first needed
         self.pace = 0.0  # the number of sweeps that divide the squared step by e
         self.newton_work = 0.0  # of the last Newton step
         # These describe the last call of `minimise`.
-        self.first_step, self.work, self.is_at_rounding = 0.0, 0.0, False
+        self.first_step = self.work = self.work_at_newton = 0.0
+        self.is_at_rounding = False
 
     def renew(self, curvatures: Array | None, columns: Array) -> None:
         self.curvatures, self.columns = curvatures, columns
@@ -85,15 +99,18 @@ class Quadratic:
         size, p = len(self.columns), self.design.shape[1]
         if self.is_whole:
             return
+        sweeps = max(FUTURE_DECREASE * self.pace, FEW_SWEEPS)
         if self.gram is None:
             self.columns = wanted
+            if self._gram_pays(wanted, 1, sweeps):
+                self.gram = self.design.gram(wanted, 0, self.curvatures)
             return
         is_wanted, is_held = np.zeros((2, p), bool)
         is_wanted[wanted] = is_held[self.columns] = True
         if not len(new := wanted[~is_held[wanted]]):
             return
         fraction = 1 - (1 - len(new) / len(wanted)) ** 2
-        if not self._gram_pays(wanted, fraction, FUTURE_DECREASE * self.pace):
+        if not self._gram_pays(wanted, fraction, sweeps):
             self.renew(self.curvatures, wanted)
             return
         if size + len(new) > min(len(wanted) / (1 - MAX_UNWANTED), MAX_GRAM_SIZE):
@@ -113,10 +130,14 @@ class Quadratic:
 
     def _model(self) -> Model:
         design, columns = self.design, self.columns
-        if self.gram is None:
+        if self.gram is not None:
+            diagonal = self.gram.diagonal()[: len(columns)].copy()
+        elif self.curvatures is not None:
             diagonal = design.energies(self.curvatures, columns)
         else:
-            diagonal = self.gram.diagonal()[: len(columns)].copy()
+            unknown = columns[np.isnan(self.energies[columns])]
+            self.energies[unknown] = design.energies(None, unknown)
+            diagonal = self.energies[columns]
         return Model(design.matrix, design.shape[0], columns, self.curvatures, diagonal, self.gram)
 
     def _change(self, new: Array, state: Array, old: Array, old_state: Array) -> float:
@@ -146,6 +167,26 @@ class Quadratic:
             )
             self._try(penalty, new, state, points[-1].T, states[-1].T)
 
+    def _add_gram(self, slopes: Array, sweeps: float) -> Array | None:
+        """Build the Gram matrix if it pays. If so, return the gradient, which is its state."""
+        later = FUTURE_DECREASE * self.pace if self.curvatures is None else 0
+        if self.gram is not None or not self._gram_pays(self.columns, 1, sweeps + later):
+            return None
+        self.gram = self.design.gram(self.columns, 0, self.curvatures)
+        return self.design.correlate(slopes, self.columns)
+
+    def _newton_step(self, penalty: Separable, w: Array, gradient: Array, saving: float) -> None:
+        """Take the step in place if it pays. The sweeps between two steps limit the harm if not."""
+        size = np.count_nonzero(w)
+        if self.gram is None or self.width > 1 or not 0 < size <= MAX_FACTOR_SIZE:
+            return
+        cost = max(factor_work(size), self.newton_work)
+        if saving >= cost and self.work - self.work_at_newton >= NEWTON_PATIENCE * cost:
+            new, self.newton_work = penalty.newton_point(self.gram, w, gradient)
+            moved = self.gram[: len(w), : len(w)] @ (new - w)
+            self._try(penalty, new, gradient + moved, w, gradient)
+            self.work_at_newton = self.work = self.work + self.newton_work
+
     def minimise(
         self,
         penalty: Separable,
@@ -160,46 +201,35 @@ class Quadratic:
         given as `gradient` if there is a Gram matrix.
         """
         w, state = start, slopes if self.gram is None or gradient is None else gradient
-        model, self.width = self._model(), w.shape[1]
+        model = self._model()
         sweep, scales = penalty.sweeper(model, self.width), np.sqrt(model.diagonal)
         points, states = (np.empty((SWEEPS_PER_CYCLE, *each.T.shape)) for each in (w, state))
-        steps, since_newton = np.zeros(SWEEPS_PER_CYCLE), 0.0
-        self.first_step = self.work = 0.0
-        for cycle in range(MAX_CYCLES):
+        steps, floor = np.zeros(SWEEPS_PER_CYCLE), ROUNDING * np.max((w.T * scales) ** 2)
+        self.first_step = self.work = self.work_at_newton = 0.0
+        for done in range(SWEEPS_PER_CYCLE, MAX_SWEEPS, SWEEPS_PER_CYCLE):
+            each = self._sweep_work(self.columns, self.gram is not None) + CALL_WORK
             for i in range(SWEEPS_PER_CYCLE):
                 points[i], states[i] = w.T, state.T
                 w, state = points[i].T, states[i].T
                 steps[i] = sweep(w, state, i > 0)
+                self.first_step, self.work = self.first_step or steps[0], self.work + each
                 self.sweeps += 1
-                if i == 0:
-                    self.first_step = self.first_step or steps[0]
-                    factor = accuracy.rough if self.work >= accuracy.work else accuracy.final
-                    floor = ROUNDING * np.max((w.T * scales) ** 2)
-                    goal, self.is_at_rounding = max(factor**2 * self.first_step, floor), steps[0] <= floor
-                    if steps[0] <= goal:
-                        return w
-                elif steps[i] <= max(accuracy.rough**2 * self.first_step / 10, floor) and accuracy.rough >= ROUGH_ENOUGH:
+                factor = accuracy.after(self.work)
+                goal = max(factor**2 * self.first_step, floor)
+                if steps[i] <= goal:
+                    break
+            if steps[i] <= goal:  # For a final result, the units at zero must be visited again.
+                if i == 0 or factor >= ROUGH:
+                    self.is_at_rounding = self.first_step <= floor
                     return w
-            self._extrapolate(penalty, scales, points, states)
-            each = self._sweep_work(self.columns, self.gram is not None) + CALL_WORK
-            self.work += SWEEPS_PER_CYCLE * each
-            since_newton += SWEEPS_PER_CYCLE * each
-            if not steps[-1] > goal:
                 continue
-            self.pace = 2 / max(np.log(max(steps[-3], steps[-1]) / steps[-1]), 2 / MAX_PACE)
-            remaining = self.pace * np.log(steps[-1] / goal) / 2 + cycle * SWEEPS_PER_CYCLE / 2
-            is_kept = self.curvatures is None
-            if self.gram is None and self._gram_pays(self.columns, 1, remaining + is_kept * FUTURE_DECREASE * self.pace):
-                self.gram = self.design.gram(self.columns, 0, self.curvatures)
+            self._extrapolate(penalty, scales, points, states)
+            average = _pace(self.first_step, steps[-1], done)
+            self.pace = min(_pace(steps[-3], steps[-1], 2), SLOWING * average)
+            # Extrapolation halves the sweeps that remain. Many sweeps so far suggest many more.
+            remaining = (self.pace * math.log(steps[-1] / goal) + done - SWEEPS_PER_CYCLE) / 2
+            if (gradient := self._add_gram(state, remaining)) is not None:
                 sweep = penalty.sweeper(model._replace(gram=self.gram), self.width)
-                state = self.design.correlate(state, self.columns)
-                states = np.empty_like(points)
-            size = np.count_nonzero(w)
-            if self.gram is not None and self.width == 1 and 0 < size <= MAX_FACTOR_SIZE:
-                cost = max(factor_work(size), self.newton_work)
-                if remaining * each >= cost and since_newton >= cost / 4:
-                    new, self.newton_work = penalty.newton_point(self.gram, w, state)
-                    moved = self.gram[: len(w), : len(w)] @ (new - w)
-                    self._try(penalty, new, state + moved, w, state)
-                    self.work, since_newton = self.work + self.newton_work, 0
+                state, states = gradient, np.empty_like(points)
+            self._newton_step(penalty, w, state, remaining * each)
         return w

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, Literal
 
 import numpy as np
@@ -12,8 +13,12 @@ from spdict._backend.codes import Codes
 from spdict._base import checks
 from spdict._base.constants.proximal import LossKind
 from spdict._base.types import Array, Signals
-from spdict._kernels.proximal.interface import Penalty, Regression
+from spdict._kernels.proximal.interface import Penalty, Regression, Settings
+from spdict._proximal import routes
 from spdict._proximal.conditioning import Changes, condition
+from spdict._proximal.design import Design
+from spdict._proximal.separable import MAX_FACTOR_SIZE
+from spdict._proximal.working_set import MIN_CANDIDATES
 
 LossName = Literal[
     "square", "square-missing", "logistic", "weighted-logistic", "multi-logistic", "poisson", "cur"
@@ -31,6 +36,10 @@ LOSSES: dict[LossName, LossKind] = {
 # share it. It costs about as much as one iteration on one target for each column of X.
 QR_MIN_ASPECT = 2
 QR_MAX_COLUMNS_PER_TARGET = 20
+# The Gram matrix gives the same triangle several times faster, but it squares the condition number.
+MIN_INVERSE_CONDITION = 1e-4  # of X with unit columns; the Gram matrix then keeps eight digits
+MIN_GRAM_ENTRIES = 50_000  # On a smaller X, the calls of LAPACK cost more than they save.
+WORKING_SET_PASSES = 16  # A working set on a tall X costs about this many passes over X.
 
 
 def unknowns_width(loss: LossName, targets: Array, design: Signals, start: Array) -> int:
@@ -82,14 +91,41 @@ def _reduced_by_qr(design: Array, targets: Array) -> tuple[Array, Array, Array]:
     return np.asfortranarray(triangle), np.asfortranarray(inside), unfit
 
 
-def set_up(
-    loss: LossName, Y: Array, X: Signals, width: int, penalty: Penalty, delta: float, adapts: bool
-) -> tuple[Regression, Changes]:
-    """Return the problems, and the changes of variables that lead to them.
+def _reduced_by_gram(X: Array, targets: Array, threads: int) -> tuple[Array, Array, Array] | None:
+    """Do the same by a Cholesky factor of X.T @ X, or return None if that is too inaccurate."""
+    design, columns = Design(X, threads), np.arange(X.shape[1], dtype=np.int64)
+    gram = design.gram(columns)
+    norms = np.sqrt(gram.diagonal())
+    if not np.all((norms > 0) & (norms < np.inf)):
+        return None
+    triangle, failure = scipy.linalg.lapack.dpotrf(gram / norms / norms[:, None])
+    if failure or not scipy.linalg.lapack.dtrcon(triangle)[0] >= MIN_INVERSE_CONDITION:
+        return None
+    triangle = np.asfortranarray(triangle * norms)
+    solve = functools.partial(scipy.linalg.solve_triangular, triangle, check_finite=False)
+    inside = solve(design.correlate(targets), trans="T")
+    unfit = [
+        np.square(design.multiply(columns, solve(inside[:, block])) - targets[:, block]).sum(axis=0) / 2
+        for block in checks.column_blocks(targets.shape)
+    ]
+    return triangle, np.asfortranarray(inside), np.concatenate(unfit)
 
-    Only with `adapts` may the variables and the metric of the steps change.
-    """
+
+def _gram_pays(X: Array, n: int, penalty: Penalty, settings: Settings) -> bool:
+    (m, p), passes = X.shape, 2 * min(settings.max_iterations, routes.FEW_ITERATIONS)
+    if QR_MIN_ASPECT * p > m or p > MAX_FACTOR_SIZE or X.size < MIN_GRAM_ENTRIES:
+        return False
+    if settings.may_change_method and routes.is_sparse(penalty) and p > MIN_CANDIDATES:
+        passes = min(passes, WORKING_SET_PASSES)
+    return Design(X, 1).gram_work(np.arange(p)) <= n * (passes - 2) * X.size
+
+
+def set_up(
+    loss: LossName, Y: Array, X: Signals, width: int, penalty: Penalty, delta: float, settings: Settings, threads: int
+) -> tuple[Regression, Changes]:
+    """Return the problems, and the changes of variables that lead to them."""
     (m, p), n = X.shape, Y.shape[1]
+    adapts = bool(width * n and settings.max_iterations and not settings.fixed_step)
     has_classes, two_sided = loss == "multi-logistic", loss == "cur"
     targets, weights = _weighted_targets(loss, checks.column_major(Y, checks.FLOAT64), width)
     is_joint = two_sided or (penalty.couples_columns and not has_classes)
@@ -111,8 +147,13 @@ def set_up(
         design, targets, loss, last_column, penalty, width, adapts
     )
     constants = np.zeros(1 if two_sided else n)
-    if uses_qr:
-        design, targets, constants = _reduced_by_qr(design, targets)
+    reduced = None
+    if is_dense and loss == "square" and _gram_pays(design, n, penalty, settings):
+        reduced = _reduced_by_gram(design, targets, threads)
+    if reduced is None and uses_qr:
+        reduced = _reduced_by_qr(design, targets)
+    if reduced is not None:
+        design, targets, constants = reduced
         last_column = design[:, -1] if penalty.intercept else None
     return Regression(
         LOSSES[loss],

@@ -17,7 +17,7 @@ from spdict._base.constants.proximal import ITERATIONS, OUTCOME, REPORT_ROWS, Ou
 from spdict._base.types import Array
 from spdict._kernels import proximal_kernels
 from spdict._kernels.proximal.interface import Penalty, Regression, Settings
-from spdict._proximal import working_set
+from spdict._proximal import multipliers, working_set
 from spdict._proximal.design import SPARSE_ENTRY_WORK
 from spdict._proximal.newton import Fit, separable
 
@@ -83,16 +83,20 @@ def solve(
     each = threads if problems.problems == 1 else 1
 
     def finish(index: int) -> Array:
-        problem, used = _one(problems, index), first
+        problem = _one(problems, index)
         w = W[:, index * problems.width : (index + 1) * problems.width]
         report = np.zeros((REPORT_ROWS, 1), order="F")
-        if units is not None:
-            fit = Fit(problem, penalty, settings._replace(max_iterations=limit - used), each, first > 0)
+        fit = Fit(problem, penalty, settings._replace(max_iterations=limit - first), each, first > 0)
+        is_small = penalty.is_convex and w.size <= multipliers.MAX_UNKNOWNS
+        is_solved = False
+        if units is not None and (not (is_small and first) or fit.has_exact_steps(units)):
             is_solved = working_set.solve(fit, units, w, settings.tolerance).is_solved
-            used += fit.rounds
-            if is_solved or used == limit:
-                fit.report[ITERATIONS] = used
-                return fit.report[:, 0]
+        if is_small and not is_solved and first + fit.rounds < limit:
+            is_solved = multipliers.solve(fit, w)
+        used = first + fit.rounds
+        if is_solved or used == limit:
+            fit.report[ITERATIONS] = used
+            return fit.report[:, 0]
         fista(problem, penalty, settings._replace(max_iterations=limit - used), w, report, each)
         report[ITERATIONS] += used
         return report[:, 0]

@@ -17,8 +17,8 @@ from spdict._kernels import proximal_kernels
 from spdict._kernels.proximal.interface import Model
 from spdict._proximal.design import BLAS_SPEEDUP, CALL_WORK
 
-# The diagonal of a Hessian is raised by this fraction, so that dependent columns can be factorised.
-DAMPING = 1e-12
+# The diagonal of a Hessian is raised by the first of these fractions that makes it positive definite.
+DAMPINGS = 1e-14, 1e-11, 1e-8, 1e-5
 MAX_FACTOR_SIZE = 2500  # A larger Cholesky factorisation would delay Ctrl-C by over 0.1 s.
 
 # It takes W, the state and whether to skip the units at zero. It returns the largest squared step.
@@ -29,7 +29,19 @@ def factor_work(size: int) -> float:
     return CALL_WORK * 4 + size**2 * (10 + size / 6 / BLAS_SPEEDUP)
 
 
-def _solve_factored(factor: Array, vector: Array) -> Array:
+def damped_factor(hessian: Array) -> Array | None:
+    """Return the Cholesky factor in place of `hessian`, or None if it is not positive definite."""
+    diagonal = hessian.diagonal().copy()
+    for damping in DAMPINGS:
+        np.fill_diagonal(hessian, np.where(diagonal > 0, diagonal * (1 + damping), 1))
+        factor, failure = scipy.linalg.lapack.dpotrf(hessian, lower=1, clean=0, overwrite_a=1)
+        if not failure:
+            return factor
+        hessian = np.triu(factor) + np.triu(factor, 1).T  # LAPACK leaves this triangle alone
+    return None
+
+
+def solve_factored(factor: Array, vector: Array) -> Array:
     halfway = scipy.linalg.blas.dtrsv(factor, vector, lower=1)
     return scipy.linalg.blas.dtrsv(factor, halfway, lower=1, trans=1)
 
@@ -44,11 +56,9 @@ def signed_newton_point(
     lowers the quadratic. `hessian` is overwritten.
     """
     size, point = len(start), start.copy()
-    np.einsum("ii->i", hessian)[:] *= 1 + DAMPING
-    factor, failure = scipy.linalg.lapack.dpotrf(hessian, lower=1, clean=0, overwrite_a=1)
-    if failure:
+    if (factor := damped_factor(hessian)) is None:
         return point, factor_work(size)
-    step = -_solve_factored(factor, slope)
+    step = -solve_factored(factor, slope)
     corrections = np.zeros((size // 8 + 32, size))  # these cost a few factorisations at most
     for count in range(len(corrections)):
         crossing = np.flatnonzero(has_kink & (point * (point + step) < 0))
@@ -60,7 +70,7 @@ def signed_newton_point(
         point += fraction * step
         step *= 1 - fraction
         point[j] = 0
-        column = _solve_factored(factor, np.eye(1, size, j)[0])
+        column = solve_factored(factor, np.eye(1, size, j)[0])
         column -= corrections[:count, j] @ corrections[:count]
         if not column[j] > 0:
             break
@@ -78,6 +88,10 @@ def submatrix(gram: Array, kept: Array) -> Array:
 
 class Separable(Protocol):
     """The first three methods see all of W. The later ones see the rows of a working set."""
+
+    @property
+    def gap_root(self) -> float:
+        """The error of the gradient is proportional to this power of the duality gap."""
 
     def pulls(self, gradient: Array) -> tuple[Array, Array]:
         """Return, for each unit, the dual norm of the gradient and the weight of the penalty.
@@ -115,6 +129,10 @@ class Coordinates(NamedTuple):
     l1: Array
     l2: Array
     positive: Array
+
+    @property
+    def gap_root(self) -> float:
+        return 0.5 if self.l2[0] else 1
 
     def pulls(self, gradient: Array) -> tuple[Array, Array]:
         pulls = abs(gradient)

@@ -11,20 +11,25 @@ Massias, Gramfort and Salmon, "Celer: a fast solver for the lasso with dual extr
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from spdict._base.types import Array
 from spdict._proximal.design import Design
-from spdict._proximal.quadratic import Accuracy
+from spdict._proximal.quadratic import ROUGH, Accuracy
 from spdict._proximal.separable import Separable
 
-MIN_CANDIDATES = 100  # A set has room for this many columns beside the support,
-GROWTH = 0.7  # or for this fraction of the support's size.
+# A set has room for at least this many columns beside the support. It has room for more while their
+# sweeps cost little beside a pass over X, and while they are far too few to fit the targets.
+MIN_CANDIDATES, COLUMNS_PER_CANDIDATE, ROWS_PER_CANDIDATE = 100, 40, 8
+GROWTH = 0.7  # It also has room for this fraction of the support's size,
+FAST_GROWTH, FULL = 3.0, 0.97  # or for this multiple, if the support filled this much of the last set.
+MARGIN = 0.125  # The units that are only close to leaving zero number at least this much of the support.
 LEVEL_FACTOR = 0.4  # Each round multiplies the penalty by this, until it has its value.
 ROUGH_LEVEL = 0.2  # the accuracy of a round with a penalty that is still too large
-ROUGH_SET = 0.03  # the accuracy of a round after which the set will probably change
+ROUGH_SET = 0.05  # the accuracy of a round after which the set will probably change
 GAP_MARGIN = 0.3  # A round aims at this fraction of the tolerance, so that one is usually enough.
 MAX_IDLE_ROUNDS = 6  # The solver gives up after this many rounds with no new unit and no progress.
 PROGRESS = 0.9  # A round makes progress if it multiplies the smallest gap so far by this.
@@ -50,11 +55,10 @@ class Problem(Protocol):
         """Lower the objective in place, on at least these columns. Return whether to continue."""
 
 
-def _choose(excess: Array, is_used: Array, least: int) -> Array:
+def _choose(excess: Array, is_used: Array, room: int, margin: int) -> Array:
     """Return a mask of the support and of the other units with the largest excess."""
-    used = np.count_nonzero(is_used)
     violations = np.count_nonzero((excess > 0) & ~is_used)
-    size = used + max(least, min(int(GROWTH * used), 2 * violations + used // 8))
+    size = np.count_nonzero(is_used) + min(room, violations + min(violations, room // 4) + margin)
     if size >= len(excess):
         return np.ones(len(excess), bool)
     is_chosen = np.zeros(len(excess), bool)
@@ -62,13 +66,22 @@ def _choose(excess: Array, is_used: Array, least: int) -> Array:
     return is_chosen
 
 
+def _next_level(level: float, ratios: Array, is_used: Array, count: int) -> float:
+    """Lower the factor of the penalty, at least until `count` more units would leave zero."""
+    if count >= len(ratios):
+        return 1.0
+    filling = np.partition(np.where(is_used, 0, ratios), -count)[-count]
+    return float(max(min(LEVEL_FACTOR * min(level, ratios.max()), filling), 1))
+
+
 def solve(problem: Problem, penalty: Separable, W: Array, tolerance: float) -> Check:
     """Improve W in place, until it is a solution or the rounds stall. Return the last check."""
-    norms = np.sqrt(np.maximum(penalty.unit_sums(problem.energies), np.finfo(float).tiny))
-    m, p = problem.design.shape
-    least = -(-max(MIN_CANDIDATES, min(p // 40, m // 8)) * len(norms) // p)
+    (m, p), tiny = problem.design.shape, float(np.finfo(float).tiny)
+    norms = np.sqrt(np.maximum(penalty.unit_sums(problem.energies), tiny))
+    candidates = max(MIN_CANDIDATES, min(p // COLUMNS_PER_CANDIDATE, m // ROWS_PER_CANDIDATE))
+    least = math.ceil(candidates * len(norms) / p)
     was_chosen = np.ones(len(norms), bool)
-    level = np.inf if len(norms) > least and not W.any() else 1.0
+    level = np.inf if p > m and not W.any() else 1.0
     best, idle_rounds, goes_on = np.inf, 0, True
     while True:
         check = problem.check(W)
@@ -76,22 +89,21 @@ def solve(problem: Problem, penalty: Separable, W: Array, tolerance: float) -> C
             return check
         pulls, holds = penalty.pulls(check.gradient)
         is_used = (penalty.unit_sums(W.any(axis=1)) > 0) | (holds == 0)
+        used = np.count_nonzero(is_used)
+        is_full = used >= FULL * np.count_nonzero(was_chosen)
+        room = max(least, int((FAST_GROWTH if is_full else GROWTH) * used))
         if level > 1:
             ratios = pulls / np.where(holds > 0, holds, np.inf)
-            filling = np.partition(np.where(is_used, 0, ratios), -least)[-least]
-            level = max(min(LEVEL_FACTOR * min(level, ratios.max()), filling), 1.0)
+            level = _next_level(level, ratios, is_used, room if is_full else least)
         excess = (pulls - level * holds) / norms
-        is_chosen = _choose(excess, is_used, least)
-        violates = (excess > 0) & ~is_used
-        has_grown = (violates & ~(was_chosen & is_chosen)).any()
-        final = GAP_MARGIN * min(tolerance / max(check.gap, np.finfo(float).tiny), 1)
+        is_chosen = _choose(excess, is_used, room, math.ceil(MARGIN * max(used, least)))
+        has_grown = ((excess > 0) & ~is_used & ~(was_chosen & is_chosen)).any()
         if level > 1:
-            accuracy = Accuracy(ROUGH_SET, ROUGH_LEVEL, problem.design.work)
+            accuracy = Accuracy(ROUGH, ROUGH_LEVEL, problem.design.work)
         else:
+            final = (GAP_MARGIN * min(tolerance / max(check.gap, tiny), 1)) ** penalty.gap_root
             accuracy = Accuracy(final, max(final, ROUGH_SET * has_grown), problem.design.work)
             idle_rounds = 0 if check.gap < PROGRESS * best else idle_rounds + (not has_grown)
             best = min(best, check.gap)
-        goes_on = problem.improve(
-            W, check, penalty.columns_of(is_chosen), penalty.times(level), accuracy
-        )
-        was_chosen = is_chosen
+        columns, was_chosen = penalty.columns_of(is_chosen), is_chosen
+        goes_on = problem.improve(W, check, columns, penalty.times(level), accuracy)

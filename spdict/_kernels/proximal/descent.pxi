@@ -70,6 +70,7 @@ cdef Status weigh_columns(void* context, Py_ssize_t task, Worker* worker) noexce
     cdef const Design* d = &job.design
     cdef const double* weights = job.weights
     cdef Py_ssize_t i, j, entry
+    cdef double total
     for i in range(task * COLUMNS_PER_TASK, min((task + 1) * COLUMNS_PER_TASK, job.count)):
         j = i if job.columns == NULL else job.columns[i]
         if d.dense != NULL:
@@ -77,9 +78,10 @@ cdef Status weigh_columns(void* context, Py_ssize_t task, Worker* worker) noexce
         elif d.single != NULL:
             job.out[i] = weighted_energy(d.single + j * d.m, weights, d.m)
         else:
-            job.out[i] = 0
+            total = 0
             for entry in range(d.sparse.starts[j], d.sparse.starts[j + 1]):
-                job.out[i] += d.sparse.values[entry] ** 2 * weights[d.sparse.rows[entry]]
+                total += d.sparse.values[entry] ** 2 * weights[d.sparse.rows[entry]]
+            job.out[i] = total
     return OK
 
 

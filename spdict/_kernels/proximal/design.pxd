@@ -69,11 +69,18 @@ cdef inline Status forward_rows(void* context, Py_ssize_t task, Worker* worker) 
 
 
 cdef inline double sparse_dot(const Sparse* x, Py_ssize_t column, const double* y) noexcept nogil:
-    cdef Py_ssize_t entry
-    cdef double total = 0
-    for entry in range(x.starts[column], x.starts[column + 1]):
-        total += x.values[entry] * y[x.rows[entry]]
-    return total
+    """Four separate sums let the additions overlap."""
+    cdef Py_ssize_t entry = x.starts[column], end = x.starts[column + 1]
+    cdef double a = 0, b = 0, c = 0, d = 0
+    while entry + 4 <= end:
+        a += x.values[entry] * y[x.rows[entry]]
+        b += x.values[entry + 1] * y[x.rows[entry + 1]]
+        c += x.values[entry + 2] * y[x.rows[entry + 2]]
+        d += x.values[entry + 3] * y[x.rows[entry + 3]]
+        entry += 4
+    for entry in range(entry, end):
+        a += x.values[entry] * y[x.rows[entry]]
+    return (a + b) + (c + d)
 
 
 cdef inline double column_energy(

@@ -19,7 +19,7 @@ from proximal_constants cimport (
     Outcome,
 )
 
-from ..common.arrays cimport reals
+from ..common.arrays cimport Matrix, matrix_of, reals
 from ..common.memory cimport allocate_zeros
 from ..common.scheduler cimport (
     NO_MEMORY, OK, STOPPED, Scheduler, Status, ThreadPool, Worker, raise_failure, run_or_raise,
@@ -30,6 +30,7 @@ from .data_fit cimport fit_conjugate, fit_slopes
 from .design cimport adjoint, column_summary
 from .metric cimport Step, metric_product, proximal_step
 from .problem cimport Regression, set_up_regression
+from .regulariser cimport Regulariser, apply_prox, init_regulariser, set_up_regulariser
 from .solver cimport Point, Settings, Solver, evaluate, init_solver, objective
 from .step_size cimport take_step
 from .stopping cimport has_converged, is_within_tolerance, measure_gap, measure_stationarity
@@ -167,10 +168,14 @@ cdef Outcome assess_point(Solver* solver, double* gradient, double* report) noex
             gradient[c * p + p - 1] = dot(problem.intercept_column, point.slopes + c * m, m)
     else:
         adjoint(&problem.design, point.slopes, gradient)
-    if not report[RELATIVE_GAP] < solver.settings.tolerance:
+    if not report[RELATIVE_GAP] < solver.settings.tolerance and problem.means == NULL:
         return OUT_OF_ITERATIONS
     proximal_step(problem, Step(point.w, gradient, solver.step, solver.trial.w))
     measure_stationarity(solver, solver.trial.w)
+    if solver.stationarity == 0:  # With huge means, rounding can keep the gap open.
+        if report[RELATIVE_GAP] >= solver.settings.tolerance:
+            measure_gap(solver, report)
+        return CONVERGED
     return CONVERGED if is_within_tolerance(solver, report) else OUT_OF_ITERATIONS
 
 
@@ -201,6 +206,24 @@ def assess(regression, penalty, settings, cnp.ndarray coefficients, cnp.ndarray 
     with nogil:
         job.reports[OUTCOME] = <int>assess_point(solver, out, job.reports)
     raise_failure(pool)
+
+
+def prox_in_metric(penalty, cnp.ndarray metric, cnp.ndarray points):
+    cdef Regulariser regulariser
+    cdef Scheduler scheduler = Scheduler(1)
+    cdef Worker* worker = scheduler.pool.workers
+    cdef Matrix weights = matrix_of(metric), point = matrix_of(metric)
+    cdef double* first = reals(points)
+    cdef Py_ssize_t i, size = metric.size, count = points.size // metric.size
+    set_up_regulariser(&regulariser, penalty)
+    regulariser.metrics = <double*>allocate_zeros(&worker.arena, size, sizeof(double))
+    init_regulariser(&regulariser, 1, worker)
+    raise_failure(&scheduler.pool)
+    with nogil:
+        for i in range(count):
+            point.data = <char*>(first + i * size)
+            apply_prox(&regulariser, point, weights, 1)
+    raise_failure(&scheduler.pool)
 
 
 def summarise_columns(matrix, cnp.ndarray column, Py_ssize_t skipped):

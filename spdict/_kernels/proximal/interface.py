@@ -179,6 +179,12 @@ class ProximalKernels(Protocol):
         With a dual, the gradient is taken at the best intercept, apart from the intercept's own.
         """
 
+    def prox_in_metric(self, penalty: Penalty, metric: Array, points: Array) -> None:
+        """Apply the prox in a diagonal metric, in place, to matrices that lie side by side.
+
+        `metric` is column-major, and has the shape of one matrix.
+        """
+
     def loss_values(self, kind: LossKind, targets: Array, scores: Array) -> Array:
         """Return the loss of each column."""
 

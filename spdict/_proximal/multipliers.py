@@ -1,0 +1,128 @@
+"""Solve an ill-conditioned problem with few unknowns, for any convex penalty.
+
+The method of multipliers minimises loss(x) + penalty(z) subject to x = z. With z eliminated, each of
+its rounds minimises loss(x) plus the Moreau envelope of the penalty at x + u, where u is the scaled
+multiplier. That function is convex and smooth, so Newton's method solves it however the columns of
+X are correlated. Its Hessian needs the Jacobian of the prox, which comes from finite differences.
+The envelope's metric is FISTA's diagonal one, times a stiffness that grows in each round.
+
+Li, Sun and Toh, "A highly efficient semismooth Newton augmented Lagrangian method for solving Lasso
+problems", 2018.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import scipy
+
+from spdict._base.constants.proximal import OBJECTIVE, OUTCOME, ROUNDING_UNITS, Outcome
+from spdict._base.types import Array
+from spdict._kernels import proximal_kernels
+from spdict._proximal.newton import Fit
+from spdict._proximal.separable import damped_factor, solve_factored
+
+MAX_UNKNOWNS = 700  # A Newton step then takes some tens of milliseconds.
+# The stiffness is relative to the curvature of the loss along one column. Early rounds are smooth
+# and easy. Stiffer rounds converge faster but have more rounding error, so the middle is slow.
+STIFFNESSES = 10.0 ** np.r_[-8:-3, -3:1:0.25, 1, 1, 2]
+MAX_NEWTON_STEPS = 30  # in one round
+# A round ends when Newton's decrement is below this fraction of the squared change of the multiplier.
+DECREMENT_FRACTION = 1e-3
+NEGLIGIBLE_DECREMENT = 1e-20  # of the objective: after such a step, only rounding is left
+# The smoothed kinks are about as wide as an entry's shrinkage. A finite difference is this fraction of
+# it, but between the next two fractions of the entry, which keep it above rounding and accurate.
+KINK_FRACTION = 1e-2
+DIFFERENCES = 1e-11, 1e-6
+FLAT_SLOPE = 0.1  # A full step is accepted if it overshoots by under this fraction of its first slope.
+LENGTH_TOLERANCE = 1e-6  # of a shorter step, which must land inside a narrow, smoothed kink
+
+
+class _Round:
+    """The function loss(x) + envelope(x + u), where the envelope has this metric."""
+
+    def __init__(self, fit: Fit, metric: Array, u: Array) -> None:
+        self.fit, self.metric, self.u = fit, metric, u
+        self.columns = np.arange(len(u), dtype=np.int64)
+
+    def prox(self, points: Array) -> Array:
+        result = np.array(points, order="F")
+        proximal_kernels().prox_in_metric(self.fit.penalty, self.metric, result)
+        return result
+
+    def _envelope_gradient(self, x: Array) -> Array:
+        return np.asarray(self.metric * (x + self.u - self.prox(x + self.u)))
+
+    def _envelope_hessian(self, x: Array) -> Array:
+        """Of two symmetric entries, the one from the larger difference has less rounding error."""
+        v, roots = (x + self.u).ravel(), np.sqrt(self.metric.ravel())
+        shrinkage = v - self.prox(x + self.u).ravel()
+        sizes = roots * np.clip(KINK_FRACTION * abs(shrinkage), *np.outer(DIFFERENCES, abs(v)))
+        sizes = np.where(sizes > 0, sizes, sizes[sizes > 0].min(initial=DIFFERENCES[1]))
+        moved = v[:, None] + np.diag(sizes / roots)
+        changes = moved - self.prox(moved.reshape(*x.shape, -1)).reshape(len(v), -1) - shrinkage[:, None]
+        changes[abs(changes) <= ROUNDING_UNITS * np.spacing(abs(v))[:, None]] = 0
+        scaled = roots[:, None] * changes / (roots * (moved.diagonal() - v))
+        scaled = np.where(sizes[:, None] <= sizes, scaled, scaled.T)
+        # The true eigenvalues lie between 0 and 1, which a difference across a kink can break.
+        if np.count_nonzero(scaled) > np.count_nonzero(scaled.diagonal()):
+            values, vectors = np.linalg.eigh(scaled)
+            scaled = vectors * np.clip(values, 0, 1) @ vectors.T
+        return np.asarray(roots[:, None] * scaled * roots)
+
+    def _step_length(self, x: Array, scores: Array, step: Array, first_slope: float) -> float:
+        """Find where the slope along the step is zero. Slopes keep more digits than values."""
+        moved = self.fit.design.multiply(self.columns, step)
+
+        def slope(length: float) -> float:
+            if not length:
+                return first_slope
+            total = np.vdot(self.fit.loss.slopes(scores + length * moved), moved)
+            total += np.vdot(self._envelope_gradient(x + length * step), step)
+            return float(total) if np.isfinite(total) else -first_slope  # outside the domain
+
+        if slope(1) <= -FLAT_SLOPE * first_slope:
+            return 1.0
+        tiny = float(np.finfo(float).tiny)
+        return float(scipy.optimize.brentq(slope, 0, 1, xtol=tiny, rtol=LENGTH_TOLERANCE, disp=False))
+
+    def minimise(self, x: Array, negligible: float) -> Array:
+        design, loss = self.fit.design, self.fit.loss
+        for _ in range(MAX_NEWTON_STEPS):
+            scores, pull = design.multiply(self.columns, x), self._envelope_gradient(x)
+            gradient = (design.correlate(loss.slopes(scores)) + pull).ravel()
+            factor = damped_factor(loss.hessian(design, self.columns, scores) + self._envelope_hessian(x))
+            if factor is None:
+                break
+            step = -solve_factored(factor, gradient)
+            decrement = float(-gradient @ step)
+            if not 0 < decrement < np.inf:
+                break
+            length = self._step_length(x, scores, step.reshape(x.shape), -decrement)
+            x = x + length * step.reshape(x.shape)
+            change = np.vdot(self.metric, (x - self.prox(x + self.u)) ** 2)
+            if decrement <= max(DECREMENT_FRACTION * change, negligible):
+                break
+        return x
+
+
+def solve(fit: Fit, W: Array) -> bool:
+    """Replace W by the best point that the rounds find. Return whether it is a solution."""
+    fit.check(W)
+    best, x, diagonal = fit.report.copy(), W.copy(), fit.problem.metric.diagonal
+    unit = fit.curvature * (np.ones_like(W) if diagonal is None else diagonal)
+    negligible = NEGLIGIBLE_DECREMENT * abs(best[OBJECTIVE, 0])
+    multiplier = np.zeros_like(W)
+    for stiffness in STIFFNESSES[: fit.settings.max_iterations - fit.rounds]:
+        metric = np.asfortranarray(stiffness * unit)
+        function = _Round(fit, metric, multiplier / metric)
+        x = function.minimise(x, negligible)
+        z = function.prox(x + function.u)
+        multiplier, fit.rounds = metric * (x + function.u - z), fit.rounds + 1
+        fit.check(z)
+        outcome = fit.report[OUTCOME, 0]
+        if outcome == Outcome.CONVERGED or (outcome != Outcome.BAD_START and fit.report[OBJECTIVE] < best[OBJECTIVE]):
+            W[:], best = z, fit.report.copy()
+        if outcome == Outcome.CONVERGED:
+            break
+    fit.report[:] = best
+    return bool(best[OUTCOME, 0] == Outcome.CONVERGED)
