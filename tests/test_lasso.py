@@ -2,11 +2,10 @@ import hard_problems
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import assert_optimal, dense, gaussian, lasso_objective
+from oracles import assert_optimal, dense, gaussian, lasso_objective, slow_omp
 from scipy import sparse
 from scipy.linalg import hadamard
 from scipy.optimize import linprog, nnls
-from sklearn.linear_model import orthogonal_mp
 
 import spdict
 
@@ -19,8 +18,9 @@ def code(x, D, **options):
 
 
 @pytest.mark.usefixtures("each_variant")
-def test_hard_problems_are_solved(dtype):
-    for seed in range(1500):
+@pytest.mark.parametrize("count", [200, pytest.param(1500, marks=pytest.mark.extended)])
+def test_hard_problems_are_solved(count, dtype):
+    for seed in range(count):
         case = hard_problems.lasso_case(seed, dtype)
         assert hard_problems.lasso_result(case).max() <= 1, (seed, case.kind, case.options)
 
@@ -160,8 +160,9 @@ def test_gram_form_equals_the_atom_form(mode, lambda2):
     assert_allclose(A, spdict.lasso(X, atoms, **options), atol=1e-9)
 
 
-def test_gram_form_on_hard_problems():
-    for seed in range(600):
+@pytest.mark.parametrize("count", [200, pytest.param(600, marks=pytest.mark.extended)])
+def test_gram_form_on_hard_problems(count):
+    for seed in range(count):
         case = hard_problems.lasso_case(seed, np.float64)
         if (
             case.B is None
@@ -182,8 +183,9 @@ def test_atom_limit_stops_at_a_breakpoint(L):
     assert_optimal(X, D, A, g.max(axis=0))
 
 
-def test_atom_limit_on_hard_problems(dtype):
-    for seed in range(600):
+@pytest.mark.parametrize("count", [200, pytest.param(600, marks=pytest.mark.extended)])
+def test_atom_limit_on_hard_problems(count, dtype):
+    for seed in range(count):
         case = hard_problems.lasso_case(seed, dtype)
         L, lambda1 = 1 + seed % 5, case.options["lambda1"]
         A = spdict.lasso(case.X, case.D, lambda1=lambda1, L=L)
@@ -275,8 +277,8 @@ def test_a_handful_of_atoms(p, options, mode, rng, dtype):
 @pytest.mark.usefixtures("each_variant")
 @pytest.mark.parametrize("n", [1, 30])
 def test_active_sets_beyond_the_first_cache(n, dtype):
-    """A repair would hide a wrong column, but the pursuits, which share them, have none."""
+    """This is where the speculative columns are used."""
     X, D = gaussian(80, n).astype(dtype), gaussian(80, 1100, seed=1).astype(dtype)
     assert_optimal(X, D, spdict.lasso(X, D, lambda1=0.02), 0.02)
-    expected = orthogonal_mp(D.astype(float), X.astype(float), n_nonzero_coefs=30).reshape(-1, n)
+    expected = np.transpose([slow_omp(x, dense(D), L=30, rule="classical") for x in dense(X).T])
     assert_allclose(spdict.omp(X, D, L=30, rule="classical", dense=True), expected, atol=1e-4)

@@ -27,6 +27,7 @@ from spdict._kernels.coding.interface import (
     SompOptions,
 )
 
+MODES = tuple(LassoMode)  # indexing this is faster than calling the enum
 RULES = {"forward": Rule.FORWARD_SELECTION, "classical": Rule.CLASSICAL_OMP}
 HARMLESS_PEAK = 1e3  # a signal this much larger than the others leaves them 4 digits of float32
 
@@ -82,7 +83,7 @@ def _in_dense_blocks(
     """Code sparse signals, of which only one block at a time is made dense."""
     results = [
         coder.of_columns(block).solve(
-            inputs.of_columns(block),
+            inputs.of_columns(block)._replace(first_column=block.start),
             dictionary,
             threads,
             None if dense is None else dense[:, block],
@@ -106,12 +107,13 @@ class Lasso(LassoOptions):
         if lambda1 is None:  # checked before L, which takes a penalty that is given by position
             raise ValueError("lambda1 is required: give it by keyword, as in lambda1=0.1")
         most_atoms = checks.optional_count("L", checks.unless_infinite(L), least=0)
+        known_mode = MODES[checks.integer("mode", mode, 0, len(MODES) - 1)]
         return cls(
-            mode=LassoMode(checks.integer("mode", mode, 0, 2)),
-            lambda1=checks.per_signal("lambda1", lambda1, count),
-            lambda2=checks.number("lambda2", lambda2),
-            max_atoms=math.inf if most_atoms is None else most_atoms,
-            positive=checks.flag("pos", pos),
+            checks.per_signal("lambda1", lambda1, count),
+            checks.number("lambda2", lambda2),
+            known_mode,
+            checks.flag("pos", pos),
+            math.inf if most_atoms is None else most_atoms,
         )
 
     @property
@@ -121,16 +123,6 @@ class Lasso(LassoOptions):
     @property
     def minimises_error(self) -> bool:
         return False
-
-    @property
-    def is_ridge_regression(self) -> bool:
-        """If so, every atom is active, and a closed form is much faster than the homotopy."""
-        return (
-            self.lambda2 > 0
-            and self.mode == LassoMode.PENALTY
-            and not (np.any(self.lambda1) or self.positive)
-            and self.follows_whole_path
-        )
 
     def solve(
         self,
@@ -150,7 +142,7 @@ class Lasso(LassoOptions):
             or factors is not None
         ):
             return cpu.encode(inputs, dictionary, self, threads, dense, factors)
-        codes = ridge_codes(inputs.signals, dictionary.matrix, self.lambda2, dense)
+        codes = ridge_codes(inputs.signals, dictionary, self.lambda2, dense)
         if codes is not None:
             return Result(codes)
         result = cpu.encode(inputs, dictionary, self, threads, dense)
