@@ -27,7 +27,11 @@ CASES = {
         "multi-task": ["wide"],
     }.items()
     for shape in shapes
-    for name, fractions in {"1/10": [0.1], "1/100": [0.01], "path": np.geomspace(1, 0.01, PATH)}.items()
+    for name, fractions in {
+        "1/10": [0.1],
+        "1/100": [0.01],
+        "path": np.geomspace(1, 0.01, PATH),
+    }.items()
     if name != "path" or kind == "lasso"
 }
 
@@ -69,7 +73,9 @@ class Problem(NamedTuple):
         X, rng = design(m, p, correlation), np.random.default_rng(1)
         W = np.zeros((p, TASKS if kind == "multi-task" else 1))
         size = GROUP if kind == "groups" else 1
-        units = rng.choice((TEXT_FREQUENT if correlation is None else p) // size, used // size, False)
+        units = rng.choice(
+            (TEXT_FREQUENT if correlation is None else p) // size, used // size, False
+        )
         rows = (size * units[:, None] + np.arange(size)).ravel()
         W[rows] = rng.standard_normal((len(rows), W.shape[1]))
         Y, noise = X @ W, rng.standard_normal((m, W.shape[1]))
@@ -89,7 +95,9 @@ class Problem(NamedTuple):
     def gap(self, solutions):
         """Return the largest relative gap. The dual point is the scaled gradient of the loss."""
         X, Y, (m, p) = self.X, self.Y, self.X.shape
-        solutions = [np.reshape(W.toarray() if sparse.issparse(W) else W, (p, -1)) for W in solutions]
+        solutions = [
+            np.reshape(W.toarray() if sparse.issparse(W) else W, (p, -1)) for W in solutions
+        ]
         scores = np.split(X @ np.hstack(solutions), len(solutions), axis=1)
         if self.kind == "logistic":
             slopes = [-Y * special.expit(-Y * Z) / m for Z in scores]
@@ -97,7 +105,9 @@ class Problem(NamedTuple):
             slopes = [Z - Y for Z in scores]
         gradients = np.split(X.T @ np.hstack(slopes), len(solutions), axis=1)
         gaps = []
-        for weight, W, Z, U, G in zip(self.lambdas, solutions, scores, slopes, gradients, strict=True):
+        for weight, W, Z, U, G in zip(
+            self.lambdas, solutions, scores, slopes, gradients, strict=True
+        ):
             primal = weight * self.norms(W).sum() + self.lambda2 / 2 * np.sum(W**2)
             V = U if self.lambda2 else U * min(1, weight / self.norms(G).max())
             if self.kind == "logistic":

@@ -25,7 +25,9 @@ def sklearn(problem, tol):
     kind, X, Y, lambdas = problem
     (m, p), options = X.shape, {"tol": tol, "max_iter": ENOUGH, "fit_intercept": False}
     if len(lambdas) > 1:
-        path = models.lasso_path(X, Y[:, 0], alphas=lambdas / m, tol=tol, max_iter=ENOUGH, copy_X=False)
+        path = models.lasso_path(
+            X, Y[:, 0], alphas=lambdas / m, tol=tol, max_iter=ENOUGH, copy_X=False
+        )
         return list(path[1].T)
     if kind == "logistic":
         options |= {"C": 1 / (m * lambdas[0]), "l1_ratio": 1, "random_state": 0}
@@ -44,7 +46,9 @@ def celer(problem, tol):
     kind, X, Y, lambdas = problem
     m, options = len(Y), {"tol": tol, "max_iter": 1000, "fit_intercept": False}
     if len(lambdas) > 1:
-        path = celer.celer_path(X, Y[:, 0], "lasso", alphas=lambdas / m, tol=tol, max_iter=1000, prune=1)
+        path = celer.celer_path(
+            X, Y[:, 0], "lasso", alphas=lambdas / m, tol=tol, max_iter=1000, prune=1
+        )
         return list(path[1].T)
     if kind == "logistic":
         return fitted(celer.LogisticRegression(C=1 / (m * lambdas[0]), **options), problem)
@@ -59,7 +63,9 @@ def skglm(problem, tol):
     import skglm
 
     kind, X, Y, lambdas = problem
-    alpha = lambdas[0] / len(Y)  # its tolerance bounds the error of the gradient, so it has this unit
+    alpha = lambdas[0] / len(
+        Y
+    )  # its tolerance bounds the error of the gradient, so it has this unit
     options = {"tol": tol * alpha, "max_iter": 1000, "fit_intercept": False}
     if len(lambdas) > 1:
         options["tol"] = tol * lambdas[-1] / len(Y)
@@ -85,7 +91,11 @@ def adelie(problem, tol):
     if kind == "multi-task":
         loss = adelie.glm.multigaussian(np.ascontiguousarray(Y))
     else:
-        loss = adelie.glm.binomial((Y[:, 0] + 1) / 2) if kind == "logistic" else adelie.glm.gaussian(Y[:, 0])
+        loss = (
+            adelie.glm.binomial((Y[:, 0] + 1) / 2)
+            if kind == "logistic"
+            else adelie.glm.gaussian(Y[:, 0])
+        )
     squared = tol**2  # its tolerances bound squared steps
     state = adelie.grpnet(
         adelie.matrix.sparse(X) if sparse.issparse(X) else X,

@@ -45,7 +45,8 @@ SWEEPS = {
         for m in (50, 100, 150, 180, 210, 240, 300, 500)
     ],
     "from sweeps to Newton steps and back, as the support grows": [
-        ("elastic net", (1000, 6000, 0.9, 100), fraction) for fraction in np.geomspace(0.2, 0.002, 9)
+        ("elastic net", (1000, 6000, 0.9, 100), fraction)
+        for fraction in np.geomspace(0.2, 0.002, 9)
     ],
     "from the Gram matrix to a working set": [
         ("lasso", (10_000, p, 0.6, 20), 0.02) for p in (20, 30, 45, 70, 100, 150, 230, 350, 500)
@@ -149,13 +150,18 @@ def compare(arguments):
         if not re.search(arguments.only, name):
             continue
         problem = Problem.generate(*case)
-        peers = time_peers(problem, known.setdefault(name, {}), arguments.cap, not arguments.reuse_times)
+        peers = time_peers(
+            problem, known.setdefault(name, {}), arguments.cap, not arguments.reuse_times
+        )
         if cache:
             cache.write_text(json.dumps(known, indent=1))
         is_path, (m, p) = len(problem.lambdas) > 1, problem.X.shape
         has_lasso = problem.kind in ("lasso", "elastic net") and hasattr(spdict, "lasso_path")
         cells, gaps = [], [0]
-        for who, solver in {"fistaFlat": not is_path and fista, "lasso": has_lasso and lasso}.items():
+        for who, solver in {
+            "fistaFlat": not is_path and fista,
+            "lasso": has_lasso and lasso,
+        }.items():
             if solver:
                 seconds, solutions = timed(functools.partial(solver, problem))
                 gaps.append(problem.gap(solutions))
@@ -163,7 +169,14 @@ def compare(arguments):
             cells += [seconds, ratios[who][-1]] if solver else ["", ""]
         floor = timed(functools.partial(np.matmul, problem.X.T, problem.X))[0] if m > p else ""
         times = ("stopped" if peers.get(peer) == np.inf else peers.get(peer, "") for peer in PEERS)
-        reporting.row(name, *times, *cells, floor, f"{max(gaps):.0e}" + " TOO LARGE" * int(max(gaps) > GAP), digits=3)
+        reporting.row(
+            name,
+            *times,
+            *cells,
+            floor,
+            f"{max(gaps):.0e}" + " TOO LARGE" * int(max(gaps) > GAP),
+            digits=3,
+        )
     reporting.header("function", "cases", "best peer over ours, geometric mean", "least")
     for who, values in ratios.items():
         if finite := [value for value in values if np.isfinite(value)]:
@@ -186,11 +199,17 @@ def sweep():
 
 def main():
     parser = reporting.parser(__doc__, needs_data=False)
-    parser.add_argument("--only", default="", help="a regular expression for the names of the cases")
+    parser.add_argument(
+        "--only", default="", help="a regular expression for the names of the cases"
+    )
     parser.add_argument("--cap", type=float, default=10, help="the most seconds for a peer's run")
     parser.add_argument("--cache", help="a JSON file that keeps the peers' tolerances and times")
-    parser.add_argument("--reuse-times", action="store_true", help="run no peer that is in the cache")
-    parser.add_argument("--sweep", action="store_true", help="time shapes across each change of route")
+    parser.add_argument(
+        "--reuse-times", action="store_true", help="run no peer that is in the cache"
+    )
+    parser.add_argument(
+        "--sweep", action="store_true", help="time shapes across each change of route"
+    )
     arguments = parser.parse_args()
     warnings.filterwarnings("ignore", module="|".join(PEERS))
     with threadpool_limits(1):

@@ -76,7 +76,8 @@ def _proximal_variant(instructions: str) -> ProximalKernels:
     return cast(
         ProximalKernels,
         _Variant(
-            ("proximal.losses", "proximal.operators", "proximal.fista"), f"{instructions}_float64"
+            ("proximal.losses", "proximal.operators", "proximal.fista", "proximal.descent"),
+            f"{instructions}_float64",
         ),
     )
 

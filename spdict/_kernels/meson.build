@@ -66,6 +66,7 @@ modules = {
   'common/products': 'both',
   'coding/coder': 'both',
   'coding/sensitivity': 'both',
+  'proximal/descent': 'float64',
   'proximal/fista': 'float64',
   'proximal/losses': 'float64',
   'proximal/operators': 'float64',

@@ -175,7 +175,12 @@ def condition(
         return X, Y, Metric(energies, is_even), ()
 
     is_free = penalty.kind == PenaltyKind.TERMS and not any(penalty.terms)
-    if adapts and loss != "cur" and not (penalty.intercept or is_free) and fraction <= MAX_MEAN_FRACTION:
+    if (
+        adapts
+        and loss != "cur"
+        and not (penalty.intercept or is_free)
+        and fraction <= MAX_MEAN_FRACTION
+    ):
         return X, Y, _metric(energies, energies[:, None], None, penalty, width), ()
     given, X = X, X.astype(float, copy=False)
     if not adapts or loss == "cur":  # for cur, X is also the right factor, which must not change

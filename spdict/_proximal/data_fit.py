@@ -19,7 +19,11 @@ class DataFit:
     """The scores are X @ W, with one row per sample."""
 
     def __init__(self, problem: Regression) -> None:
-        self.kind, self.targets, self.compiled = problem.loss, problem.targets, Compiled(problem.loss)
+        self.kind, self.targets, self.compiled = (
+            problem.loss,
+            problem.targets,
+            Compiled(problem.loss),
+        )
         self.shift = problem.shift if self.kind == LossKind.POISSON else 0.0
         self.weights = np.ones((1, 1)) if problem.weights is None else problem.weights
         self.is_plain = self.kind == LossKind.SQUARE and not np.isnan(self.targets).any()
@@ -52,10 +56,14 @@ class DataFit:
         if self.kind != LossKind.SOFTMAX:
             for a, curvatures in enumerate(self.curvatures(scores).T):
                 is_repeated = a and self.is_plain
-                hessian[:, a, :, a] = hessian[:, 0, :, 0] if is_repeated else design.gram(columns, 0, curvatures)
+                hessian[:, a, :, a] = (
+                    hessian[:, 0, :, 0] if is_repeated else design.gram(columns, 0, curvatures)
+                )
             return hessian.reshape(size * width, -1).T
         # A sample adds p[a] p[b] (e[a] - e[b]) (e[a] - e[b])' for each pair of classes.
-        p = np.maximum(self._unweighted_slopes(scores) + self.targets, MIN_PROBABILITY * self.targets)
+        p = np.maximum(
+            self._unweighted_slopes(scores) + self.targets, MIN_PROBABILITY * self.targets
+        )
         for a, b in zip(*np.triu_indices(width, 1), strict=True):
             block = design.gram(columns, 0, self.weights[:, 0] * p[:, a] * p[:, b])
             hessian[:, a, :, b] = hessian[:, b, :, a] = -block

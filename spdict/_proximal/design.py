@@ -49,7 +49,9 @@ class Design:
         if columns is None and isinstance(matrix, np.ndarray) and vectors.shape[1] >= BLAS_SPEEDUP:
             count = int(BLOCK_WORK * BLAS_SPEEDUP / vectors.size) + 1
             parts = [matrix[:, i : i + count] for i in range(0, self.shape[1], count)]
-            return np.hstack(scheduler.parallel_map(lambda part: vectors.T @ part, parts, self.threads)).T
+            return np.hstack(
+                scheduler.parallel_map(lambda part: vectors.T @ part, parts, self.threads)
+            ).T
         return proximal_kernels().correlate(self.matrix, columns, vectors, self.threads)
 
     def multiply(self, columns: Array, coefficients: Array) -> Array:
@@ -89,7 +91,9 @@ class Design:
         m, matrix = self.shape[0], self.matrix
         roots = None if weights is None else np.sqrt(weights)
         height = max(BLOCK_ENTRIES // len(columns), MIN_BLOCK_ROWS)
-        height = max(height, min(2 * (len(columns) - first), int(m * BLOCK_WORK / self.gram_work(columns))))
+        height = max(
+            height, min(2 * (len(columns) - first), int(m * BLOCK_WORK / self.gram_work(columns)))
+        )
         is_whole = np.array_equal(columns, np.arange(self.shape[1]))
         by_rows: Any = None
         if isinstance(matrix, Codes):

@@ -165,10 +165,13 @@ def fistaFlat(  # type: ignore[misc]  # the overloads write the later parameters
     transpose: bool = False,
     linesearch_mode: Literal[0, 1, 2, 3] = 0,
 ) -> Array | tuple[Array, Array]:
-    """Solve a regularised regression problem by FISTA, an accelerated proximal gradient method.
+    """Solve a regularised regression problem by proximal methods.
 
     For each column y of Y, the result w minimises ``loss(y, X w) + penalty(w)``. A penalty on the
-    whole matrix makes the columns one problem, whose loss is the sum of their losses.
+    whole matrix makes the columns one problem, whose loss is the sum of their losses. The method
+    is FISTA, an accelerated proximal gradient method. Large sparse problems and ill-conditioned
+    ones are solved by faster methods, with the same stopping rule, unless `fixed_step`, `ista` or
+    ``tol=0`` asks for the plain iteration.
     `proximalFlat` lists the penalties. With ``z = X w``, the losses are:
 
     =================  =============================================================================
@@ -191,13 +194,15 @@ def fistaFlat(  # type: ignore[misc]  # the overloads write the later parameters
         The design matrix, with one sample per *row*.
     W0 : array of shape (p, n) or (p,)
         The starting point. Its shape is (p, m) for cur, and (p, N*n) for multi-logistic, where
-        each column of Y is a separate problem with N columns of W.
+        each column of Y is a separate problem with N columns of W. A start near the solution,
+        such as the result for a similar `lambda1`, saves time.
     return_optim_info : bool, default=False
         Whether to also return `optim_info`.
     numThreads : int, default=-1
         The number of threads, or -1 for all available cores. The result does not depend on it.
     max_it : int, default=1000
-        The largest number of iterations.
+        The largest number of iterations. An iteration is one step of FISTA, or one round of a
+        faster method. Each computes the gradient on all of X.
     L0 : float, default=1
         The first estimate of the Lipschitz constant of the gradient. The step length is its
         inverse. The solver raises and lowers the estimate as needed.
@@ -225,11 +230,11 @@ def fistaFlat(  # type: ignore[misc]  # the overloads write the later parameters
         direction unpenalised. There it stops when the gradient, divided by the norms of the
         columns of X and of the residual, is below `tol`. With 0, it runs all `max_it` iterations.
     it0 : int, default=100
-        The largest number of iterations between two convergence checks.
+        The largest number of FISTA's steps between two convergence checks.
     max_iter_backtracking : int, default=1000
         The largest number of times that one iteration may shorten its step.
     compute_gram : bool, default=False
-        An option of SPAMS's solver. It has no effect.
+        It has no effect, because the solver computes ``X.T @ X`` whenever that saves time.
     lin_admm : bool, default=False
         SPAMS's linearised ADMM solver is not available, so True raises an error.
     admm : bool, default=False
@@ -329,7 +334,9 @@ def fistaFlat(  # type: ignore[misc]  # the overloads write the later parameters
     shift = checks.number("delta", delta)
 
     with SerialBlas():
-        problems, changes = regression.set_up(loss, targets, design, width, penalty, shift, settings, threads)
+        problems, changes = regression.set_up(
+            loss, targets, design, width, penalty, shift, settings, threads
+        )
         coefficients, reports = _solve(problems, changes, penalty, settings, start, threads)
     _report(reports, settings.tolerance, is_verbose)
     dtype = checks.precision(targets, design, start)

@@ -25,7 +25,7 @@ class Groups:
     spec: Penalty
     labels: Array
     order: Array  # the rows, with those of each group next to each other
-    gap_root = 1.0
+    ridge = 0.0
 
     @classmethod
     def of(cls, spec: Penalty, p: int) -> Groups:
@@ -78,7 +78,11 @@ class Groups:
 
     def unit_sums(self, values: Array) -> Array:
         values = np.asarray(values, float)
-        return values if self.spec.transposed else np.add.reduceat(values[self.order], self.starts[:-1])
+        return (
+            values
+            if self.spec.transposed
+            else np.add.reduceat(values[self.order], self.starts[:-1])
+        )
 
     def columns_of(self, is_chosen: Array) -> Array:
         return self.order[np.repeat(is_chosen, self.sizes)]
@@ -110,7 +114,9 @@ class Groups:
         free = np.flatnonzero(self.labels == FREE)
         starts = np.union1d(self.starts, free)
         first_free = int(np.searchsorted(starts, free[0])) if len(free) else 0
-        norms = GroupNorms(starts, first_free, first_free + len(free), self.spec.weight, l1, positive)
+        norms = GroupNorms(
+            starts, first_free, first_free + len(free), self.spec.weight, l1, positive
+        )
         per_tile = ROWS_PER_TILE if width > 1 and isinstance(model.design, np.ndarray) else 1
         hessians = None
         if model.gram is None:

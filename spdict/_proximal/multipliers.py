@@ -33,7 +33,9 @@ NEGLIGIBLE_DECREMENT = 1e-20  # of the objective: after such a step, only roundi
 # it, but between the next two fractions of the entry, which keep it above rounding and accurate.
 KINK_FRACTION = 1e-2
 DIFFERENCES = 1e-11, 1e-6
-FLAT_SLOPE = 0.1  # A full step is accepted if it overshoots by under this fraction of its first slope.
+FLAT_SLOPE = (
+    0.1  # A full step is accepted if it overshoots by under this fraction of its first slope.
+)
 LENGTH_TOLERANCE = 1e-6  # of a shorter step, which must land inside a narrow, smoothed kink
 
 
@@ -59,7 +61,9 @@ class _Round:
         sizes = roots * np.clip(KINK_FRACTION * abs(shrinkage), *np.outer(DIFFERENCES, abs(v)))
         sizes = np.where(sizes > 0, sizes, sizes[sizes > 0].min(initial=DIFFERENCES[1]))
         moved = v[:, None] + np.diag(sizes / roots)
-        changes = moved - self.prox(moved.reshape(*x.shape, -1)).reshape(len(v), -1) - shrinkage[:, None]
+        changes = (
+            moved - self.prox(moved.reshape(*x.shape, -1)).reshape(len(v), -1) - shrinkage[:, None]
+        )
         changes[abs(changes) <= ROUNDING_UNITS * np.spacing(abs(v))[:, None]] = 0
         scaled = roots[:, None] * changes / (roots * (moved.diagonal() - v))
         scaled = np.where(sizes[:, None] <= sizes, scaled, scaled.T)
@@ -83,14 +87,18 @@ class _Round:
         if slope(1) <= -FLAT_SLOPE * first_slope:
             return 1.0
         tiny = float(np.finfo(float).tiny)
-        return float(scipy.optimize.brentq(slope, 0, 1, xtol=tiny, rtol=LENGTH_TOLERANCE, disp=False))
+        return float(
+            scipy.optimize.brentq(slope, 0, 1, xtol=tiny, rtol=LENGTH_TOLERANCE, disp=False)
+        )
 
     def minimise(self, x: Array, negligible: float) -> Array:
         design, loss = self.fit.design, self.fit.loss
         for _ in range(MAX_NEWTON_STEPS):
             scores, pull = design.multiply(self.columns, x), self._envelope_gradient(x)
             gradient = (design.correlate(loss.slopes(scores)) + pull).ravel()
-            factor = damped_factor(loss.hessian(design, self.columns, scores) + self._envelope_hessian(x))
+            factor = damped_factor(
+                loss.hessian(design, self.columns, scores) + self._envelope_hessian(x)
+            )
             if factor is None:
                 break
             step = -solve_factored(factor, gradient)
@@ -120,7 +128,9 @@ def solve(fit: Fit, W: Array) -> bool:
         multiplier, fit.rounds = metric * (x + function.u - z), fit.rounds + 1
         fit.check(z)
         outcome = fit.report[OUTCOME, 0]
-        if outcome == Outcome.CONVERGED or (outcome != Outcome.BAD_START and fit.report[OBJECTIVE] < best[OBJECTIVE]):
+        if outcome == Outcome.CONVERGED or (
+            outcome != Outcome.BAD_START and fit.report[OBJECTIVE] < best[OBJECTIVE]
+        ):
             W[:], best = z, fit.report.copy()
         if outcome == Outcome.CONVERGED:
             break

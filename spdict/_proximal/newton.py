@@ -56,7 +56,9 @@ def separable(penalty: Penalty, p: int) -> Separable | None:
     if penalty.kind == PenaltyKind.TERMS and not penalty.terms.tv:
         is_penalised = np.arange(p) < p - penalty.intercept
         l1, _, l2, positive = penalty.terms
-        return Coordinates(float(l1) * is_penalised, float(l2) * is_penalised, positive & is_penalised)
+        return Coordinates(
+            float(l1) * is_penalised, float(l2) * is_penalised, positive & is_penalised
+        )
     return None
 
 
@@ -66,7 +68,12 @@ class Fit:
     def __init__(
         self, problem: Regression, penalty: Penalty, settings: Settings, threads: int, is_slow: bool
     ) -> None:
-        self.problem, self.penalty, self.settings, self.is_slow = problem, penalty, settings, is_slow
+        self.problem, self.penalty, self.settings, self.is_slow = (
+            problem,
+            penalty,
+            settings,
+            is_slow,
+        )
         self.design, self.energies = Design(problem.design, threads), problem.metric.energies
         self.loss, self.rounds = DataFit(problem), 0
         self.report = np.zeros((REPORT_ROWS, 1), order="F")
@@ -111,7 +118,9 @@ class Fit:
         if problem.loss == LossKind.LOGISTIC and problem.width == 1:
             return self._newton
         limit = MAX_SLOW_SOFTMAX_SIZE if self.is_slow else MAX_SOFTMAX_SIZE
-        return self._newton if problem.has_classes and size * problem.width <= limit else self._fista
+        return (
+            self._newton if problem.has_classes and size * problem.width <= limit else self._fista
+        )
 
     def _least_squares(
         self, W: Array, check: Check, columns: Array, penalty: Separable, accuracy: Accuracy
@@ -122,7 +131,9 @@ class Fit:
             gradient = self.design.correlate(slopes, columns)
         else:
             gradient = check.gradient[columns]
-        W[columns] = self.quadratic.minimise(penalty.on(columns), W[columns], gradient, slopes, accuracy)
+        W[columns] = self.quadratic.minimise(
+            penalty.on(columns), W[columns], gradient, slopes, accuracy
+        )
         return True
 
     def _model_minimum(self, penalty: Separable, columns: Array, w: Array, slopes: Array) -> Array:
@@ -134,7 +145,9 @@ class Fit:
         quadratic.adopt(submatrix(self.loss.hessian(self.design, columns, self.scores), places))
         gradient = self.design.correlate(slopes, columns).ravel()[places, None]
         point = np.empty((w.size, 1))
-        point[places] = quadratic.minimise(flat, w.ravel()[places, None], gradient, slopes, accuracy)
+        point[places] = quadratic.minimise(
+            flat, w.ravel()[places, None], gradient, slopes, accuracy
+        )
         return point.reshape(w.shape)
 
     def _newton(

@@ -105,7 +105,8 @@ def _reduced_by_gram(X: Array, targets: Array, threads: int) -> tuple[Array, Arr
     solve = functools.partial(scipy.linalg.solve_triangular, triangle, check_finite=False)
     inside = solve(design.correlate(targets), trans="T")
     unfit = [
-        np.square(design.multiply(columns, solve(inside[:, block])) - targets[:, block]).sum(axis=0) / 2
+        np.square(design.multiply(columns, solve(inside[:, block])) - targets[:, block]).sum(axis=0)
+        / 2
         for block in checks.column_blocks(targets.shape)
     ]
     return triangle, np.asfortranarray(inside), np.concatenate(unfit)
@@ -121,7 +122,14 @@ def _gram_pays(X: Array, n: int, penalty: Penalty, settings: Settings) -> bool:
 
 
 def set_up(
-    loss: LossName, Y: Array, X: Signals, width: int, penalty: Penalty, delta: float, settings: Settings, threads: int
+    loss: LossName,
+    Y: Array,
+    X: Signals,
+    width: int,
+    penalty: Penalty,
+    delta: float,
+    settings: Settings,
+    threads: int,
 ) -> tuple[Regression, Changes]:
     """Return the problems, and the changes of variables that lead to them."""
     (m, p), n = X.shape, Y.shape[1]

@@ -86,7 +86,9 @@ def solve(
         problem = _one(problems, index)
         w = W[:, index * problems.width : (index + 1) * problems.width]
         report = np.zeros((REPORT_ROWS, 1), order="F")
-        fit = Fit(problem, penalty, settings._replace(max_iterations=limit - first), each, first > 0)
+        fit = Fit(
+            problem, penalty, settings._replace(max_iterations=limit - first), each, first > 0
+        )
         is_small = penalty.is_convex and w.size <= multipliers.MAX_UNKNOWNS
         is_solved = False
         if units is not None and (not (is_small and first) or fit.has_exact_steps(units)):

@@ -90,8 +90,8 @@ class Separable(Protocol):
     """The first three methods see all of W. The later ones see the rows of a working set."""
 
     @property
-    def gap_root(self) -> float:
-        """The error of the gradient is proportional to this power of the duality gap."""
+    def ridge(self) -> float:
+        """The weight of the squared norm."""
 
     def pulls(self, gradient: Array) -> tuple[Array, Array]:
         """Return, for each unit, the dual norm of the gradient and the weight of the penalty.
@@ -131,8 +131,8 @@ class Coordinates(NamedTuple):
     positive: Array
 
     @property
-    def gap_root(self) -> float:
-        return 0.5 if self.l2[0] else 1
+    def ridge(self) -> float:
+        return float(self.l2[0])
 
     def pulls(self, gradient: Array) -> tuple[Array, Array]:
         pulls = abs(gradient)
@@ -159,7 +159,9 @@ class Coordinates(NamedTuple):
     def change(self, new: Array, old: Array) -> float:
         if (new[self.positive] < 0).any():
             return np.inf
-        return float(np.sum(self.l1 @ (abs(new) - abs(old)) + self.l2 @ ((new - old) * (new + old)) / 2))
+        return float(
+            np.sum(self.l1 @ (abs(new) - abs(old)) + self.l2 @ ((new - old) * (new + old)) / 2)
+        )
 
     def sweeper(self, model: Model, width: int) -> Sweep:
         return functools.partial(proximal_kernels().sweep, model, *self)

@@ -25,8 +25,16 @@ from spdict._proximal.separable import Separable
 # sweeps cost little beside a pass over X, and while they are far too few to fit the targets.
 MIN_CANDIDATES, COLUMNS_PER_CANDIDATE, ROWS_PER_CANDIDATE = 100, 40, 8
 GROWTH = 0.7  # It also has room for this fraction of the support's size,
-FAST_GROWTH, FULL = 3.0, 0.97  # or for this multiple, if the support filled this much of the last set.
-MARGIN = 0.125  # The units that are only close to leaving zero number at least this much of the support.
+FAST_GROWTH, FULL = (
+    3.0,
+    0.97,
+)  # or for this multiple, if the support filled this much of the last set.
+MARGIN = (
+    0.125  # The units that are only close to leaving zero number at least this much of the support.
+)
+# A ridge of this fraction of a column's squared norm makes even a large set quick to solve. The sets
+# then have room for this fraction of the columns, and the penalty has its value from the start.
+STRONG_RIDGE, EASY_FRACTION = 0.2, 0.15
 LEVEL_FACTOR = 0.4  # Each round multiplies the penalty by this, until it has its value.
 ROUGH_LEVEL = 0.2  # the accuracy of a round with a penalty that is still too large
 ROUGH_SET = 0.05  # the accuracy of a round after which the set will probably change
@@ -79,9 +87,11 @@ def solve(problem: Problem, penalty: Separable, W: Array, tolerance: float) -> C
     (m, p), tiny = problem.design.shape, float(np.finfo(float).tiny)
     norms = np.sqrt(np.maximum(penalty.unit_sums(problem.energies), tiny))
     candidates = max(MIN_CANDIDATES, min(p // COLUMNS_PER_CANDIDATE, m // ROWS_PER_CANDIDATE))
+    is_easy = penalty.ridge >= STRONG_RIDGE * problem.energies.mean()
+    candidates = max(candidates, int(EASY_FRACTION * p) * is_easy)
     least = math.ceil(candidates * len(norms) / p)
     was_chosen = np.ones(len(norms), bool)
-    level = np.inf if p > m and not W.any() else 1.0
+    level = np.inf if p > m and not (is_easy or W.any()) else 1.0
     best, idle_rounds, goes_on = np.inf, 0, True
     while True:
         check = problem.check(W)
@@ -90,7 +100,7 @@ def solve(problem: Problem, penalty: Separable, W: Array, tolerance: float) -> C
         pulls, holds = penalty.pulls(check.gradient)
         is_used = (penalty.unit_sums(W.any(axis=1)) > 0) | (holds == 0)
         used = np.count_nonzero(is_used)
-        is_full = used >= FULL * np.count_nonzero(was_chosen)
+        is_full = is_easy or is_used[was_chosen].mean() >= FULL
         room = max(least, int((FAST_GROWTH if is_full else GROWTH) * used))
         if level > 1:
             ratios = pulls / np.where(holds > 0, holds, np.inf)
@@ -101,7 +111,10 @@ def solve(problem: Problem, penalty: Separable, W: Array, tolerance: float) -> C
         if level > 1:
             accuracy = Accuracy(ROUGH, ROUGH_LEVEL, problem.design.work)
         else:
-            final = (GAP_MARGIN * min(tolerance / max(check.gap, tiny), 1)) ** penalty.gap_root
+            # The gap is proportional to the error of the gradient, or with a ridge to its square.
+            final = GAP_MARGIN * min(tolerance / max(check.gap, tiny), 1) ** (
+                0.5 if penalty.ridge else 1
+            )
             accuracy = Accuracy(final, max(final, ROUGH_SET * has_grown), problem.design.work)
             idle_rounds = 0 if check.gap < PROGRESS * best else idle_rounds + (not has_grown)
             best = min(best, check.gap)

@@ -5,8 +5,6 @@ cimport numpy as cnp
 from ..common.arrays cimport new_matrix, new_vector, reals
 from .loss_terms cimport Samples, checked_loss, find_slopes, sample_value
 
-include "descent.pxi"
-
 cnp.import_array()
 
 

@@ -10,6 +10,7 @@ from libc.string cimport memset
 
 from ..common.arrays cimport data_of, reals
 from ..common.scheduler cimport Worker, should_stop
+from ..common.simd cimport LANES, load, prefetch, splat, store
 from ..common.vectors cimport axpy, dot, mixed_dot, stored
 from .design cimport Design, set_matrix, sparse_dot
 
@@ -70,6 +71,18 @@ cdef inline void add_column(
             u[row] += step * d.sparse.values[entry] * (1 if weights == NULL else weights[row])
 
 
+cdef inline void add_and_prefetch(
+    double* u, double step, const double* x, const double* following, Py_ssize_t m
+) noexcept nogil:
+    """u += step * x. That column is in the cache, so the following one is fetched meanwhile."""
+    cdef Py_ssize_t i = 0
+    while m - i >= LANES:
+        prefetch(following + i)
+        store(u + i, load(u + i) + splat(step) * load(x + i))
+        i += LANES
+    axpy(u + i, step, x + i, m - i)
+
+
 cdef inline double column_work(const Design* d, Py_ssize_t j) noexcept nogil:
     return d.m if d.sparse.starts == NULL else 4 * (d.sparse.starts[j + 1] - d.sparse.starts[j])
 
@@ -87,7 +100,7 @@ cdef inline double sweep_coordinates(
     """Return the largest squared step, in the norm of the Hessian."""
     cdef const Design* design = &model.design
     cdef double gradient, target, new, step, curvature, largest = 0
-    cdef Py_ssize_t j
+    cdef Py_ssize_t j, following
     for j in range(model.size):
         curvature = model.diagonal[j] + l2[j]
         if skips_zeros and w[j] == 0:
@@ -98,7 +111,15 @@ cdef inline double sweep_coordinates(
         step, w[j] = new - w[j], new
         largest = max(largest, curvature * step * step)
         if model.gram == NULL:
-            if step != 0:
+            if step != 0 and design.dense != NULL and model.curvatures == NULL:
+                following = min(j + 1, model.size - 1)
+                while skips_zeros and w[following] == 0 and following < model.size - 1:
+                    following += 1
+                add_and_prefetch(
+                    state, step, design.dense + model.columns[j] * design.m,
+                    design.dense + model.columns[following] * design.m, design.m,
+                )
+            elif step != 0:
                 add_column(state, step, design, model.columns[j], model.curvatures)
             if should_stop(worker, 2 * column_work(design, model.columns[j])):
                 break

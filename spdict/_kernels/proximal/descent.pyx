@@ -1,4 +1,4 @@
-# The kernels of the working-set solvers: sweeps of coordinate descent, and products with X.
+"""The kernels of the working-set solvers: sweeps of coordinate descent, and products with X."""
 
 cimport numpy as cnp
 from libc.stdint cimport int64_t
@@ -13,6 +13,8 @@ from ..common.vectors cimport stored
 from .design cimport Design, set_matrix
 from .group_sweeps cimport GroupNorms, Tile, fill_tile_hessians, sweep_tile, sweep_tiles
 from .sweeps cimport Model, add_column, column_dot, column_work, set_up_model, sweep_coordinates
+
+cnp.import_array()
 
 cdef enum:
     COLUMNS_PER_TASK = 32
