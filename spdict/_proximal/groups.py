@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -117,12 +118,13 @@ class Groups:
         norms = GroupNorms(
             starts, first_free, first_free + len(free), self.spec.weight, l1, positive
         )
-        per_tile = ROWS_PER_TILE if width > 1 and isinstance(model.design, np.ndarray) else 1
-        hessians = None
+        per_tile, hessians = 1, None
         if model.gram is None:
+            per_tile = ROWS_PER_TILE if width > 1 and isinstance(model.design, np.ndarray) else 1
             hessians = np.empty((per_tile * self.sizes.max(), len(self.labels)), order="F")
             kernels.tile_hessians(model, norms, per_tile, hessians)
-        return functools.partial(kernels.sweep_groups, model, norms, per_tile, hessians)
+        run = functools.partial(kernels.sweep_groups, model, norms, per_tile, hessians)
+        return Sweep(run, math.ceil((len(starts) - 1) / per_tile))
 
     def newton_point(self, gram: Array, w: Array, gradient: Array) -> tuple[Array, float]:
         """Take a Newton step on the support, where the norms are smooth.

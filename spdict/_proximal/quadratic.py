@@ -10,6 +10,7 @@ Bertrand and Massias, "Anderson acceleration of coordinate descent", 2021.
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -32,6 +33,8 @@ ROUGH = 0.03  # An accuracy of this or more is rough.
 NEWTON_PATIENCE = 0.25  # The sweeps before a Newton step cost at least this fraction of it.
 NEWTON_STEPS = 2  # These are usually enough to solve a model.
 SLOWING = 2  # The last sweeps are a noisy guide, so the pace is at most this times its average.
+SLOW_PACE = 2.0  # Slower sweeps than these lead to a trial of the other order.
+TRIAL_SPACING = 4  # The number of slow cycles grows by this factor between two trials.
 MAX_PACE = 1000.0  # This stands for sweeps that make no visible progress.
 MAX_UNWANTED = 0.25  # A Gram matrix keeps up to this fraction of columns that have left the set.
 ROUNDING = (4 * np.finfo(float).eps) ** 2  # of a squared step, relative to the squared coefficient
@@ -53,6 +56,40 @@ def _pace(earlier: float, later: float, sweeps: int) -> float:
     return sweeps / max(math.log(max(earlier, later) / later), sweeps / MAX_PACE)
 
 
+class _Order:
+    """Chooses between sweeps in a fixed order and in random ones.
+
+    A fixed order suits extrapolation. But it is very slow if all the columns have a common part,
+    such as a mean, and random orders are not (Lee and Wright, "Random permutations fix a worst case
+    for cyclic coordinate descent", 2019). So after a slow cycle, the other kind is tried. It is kept
+    if it gains more, and otherwise the next trial comes later.
+    """
+
+    def __init__(self) -> None:
+        self.is_random, self.cycles, self.next_trial = False, 0, 1
+        self.gain_to_beat: float | None = None
+
+    @functools.cached_property
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng(0)
+
+    def draw(self, count: int) -> Array | None:
+        return self.rng.permutation(count) if self.is_random else None
+
+    def end_cycle(self, gain: float, is_slow: bool) -> None:
+        self.cycles += is_slow
+        if self.gain_to_beat is not None:
+            self.is_random ^= gain < self.gain_to_beat
+            self.gain_to_beat, self.next_trial = None, TRIAL_SPACING * (self.cycles + 1)
+        elif is_slow and self.cycles >= self.next_trial:
+            self.is_random, self.gain_to_beat = not self.is_random, gain
+
+    def end_solve(self) -> None:
+        """Cancel a trial, because gains in different solves are not comparable."""
+        self.is_random ^= self.gain_to_beat is not None
+        self.gain_to_beat = None
+
+
 class Quadratic:
     """The Hessian is X.T @ diag(curvatures) @ X. Its Gram matrix is kept when the set changes."""
 
@@ -62,6 +99,7 @@ class Quadratic:
         self.width, self.sweeps = width, 0
         self.energies = np.full(design.shape[1], np.nan)  # each is computed when it is first needed
         self.pace = 0.0  # the number of sweeps that divide the squared step by e
+        self.order = _Order()
         self.newton_work = 0.0  # of the last Newton step
         # These describe the last call of `minimise`.
         self.first_step = self.work = self.work_at_newton = 0.0
@@ -206,12 +244,13 @@ class Quadratic:
         points, states = (np.empty((SWEEPS_PER_CYCLE, *each.T.shape)) for each in (w, state))
         steps, floor = np.zeros(SWEEPS_PER_CYCLE), ROUNDING * np.max((w.T * scales) ** 2)
         self.first_step = self.work = self.work_at_newton = 0.0
+        self.order.end_solve()
         for done in range(SWEEPS_PER_CYCLE, MAX_SWEEPS, SWEEPS_PER_CYCLE):
             each = self._sweep_work(self.columns, self.gram is not None) + CALL_WORK
             for i in range(SWEEPS_PER_CYCLE):
                 points[i], states[i] = w.T, state.T
                 w, state = points[i].T, states[i].T
-                steps[i] = sweep(w, state, i > 0)
+                steps[i] = sweep.run(w, state, i > 0, self.order.draw(sweep.parts))
                 self.first_step, self.work = self.first_step or steps[0], self.work + each
                 self.sweeps += 1
                 factor = accuracy.after(self.work)
@@ -226,6 +265,12 @@ class Quadratic:
             self._extrapolate(penalty, scales, points, states)
             average = _pace(self.first_step, steps[-1], done)
             self.pace = min(_pace(steps[-3], steps[-1], 2), SLOWING * average)
+            is_slow, gain = self.pace > SLOW_PACE, 0.0
+            if is_slow or self.order.gain_to_beat is not None:  # the first sweep mends other errors
+                gain = -self._change(w, state, points[0].T, states[0].T) - penalty.change(w, points[0].T)
+            self.order.end_cycle(gain, is_slow)
+            if self.order.gain_to_beat is not None:
+                continue
             # Extrapolation halves the sweeps that remain. Many sweeps so far suggest many more.
             remaining = (self.pace * math.log(steps[-1] / goal) + done - SWEEPS_PER_CYCLE) / 2
             if (gradient := self._add_gram(state, remaining)) is not None:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import scipy
@@ -21,8 +21,14 @@ from spdict._proximal.design import BLAS_SPEEDUP, CALL_WORK
 DAMPINGS = 1e-14, 1e-11, 1e-8, 1e-5
 MAX_FACTOR_SIZE = 2500  # A larger Cholesky factorisation would delay Ctrl-C by over 0.1 s.
 
-# It takes W, the state and whether to skip the units at zero. It returns the largest squared step.
-Sweep: TypeAlias = Callable[[Array, Array, bool], float]
+
+
+class Sweep(NamedTuple):
+    """`run` takes W, the state, whether to skip the units at zero, and None or a permutation of the
+    parts that it visits. It returns the largest squared step."""
+
+    run: Callable[[Array, Array, bool, Array | None], float]
+    parts: int
 
 
 def factor_work(size: int) -> float:
@@ -164,7 +170,7 @@ class Coordinates(NamedTuple):
         )
 
     def sweeper(self, model: Model, width: int) -> Sweep:
-        return functools.partial(proximal_kernels().sweep, model, *self)
+        return Sweep(functools.partial(proximal_kernels().sweep, model, *self), len(self.l1))
 
     def newton_point(self, gram: Array, w: Array, gradient: Array) -> tuple[Array, float]:
         """With fixed signs the penalty is quadratic, so the step is exact."""

@@ -12,7 +12,9 @@ from ..common.scheduler cimport (
 from ..common.vectors cimport stored
 from .design cimport Design, set_matrix
 from .group_sweeps cimport GroupNorms, Tile, fill_tile_hessians, sweep_tile, sweep_tiles
-from .sweeps cimport Model, add_column, column_dot, column_work, set_up_model, sweep_coordinates
+from .sweeps cimport (
+    Model, Visit, add_column, column_dot, column_work, set_up_model, sweep_coordinates,
+)
 
 cnp.import_array()
 
@@ -128,7 +130,8 @@ def add_columns(matrix, cnp.ndarray columns, cnp.ndarray coefficients, cnp.ndarr
 
 
 def sweep(spec, cnp.ndarray l1, cnp.ndarray l2, cnp.ndarray positive, cnp.ndarray coefficients,
-          cnp.ndarray state, bint skips_zeros):
+          cnp.ndarray state, bint skips_zeros, cnp.ndarray order):
+    cdef Visit visit = Visit(<int64_t*>data_of(order, cnp.NPY_INT64), skips_zeros)
     cdef Model model
     cdef Scheduler scheduler = Scheduler(1)
     cdef const double* weights = reals(l1)
@@ -140,7 +143,7 @@ def sweep(spec, cnp.ndarray l1, cnp.ndarray l2, cnp.ndarray positive, cnp.ndarra
     set_up_model(&model, spec)
     with nogil:
         largest = sweep_coordinates(
-            &model, weights, ridge, signs, w, u, skips_zeros, scheduler.pool.workers
+            &model, weights, ridge, signs, w, u, visit, scheduler.pool.workers
         )
     raise_failure(&scheduler.pool)
     return largest
@@ -172,7 +175,8 @@ def tile_hessians(spec, groups, Py_ssize_t per_tile, cnp.ndarray out):
 
 
 def sweep_groups(spec, groups, Py_ssize_t per_tile, cnp.ndarray hessians, cnp.ndarray coefficients,
-                 cnp.ndarray state, bint skips_zeros):
+                 cnp.ndarray state, bint skips_zeros, cnp.ndarray order):
+    cdef Visit visit = Visit(<int64_t*>data_of(order, cnp.NPY_INT64), skips_zeros)
     cdef Model model
     cdef GroupNorms norms = norms_of(groups)
     cdef Scheduler scheduler = Scheduler(1)
@@ -194,8 +198,8 @@ def sweep_groups(spec, groups, Py_ssize_t per_tile, cnp.ndarray hessians, cnp.nd
         tile.hessian, tile.stride, tile.gradient = reals(hessians), len(hessians), memory
     with nogil:
         if model.gram == NULL:
-            largest = sweep_tiles(&model, &norms, tile, per_tile, u, packed, skips_zeros, worker)
+            largest = sweep_tiles(&model, &norms, tile, per_tile, u, packed, visit, worker)
         else:
-            largest = sweep_tile(&norms, &tile, skips_zeros, worker)
+            largest = sweep_tile(&norms, &tile, visit, worker)
     raise_failure(&scheduler.pool)
     return largest

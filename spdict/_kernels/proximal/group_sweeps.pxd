@@ -11,10 +11,10 @@ from libc.string cimport memcpy, memset
 from proximal_constants cimport GROUP_PASSES
 
 from ..common.blas cimport gemm
-from ..common.scheduler cimport Worker, should_stop
+from ..common.scheduler cimport Worker, should_stop, task_count
 from ..common.vectors cimport axpy, dot, multiply
 from .design cimport Design
-from .sweeps cimport Model, add_column, column_dot, column_work, shrunk
+from .sweeps cimport Model, Visit, add_column, column_dot, column_work, shrunk, unit_at
 
 
 cdef struct GroupNorms:  # see interface.py
@@ -112,18 +112,19 @@ cdef inline bint is_zero(const Tile* tile, Py_ssize_t top, Py_ssize_t rows) noex
 
 
 cdef inline double sweep_tile(
-    const GroupNorms* norms, const Tile* tile, bint skips_zeros, Worker* worker
+    const GroupNorms* norms, const Tile* tile, Visit visit, Worker* worker
 ) noexcept nogil:
     """Return the largest squared step of an entry, in the norm of the Hessian."""
-    cdef Py_ssize_t g, i, c, top, n, width = tile.width, stride = tile.stride
+    cdef Py_ssize_t turn, g, i, c, top, n, width = tile.width, stride = tile.stride
     cdef Py_ssize_t rows = norms.starts[tile.last] - norms.starts[tile.first]
     cdef const double* block
     cdef double* v = tile.scratch
     cdef double* target
     cdef double step, largest = 0
-    for g in range(tile.first, tile.last):
+    for turn in range(tile.last - tile.first):
+        g = tile.first + unit_at(visit, turn)
         top, n = norms.starts[g] - norms.starts[tile.first], norms.starts[g + 1] - norms.starts[g]
-        if skips_zeros and is_zero(tile, top, n):
+        if visit.skips_zeros and is_zero(tile, top, n):
             continue
         block, target = tile.hessian + top * stride + top, v + n * width
         for c in range(width):
@@ -140,7 +141,8 @@ cdef inline double sweep_tile(
             for i in range(top, top + n):
                 step = v[c * n + i - top] - tile.w[c * tile.w_stride + i]
                 if step != 0:
-                    tile.w[c * tile.w_stride + i], tile.steps[c * rows + i] = v[c * n + i - top], step
+                    tile.w[c * tile.w_stride + i] = v[c * n + i - top]
+                    tile.steps[c * rows + i] = step
                     largest = max(largest, tile.hessian[i * stride + i] * step * step)
                     axpy(tile.gradient + c * rows, step, tile.hessian + i * stride, rows)
         if should_stop(worker, n * width * rows):
@@ -150,7 +152,7 @@ cdef inline double sweep_tile(
 
 cdef inline double sweep_tiles(
     const Model* model, const GroupNorms* norms, Tile tile, Py_ssize_t per_tile, double* slopes,
-    double* packed, bint skips_zeros, Worker* worker,
+    double* packed, Visit visit, Worker* worker,
 ) noexcept nogil:
     """`tile` points to all the tiles' Hessians and to all of W. `packed` is scratch memory for the
     columns of a tile, or NULL if they are used one by one."""
@@ -159,14 +161,14 @@ cdef inline double sweep_tiles(
     cdef const int64_t* columns
     cdef double* w = tile.w
     cdef double moved, largest = 0
-    cdef Py_ssize_t i, c, top, rows, m = d.m, width = tile.width
-    tile.last = 0
-    while tile.last < norms.count:
-        tile.first, tile.last = tile.last, min(tile.last + per_tile, norms.count)
+    cdef Py_ssize_t turn, i, c, top, rows, m = d.m, width = tile.width
+    for turn in range(task_count(norms.count, per_tile)):
+        tile.first = per_tile * unit_at(visit, turn)
+        tile.last = min(tile.first + per_tile, norms.count)
         top = norms.starts[tile.first]
         rows, columns = norms.starts[tile.last] - top, model.columns + top
         tile.hessian, tile.w = hessians + top * tile.stride, w + top
-        if skips_zeros and is_zero(&tile, 0, rows):
+        if visit.skips_zeros and is_zero(&tile, 0, rows):
             continue
         if packed != NULL:
             for i in range(rows):
@@ -176,7 +178,7 @@ cdef inline double sweep_tiles(
             for i in range(rows):
                 tile.gradient[c * rows + i] = column_dot(d, columns[i], slopes + c * m)
         memset(tile.steps, 0, rows * width * sizeof(double))
-        moved = sweep_tile(norms, &tile, skips_zeros, worker)
+        moved = sweep_tile(norms, &tile, Visit(NULL, visit.skips_zeros), worker)
         largest = max(largest, moved)
         if packed != NULL and moved > 0:
             gemm(b"NN", m, width, rows, 1, packed, m, tile.steps, rows, 1, slopes, m)

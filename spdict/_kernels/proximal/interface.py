@@ -140,6 +140,7 @@ class ProximalKernels(Protocol):
         coefficients: Array,
         state: Array,
         skips_zeros: bool,
+        order: Array | None,
     ) -> float:
         """Do one sweep of sweeps.pxd in place, and return the largest squared step."""
 
@@ -155,11 +156,13 @@ class ProximalKernels(Protocol):
         coefficients: Array,
         state: Array,
         skips_zeros: bool,
+        order: Array | None,
     ) -> float:
         """Do one sweep of group_sweeps.pxd in place, and return the largest squared step.
 
         `hessians` are those of the tiles, unless the model has a Gram matrix. A tile of several
-        groups needs a dense X of doubles, groups of one row, and no curvatures.
+        groups needs a dense X of doubles, groups of one row, and no curvatures. `order`
+        permutes the tiles, or the groups if there is a Gram matrix.
         """
 
     def assess(

@@ -25,6 +25,16 @@ cdef struct Model:  # see interface.py
     Py_ssize_t stride
 
 
+cdef struct Visit:
+    # How a sweep goes through its units
+    const int64_t* order  # NULL for their own order
+    bint skips_zeros
+
+
+cdef inline Py_ssize_t unit_at(Visit visit, Py_ssize_t turn) noexcept nogil:
+    return turn if visit.order == NULL else visit.order[turn]
+
+
 cdef inline int set_up_model(Model* model, spec) except -1:
     memset(model, 0, sizeof(Model))
     set_matrix(&model.design, spec.design)
@@ -95,15 +105,16 @@ cdef inline double shrunk(double target, double threshold, bint positive) noexce
 
 cdef inline double sweep_coordinates(
     const Model* model, const double* l1, const double* l2, const cnp.npy_bool* positive, double* w,
-    double* state, bint skips_zeros, Worker* worker,
+    double* state, Visit visit, Worker* worker,
 ) noexcept nogil:
     """Return the largest squared step, in the norm of the Hessian."""
     cdef const Design* design = &model.design
     cdef double gradient, target, new, step, curvature, largest = 0
-    cdef Py_ssize_t j, following
-    for j in range(model.size):
+    cdef Py_ssize_t turn, later, j, following
+    for turn in range(model.size):
+        j = unit_at(visit, turn)
         curvature = model.diagonal[j] + l2[j]
-        if skips_zeros and w[j] == 0:
+        if visit.skips_zeros and w[j] == 0:
             continue
         gradient = state[j] if model.gram != NULL else column_dot(design, model.columns[j], state)
         target = model.diagonal[j] * w[j] - gradient
@@ -112,9 +123,11 @@ cdef inline double sweep_coordinates(
         largest = max(largest, curvature * step * step)
         if model.gram == NULL:
             if step != 0 and design.dense != NULL and model.curvatures == NULL:
-                following = min(j + 1, model.size - 1)
-                while skips_zeros and w[following] == 0 and following < model.size - 1:
-                    following += 1
+                following = j
+                for later in range(turn + 1, model.size):
+                    following = unit_at(visit, later)
+                    if not visit.skips_zeros or w[following] != 0:
+                        break
                 add_and_prefetch(
                     state, step, design.dense + model.columns[j] * design.m,
                     design.dense + model.columns[following] * design.m, design.m,
