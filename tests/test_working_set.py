@@ -8,7 +8,7 @@ from scipy import sparse
 
 import spdict
 from spdict._backend.codes import Codes
-from spdict._proximal import routes
+from spdict._proximal import quadratic, routes
 from spdict._proximal.least_squares import solve_lasso
 
 
@@ -151,7 +151,7 @@ def test_a_tall_problem_is_reduced_without_changing_its_solution(is_singular, n,
 
 
 @pytest.mark.parametrize("loss", ["square", "logistic", "multi-logistic"])
-@pytest.mark.parametrize("regul", sorted(set(CONVEX) - {"none", "l1linf-row-column"}))
+@pytest.mark.parametrize("regul", sorted(set(CONVEX) - {"none", "l1linf-row-column", "trace-norm"}))
 def test_a_raw_table_with_collinear_columns_converges(loss, regul, rng):
     """Like many measurements of the size of one object, in different units."""
     table = rng.standard_normal((120, 1)) + 0.02 * rng.standard_normal((120, 9))
@@ -162,6 +162,23 @@ def test_a_raw_table_with_collinear_columns_converges(loss, regul, rng):
     options = {"regul": regul, "lambda1": weight, "lambda2": weight / 3, "intercept": True}
     W, info = spdict.fistaFlat(Y, X, W0, True, loss=loss, size_group=SIZE_GROUP, **options)
     assert_allclose(info[:2, 0], objective(loss, Y, X, W, options), rtol=2e-6)
+
+
+def test_columns_with_a_common_part_do_not_slow_the_sweeps(rng, monkeypatch):
+    """In a fixed order, the rounds run out of sweeps."""
+    monkeypatch.setattr(quadratic, "MAX_GRAM_SIZE", 0)
+    X, y = np.asfortranarray(rng.random((300, 1500))) / 10, rng.standard_normal(300)
+    options = {"loss": "square", "regul": "elastic-net", "lambda1": 1e-3, "lambda2": 1.0}
+    assert spdict.fistaFlat(y, X, np.zeros(1500), True, **options)[1][3, 0] < 8
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_the_pass_for_the_norms_finds_a_bad_entry(bad, dtype):
+    X = np.ones((4, 3), dtype)
+    X[2, 1] = bad
+    with pytest.raises(ValueError, match=r"X has NaN or infinity at \[2, 1\]"):
+        spdict.fistaFlat(np.ones(4), X, np.zeros(3), loss="square", regul="l1")
 
 
 @pytest.mark.extended

@@ -1,5 +1,5 @@
-"""The solvers of other libraries. Each takes a problem and its own tolerance, and returns a list
-with the solution for each penalty. Their square loss is a mean, so their penalties are ours over m."""
+"""The solvers of other libraries. Each takes a problem and its own tolerance, and returns the
+solution for each penalty. Their square loss is a mean, so their penalties are ours over m."""
 
 import numpy as np
 from scipy import sparse

@@ -2,8 +2,8 @@
 
 Every solver runs on one thread until the relative duality gap is below 1e-6. This script computes
 that gap itself. spdict stops by its own rule. Each peer gets the loosest tolerance, in steps of
-about 3, that reaches the gap, and only that run is timed. Times are processor times, without numba's
-compilation. A peer that is not installed is left out. The script needs a system with fork.
+about 3, that reaches the gap, and only that run is timed. Times are processor times, without
+numba's compilation. A peer that is not installed is left out. The script needs a system with fork.
 """
 
 import functools
@@ -94,7 +94,7 @@ def run_peer(peer, problem, tolerance, cap, repeats):
 
 
 def find_tolerance(peer, problem, cap):
-    """Return the loosest tolerance that reaches the gap, and its time, which is infinite if none."""
+    """Return the loosest tolerance that reaches the gap, and its time (infinite if none does)."""
     failed, passed, index, best = -1, len(TOLERANCES), FIRST_TOLERANCE, (None, np.inf)
     while passed - failed > 1:
         seconds, gap = run_peer(peer, problem, TOLERANCES[index], cap, 1)
@@ -193,7 +193,7 @@ def sweep():
             seconds, (W,) = timed(functools.partial(fista, problem))
             growth = seconds / last if kind == last_kind else ""
             name = f"{kind}, {shape[0]} x {shape[1]}"
-            reporting.row(name, fraction, np.count_nonzero(W), 1000 * seconds, growth)
+            reporting.row(name, fraction, np.count_nonzero(W), 1000 * seconds, growth, digits=3)
             last_kind, last = kind, seconds
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 
 from spdict._base.constants.proximal import LossKind
@@ -44,7 +46,9 @@ class DataFit:
         if self.kind == LossKind.SQUARE:
             return 1.0 - np.isnan(self.targets)
         if self.kind == LossKind.POISSON:
-            return self.targets / np.where(self.targets > 0, scores + self.shift, 1) ** 2
+            return np.asarray(
+                self.targets / np.where(self.targets > 0, scores + self.shift, 1) ** 2
+            )
         assert self.kind == LossKind.LOGISTIC
         wrong = abs(self._unweighted_slopes(scores))  # the probability of the other label
         return np.asarray(self.weights * wrong * np.maximum(1 - wrong, MIN_PROBABILITY))
@@ -64,7 +68,7 @@ class DataFit:
         p = np.maximum(
             self._unweighted_slopes(scores) + self.targets, MIN_PROBABILITY * self.targets
         )
-        for a, b in zip(*np.triu_indices(width, 1), strict=True):
+        for a, b in itertools.combinations(range(width), 2):
             block = design.gram(columns, 0, self.weights[:, 0] * p[:, a] * p[:, b])
             hessian[:, a, :, b] = hessian[:, b, :, a] = -block
             hessian[:, a, :, a] += block

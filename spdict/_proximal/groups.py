@@ -49,7 +49,7 @@ class Groups:
 
     @functools.cached_property
     def weights(self) -> Array:
-        return self.spec.weight * (self.labels[self.order[self.starts[:-1]]] != FREE)
+        return np.where(self.labels[self.order[self.starts[:-1]]] == FREE, 0.0, self.spec.weight)
 
     def on(self, columns: Array) -> Groups:
         return Groups(self.spec, self.labels[columns], np.arange(len(columns), dtype=np.int64))
@@ -86,7 +86,7 @@ class Groups:
         )
 
     def columns_of(self, is_chosen: Array) -> Array:
-        return self.order[np.repeat(is_chosen, self.sizes)]
+        return self.order.compress(np.repeat(is_chosen, self.sizes))
 
     def pulls(self, gradient: Array) -> tuple[Array, Array]:
         l1, _, _, positive = self.spec.terms

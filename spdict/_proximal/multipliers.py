@@ -1,7 +1,7 @@
 """Solve an ill-conditioned problem with few unknowns, for any convex penalty.
 
-The method of multipliers minimises loss(x) + penalty(z) subject to x = z. With z eliminated, each of
-its rounds minimises loss(x) plus the Moreau envelope of the penalty at x + u, where u is the scaled
+The method of multipliers minimises loss(x) + penalty(z) subject to x = z. With z eliminated, each
+round minimises loss(x) plus the Moreau envelope of the penalty at x + u, where u is the scaled
 multiplier. That function is convex and smooth, so Newton's method solves it however the columns of
 X are correlated. Its Hessian needs the Jacobian of the prox, which comes from finite differences.
 The envelope's metric is FISTA's diagonal one, times a stiffness that grows in each round.
@@ -15,24 +15,27 @@ from __future__ import annotations
 import numpy as np
 import scipy
 
-from spdict._base.constants.proximal import OBJECTIVE, OUTCOME, ROUNDING_UNITS, Outcome
+from spdict._base.constants.proximal import OBJECTIVE, OUTCOME, ROUNDING_UNITS, Outcome, PenaltyKind
 from spdict._base.types import Array
 from spdict._kernels import proximal_kernels
+from spdict._proximal.design import BLAS_SPEEDUP, CALL_WORK
 from spdict._proximal.newton import Fit
 from spdict._proximal.separable import damped_factor, solve_factored
 
 MAX_UNKNOWNS = 700  # A Newton step then takes some tens of milliseconds.
 # The stiffness is relative to the curvature of the loss along one column. Early rounds are smooth
-# and easy. Stiffer rounds converge faster but have more rounding error, so the middle is slow.
-STIFFNESSES = 10.0 ** np.r_[-8:-3, -3:1:0.25, 1, 1, 2]
+# and easy. Stiffer rounds converge faster but have more rounding error, so the growth slows.
+STIFFNESSES = 10.0 ** np.r_[-8:-3, -3:1:0.5, 1:4:0.25]
 MAX_NEWTON_STEPS = 30  # in one round
-# A round ends when Newton's decrement is below this fraction of the squared change of the multiplier.
+USUAL_STEPS, STEP_CALLS = 100, 20  # A solve takes about this many, each with this overhead.
+# A round ends when Newton's decrement is below this fraction of the multiplier's squared change.
 DECREMENT_FRACTION = 1e-3
 NEGLIGIBLE_DECREMENT = 1e-20  # of the objective: after such a step, only rounding is left
-# The smoothed kinks are about as wide as an entry's shrinkage. A finite difference is this fraction of
-# it, but between the next two fractions of the entry, which keep it above rounding and accurate.
+# The smoothed kinks are about as wide as an entry's shrinkage. A finite difference is this fraction
+# of it, but between the next two fractions of the entry, which keep it accurate and above rounding.
 KINK_FRACTION = 1e-2
 DIFFERENCES = 1e-11, 1e-6
+SMOOTH_DIFFERENCE = 1e-4  # of the distance to a kink, where that is known
 FLAT_SLOPE = (
     0.1  # A full step is accepted if it overshoots by under this fraction of its first slope.
 )
@@ -58,7 +61,11 @@ class _Round:
         """Of two symmetric entries, the one from the larger difference has less rounding error."""
         v, roots = (x + self.u).ravel(), np.sqrt(self.metric.ravel())
         shrinkage = v - self.prox(x + self.u).ravel()
-        sizes = roots * np.clip(KINK_FRACTION * abs(shrinkage), *np.outer(DIFFERENCES, abs(v)))
+        if self.fit.penalty.kind == PenaltyKind.GROUP_L2:  # its only kinks are at zero
+            sizes = SMOOTH_DIFFERENCE * abs(np.where(v == shrinkage, v, v - shrinkage))
+        else:
+            sizes = np.minimum(KINK_FRACTION * abs(shrinkage), DIFFERENCES[1] * abs(v))
+        sizes = roots * np.maximum(sizes, DIFFERENCES[0] * abs(v))
         sizes = np.where(sizes > 0, sizes, sizes[sizes > 0].min(initial=DIFFERENCES[1]))
         moved = v[:, None] + np.diag(sizes / roots)
         changes = (
@@ -113,19 +120,25 @@ class _Round:
         return x
 
 
-def solve(fit: Fit, W: Array) -> bool:
-    """Replace W by the best point that the rounds find. Return whether it is a solution."""
+def usual_work(samples: int, unknowns: int) -> float:
+    eigenvectors = 2 * unknowns**3
+    hessian = samples * unknowns**2 / BLAS_SPEEDUP
+    return USUAL_STEPS * (STEP_CALLS * CALL_WORK + hessian + eigenvectors)
+
+
+def solve(fit: Fit, W: Array) -> None:
+    """Replace W by the best point that the rounds find."""
     fit.check(W)
     best, x, diagonal = fit.report.copy(), W.copy(), fit.problem.metric.diagonal
     unit = fit.curvature * (np.ones_like(W) if diagonal is None else diagonal)
     negligible = NEGLIGIBLE_DECREMENT * abs(best[OBJECTIVE, 0])
     multiplier = np.zeros_like(W)
-    for stiffness in STIFFNESSES[: fit.settings.max_iterations - fit.rounds]:
+    for stiffness in STIFFNESSES[: fit.settings.max_iterations - fit.iterations]:
         metric = np.asfortranarray(stiffness * unit)
         function = _Round(fit, metric, multiplier / metric)
         x = function.minimise(x, negligible)
         z = function.prox(x + function.u)
-        multiplier, fit.rounds = metric * (x + function.u - z), fit.rounds + 1
+        multiplier, fit.iterations = metric * (x + function.u - z), fit.iterations + 1
         fit.check(z)
         outcome = fit.report[OUTCOME, 0]
         if outcome == Outcome.CONVERGED or (
@@ -135,4 +148,3 @@ def solve(fit: Fit, W: Array) -> bool:
         if outcome == Outcome.CONVERGED:
             break
     fit.report[:] = best
-    return bool(best[OUTCOME, 0] == Outcome.CONVERGED)

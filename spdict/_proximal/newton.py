@@ -46,43 +46,52 @@ MAX_INNER_ITERATIONS = 200  # of FISTA on one working set
 MAX_COPIED_FRACTION = 0.7  # FISTA gains too little on a copy of more of the columns than this.
 
 
-def separable(penalty: Penalty, p: int) -> Separable | None:
-    """Return the penalty as a sum over units, or None if it is not one."""
+def is_separable(penalty: Penalty) -> bool:
+    """Return whether the penalty is a sum over units, and has a dual to measure the progress."""
+    if penalty.kind == PenaltyKind.TERMS:
+        return not penalty.terms.tv and penalty.has_dual
     is_grouped = penalty.kind in (PenaltyKind.GROUP_L2, PenaltyKind.GROUP_LINF)
-    if not penalty.size or (penalty.couples_columns and not penalty.transposed):
-        return None
-    if is_grouped and penalty.weight:
+    on_columns = penalty.couples_columns and not penalty.transposed
+    return is_grouped and penalty.weight > 0 and penalty.size > 0 and not on_columns
+
+
+def separable(penalty: Penalty, p: int) -> Separable:
+    if penalty.kind != PenaltyKind.TERMS:
         return Groups.of(penalty, p)
-    if penalty.kind == PenaltyKind.TERMS and not penalty.terms.tv:
-        is_penalised = np.arange(p) < p - penalty.intercept
-        l1, _, l2, positive = penalty.terms
-        return Coordinates(
-            float(l1) * is_penalised, float(l2) * is_penalised, positive & is_penalised
-        )
-    return None
+    is_penalised = np.arange(p) < p - penalty.intercept
+    l1, _, l2, positive = penalty.terms
+    return Coordinates(float(l1) * is_penalised, float(l2) * is_penalised, positive & is_penalised)
 
 
 class Fit:
     """One problem, with its current scores X @ W and the report of its last check."""
 
     def __init__(
-        self, problem: Regression, penalty: Penalty, settings: Settings, threads: int, is_slow: bool
+        self,
+        problem: Regression,
+        penalty: Penalty,
+        settings: Settings,
+        threads: int,
+        iterations: int,
     ) -> None:
-        self.problem, self.penalty, self.settings, self.is_slow = (
-            problem,
-            penalty,
-            settings,
-            is_slow,
-        )
+        self.problem, self.penalty, self.settings = problem, penalty, settings
+        self.iterations, self.is_slow = iterations, False  # whether FISTA has proved slow
         self.design, self.energies = Design(problem.design, threads), problem.metric.energies
-        self.loss, self.rounds = DataFit(problem), 0
+        self.loss = DataFit(problem)
         self.report = np.zeros((REPORT_ROWS, 1), order="F")
+        self.report[OUTCOME] = Outcome.OUT_OF_ITERATIONS
         # the largest curvature of the loss along one column, in the metric of FISTA's steps
         self.curvature = float(self.loss.weights.max())
         self.curvature *= self.energies.max() if problem.metric.diagonal is None else 1
         self.quadratic = Quadratic(self.design, 1 if problem.has_classes else problem.width)
         if problem.loss == LossKind.SQUARE and not self.loss.is_plain:
             self.quadratic.curvatures = self.loss.curvatures(problem.targets)[:, 0]
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the problem is unsolved, with iterations left."""
+        is_unsolved = self.report[OUTCOME, 0] == Outcome.OUT_OF_ITERATIONS
+        return bool(is_unsolved) and self.iterations < self.settings.max_iterations
 
     def check(self, W: Array) -> Check:
         support = np.flatnonzero(W.any(axis=1))
@@ -99,9 +108,9 @@ class Fit:
     def improve(
         self, W: Array, check: Check, columns: Array, penalty: Separable, accuracy: Accuracy
     ) -> bool:
-        self.rounds += 1
+        self.iterations += 1
         goes_on = self._method(penalty, len(columns))(W, check, columns, penalty, accuracy)
-        return goes_on and self.rounds < self.settings.max_iterations
+        return goes_on and self.iterations < self.settings.max_iterations
 
     def has_exact_steps(self, penalty: Separable) -> bool:
         """Return whether the working-set solver copes with any conditioning."""
@@ -204,4 +213,4 @@ class Fit:
         w, report = np.asfortranarray(W[columns]), np.zeros_like(self.report)
         proximal_kernels().fista(problem, spec, settings, w, report, self.design.threads)
         W[columns] = w
-        return report[OUTCOME, 0] == Outcome.CONVERGED
+        return bool(report[OUTCOME, 0] == Outcome.CONVERGED)

@@ -61,8 +61,8 @@ class _Order:
 
     A fixed order suits extrapolation. But it is very slow if all the columns have a common part,
     such as a mean, and random orders are not (Lee and Wright, "Random permutations fix a worst case
-    for cyclic coordinate descent", 2019). So after a slow cycle, the other kind is tried. It is kept
-    if it gains more, and otherwise the next trial comes later.
+    for cyclic coordinate descent", 2019). So after a slow cycle, the other kind is tried. It is
+    kept if it gains more, and otherwise the next trial comes later.
     """
 
     def __init__(self) -> None:
@@ -215,7 +215,7 @@ class Quadratic:
 
     def _newton_step(self, penalty: Separable, w: Array, gradient: Array, saving: float) -> None:
         """Take the step in place if it pays. The sweeps between two steps limit the harm if not."""
-        size = np.count_nonzero(w)
+        size = int(np.count_nonzero(w))
         if self.gram is None or self.width > 1 or not 0 < size <= MAX_FACTOR_SIZE:
             return
         cost = max(factor_work(size), self.newton_work)
@@ -267,7 +267,9 @@ class Quadratic:
             self.pace = min(_pace(steps[-3], steps[-1], 2), SLOWING * average)
             is_slow, gain = self.pace > SLOW_PACE, 0.0
             if is_slow or self.order.gain_to_beat is not None:  # the first sweep mends other errors
-                gain = -self._change(w, state, points[0].T, states[0].T) - penalty.change(w, points[0].T)
+                gain = -self._change(w, state, points[0].T, states[0].T) - penalty.change(
+                    w, points[0].T
+                )
             self.order.end_cycle(gain, is_slow)
             if self.order.gain_to_beat is not None:
                 continue

@@ -17,10 +17,9 @@ from spdict._kernels import proximal_kernels
 from spdict._kernels.proximal.interface import Model
 from spdict._proximal.design import BLAS_SPEEDUP, CALL_WORK
 
-# The diagonal of a Hessian is raised by the first of these fractions that makes it positive definite.
+# A Hessian's diagonal is raised by the first of these fractions that makes it positive definite.
 DAMPINGS = 1e-14, 1e-11, 1e-8, 1e-5
 MAX_FACTOR_SIZE = 2500  # A larger Cholesky factorisation would delay Ctrl-C by over 0.1 s.
-
 
 
 class Sweep(NamedTuple):
@@ -42,7 +41,7 @@ def damped_factor(hessian: Array) -> Array | None:
         np.fill_diagonal(hessian, np.where(diagonal > 0, diagonal * (1 + damping), 1))
         factor, failure = scipy.linalg.lapack.dpotrf(hessian, lower=1, clean=0, overwrite_a=1)
         if not failure:
-            return factor
+            return np.asarray(factor)
         hessian = np.triu(factor) + np.triu(factor, 1).T  # LAPACK leaves this triangle alone
     return None
 

@@ -1,9 +1,9 @@
 """Solve a problem with a sparse solution on a small set of the columns of X, which is revised.
 
 Each round measures the gradient and the duality gap of the whole problem, in one pass over X. The
-next set holds the support and the units that are closest to leaving zero. The problem is then solved
-on that set, so W is always zero outside it. From a start at zero, the penalty is lowered to its
-value in steps, which keeps the support small on the way.
+next set holds the support and the units that are closest to leaving zero. The problem is then
+solved on that set, so W is always zero outside it. From a start at zero, the penalty is lowered to
+its value in steps, which keeps the support small on the way.
 
 Johnson and Guestrin, "Blitz: a principled meta-algorithm for scaling sparse optimization", 2015.
 Massias, Gramfort and Salmon, "Celer: a fast solver for the lasso with dual extrapolation", 2018.
@@ -24,19 +24,16 @@ from spdict._proximal.separable import Separable
 # A set has room for at least this many columns beside the support. It has room for more while their
 # sweeps cost little beside a pass over X, and while they are far too few to fit the targets.
 MIN_CANDIDATES, COLUMNS_PER_CANDIDATE, ROWS_PER_CANDIDATE = 100, 40, 8
-GROWTH = 0.7  # It also has room for this fraction of the support's size,
-FAST_GROWTH, FULL = (
-    3.0,
-    0.97,
-)  # or for this multiple, if the support filled this much of the last set.
-MARGIN = (
-    0.125  # The units that are only close to leaving zero number at least this much of the support.
-)
+GROWTH = 0.7  # A set also has room for this fraction of the support's size.
+# If the support filled the fraction FULL of the last set, FAST_GROWTH replaces GROWTH.
+FAST_GROWTH, FULL = 3.0, 0.97
+MARGIN = 0.125  # Units that are close to leaving zero add this fraction of the support.
 # A ridge of this fraction of a column's squared norm makes even a large set quick to solve. The sets
 # then have room for this fraction of the columns, and the penalty has its value from the start.
 STRONG_RIDGE, EASY_FRACTION = 0.2, 0.15
 LEVEL_FACTOR = 0.4  # Each round multiplies the penalty by this, until it has its value.
-ROUGH_LEVEL = 0.2  # the accuracy of a round with a penalty that is still too large
+ROUGH_LEVEL = 0.2  # the accuracy of a round with a penalty that is still too large,
+MANY_ENTERING = 0.2  # or in which the support may grow by more than this fraction
 ROUGH_SET = 0.05  # the accuracy of a round after which the set will probably change
 GAP_MARGIN = 0.3  # A round aims at this fraction of the tolerance, so that one is usually enough.
 MAX_IDLE_ROUNDS = 6  # The solver gives up after this many rounds with no new unit and no progress.
@@ -65,7 +62,7 @@ class Problem(Protocol):
 
 def _choose(excess: Array, is_used: Array, room: int, margin: int) -> Array:
     """Return a mask of the support and of the other units with the largest excess."""
-    violations = np.count_nonzero((excess > 0) & ~is_used)
+    violations = int(np.count_nonzero((excess > 0) & ~is_used))
     size = np.count_nonzero(is_used) + min(room, violations + min(violations, room // 4) + margin)
     if size >= len(excess):
         return np.ones(len(excess), bool)
@@ -98,7 +95,7 @@ def solve(problem: Problem, penalty: Separable, W: Array, tolerance: float) -> C
         if check.is_solved or not goes_on or idle_rounds == MAX_IDLE_ROUNDS:
             return check
         pulls, holds = penalty.pulls(check.gradient)
-        is_used = (penalty.unit_sums(W.any(axis=1)) > 0) | (holds == 0)
+        is_used = (penalty.unit_sums(np.asarray(W.any(axis=1))) > 0) | (holds == 0)
         used = np.count_nonzero(is_used)
         is_full = is_easy or is_used[was_chosen].mean() >= FULL
         room = max(least, int((FAST_GROWTH if is_full else GROWTH) * used))
@@ -107,7 +104,7 @@ def solve(problem: Problem, penalty: Separable, W: Array, tolerance: float) -> C
             level = _next_level(level, ratios, is_used, room if is_full else least)
         excess = (pulls - level * holds) / norms
         is_chosen = _choose(excess, is_used, room, math.ceil(MARGIN * max(used, least)))
-        has_grown = ((excess > 0) & ~is_used & ~(was_chosen & is_chosen)).any()
+        entering = np.count_nonzero((excess > 0) & ~is_used & ~(was_chosen & is_chosen))
         if level > 1:
             accuracy = Accuracy(ROUGH, ROUGH_LEVEL, problem.design.work)
         else:
@@ -115,8 +112,9 @@ def solve(problem: Problem, penalty: Separable, W: Array, tolerance: float) -> C
             final = GAP_MARGIN * min(tolerance / max(check.gap, tiny), 1) ** (
                 0.5 if penalty.ridge else 1
             )
-            accuracy = Accuracy(final, max(final, ROUGH_SET * has_grown), problem.design.work)
-            idle_rounds = 0 if check.gap < PROGRESS * best else idle_rounds + (not has_grown)
+            rough = ROUGH_LEVEL if entering > MANY_ENTERING * used else ROUGH_SET * (entering > 0)
+            accuracy = Accuracy(final, max(final, rough), problem.design.work)
+            idle_rounds = 0 if check.gap < PROGRESS * best else idle_rounds + (not entering)
             best = min(best, check.gap)
         columns, was_chosen = penalty.columns_of(is_chosen), is_chosen
         goes_on = problem.improve(W, check, columns, penalty.times(level), accuracy)

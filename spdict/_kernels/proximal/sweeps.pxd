@@ -10,7 +10,7 @@ from libc.string cimport memset
 
 from ..common.arrays cimport data_of, reals
 from ..common.scheduler cimport Worker, should_stop
-from ..common.simd cimport LANES, load, prefetch, splat, store
+from ..common.simd cimport LANES, lane_sum, load, splat, store, vec
 from ..common.vectors cimport axpy, dot, mixed_dot, stored
 from .design cimport Design, set_matrix, sparse_dot
 
@@ -81,16 +81,23 @@ cdef inline void add_column(
             u[row] += step * d.sparse.values[entry] * (1 if weights == NULL else weights[row])
 
 
-cdef inline void add_and_prefetch(
+cdef inline double add_then_dot(
     double* u, double step, const double* x, const double* following, Py_ssize_t m
 ) noexcept nogil:
-    """u += step * x. That column is in the cache, so the following one is fetched meanwhile."""
+    """u += step * x, and return following @ u. One loop keeps the memory busy all the time."""
+    cdef vec sums[2]
+    cdef vec updated
     cdef Py_ssize_t i = 0
-    while m - i >= LANES:
-        prefetch(following + i)
-        store(u + i, load(u + i) + splat(step) * load(x + i))
-        i += LANES
+    cdef int v
+    sums[0], sums[1] = splat(0), splat(0)
+    while m - i >= 2 * LANES:
+        for v in range(2):
+            updated = load(u + i) + splat(step) * load(x + i)
+            store(u + i, updated)
+            sums[v] = sums[v] + updated * load(following + i)
+            i += LANES
     axpy(u + i, step, x + i, m - i)
+    return lane_sum(sums[0] + sums[1]) + dot(following + i, u + i, m - i)
 
 
 cdef inline double column_work(const Design* d, Py_ssize_t j) noexcept nogil:
@@ -109,14 +116,17 @@ cdef inline double sweep_coordinates(
 ) noexcept nogil:
     """Return the largest squared step, in the norm of the Hessian."""
     cdef const Design* design = &model.design
-    cdef double gradient, target, new, step, curvature, largest = 0
-    cdef Py_ssize_t turn, later, j, following
+    cdef double gradient = 0, target, new, step, curvature, largest = 0
+    cdef Py_ssize_t turn, later, j, following = -1
     for turn in range(model.size):
         j = unit_at(visit, turn)
         curvature = model.diagonal[j] + l2[j]
         if visit.skips_zeros and w[j] == 0:
             continue
-        gradient = state[j] if model.gram != NULL else column_dot(design, model.columns[j], state)
+        if model.gram != NULL:
+            gradient = state[j]
+        elif j != following:  # otherwise the last update has computed it
+            gradient = column_dot(design, model.columns[j], state)
         target = model.diagonal[j] * w[j] - gradient
         new = shrunk(target, l1[j], positive[j]) / curvature if curvature > 0 else 0
         step, w[j] = new - w[j], new
@@ -128,7 +138,7 @@ cdef inline double sweep_coordinates(
                     following = unit_at(visit, later)
                     if not visit.skips_zeros or w[following] != 0:
                         break
-                add_and_prefetch(
+                gradient = add_then_dot(
                     state, step, design.dense + model.columns[j] * design.m,
                     design.dense + model.columns[following] * design.m, design.m,
                 )
