@@ -28,8 +28,8 @@ GROWTH = 0.7  # A set also has room for this fraction of the support's size.
 # If the support filled the fraction FULL of the last set, FAST_GROWTH replaces GROWTH.
 FAST_GROWTH, FULL = 3.0, 0.97
 MARGIN = 0.125  # Units that are close to leaving zero add this fraction of the support.
-# A ridge of this fraction of a column's squared norm makes even a large set quick to solve. The sets
-# then have room for this fraction of the columns, and the penalty has its value from the start.
+# A ridge of this fraction of a column's squared norm makes even a large set quick to solve. The
+# sets then have room for this fraction of the columns, and the penalty is not lowered in steps.
 STRONG_RIDGE, EASY_FRACTION = 0.2, 0.15
 LEVEL_FACTOR = 0.4  # Each round multiplies the penalty by this, until it has its value.
 ROUGH_LEVEL = 0.2  # the accuracy of a round with a penalty that is still too large,
