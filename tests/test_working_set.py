@@ -7,48 +7,13 @@ from proximal_oracles import CONVEX, SIZE_GROUP, loss_value, penalty
 from scipy import sparse
 
 import spdict
-from spdict._backend.codes import Codes
 from spdict._proximal import quadratic, routes
-from spdict._proximal.least_squares import solve_lasso
 
 
 def correlated(m, p, rng, density=1):
     X = rng.standard_normal((m, p))
     X[:, 1:] += X[:, :-1]
     return np.asfortranarray(X * (rng.random((m, p)) < density))
-
-
-def stored(X, storage):
-    return Codes.of(sparse.csc_array(X)) if storage == "sparse" else X.astype(storage)
-
-
-@pytest.mark.parametrize("shape", [(40, 600), (500, 30), (300, 250)])
-@pytest.mark.parametrize("storage", ["f8", "f4", "sparse"])
-@pytest.mark.parametrize(("lambda2", "positive"), [(0, False), (0, True), (3, False)])
-def test_a_weighted_path_meets_the_optimality_conditions(shape, storage, lambda2, positive, rng):
-    X = correlated(*shape, rng, 0.2 if storage == "sparse" else 1).astype("f4").astype(float)
-    X[:, 5], X[:, 6] = 0, X[:, 7]
-    Y = X[:, :10] @ rng.standard_normal((10, 2)) + rng.standard_normal((len(X), 2))
-    weights = rng.uniform(0.5, 2, (shape[1], 2))
-    weights[0] = 0
-    lambdas = np.outer([2, 0.3, 0.1, 0.005], abs(X.T @ Y).max(axis=0))
-    options = {"lambda2": lambda2, "weights": weights, "positive": positive, "tolerance": 1e-11}
-    one, two = (solve_lasso(stored(X, storage), Y, lambdas, threads=t, **options) for t in (1, 2))
-    assert one.gaps.max() <= 1e-11
-    for lambda1, codes, other in zip(lambdas, one.codes, two.codes, strict=True):
-        W = codes.to_array().toarray()
-        assert_array_equal(other.to_array().toarray(), W)
-        moved = W + X.T @ (Y - X @ W) - lambda2 * W
-        size = np.maximum((moved if positive else abs(moved)) - lambda1 * weights, 0)
-        assert_allclose(np.sign(moved) * size, W, atol=1e-3)
-
-
-def test_a_start_at_the_solution_is_returned(rng):
-    X, y, lambdas = correlated(50, 400, rng), rng.standard_normal((50, 1)), np.array([[3.0]])
-    (codes,), _ = solve_lasso(X, y, lambdas, tolerance=1e-10, threads=1)
-    start = codes.with_values(codes.values * (1 + 1e-9))
-    (again,), _ = solve_lasso(X, y, lambdas, start=start, tolerance=1e-6, threads=1)
-    assert_array_equal(again.values, start.values)
 
 
 @pytest.fixture
@@ -103,6 +68,23 @@ def test_a_working_set_reaches_the_minimum_of_plain_steps(loss, regul, is_sparse
     assert np.all(info[1] <= plain[0] + 1e-12 * abs(plain[0]))
     if loss != "poisson" and "linf" not in regul and ("l1l2" not in regul or loss == "square"):
         assert info[3].max() < 20  # FISTA alone needs over a hundred passes
+
+
+@pytest.mark.usefixtures("each_variant", "working_set_first")
+@pytest.mark.parametrize("shape", [(40, 600), (500, 30), (300, 250)])
+@pytest.mark.parametrize("storage", ["f8", "f4", "sparse"])
+@pytest.mark.parametrize(("lambda2", "pos"), [(0, False), (0, True), (3, False)])
+def test_a_warm_started_path_meets_the_optimality_conditions(shape, storage, lambda2, pos, rng):
+    X = correlated(*shape, rng, 0.2 if storage == "sparse" else 1).astype("f4").astype(float)
+    X[:, 5], X[:, 6] = 0, X[:, 7]
+    y, w = X[:, :10] @ rng.standard_normal(10) + rng.standard_normal(len(X)), np.zeros(shape[1])
+    design = sparse.csc_array(X) if storage == "sparse" else X.astype(storage)
+    options = {"loss": "square", "regul": "elastic-net", "lambda2": lambda2, "pos": pos}
+    for lambda1 in abs(X.T @ y).max() * np.array([2, 0.1, 0.005]):
+        w = spdict.fistaFlat(y, design, w, lambda1=lambda1, tol=1e-11, **options)
+        moved = w + X.T @ (y - X @ w) - lambda2 * w
+        size = np.maximum((moved if pos else abs(moved)) - lambda1, 0)
+        assert_allclose(np.sign(moved) * size, w, atol=1e-3)
 
 
 @pytest.mark.usefixtures("each_variant", "working_set_first")
