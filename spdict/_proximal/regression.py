@@ -96,7 +96,7 @@ def _reduced_by_gram(X: Array, targets: Array, threads: int) -> tuple[Array, Arr
     design, columns = Design(X, threads), np.arange(X.shape[1], dtype=np.int64)
     gram = design.gram(columns)
     norms = np.sqrt(gram.diagonal())
-    if not np.all((norms > 0) & (norms < np.inf)):
+    if not norms.all():
         return None
     triangle, failure = scipy.linalg.lapack.dpotrf(gram / norms / norms[:, None])
     if failure or not scipy.linalg.lapack.dtrcon(triangle)[0] >= MIN_INVERSE_CONDITION:
@@ -156,7 +156,8 @@ def set_up(
     )
     constants = np.zeros(1 if two_sided else n)
     reduced = None
-    if is_dense and loss == "square" and _gram_pays(design, n, penalty, settings):
+    uses_gram = is_dense and loss == "square" and _gram_pays(design, n, penalty, settings)
+    if uses_gram and metric.energies.max() < np.inf:
         reduced = _reduced_by_gram(design, targets, threads)
     if reduced is None and uses_qr:
         reduced = _reduced_by_qr(design, targets)

@@ -90,6 +90,9 @@ def _finish(fit: Fit, w: Array) -> None:
             proximal_kernels().fista(problem, penalty, settings, w, fit.report, fit.design.threads)
             fit.iterations += int(fit.report[ITERATIONS, 0])
 
+    if not fit.energies.max() < np.inf:  # the squares of X overflow, which FISTA reports
+        fista_until(limit)
+        return
     start = _multipliers_start(problem, penalty, limit)
     if is_separable(penalty):
         units, has_tried = separable(penalty, len(w)), not fit.iterations
