@@ -99,6 +99,17 @@ def test_groups_may_be_scattered_and_unequal(dtype, rng):
     assert_allclose(moved * np.maximum(1 - 10 / norms, 0), w, atol=1e-6)
 
 
+@pytest.mark.usefixtures("working_set_first")
+@pytest.mark.parametrize("regul", ["l1", "group-lasso-l2"])
+@pytest.mark.parametrize("scale", [1e-100, 1e100])
+def test_scale_does_not_matter(regul, scale, rng):
+    X = correlated(40, 300, rng)
+    Y, W0, weight = targets("square", X, 1, rng)
+    options = {"loss": "square", "regul": regul, "size_group": SIZE_GROUP, "tol": 1e-10}
+    W = spdict.fistaFlat(Y, scale * X, W0, lambda1=scale * weight, **options)
+    assert_allclose(scale * W, spdict.fistaFlat(Y, X, W0, lambda1=weight, **options), atol=1e-6)
+
+
 @pytest.mark.parametrize("shape", [(30, 20), (300, 1200)])
 @pytest.mark.parametrize("loss", ["square", "logistic"])
 def test_a_warm_start_at_the_solution_stops_at_once(shape, loss, rng):

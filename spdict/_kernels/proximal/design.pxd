@@ -11,6 +11,9 @@ from ..common.memory cimport Arena, allocate
 from ..common.scheduler cimport OK, Status, Task, ThreadPool, Worker, run
 from ..common.vectors cimport Combination, dot, mixed_dot, subtract
 
+cdef enum:
+    LONG_COLUMN = 16  # On a shorter sparse column, a second loop costs more than it saves.
+
 
 cdef struct Design:
     Py_ssize_t m
@@ -69,10 +72,11 @@ cdef inline Status forward_rows(void* context, Py_ssize_t task, Worker* worker) 
 
 
 cdef inline double sparse_dot(const Sparse* x, Py_ssize_t column, const double* y) noexcept nogil:
-    """Four separate sums let the additions overlap."""
+    """In a long column, four separate sums let the additions overlap."""
     cdef Py_ssize_t entry = x.starts[column], end = x.starts[column + 1]
     cdef double a = 0, b = 0, c = 0, d = 0
-    while entry + 4 <= end:
+    cdef bint is_long = end - entry >= LONG_COLUMN
+    while is_long and entry + 4 <= end:
         a += x.values[entry] * y[x.rows[entry]]
         b += x.values[entry + 1] * y[x.rows[entry + 1]]
         c += x.values[entry + 2] * y[x.rows[entry + 2]]

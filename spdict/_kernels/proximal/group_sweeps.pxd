@@ -73,7 +73,7 @@ cdef inline void solve_group(
     fit_length(norms, hessian, stride, target, v, n)
     if dot(v, v, n) == 0:  # start along the steepest direction
         for i in range(n):
-            v[i] = shrunk(target[i], norms.l1, norms.positive)
+            v[i] = shrunk(target[i], norms.l1, norms.positive) / sqrt(energy)
         fit_length(norms, hessian, stride, target, v, n)
     for _pass in range(GROUP_PASSES):
         energy = dot(v, v, n)
