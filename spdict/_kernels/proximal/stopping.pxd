@@ -112,9 +112,11 @@ cdef inline bint has_converged(
     if not settings.has_dual:
         return is_within_tolerance(solver, report) and solver.has_met_curvature
     measure_gap(solver, report)
-    solver.check_below = solver.mapping_norm * min(
-        max(tolerance / report[RELATIVE_GAP], MIN_CHECK_FACTOR), MAX_CHECK_FACTOR
-    )
+    # A first step that closes the gap may still be long, and then the gap is no guide.
+    if iteration > 1 or report[RELATIVE_GAP] >= tolerance:
+        solver.check_below = solver.mapping_norm * min(
+            max(tolerance / report[RELATIVE_GAP], MIN_CHECK_FACTOR), MAX_CHECK_FACTOR
+        )
     if report[RELATIVE_GAP] < tolerance:
         return is_within_tolerance(solver, report)
     return solver.stationarity == 0 < tolerance and solver.has_met_curvature
