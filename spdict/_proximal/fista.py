@@ -243,9 +243,9 @@ def fistaFlat(  # type: ignore[misc]  # the overloads write the later parameters
         Whether to leave the last row of W unpenalised. The last column of X is then usually ones.
     resetflow : bool, default=False
         An option of SPAMS's solver for graphs. It has no effect.
-    regul : str
+    regul : str, default=""
         The name of the penalty, such as "l1", from the tables of `proximalFlat`. It is required.
-    loss : str
+    loss : str, default=""
         The name of the loss, from the table above. It is required.
     verbose : bool, default=False
         Whether to print the objective, gap and number of iterations of each problem on stderr.

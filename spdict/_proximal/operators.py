@@ -140,7 +140,7 @@ def proximalFlat(  # type: ignore[misc]  # the overloads write the later paramet
         Whether to leave the last row unchanged. Neither the penalty nor `pos` applies to it.
     resetflow : bool, default=False
         An option of SPAMS's solver for graphs. It has no effect.
-    regul : str
+    regul : str, default=""
         The name of the penalty, from the tables. It is required.
     verbose : bool, default=False
         Whether to print the size of the problem on stderr.
