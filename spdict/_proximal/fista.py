@@ -11,11 +11,10 @@ from numpy.typing import ArrayLike
 
 from spdict._backend.threads import SerialBlas, thread_count
 from spdict._base import checks
-from spdict._base.constants.proximal import OUTCOME, RELATIVE_GAP, REPORT_ROWS, Outcome
+from spdict._base.constants.proximal import OUTCOME, RELATIVE_GAP, Outcome
 from spdict._base.types import Array, MatrixLike, Signals
-from spdict._kernels import proximal_kernels
 from spdict._kernels.proximal.interface import Penalty, Regression, Settings
-from spdict._proximal import regression
+from spdict._proximal import regression, routes
 from spdict._proximal.conditioning import Changes
 from spdict._proximal.penalties import Choice, PenaltyName, PenaltyOptions
 from spdict._proximal.regression import LossName
@@ -53,7 +52,6 @@ def _checked_data(Y: object, X: object, W0: object, loss: str) -> tuple[Array, S
     targets, design, start = checks.matrix("Y", Y), checks.signals("X", X), checks.matrix("W0", W0)
     checks.require(design.shape[1], "X has no columns")
     checks.finite("Y", targets, ~np.isnan(targets) if loss == "square-missing" else None)
-    checks.finite("X", design)
     checks.finite("W0", start)
     return targets, design, start
 
@@ -68,10 +66,9 @@ def _solve(
 ) -> tuple[Array, Array]:
     """Return the solution in the caller's variables, and a report with one column per problem."""
     W = np.array(start, float, order="F")
-    reports = np.zeros((REPORT_ROWS, problems.problems if W.size else 0), order="F")
     for change in changes:
         change.enter(W)
-    proximal_kernels().fista(problems, penalty, settings, W, reports, threads)
+    reports = routes.solve(problems, penalty, settings, W, threads)
     for change in reversed(changes):
         change.leave(W)
     return W, reports
@@ -168,10 +165,13 @@ def fistaFlat(  # type: ignore[misc]  # the overloads write the later parameters
     transpose: bool = False,
     linesearch_mode: Literal[0, 1, 2, 3] = 0,
 ) -> Array | tuple[Array, Array]:
-    """Solve a regularised regression problem by FISTA, an accelerated proximal gradient method.
+    """Solve a regularised regression problem by proximal methods.
 
     For each column y of Y, the result w minimises ``loss(y, X w) + penalty(w)``. A penalty on the
-    whole matrix makes the columns one problem, whose loss is the sum of their losses.
+    whole matrix makes the columns one problem, whose loss is the sum of their losses. The method
+    is FISTA, an accelerated proximal gradient method. Large sparse problems and ill-conditioned
+    ones are solved by faster methods, with the same stopping rule, unless `fixed_step`, `ista` or
+    ``tol=0`` asks for the plain iteration.
     `proximalFlat` lists the penalties. With ``z = X w``, the losses are:
 
     =================  =============================================================================
@@ -194,13 +194,15 @@ def fistaFlat(  # type: ignore[misc]  # the overloads write the later parameters
         The design matrix, with one sample per *row*.
     W0 : array of shape (p, n) or (p,)
         The starting point. Its shape is (p, m) for cur, and (p, N*n) for multi-logistic, where
-        each column of Y is a separate problem with N columns of W.
+        each column of Y is a separate problem with N columns of W. A start near the solution,
+        such as the result for a similar `lambda1`, saves time.
     return_optim_info : bool, default=False
         Whether to also return `optim_info`.
     numThreads : int, default=-1
         The number of threads, or -1 for all available cores. The result does not depend on it.
     max_it : int, default=1000
-        The largest number of iterations.
+        The largest number of iterations. An iteration is one step of FISTA, or one round of a
+        faster method. Each computes the gradient on all of X.
     L0 : float, default=1
         The first estimate of the Lipschitz constant of the gradient. The step length is its
         inverse. The solver raises and lowers the estimate as needed.
@@ -228,11 +230,11 @@ def fistaFlat(  # type: ignore[misc]  # the overloads write the later parameters
         direction unpenalised. There it stops when the gradient, divided by the norms of the
         columns of X and of the residual, is below `tol`. With 0, it runs all `max_it` iterations.
     it0 : int, default=100
-        The largest number of iterations between two convergence checks.
+        The largest number of FISTA's steps between two convergence checks.
     max_iter_backtracking : int, default=1000
         The largest number of times that one iteration may shorten its step.
     compute_gram : bool, default=False
-        An option of SPAMS's solver. It has no effect.
+        It has no effect, because the solver computes ``X.T @ X`` whenever that saves time.
     lin_admm : bool, default=False
         SPAMS's linearised ADMM solver is not available, so True raises an error.
     admm : bool, default=False
@@ -241,9 +243,9 @@ def fistaFlat(  # type: ignore[misc]  # the overloads write the later parameters
         Whether to leave the last row of W unpenalised. The last column of X is then usually ones.
     resetflow : bool, default=False
         An option of SPAMS's solver for graphs. It has no effect.
-    regul : str
+    regul : str, default=""
         The name of the penalty, such as "l1", from the tables of `proximalFlat`. It is required.
-    loss : str
+    loss : str, default=""
         The name of the loss, from the table above. It is required.
     verbose : bool, default=False
         Whether to print the objective, gap and number of iterations of each problem on stderr.
@@ -331,9 +333,10 @@ def fistaFlat(  # type: ignore[misc]  # the overloads write the later parameters
     is_verbose, threads = checks.flag("verbose", verbose), thread_count(numThreads)
     shift = checks.number("delta", delta)
 
-    adapts = bool(start.size and settings.max_iterations and not settings.fixed_step)
     with SerialBlas():
-        problems, changes = regression.set_up(loss, targets, design, width, penalty, shift, adapts)
+        problems, changes = regression.set_up(
+            loss, targets, design, width, penalty, shift, settings, threads
+        )
         coefficients, reports = _solve(problems, changes, penalty, settings, start, threads)
     _report(reports, settings.tolerance, is_verbose)
     dtype = checks.precision(targets, design, start)
