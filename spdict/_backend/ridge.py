@@ -72,7 +72,7 @@ class _Ridge:
         return True
 
 
-def _as_sparse(codes: Array) -> Codes:
+def as_sparse(codes: Array) -> Codes:
     p, n = codes.shape
     rows = np.tile(np.arange(p, dtype=np.int32), n)
     matrix = sparse.csc_array((codes.ravel("F"), rows, p * np.arange(n + 1)), codes.shape)
@@ -103,5 +103,5 @@ def ridge_codes(
             return None
         if dense is not None:
             dense[:, block], codes = codes, codes[:, :0]
-        parts.append(_as_sparse(codes))
+        parts.append(as_sparse(codes))
     return Codes.side_by_side(parts)

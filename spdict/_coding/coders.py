@@ -19,6 +19,7 @@ from spdict._backend.ridge import ridge_codes
 from spdict._base import checks
 from spdict._base.constants.coding import LassoMode, Rule
 from spdict._base.types import Array, Signals
+from spdict._coding import routes
 from spdict._kernels.coding.interface import (
     LassoOptions,
     OmpOptions,
@@ -135,13 +136,10 @@ class Lasso(LassoOptions):
         """Code any inputs. `dense` and `factors` are outputs, as in `CodingKernels.encode`."""
         if not isinstance(inputs.signals, np.ndarray):
             return _in_dense_blocks(self, inputs, dictionary, threads, dense)
-        if (
-            not self.is_ridge_regression
-            or dictionary.is_gram
-            or inputs.mask is not None
-            or factors is not None
-        ):
+        if dictionary.is_gram or inputs.mask is not None or factors is not None:
             return cpu.encode(inputs, dictionary, self, threads, dense, factors)
+        if not self.is_ridge_regression:
+            return routes.solve(inputs, dictionary, self, threads, dense)
         codes = ridge_codes(inputs.signals, dictionary, self.lambda2, dense)
         if codes is not None:
             return Result(codes)

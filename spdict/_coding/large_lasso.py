@@ -1,0 +1,153 @@
+"""The lasso for one signal and a large dictionary, which may be sparse, on a working set of atoms.
+
+Each step of LARS reads all of D. Here D is read a few times only: each pass checks the optimality
+conditions of the whole problem, and chooses the atoms on which the next solve works.
+
+`by_descent` solves on the set by coordinate descent and Newton steps (_proximal/working_set.py).
+`by_lars` runs LARS on a set that grows. It is slower, but it also accepts a bound in place of a
+penalty, and it is not hindered by coherent atoms.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from spdict._backend import cpu
+from spdict._backend.codes import Codes
+from spdict._backend.cpu import Inputs
+from spdict._backend.dictionary import DenseDictionary
+from spdict._base.constants.coding import LassoMode
+from spdict._base.types import Array
+from spdict._coding.elastic_net import TINY, ElasticNets
+from spdict._kernels.coding.interface import LassoOptions
+from spdict._proximal import working_set
+from spdict._proximal.design import CALL_WORK, Design
+from spdict._proximal.quadratic import MAX_GRAM_SIZE, Accuracy, Quadratic
+from spdict._proximal.separable import Coordinates, Separable
+
+AIM = 1e-3  # The descent aims at this fraction of the tolerance, for codes as accurate as by LARS.
+LARS_SPEEDUP = 2  # The factor of LARS is in the cache, so a unit of work does this many operations.
+ROUND_WORK = 20 * CALL_WORK  # the Python code of a round
+FREE_ROUNDS = 12  # The descent may cost this many rounds more than LARS would.
+LARGEST_SET = 0.5  # If a set has more than this fraction of the atoms, LARS may as well have all.
+
+
+def lars_work(p: int, size: float, column_work: float) -> float:
+    """Return the cost of a path to `size` atoms, if each column of D.T @ D costs `column_work`."""
+    return size * column_work + size**2 * (p / 2 + size / 3) / LARS_SPEEDUP
+
+
+def _slopes(design: Design, problem: ElasticNets, code: Array) -> Array:
+    """Return D a - x as a column. D.T times this is the gradient of the loss."""
+    support = np.flatnonzero(code)
+    return np.asarray(design.multiply(support, code[support, None]) - problem.signals.T)
+
+
+class _Descent:
+    """A `Problem` of working_set.py. The violation of the conditions stands in for its gap.
+
+    An atom's gradient changes by at most its norm times the change of the residual. It is computed
+    again only if that could bring it to its threshold, so the last passes read little of D.
+    """
+
+    def __init__(self, design: Design, problem: ElasticNets, correlations: Array) -> None:
+        self.design, self.problem, self.energies = design, problem, problem.norms**2
+        self.quadratic, self.work = Quadratic(design), 0.0
+        self.slopes, self.gradient = -problem.signals.T, -correlations
+        self.drifts = np.zeros(len(correlations))  # bounds on the errors of `gradient`
+
+    def _update(self, columns: Array) -> None:
+        if len(columns := columns[self.drifts[columns] != 0]):
+            self.gradient[columns] = self.design.correlate(self.slopes, columns)
+            self.drifts[columns] = 0
+
+    def check(self, W: Array) -> working_set.Check:
+        problem, code, old = self.problem, W[:, 0], self.slopes
+        self.slopes = _slopes(self.design, problem, code)
+        self.drifts += np.linalg.norm(self.slopes - old) * problem.norms
+        is_safe = problem.magnitudes(-self.gradient[:, 0]) + self.drifts < problem.thresholds[0]
+        self._update(np.flatnonzero(~is_safe | (code != 0)))
+        (violation,) = problem.violations(W.T, -(self.gradient + problem.lambda2 * W).T)
+        return working_set.Check(self.gradient, violation, violation <= 1)
+
+    def improve(
+        self,
+        W: Array,
+        check: working_set.Check,
+        columns: Array,
+        penalty: Separable,
+        accuracy: Accuracy,
+    ) -> bool:
+        self.quadratic.select(columns)
+        columns = self.quadratic.columns
+        self._update(columns)
+        W[columns] = self.quadratic.minimise(
+            penalty.on(columns), W[columns], self.gradient[columns], self.slopes, accuracy
+        )
+        each = self.design.work + ROUND_WORK
+        self.work += self.quadratic.work + each
+        budget = lars_work(len(W), np.count_nonzero(W), self.design.work) + FREE_ROUNDS * each
+        return self.work < budget
+
+
+def by_descent(design: Design, problem: ElasticNets, correlations: Array) -> tuple[Array, bool]:
+    """Return the code, and whether it is optimal. `correlations` is D.T @ x, as a column."""
+    m, p = design.shape
+    penalty = Coordinates(
+        np.full(p, problem.thresholds[0]), np.full(p, problem.lambda2), np.full(p, problem.positive)
+    )
+    W = np.zeros((p, 1))
+    is_optimal = working_set.solve(_Descent(design, problem, correlations), penalty, W, AIM).is_solved
+    # Dependent atoms allow many codes. LARS finds one with at most m atoms.
+    return W[:, 0], is_optimal and (problem.lambda2 > 0 or np.count_nonzero(W) <= m)
+
+
+def _lars_on(
+    design: Design, columns: Array, signal: Array, weights: Array, options: LassoOptions
+) -> Array:
+    atoms = design.copy_of(columns)
+    if isinstance(atoms, Codes):  # One row replaces all the rows in which these atoms are zero.
+        rows = np.unique(atoms.rows)
+        signal = np.append(signal[rows], np.linalg.norm(np.delete(signal, rows)))
+        places = np.searchsorted(rows, atoms.rows).astype(np.int32)
+        atoms = Codes(atoms.values, places, atoms.starts, len(signal)).to_array().toarray("F")
+    dictionary = DenseDictionary(atoms.astype(float, copy=False), is_reused=True)
+    values, code = np.zeros((len(columns), 1)), np.zeros(design.shape[1])
+    inputs = Inputs(signal[:, None], weights=weights[columns, None])
+    cpu.encode(inputs, dictionary, options, design.threads, values)
+    code[columns] = values[:, 0]
+    return code
+
+
+def by_lars(
+    design: Design, problem: ElasticNets, options: LassoOptions, guess: Array
+) -> tuple[Array, bool]:
+    """Start from the support of `guess`. Return the code, and whether it is optimal.
+
+    No atom leaves the set, so the rounds end. Under a bound, LARS checks that the bound is met. That
+    does not depend on the other atoms, which only have to stay below the multiplier of the bound.
+    """
+    p, code = design.shape[1], guess
+    weights = np.full(p, problem.thresholds[0] / options.lambda1)
+    is_chosen, is_exact = (guess != 0) | (weights == 0), False
+    while True:
+        gradient = -design.correlate(_slopes(design, problem, code)).T - problem.lambda2 * code
+        magnitudes = problem.magnitudes(gradient[0])
+        if options.mode != LassoMode.PENALTY:
+            counts = is_chosen & (weights > 0)
+            multiplier = np.max(magnitudes[counts] / weights[counts], initial=TINY)
+            problem = problem._replace(thresholds=multiplier * weights[None])
+        if is_exact and problem.violations(code[None], gradient)[0] <= 1:
+            return code, True
+        excess = (magnitudes - problem.thresholds[0]) / np.maximum(problem.norms, TINY)
+        excess[is_chosen] = -np.inf
+        count = max(working_set.MIN_CANDIDATES, int(working_set.GROWTH * np.count_nonzero(code)))
+        is_too_large = np.count_nonzero(is_chosen) + count > min(LARGEST_SET * p, MAX_GRAM_SIZE)
+        if is_too_large or (is_exact and not excess.max() > 0):
+            return code, False
+        is_chosen[np.argpartition(-excess, count)[:count]] = True
+        try:
+            code = _lars_on(design, np.flatnonzero(is_chosen), problem.signals[0], weights, options)
+        except ArithmeticError:  # the whole problem may still have a solution that passes
+            return code, False
+        is_exact = True
