@@ -25,7 +25,7 @@ from spdict._proximal.design import CALL_WORK, Design
 from spdict._proximal.quadratic import MAX_GRAM_SIZE, Accuracy, Quadratic
 from spdict._proximal.separable import Coordinates, Separable
 
-AIM = 1e-3  # The descent aims at this fraction of the tolerance, for codes as accurate as by LARS.
+AIM = 0.3  # The descent aims at this fraction of the tolerance. A Newton step goes far beyond it.
 LARS_SPEEDUP = 2  # The factor of LARS is in the cache, so a unit of work does this many operations.
 ROUND_WORK = 20 * CALL_WORK  # the Python code of a round
 FREE_ROUNDS = 12  # The descent may cost this many rounds more than LARS would.

@@ -31,7 +31,6 @@ from spdict._coding.large_lasso import lars_work
 from spdict._coding.sign_guessing import SIGNALS_PER_BLOCK, SignGuesser
 from spdict._kernels.coding.interface import LassoOptions
 from spdict._proximal.design import BLAS_SPEEDUP, SPARSE_ENTRY_WORK, Design
-from spdict._proximal.quadratic import MAX_GRAM_SIZE
 
 # A working set pays if a pass over D costs this much. Its Python code costs about twenty such passes.
 LARGE_DICTIONARY = 400_000
@@ -39,7 +38,7 @@ SERIAL_FACTOR = 4  # That code cannot run on several threads, as LARS does on se
 ATOM_WORK = 20  # A step of LARS costs this for each atom, beside its pass over a sparse D.
 # Below this value of n * p**3, LARS takes milliseconds even if the codes use every atom.
 CUBIC_WORK = 4e8
-LARGEST_BREAK_EVEN = 0.6  # If guessing pays only above this fraction of the atoms, it gains little.
+LARGEST_BREAK_EVEN = 0.7  # If guessing pays only above this fraction of the atoms, it gains little.
 SIGNALS_PER_PROBE = 32  # LARS measures the density of the codes on one signal in this many,
 MOST_PROBES = 8  # and on at most this many signals.
 CACHED_WORK = 2**18  # A block of atoms of this size is still in the cache for a second product.
@@ -63,6 +62,8 @@ def _of_columns(options: LassoOptions, chosen: slice | Array) -> LassoOptions:
 
 def _break_even(dictionary: DenseDictionary, count: int, condition: float) -> int | None:
     """Return the size of a code above which guessing the signs is faster than LARS, if any."""
+    if not condition <= sign_guessing.LARGEST_CONDITION:
+        return None
     m, p = dictionary.matrix.shape
     column_work = 0 if dictionary.uses_gram(count, False) else m * p / large_lasso.LARS_SPEEDUP
 
@@ -177,23 +178,19 @@ def _by_guessing_signs(
     (m, p), n, lambda2 = dictionary.matrix.shape, inputs.signals.shape[1], options.lambda2
     atom = dictionary.matrix[:, p // 2]
     best_condition = 1 + max(p / m, 1) * float(atom @ atom) / lambda2
-    if not best_condition < 1 / sign_guessing.SMALLEST_RIDGE:
-        return None
     size = _break_even(dictionary, n, best_condition)
     if size is None or not _are_dense(inputs, dictionary, options, threads, size):
         return None
     if (measured := _first_pass(_design(dictionary, threads), inputs, lambda2)) is None:
         return None
     norms, _ = measured
-    guesser = SignGuesser(dictionary.matrix, lambda2, norms)
+    guesser = SignGuesser(dictionary.matrix, lambda2, norms, n)
     size = _break_even(dictionary, n, guesser.condition)
     if size is None or not _are_dense(inputs, dictionary, options, threads, size):
         return None
-    stores_gram = p <= MAX_GRAM_SIZE and n * size**2 >= p**2
-    gram = (guesser.atoms @ guesser.atoms.T).T if stores_gram else None
     width = -(-n // -(-n // SIGNALS_PER_BLOCK))  # blocks of equal size
     return _run(
-        lambda problems, _: guesser.solve(problems, gram),
+        lambda problems, _: guesser.solve(problems),
         width,
         norms,
         inputs,

@@ -4,10 +4,11 @@ If the signs s and so the support S are known, the code solves the linear system
 
     (D[:, S].T @ D[:, S] + lambda2 * I) @ a = D[:, S].T @ x - lambda1 * s.
 
-FISTA guesses the signs of a block of signals at once, with matrix products in float32. The system is
-then solved in float64. If the code fails the optimality check, the atoms with a wrong sign leave,
-those that violate the conditions enter, and it is solved again. That is the primal-dual active-set
-method. It converges only from a good guess, so FISTA resumes if a few solves are not enough.
+FISTA guesses the signs of a block of signals at once, with matrix products in float32. Each round
+then computes the gradient in float64, and checks the optimality conditions. Atoms with a wrong sign
+leave, those that violate the conditions enter, and the system is solved for a correction of the code.
+That is the primal-dual active-set method. It converges only from a good guess, so FISTA resumes if a
+few rounds are not enough.
 
 Beck and Teboulle, "A fast iterative shrinkage-thresholding algorithm for linear inverse problems",
 2009. Hintermueller, Ito and Kunisch, "The primal-dual active set strategy as a semismooth Newton
@@ -21,115 +22,194 @@ import math
 import numpy as np
 import scipy
 
+from spdict._backend.dictionary import ATOMS_PER_SIGNAL
 from spdict._base.types import Array
 from spdict._coding.elastic_net import TINY, ElasticNets
 from spdict._proximal.design import BLAS_SPEEDUP, CALL_WORK
-from spdict._proximal.separable import factor_work, submatrix
+from spdict._proximal.quadratic import MAX_GRAM_SIZE
+from spdict._proximal.separable import MAX_FACTOR_SIZE, factor_work
 
 SIGNALS_PER_BLOCK = 48  # With this many, the products of matrices run at almost their full speed.
 POWER_STEPS = 8  # These find the largest eigenvalue to about 10%,
 CURVATURE_MARGIN = 1.1  # and they always find too little.
-STEPS_PER_ROOT = 5  # A guess takes this many steps, times the root of the condition number.
-ENTRY_WORK = 6  # Beside its products, a step costs this for each coefficient.
+LARGEST_CONDITION = 1e5  # Above this, float32 has too few digits for a guess.
+# These two are numbers of steps, in units of the square root of the condition number.
+GUESS_STEPS = 8
+CONJUGATE_STEPS = 6  # usually enough for all the corrections of a code, and the limit for one
+REDUCTION = 1e-4  # Conjugate gradients in float32 lower the residual reliably by this factor.
+AIM = 0.1  # The rounds end at this fraction of the tolerance, or else at their limit.
 GUESSES = 3  # After these, a signal is left to LARS.
-SOLVES_PER_GUESS = 4
-USUAL_SOLVES = 1.5
-SMALLEST_RIDGE = 1e-12  # This only keeps the condition number finite.
+ROUNDS_PER_GUESS = 6
+USUAL_FACTORISATIONS = 1.3  # The first guess is usually right.
+ENTRY_WORK = 8  # Beside its products, a step costs this for each coefficient.
+CHECK_STEPS = 15  # The checks of a code cost as much as this many steps.
 
 
-def guess_steps(condition: float) -> int:
-    return math.ceil(STEPS_PER_ROOT * math.sqrt(condition))
+def _stores_gram(m: int, p: int, count: int) -> bool:
+    """Whether products with D.T @ D are cheaper than two with D, and will repay that matrix."""
+    return p <= min(2 * m, MAX_GRAM_SIZE, ATOMS_PER_SIGNAL * count)
 
 
-def work_per_signal(m: int, p: int, count: int, condition: float, size: float) -> float:
+def _step_work(m: int, p: int, count: int, has_gram: bool) -> float:
+    width = min(count, SIGNALS_PER_BLOCK)
+    return p * (p / 2 if has_gram else m) * (1 / BLAS_SPEEDUP + 1 / width) + ENTRY_WORK * p + CALL_WORK / width
+
+
+def _cholesky_work(m: int, size: int, has_gram: bool) -> float:
+    order = min(size, m)
+    matrix = size * size if has_gram and size <= m else m * size * (2 + order / 2 / BLAS_SPEEDUP)
+    return USUAL_FACTORISATIONS * (factor_work(order) + matrix)
+
+
+def work_per_signal(m: int, p: int, count: int, condition: float, size: int) -> float:
     """Return the expected cost of a code with `size` atoms, in a call on `count` signals."""
-    width, order = min(count, SIGNALS_PER_BLOCK), int(min(size, m))
-    step = m * p * (1 / BLAS_SPEEDUP + 1 / width) + ENTRY_WORK * p + CALL_WORK / width
-    solve = factor_work(order) + m * size * (1 + order / 2 / BLAS_SPEEDUP)
-    return guess_steps(condition) * step + USUAL_SOLVES * solve
+    has_gram = _stores_gram(m, p, count)
+    step, root = _step_work(m, p, count, has_gram), math.sqrt(condition)
+    solves = min(CONJUGATE_STEPS * root * step, _cholesky_work(m, size, has_gram))
+    return (GUESS_STEPS * root + CHECK_STEPS) * step + solves
+
+
+def _row_products(left: Array, right: Array) -> Array:
+    return np.asarray(np.einsum("ij,ij->i", left, right)[:, None])
+
+
+def _row_scales(rows: Array) -> Array:
+    return np.asarray(np.maximum(np.sqrt(_row_products(rows, rows)), TINY))
 
 
 class SignGuesser:
-    """What the method derives from a dense dictionary and lambda2 > 0. It never changes."""
+    """What the method derives from a dense dictionary and lambda2 > 0.
 
-    def __init__(self, matrix: Array, lambda2: float, norms: Array) -> None:
-        self.atoms, self.lambda2 = np.asarray(matrix.T, float), lambda2  # one atom per row
-        # FISTA sees atoms of unit norm, which helps its convergence and keeps float32 in range.
+    The iterations see atoms of unit norm, which helps them to converge and keeps float32 in range.
+    """
+
+    def __init__(self, matrix: Array, lambda2: float, norms: Array, count: int) -> None:
+        self.atoms, self.lambda2, self.norms = np.asarray(matrix.T, float), lambda2, norms
         self.units = np.empty(self.atoms.shape, np.float32)
         np.divide(self.atoms, norms[:, None], out=self.units, casting="same_kind")
         self.ridges = (lambda2 / norms**2).astype(np.float32)
-        vector = np.random.default_rng(0).standard_normal(len(norms), np.float32)
+        self.gram: Array | None = None
+        self.hessian: Array | None = None
+        if _stores_gram(*matrix.shape, count):
+            self.gram = self.atoms @ self.atoms.T
+            self.hessian = (self.gram / norms / norms[:, None]).astype(np.float32)
+            np.einsum("ii->i", self.hessian)[:] += self.ridges
+        vector = np.random.default_rng(0).standard_normal((1, len(norms)), np.float32)
         for _ in range(POWER_STEPS):
-            vector /= np.linalg.norm(vector)
-            vector = self.units @ (vector @ self.units) + self.ridges * vector
+            vector = self._times_hessian(vector / np.linalg.norm(vector))
         self.curvature = CURVATURE_MARGIN * float(np.linalg.norm(vector))
-        self.condition = self.curvature / max(float(self.ridges.min()), SMALLEST_RIDGE)
+        self.condition = self.curvature * float(norms.max()) ** 2 / lambda2
 
-    def _guess(self, problems: ElasticNets, start: Array) -> Array:
+    def _times_hessian(self, rows: Array) -> Array:
+        if self.hessian is not None:
+            return np.asarray(rows @ self.hessian)
+        product: Array = (rows @ self.units) @ self.units.T
+        product += rows * self.ridges
+        return product
+
+    def _guess(self, problems: ElasticNets, correlations: Array, start: Array) -> Array:
         """Run FISTA with the constant momentum that suits a strongly convex problem."""
-        scales = np.maximum(np.linalg.norm(problems.signals, axis=1, keepdims=True), TINY)
-        signals = (problems.signals / scales).astype(np.float32)
-        upper = (problems.thresholds / scales / problems.norms / self.curvature).astype(np.float32)
+        scales, root = _row_scales(problems.signals), math.sqrt(self.condition)
+        targets = (correlations / scales / self.norms).astype(np.float32)
+        upper = (problems.thresholds / scales / self.norms / self.curvature).astype(np.float32)
         lower = np.float32(-np.inf) if problems.positive else -upper
-        codes = (start * problems.norms / scales).astype(np.float32)
-        point, momentum = codes.copy(), 1 - 2 / (math.sqrt(self.condition) + 1)
-        decay, spare = 1 - self.ridges / self.curvature, np.empty_like(codes)
-        for _ in range(guess_steps(self.condition)):
-            residuals = (signals - point @ self.units) / self.curvature
-            point *= decay
-            point += np.matmul(residuals, self.units.T, out=spare)
-            point -= np.minimum(np.maximum(point, lower, out=spare), upper, out=spare)
+        codes = (start * self.norms / scales).astype(np.float32)
+        point = codes.copy()
+        for _ in range(math.ceil(GUESS_STEPS * root)):
+            step = self._times_hessian(point)
+            step -= targets
+            step *= 1 / self.curvature
+            point -= step
+            point -= np.minimum(np.maximum(point, lower, out=step), upper, out=step)
             codes -= point
-            codes *= -momentum
+            codes *= (1 - root) / (1 + root)
             codes += point
             codes, point = point, codes
-        return np.asarray(codes * scales / problems.norms)
+        return np.asarray(codes * scales / self.norms)
 
-    def _solve_system(self, support: Array, right_side: Array, gram: Array | None) -> Array:
-        """A support with more atoms than rows has a smaller system, by the Woodbury identity."""
-        k, m = len(support), self.atoms.shape[1]
-        if gram is not None and k**3 <= m**2 * (m + 3 * k):
-            return self._solve_shifted(submatrix(gram, support), right_side)
-        atoms = self.atoms[support]
-        if k <= m:
-            return self._solve_shifted((atoms @ atoms.T).T, right_side)
-        fit = self._solve_shifted((atoms.T @ atoms).T, right_side @ atoms)
-        return np.asarray((right_side - atoms @ fit) / self.lambda2)
-
-    def _solve_shifted(self, matrix: Array, right_side: Array) -> Array:
-        """If the factorisation fails, the result is wrong, and the optimality check finds that."""
-        np.einsum("ii->i", matrix)[:] += self.lambda2
-        return np.asarray(scipy.linalg.lapack.dposv(matrix, right_side, lower=1, overwrite_a=1)[1])
-
-    def _finish(self, problems: ElasticNets, signs: Array, gram: Array | None) -> tuple[Array, Array]:
-        """Run the primal-dual active-set method. Return the codes, and which of them are optimal."""
-        codes, is_optimal = np.zeros(signs.shape), np.zeros(len(signs), bool)
-        correlations, rows = problems.signals @ self.atoms.T, np.arange(len(signs))
-        for _ in range(SOLVES_PER_GUESS):
-            part, new = problems.of_rows(rows), np.zeros(signs.shape)
-            for code, right_side, sign in zip(
-                new, correlations[rows] - part.thresholds * signs, signs, strict=True
-            ):
-                if len(support := np.flatnonzero(sign)):
-                    code[support] = self._solve_system(support, right_side[support], gram)
-            gradients = (part.signals - new @ self.atoms) @ self.atoms.T - self.lambda2 * new
-            codes[rows], is_optimal[rows] = new, part.violations(new, gradients) <= 1
-            enters = (signs == 0) & (part.magnitudes(gradients) > part.thresholds)
-            signs = np.where(enters, np.sign(gradients), signs * (signs * new > 0))
-            signs, rows = signs[~is_optimal[rows]], rows[~is_optimal[rows]]
-            if not len(rows):
+    def _by_conjugate_gradients(self, is_used: Array, right_sides: Array) -> Array:
+        """Solve the systems of all rows at once, to the accuracy of float32."""
+        right_sides = right_sides / self.norms
+        scales, mask = _row_scales(right_sides), is_used.astype(np.float32)
+        residuals = (right_sides / scales).astype(np.float32)
+        solutions, directions = np.zeros_like(residuals), residuals.copy()
+        energies, tiny = _row_products(residuals, residuals), np.finfo(np.float32).tiny
+        for _ in range(math.ceil(CONJUGATE_STEPS * math.sqrt(self.condition))):
+            images = self._times_hessian(directions)
+            images *= mask
+            lengths = energies / np.maximum(_row_products(directions, images), tiny)
+            residuals -= np.multiply(images, lengths, out=images)
+            solutions += np.multiply(directions, lengths, out=images)
+            old, energies = energies, _row_products(residuals, residuals)
+            if not energies.max() > REDUCTION**2:
                 break
-        return codes, is_optimal
+            directions *= energies / np.maximum(old, tiny)
+            directions += residuals
+        return np.asarray(solutions * scales / self.norms)
 
-    def solve(self, problems: ElasticNets, gram: Array | None) -> tuple[Array, Array]:
-        """Return the codes, and which of them are optimal. `gram` is D.T @ D, if it is stored."""
-        rows = np.arange(len(problems.signals))
-        codes, guesses = np.zeros((2, len(rows), len(self.atoms)))
-        is_optimal = np.zeros(len(rows), bool)
+    def _by_cholesky(self, is_used: Array, right_sides: Array) -> Array:
+        """A support with more atoms than rows has a smaller system, by the Woodbury identity."""
+        solutions = np.zeros_like(right_sides)
+        for i in np.flatnonzero(is_used.any(axis=1)):
+            support = np.flatnonzero(is_used[i])
+            side, is_wide = right_sides[i, support], len(support) > self.atoms.shape[1]
+            if self.gram is not None and not is_wide:
+                solutions[i, support] = self._solve(self.gram[support].take(support, 1), side)
+                continue
+            atoms = self.atoms[support]
+            if is_wide:
+                fit = self._solve(atoms.T @ atoms, side @ atoms)
+                solutions[i, support] = (side - atoms @ fit) / self.lambda2
+            else:
+                solutions[i, support] = self._solve(atoms @ atoms.T, side)
+        return solutions
+
+    def _solve(self, gram: Array, right_side: Array) -> Array:
+        np.einsum("ii->i", gram)[:] += self.lambda2
+        return np.asarray(scipy.linalg.lapack.dposv(gram.T, right_side, lower=1, overwrite_a=1)[1])
+
+    def _corrections(self, is_used: Array, right_sides: Array) -> Array:
+        (p, m), count = self.atoms.shape, len(is_used)
+        size, has_gram = int(np.count_nonzero(is_used)) // count, self.gram is not None
+        iterating = CONJUGATE_STEPS * math.sqrt(self.condition) * _step_work(m, p, count, has_gram)
+        if min(size, m) > MAX_FACTOR_SIZE or iterating < _cholesky_work(m, size, has_gram):
+            return self._by_conjugate_gradients(is_used, right_sides)
+        return self._by_cholesky(is_used, right_sides)
+
+    def _gradients(self, problems: ElasticNets, codes: Array) -> Array:
+        residuals = problems.signals - codes @ self.atoms
+        return np.asarray(residuals @ self.atoms.T - self.lambda2 * codes)
+
+    def _finish(self, problems: ElasticNets, guesses: Array) -> tuple[Array, Array]:
+        """Run the primal-dual active-set method. Return the codes, and which of them are optimal."""
+        codes, violations = guesses.copy(), np.full(len(guesses), np.inf)
+        rows, signs, new = np.arange(len(codes)), np.sign(guesses), guesses
+        gradients = self._gradients(problems, new)
+        for _ in range(ROUNDS_PER_GUESS):
+            enters = (signs == 0) & (problems.magnitudes(gradients) > problems.thresholds)
+            signs = signs + enters * np.sign(gradients)
+            is_used = signs != 0
+            errors = (gradients - problems.thresholds * signs) * is_used
+            new = new + self._corrections(is_used, errors)
+            signs *= signs * new > 0
+            new *= signs != 0
+            gradients = self._gradients(problems, new)
+            codes[rows], violations[rows] = new, problems.violations(new, gradients)
+            if not len(left := np.flatnonzero(violations[rows] > AIM)):
+                break
+            rows, problems = rows[left], problems.of_rows(left)
+            signs, new, gradients = signs[left], new[left], gradients[left]
+        return codes, violations <= 1
+
+    def solve(self, problems: ElasticNets) -> tuple[Array, Array]:
+        """Return the codes, and which of them are optimal."""
+        correlations = problems.signals @ self.atoms.T
+        codes, guesses = np.zeros((2, *correlations.shape))
+        rows, is_optimal = np.arange(len(codes)), np.zeros(len(codes), bool)
         for _ in range(GUESSES):
             part = problems.of_rows(rows)
-            guesses[rows] = self._guess(part, guesses[rows])
-            codes[rows], is_optimal[rows] = self._finish(part, np.sign(guesses[rows]), gram)
+            guesses[rows] = self._guess(part, correlations[rows], guesses[rows])
+            codes[rows], is_optimal[rows] = self._finish(part, guesses[rows])
             if not len(rows := np.flatnonzero(~is_optimal)):
                 break
         return codes, is_optimal
