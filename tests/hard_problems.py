@@ -78,12 +78,14 @@ class Case:
     W: np.ndarray | None = None
 
 
-def draw_matrices(rng, dtype, n, large):
+def draw_matrices(rng, dtype, n, large, shape=None):
     kind = KINDS[rng.integers(len(KINDS))]
     m, p = (int(2 ** rng.uniform(0, top)) for top in (5.5, 6.5))
     if large:
         m, p = int(2 ** rng.uniform(3, 6.5)), int(2 ** rng.uniform(7, 9))
-    D = kind(rng, m, p)
+    D = kind(rng, *shape or (m, p))
+    if shape and D.shape[1] < shape[1]:  # a union of bases has few atoms
+        D = np.hstack([D, gaussian(rng, len(D), shape[1] - D.shape[1])])
     m, p = D.shape
     mixes = rng.random((p, n)) < 3 / p
     X = [
@@ -97,9 +99,9 @@ def draw_matrices(rng, dtype, n, large):
     return kind.__name__, X.astype(dtype), D.astype(dtype), B
 
 
-def lasso_case(seed, dtype, n=8, large=False):
+def lasso_case(seed, dtype, n=8, large=False, shape=None):
     rng = np.random.default_rng(seed)
-    kind, X, D, B = draw_matrices(rng, dtype, n, large)
+    kind, X, D, B = draw_matrices(rng, dtype, n, large, shape)
     mode = int(rng.choice([0, 1, 2, 2]))
     fraction = rng.choice([0, 1e-4, 1e-3, 1e-2, 0.1, 0.25, 0.5, 1])
     scale = [
@@ -118,6 +120,28 @@ def lasso_case(seed, dtype, n=8, large=False):
         W = rng.choice([0, 0.5, 1, 1, 1, 1, 2, 30], (D.shape[1], n)).astype(dtype)
         del options["lambda2"]
     return Case(kind, X, D, options, B, W)
+
+
+def working_set_case(seed, dtype):
+    """One or two signals, and a dictionary with about a million entries."""
+    rng = np.random.default_rng([seed, 1])
+    m, n = 2 ** int(rng.integers(5, 10)), int(rng.integers(1, 3))
+    case = lasso_case(seed, dtype, n, shape=(m, 2**19 * n // m))
+    case.B = None
+    return case
+
+
+def dense_code_case(seed, dtype):
+    """A batch with a large ridge term and a small penalty."""
+    rng = np.random.default_rng([seed, 2])
+    shape = int(2 ** rng.uniform(4, 8.5)), int(2 ** rng.uniform(8.3, 9))
+    kind, X, D, _ = draw_matrices(rng, dtype, 20, False, shape)
+    options = {
+        "lambda1": float(10 ** rng.uniform(-4, -1) * np.median(abs(D.T @ X).max(axis=0))),
+        "lambda2": float(10 ** rng.uniform(-1.5, 1) * (D**2).sum(axis=0).mean()),
+        "pos": bool(rng.random() < 0.3),
+    }
+    return Case(kind, X, D, options)
 
 
 def lasso_result(case):

@@ -11,6 +11,7 @@ penalty, and it is not hindered by coherent atoms.
 from __future__ import annotations
 
 import numpy as np
+import scipy
 
 from spdict._backend import cpu
 from spdict._backend.codes import Codes
@@ -28,13 +29,22 @@ from spdict._proximal.separable import Coordinates, Separable
 AIM = 0.3  # The descent aims at this fraction of the tolerance. A Newton step goes far beyond it.
 LARS_SPEEDUP = 2  # The factor of LARS is in the cache, so a unit of work does this many operations.
 ROUND_WORK = 20 * CALL_WORK  # the Python code of a round
-FREE_ROUNDS = 12  # The descent may cost this many rounds more than LARS would.
+FREE_ROUNDS = 12  # A route may cost this many rounds more than LARS would.
+# Coordinate descent crawls on coherent atoms. It gives up if, in a sample of its support, most atoms
+# have less than this fraction of their energy outside the span of the others.
+INDEPENDENT_ENERGY = 1e-3
+SAMPLE_SIZE = 64
 LARGEST_SET = 0.5  # If a set has more than this fraction of the atoms, LARS may as well have all.
 
 
 def lars_work(p: int, size: float, column_work: float) -> float:
     """Return the cost of a path to `size` atoms, if each column of D.T @ D costs `column_work`."""
     return size * column_work + size**2 * (p / 2 + size / 3) / LARS_SPEEDUP
+
+
+def _budget(design: Design, size: int) -> float:
+    """Return the work after which a route gives up: about that of LARS on all the atoms."""
+    return lars_work(design.shape[1], size, design.work) + FREE_ROUNDS * (design.work + ROUND_WORK)
 
 
 def _slopes(design: Design, problem: ElasticNets, code: Array) -> Array:
@@ -52,7 +62,8 @@ class _Descent:
 
     def __init__(self, design: Design, problem: ElasticNets, correlations: Array) -> None:
         self.design, self.problem, self.energies = design, problem, problem.norms**2
-        self.quadratic, self.work = Quadratic(design), 0.0
+        self.quadratic, self.work, self.tested_size = Quadratic(design), 0.0, SAMPLE_SIZE // 2
+        self.has_ridge = problem.lambda2 > INDEPENDENT_ENERGY * self.energies.mean()
         self.slopes, self.gradient = -problem.signals.T, -correlations
         self.drifts = np.zeros(len(correlations))  # bounds on the errors of `gradient`
 
@@ -84,10 +95,20 @@ class _Descent:
         W[columns] = self.quadratic.minimise(
             penalty.on(columns), W[columns], self.gradient[columns], self.slopes, accuracy
         )
-        each = self.design.work + ROUND_WORK
-        self.work += self.quadratic.work + each
-        budget = lars_work(len(W), np.count_nonzero(W), self.design.work) + FREE_ROUNDS * each
-        return self.work < budget
+        return self._beats_lars(np.flatnonzero(W))
+
+    def _beats_lars(self, support: Array) -> bool:
+        m, size = self.design.shape[0], len(support)
+        self.work += self.quadratic.work + self.design.work + ROUND_WORK
+        if not self.has_ridge and size >= 2 * self.tested_size:
+            self.tested_size = size
+            sample = support[np.arange(SAMPLE_SIZE) * size // SAMPLE_SIZE]
+            norms = self.problem.norms[sample]
+            cosines = self.design.gram(sample) / norms / norms[:, None]
+            rank = scipy.linalg.lapack.dpstrf(cosines, INDEPENDENT_ENERGY)[2]
+            if 2 * rank < min(SAMPLE_SIZE, m) or size > 2 * m + SAMPLE_SIZE:
+                return False
+        return self.work < _budget(self.design, size if self.has_ridge else min(size, m))
 
 
 def by_descent(design: Design, problem: ElasticNets, correlations: Array) -> tuple[Array, bool]:
@@ -127,9 +148,11 @@ def by_lars(
     No atom leaves the set, so the rounds end. Under a bound, LARS checks that the bound is met. That
     does not depend on the other atoms, which only have to stay below the multiplier of the bound.
     """
-    p, code = design.shape[1], guess
+    (m, p), code, work = design.shape, guess, 0.0
     weights = np.full(p, problem.thresholds[0] / options.lambda1)
     is_chosen, is_exact = (guess != 0) | (weights == 0), False
+    if np.count_nonzero(is_chosen) > 2 * m:  # the descent has spread the code over similar atoms
+        is_chosen = weights == 0
     while True:
         gradient = -design.correlate(_slopes(design, problem, code)).T - problem.lambda2 * code
         magnitudes = problem.magnitudes(gradient[0])
@@ -141,13 +164,18 @@ def by_lars(
             return code, True
         excess = (magnitudes - problem.thresholds[0]) / np.maximum(problem.norms, TINY)
         excess[is_chosen] = -np.inf
-        count = max(working_set.MIN_CANDIDATES, int(working_set.GROWTH * np.count_nonzero(code)))
-        is_too_large = np.count_nonzero(is_chosen) + count > min(LARGEST_SET * p, MAX_GRAM_SIZE)
-        if is_too_large or (is_exact and not excess.max() > 0):
+        size = int(np.count_nonzero(code[is_chosen]))
+        count = max(working_set.MIN_CANDIDATES, int(working_set.GROWTH * size))
+        total = int(np.count_nonzero(is_chosen)) + count
+        if total > min(LARGEST_SET * p, MAX_GRAM_SIZE) or (is_exact and not excess.max() > 0):
             return code, False
         is_chosen[np.argpartition(-excess, count)[:count]] = True
+        columns = np.flatnonzero(is_chosen)
+        work += design.work + ROUND_WORK + design.gram_work(columns) + lars_work(total, size, 0)
+        if work > _budget(design, size + count * (not is_exact)):
+            return code, False
         try:
-            code = _lars_on(design, np.flatnonzero(is_chosen), problem.signals[0], weights, options)
+            code = _lars_on(design, columns, problem.signals[0], weights, options)
         except ArithmeticError:  # the whole problem may still have a solution that passes
             return code, False
         is_exact = True
