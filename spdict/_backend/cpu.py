@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from spdict._backend.codes import Codes
 from spdict._backend.dictionary import DenseDictionary
@@ -47,13 +49,16 @@ def encode(
     factors: Array | None = None,
     tracing: bool = False,
 ) -> Result:
-    """Code dense signals. `dense` and `factors` are outputs, as in `CodingKernels.encode`."""
+    """Code the signals. `dense` and `factors` are outputs, as in `CodingKernels.encode`."""
     lambda2 = options.lambda2 if isinstance(options, LassoOptions) else 0.0
     has_mask = inputs.mask is not None
     with_gram = not has_mask and dictionary.uses_gram(
         inputs.signals.shape[1], inputs.start is not None
     )
     prepared = dictionary.prepared(lambda2, with_gram, has_mask, threads)
+    if not isinstance(inputs.signals, np.ndarray):
+        non_zeros: Any = Codes.of(inputs.signals).astype(dictionary.dtype)
+        inputs = inputs._replace(signals=non_zeros)
     (values, rows, starts), counts = kernels(dictionary.dtype).encode(
         inputs, prepared, with_gram, options, threads, dense, factors, tracing
     )

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any, TypeVar
 
 import numpy as np
+from scipy import sparse
 
+from spdict._backend.codes import Codes
 from spdict._backend.threads import SerialBlas
 from spdict._backend.transfer import on_host
 from spdict._base import checks
 from spdict._base.constants.coding import FEW_SIGNALS
-from spdict._base.types import Array, DType, MatrixLike
+from spdict._base.types import Array, DType, MatrixLike, Signals
 from spdict._kernels import kernels
 from spdict._kernels.coding.interface import Prepared
 
@@ -20,6 +23,13 @@ LARGEST_GRAM_BYTES = 2**30
 # A Gram matrix costs as much as p / 8 single columns, and a typical signal needs 10 columns.
 ATOMS_PER_SIGNAL = 80
 MOST_CACHED = 3  # enough to alternate between the elastic net, omp and a masked coder
+# Dense products are 10 to 20 times faster per entry than sparse ones, so a sparse D is made dense
+# if this fraction of it is non-zero. So is one that fits in a cache.
+DENSE_FRACTION = 0.1
+SMALL_ENTRIES = 2**15
+# Columns of the Gram matrix of a sparse D are cheap, so the matrix is stored only if it has at most
+# this many entries for each non-zero of D, or for each entry of a small D.
+GRAM_ENTRIES_PER_NON_ZERO = 16
 
 
 class DenseDictionary:
@@ -48,8 +58,8 @@ class DenseDictionary:
     def astype(self, dtype: DType) -> DenseDictionary:
         if dtype == self.dtype:
             return self
-        matrix = np.asfortranarray(self.matrix, dtype)
-        return DenseDictionary(matrix, is_gram=self.is_gram, is_reused=self.is_reused)
+        matrix = self.matrix.astype(dtype)  # this keeps the layout
+        return type(self)(matrix, is_gram=self.is_gram, is_reused=self.is_reused)
 
     def remember(self, key: object, value: T) -> T:
         """Put a value in the cache. If the cache is full, drop its oldest entry."""
@@ -75,11 +85,32 @@ class DenseDictionary:
         found: Prepared | None = self.cache.get(key)
         if found is not None and found.serves(with_gram):
             return found
-        arguments = self.matrix, self.is_gram, lambda2, with_gram, self.is_reused, has_mask, threads
+        matrix = self.matrix if isinstance(self.matrix, np.ndarray) else Codes.of(self.matrix)
+        arguments = matrix, self.is_gram, lambda2, with_gram, self.is_reused, has_mask, threads
         if not self.is_reused:
             return self.remember(key, variant.PreparedDictionary(*arguments))
         with SerialBlas():  # a call on a few signals does not hold it
             return self.remember(key, variant.PreparedDictionary(*arguments))
+
+
+class SparseDictionary(DenseDictionary):
+    """The same for atoms that stay sparse. `matrix` is a finite CSC array with sorted rows."""
+
+    matrix: Any
+
+    def uses_gram(self, signal_count: int, is_iterative: bool) -> bool:
+        most_entries = GRAM_ENTRIES_PER_NON_ZERO * max(self.matrix.nnz, SMALL_ENTRIES)
+        return self.atom_count**2 <= most_entries and super().uses_gram(signal_count, is_iterative)
+
+
+def stored_atoms(D: object) -> Signals:
+    """Return the user's D as a matrix. It stays sparse if that saves time or memory."""
+    atoms = checks.signals("D", D)
+    if isinstance(atoms, np.ndarray):
+        return atoms
+    entries = atoms.shape[0] * atoms.shape[1]
+    is_worth_it = entries > SMALL_ENTRIES and atoms.nnz < DENSE_FRACTION * entries
+    return atoms if is_worth_it else atoms.toarray(order="F")
 
 
 class Dictionary:
@@ -94,14 +125,15 @@ class Dictionary:
 
     Parameters
     ----------
-    D : array of shape (m, p)
+    D : array or sparse matrix of shape (m, p)
         The atoms, one per column, of any norm. They are copied, so later changes to `D` have no
         effect. A CuPy array or a CUDA tensor is copied to the host.
 
     Attributes
     ----------
-    atoms : array of shape (m, p)
-        The read-only copy of D.
+    atoms : array or scipy.sparse.csc_array of shape (m, p)
+        The read-only copy of D. A sparse D stays sparse, unless it is small or at least a tenth of
+        its entries are non-zero.
     shape : tuple of int
         The length of an atom, and the number of atoms.
     dtype : numpy.dtype
@@ -117,33 +149,39 @@ class Dictionary:
     """
 
     def __init__(self, D: MatrixLike) -> None:
-        given = checks.matrix("D", on_host(D))
-        atoms = np.array(checks.finite_atoms("D", given, len(given)), order="F")
-        checks.require(len(atoms), "D must have at least one row")
-        atoms.flags.writeable = False
+        given = stored_atoms(D.atoms if isinstance(D, Dictionary) else on_host(D))
+        checks.finite("D", checks.fitting_atoms("D", given, given.shape[0], "X", None))
+        atoms: Any = np.array(given, order="F") if isinstance(given, np.ndarray) else given.copy()
+        is_dense = isinstance(atoms, np.ndarray)
+        for part in [atoms] if is_dense else [atoms.data, atoms.indices, atoms.indptr]:
+            part.flags.writeable = False
         self._atoms = atoms
-        self._forms: dict[DType, DenseDictionary] = {}
+        self._forms: dict[object, DenseDictionary] = {}
 
     @property
-    def atoms(self) -> Array:
-        """The atoms, as a read-only array."""
-        return self._atoms.view()
+    def atoms(self) -> Any:
+        """The atoms, as a read-only array or sparse array."""
+        return self._atoms.view() if isinstance(self._atoms, np.ndarray) else copy.copy(self._atoms)
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The length of an atom, and the number of atoms."""
-        return self._atoms.shape
+        return tuple(self._atoms.shape)
 
     @property
     def dtype(self) -> DType:
         """The type of the atoms."""
-        return self._atoms.dtype
+        return np.dtype(self._atoms.dtype)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if not isinstance(self._atoms, np.ndarray):
+            checks.require(copy is not False, "sparse atoms cannot become an array without a copy")
+            return np.asarray(self._atoms.toarray(order="F"), dtype)
         return np.array(self._atoms, dtype) if copy else np.asarray(self.atoms, dtype)
 
     def __matmul__(self, codes: Any) -> Any:
-        return self._atoms @ codes
+        product = self._atoms @ codes
+        return product.toarray() if sparse.issparse(product) else product
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Dictionary, (self._atoms,)
@@ -152,8 +190,14 @@ class Dictionary:
         return f"<Dictionary of {self.shape[1]} atoms of length {self.shape[0]}, {self.dtype}>"
 
 
-def for_solvers(D: object, atoms: Array, dtype: DType) -> DenseDictionary:
+def for_solvers(D: object, atoms: Signals, dtype: DType) -> DenseDictionary:
     """Return the form in `dtype` of the user's D, whose checked matrix is `atoms`."""
+    if not isinstance(atoms, np.ndarray):
+        forms = D._forms if isinstance(D, Dictionary) else {}
+        if (key := (dtype, "sparse")) not in forms:  # the GPU takes the same atoms as an array
+            matrix: Any = atoms.astype(dtype, copy=False)
+            forms.setdefault(key, SparseDictionary(matrix, is_reused=isinstance(D, Dictionary)))
+        return forms[key]
     if not isinstance(D, Dictionary):
         return DenseDictionary(np.asfortranarray(atoms, dtype))
     if (form := D._forms.get(dtype)) is None:

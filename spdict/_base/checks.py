@@ -17,6 +17,7 @@ from spdict._base.arrays import real_array as real_array
 from spdict._base.types import Array, DType, Seed, Signals
 
 T = TypeVar("T")
+S = TypeVar("S", bound=Signals)
 
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
@@ -83,8 +84,11 @@ def require_rows(name: str, given: Signals, rows: int, source: str) -> None:
 def atoms(
     name: str, value: object, rows: int, rows_of: str = "X", columns: int | None = None
 ) -> Array:
+    return fitting_atoms(name, matrix(name, value), rows, rows_of, columns)
+
+
+def fitting_atoms(name: str, array: S, rows: int, rows_of: str, columns: int | None) -> S:
     """`rows` and `columns` are the shape of the signals, whose name is `rows_of`."""
-    array = matrix(name, value)
     if array.shape[0] != rows:
         if array.shape[0] == columns:
             hint = transposition_hint(rows_of)

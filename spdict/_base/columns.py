@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from spdict._base.types import Array, DType, Signals
+from spdict._base.types import Array, CscArray, DType, Signals
 
 _SAFE_SIZE = 1e100  # squares of entries within this factor of 1 neither overflow nor underflow
 _UNIT_ROUNDINGS = 16  # a norm within this many rounding errors of 1 counts as 1
@@ -19,7 +19,16 @@ def dense_columns(signals: Signals, columns: slice | Array) -> Array:
     return signals[:, columns].toarray(order="F")  # type: ignore[index,no-any-return]
 
 
-def norms(matrix: Array) -> Array:
+def sums(matrix: CscArray, entries: Array) -> Array:
+    """Sum, in each column, an array that has one number per stored entry."""
+    totals, filled = np.zeros(matrix.shape[1]), np.diff(matrix.indptr) > 0
+    totals[filled] = np.add.reduceat(entries, matrix.indptr[:-1][filled])
+    return totals
+
+
+def norms(matrix: Signals) -> Array:
+    if not isinstance(matrix, np.ndarray):
+        return np.asarray(np.sqrt(sums(matrix, np.square(matrix.data, dtype=float))))
     energies: Array = np.einsum("ij,ij->j", matrix, matrix, dtype=float)
     return np.sqrt(energies)
 

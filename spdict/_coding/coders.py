@@ -14,9 +14,10 @@ import numpy as np
 from spdict._backend import cpu
 from spdict._backend.codes import Codes
 from spdict._backend.cpu import Inputs, Result
-from spdict._backend.dictionary import DenseDictionary
+from spdict._backend.dictionary import DenseDictionary, SparseDictionary
 from spdict._backend.ridge import ridge_codes
 from spdict._base import checks
+from spdict._base.columns import norms as column_norms
 from spdict._base.constants.coding import LassoMode, Rule
 from spdict._base.types import Array, Signals
 from spdict._kernels.coding.interface import (
@@ -80,7 +81,9 @@ def _in_dense_blocks(
     threads: int,
     dense: Array | None,
 ) -> Result:
-    """Code sparse signals, of which only one block at a time is made dense."""
+    """Code sparse signals. A solver outside the kernels gets one dense block at a time."""
+    if not (isinstance(coder, Lasso) and coder.is_ridge_regression):
+        return cpu.encode(inputs, dictionary, coder, threads, dense)
     results = [
         coder.of_columns(block).solve(
             inputs.of_columns(block)._replace(first_column=block.start),
@@ -138,6 +141,7 @@ class Lasso(LassoOptions):
         if (
             not self.is_ridge_regression
             or dictionary.is_gram
+            or isinstance(dictionary, SparseDictionary)
             or inputs.mask is not None
             or factors is not None
         ):
@@ -246,9 +250,12 @@ class Omp(OmpOptions):
         )
 
 
-def _has_huge_signal(signals: Array) -> bool:
+def _has_huge_signal(signals: Signals) -> bool:
     with np.errstate(all="ignore"):
-        energies = np.einsum("ij,ij->j", signals, signals, dtype=np.float32, casting="unsafe")
+        if isinstance(signals, np.ndarray):
+            energies = np.einsum("ij,ij->j", signals, signals, dtype=np.float32, casting="unsafe")
+        else:
+            energies = column_norms(signals) ** 2
     norms = np.sqrt(np.sort(energies[energies > 0]))
     return len(norms) > 1 and bool(norms[-1] / HARMLESS_PEAK >= norms[(len(norms) - 1) // 2])
 
@@ -260,8 +267,7 @@ def _solve_groups(
     threads: int,
     dense: Array | None,
 ) -> Result:
-    inputs = inputs.of_columns(slice(None))
-    if dictionary.dtype != np.float32 or not _has_huge_signal(np.asarray(inputs.signals)):
+    if dictionary.dtype != np.float32 or not _has_huge_signal(inputs.signals):
         return cpu.encode(inputs, dictionary, options, threads, dense)
     # The signals of a group are coupled, so the rounding of a huge one would reach the others.
     result = cpu.encode(inputs, dictionary.astype(checks.FLOAT64), options, threads)

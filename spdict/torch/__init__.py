@@ -79,7 +79,7 @@ def lasso(
     if not isinstance(D, Dictionary):
         raise TypeError(f"D must be a tensor or a spdict.Dictionary, not {type(D).__name__}")
     key = None if torch.compiler.is_compiling() else _cache_keys.setdefault(D, _new_cache_key())
-    atoms = torch.from_numpy(np.array(D.atoms)).to(X.device)
+    atoms = torch.from_numpy(np.array(D)).to(X.device)
     return _lasso(X, atoms, lambda1, lambda2, pos, key)
 
 

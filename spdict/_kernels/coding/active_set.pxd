@@ -22,7 +22,7 @@ from ..common.simd cimport (
 from ..common.tiles cimport Combinations, combine
 from ..common.vectors cimport Combination, subtract
 from .dictionary cimport (
-    Dictionary, GramScratch, gram_column, init_gram_scratch, list_column_terms, stored_column,
+    Dictionary, GramScratch, column_base, gram_column, init_gram_scratch, list_column_terms,
     terms_per_column,
 )
 from .problem cimport Problem
@@ -146,7 +146,9 @@ cdef inline void write_and_speculate(
     products.outs[0], products.outs[1] = column, replace_oldest(&active.speculation, pair[1], k)
     for t in range(2):
         products.weights[t] = weights = active.scratch.terms.weights + t * (d.m + d.padded)
-        products.bases[t] = stored_column(d, pair[t])
+        products.bases[t] = column_base(
+            d, active.problem.observed, &active.scratch, pair[t], products.outs[t]
+        )
         for i in range(k):
             products.columns[i], weights[i] = active.columns[i], -active.columns[i][pair[t]]
         products.count = k + list_column_terms(

@@ -16,7 +16,10 @@ from ..common.blas cimport rotate_rows, solve_upper
 from ..common.memory cimport Arena, allocate
 from ..common.simd cimport real
 from ..common.vectors cimport mixed_dot
-from .dictionary cimport Dictionary, atom_entries, only_entry, stored_column
+from .dictionary cimport (
+    Dictionary, add_sparse_atom, atom_entries, dot_sparse_atom, is_sparse, only_entry,
+    sparse_energy, stored_column,
+)
 from .problem cimport Code, Problem, init_code, l1_norm
 
 cdef enum:
@@ -74,13 +77,20 @@ cdef inline double form_residual(
     if target != SIGNAL:
         start = atom_entries(d, target) if has_atoms else stored_column(d, target)
         weight = d.scales[target] if has_atoms else 1
-    for r in range(length):
-        residual[r] = weight * start[r]
+    if target != SIGNAL and is_sparse(d):
+        memset(residual, 0, length * sizeof(double))
+        add_sparse_atom(d, target, weight, residual)
+    else:
+        for r in range(length):
+            residual[r] = weight * start[r]
     for i in range(code.size):
         atom = code.atoms[i]
         column = atom_entries(d, atom) if has_atoms else stored_column(d, atom)
         weight = values[i] * d.scales[atom] if has_atoms else values[i]
         energy += d.ridges[atom] * values[i] * values[i]
+        if is_sparse(d):
+            add_sparse_atom(d, atom, -weight, residual)
+            continue
         for r in range(length):
             residual[r] -= weight * column[r]
     if not has_atoms:
@@ -102,6 +112,14 @@ cdef inline double atom_energy(Cholesky* cholesky, Py_ssize_t atom) noexcept nog
     return form_residual(cholesky, atom, &empty)
 
 
+cdef inline double energy_alone(Cholesky* cholesky, Py_ssize_t atom) noexcept nogil:
+    """Return `atom_energy` for a caller that needs no residual, which has m entries."""
+    cdef const Problem* problem = cholesky.problem
+    if is_sparse(problem.dictionary):
+        return sparse_energy(problem.dictionary, problem.observed, atom)
+    return atom_energy(cholesky, atom)
+
+
 cdef inline double form_projection_residual(Cholesky* cholesky, Py_ssize_t atom) noexcept nogil:
     """Make the atom minus `fit` the residual, and return its energy."""
     cdef Code fit = Code(cholesky.code.size, cholesky.code.atoms, cholesky.fit)
@@ -113,6 +131,8 @@ cdef inline double correlation(const Cholesky* cholesky, Py_ssize_t atom) noexce
     cdef const Dictionary* d = cholesky.problem.dictionary
     if d.atoms == NULL:
         return cholesky.residual[atom]
+    if is_sparse(d):
+        return d.scales[atom] * dot_sparse_atom(d, atom, cholesky.residual)
     return d.scales[atom] * mixed_dot(atom_entries(d, atom), cholesky.residual, d.m)
 
 

@@ -1,18 +1,25 @@
 # A chunk of signals, prepared for the solvers. The signals are read from any layout, masked,
 # checked, scaled into a safe range, and correlated with the atoms in one matrix product.
+#
+# Sparse signals are correlated through their non-zeros. The solvers see only the current one as a
+# dense vector, in which just the non-zeros are written and erased.
 
 from libc.math cimport fabs, sqrt
+from libc.string cimport memcpy, memset
 
 from coding_constants cimport LARGEST_SIGNAL_ENERGY, SMALLEST_SIGNAL_ENERGY
 
-from ..common.arrays cimport Matrix, gather, in_place
+from ..common.arrays cimport Matrix, Sparse, gather, in_place
 from ..common.memory cimport Arena, allocate, allocate_zeros
 from ..common.scheduler cimport (
     NO_MEMORY, OK, SIGNAL_NOT_FINITE, STOPPED, Status, Worker, should_stop,
 )
 from ..common.simd cimport real
 from ..common.vectors cimport dot, unit_scale
-from .dictionary cimport Dictionary, Weights, correlate, observed_energies
+from .dictionary cimport (
+    Dictionary, Weights, add_row, correlate, correlate_by_rows, is_sparse, observed_energies,
+    take_sums,
+)
 from .preparation cimport init_weights, set_weights
 from .problem cimport Problem
 
@@ -21,7 +28,8 @@ cdef enum:
 
 
 cdef struct Signals:
-    Matrix values
+    Matrix values  # only the shape, if the signals are sparse
+    Sparse non_zeros  # its starts are NULL if they are dense
     Matrix mask  # this matrix and the following ones are optional
     Matrix correlations  # given in place of the atoms
     Matrix weights
@@ -36,6 +44,9 @@ cdef struct Chunk:
     Py_ssize_t count
     const real* signals
     real* copy  # allocated when the signals cannot be read in place
+    real* current  # the dense form of one sparse signal, or NULL if the chunk has dense signals
+    Py_ssize_t current_column  # -1 while `current` is zero
+    double* sums  # for `add_row`
     real* observed
     real* correlations
     real* atom_energies
@@ -55,6 +66,12 @@ cdef inline void init_chunk(
     chunk.scales = <double*>allocate(arena, capacity, sizeof(double))
     if source.weights.data != NULL:
         init_weights(&chunk.weights, d, arena)
+    if source.non_zeros.starts != NULL or is_sparse(d):
+        chunk.sums = <double*>allocate_zeros(arena, d.padded, sizeof(double))
+    if source.non_zeros.starts != NULL and source.mask.data == NULL:
+        chunk.current = <real*>allocate_zeros(arena, source.values.rows, sizeof(real))
+        chunk.current_column = -1
+        chunk.copy = <real*>allocate(arena, source.values.rows, sizeof(real))
     if source.mask.data != NULL:
         chunk.observed = <real*>allocate(arena, capacity * d.m, sizeof(real))
         chunk.atom_energies = <real*>allocate(arena, capacity * d.padded, sizeof(real))
@@ -74,8 +91,10 @@ cdef inline bint is_safe(const real* signal, Py_ssize_t m, double energy) noexce
 cdef inline bint read_in_place(Chunk* chunk, Py_ssize_t start, Py_ssize_t end) noexcept nogil:
     cdef Py_ssize_t i, m = chunk.source.values.rows
     cdef const real* signal
+    if chunk.observed != NULL:
+        return False
     chunk.signals = in_place(&chunk.source.values, chunk.first)
-    if chunk.signals == NULL or chunk.observed != NULL:
+    if chunk.signals == NULL:
         return False
     for i in range(start, end):
         signal = chunk.signals + i * m
@@ -86,33 +105,73 @@ cdef inline bint read_in_place(Chunk* chunk, Py_ssize_t start, Py_ssize_t end) n
     return True
 
 
+cdef inline bint scale_signal(
+    Chunk* chunk, Py_ssize_t i, real* entries, Py_ssize_t count
+) noexcept nogil:
+    """Bring a copy of the entries of signal i into a safe range. Return False if it has none."""
+    cdef Py_ssize_t r
+    chunk.scales[i] = 1
+    chunk.energies[i] = dot(entries, entries, count)
+    if not is_safe(entries, count, chunk.energies[i]):
+        chunk.scales[i] = unit_scale(entries, count, 0)
+        for r in range(count):
+            entries[r] *= chunk.scales[i]
+        chunk.energies[i] = dot(entries, entries, count)
+    return chunk.scales[i] != 0
+
+
+cdef inline void write_non_zeros(
+    const Sparse* signals, Py_ssize_t column, double scale, real* out
+) noexcept nogil:
+    cdef Py_ssize_t entry
+    for entry in range(signals.starts[column], signals.starts[column + 1]):
+        out[signals.rows[entry]] = scale * signals.values[entry]
+
+
+cdef inline Status read_non_zeros(
+    Chunk* chunk, Py_ssize_t start, Py_ssize_t end, Worker* worker
+) noexcept nogil:
+    """Scale and correlate sparse signals."""
+    cdef const Dictionary* d = chunk.dictionary
+    cdef const Sparse* signals = &chunk.source.non_zeros
+    cdef Py_ssize_t i, r, first, count
+    for i in range(start, end):
+        first = signals.starts[chunk.first + i]
+        count = signals.starts[chunk.first + i + 1] - first
+        memcpy(chunk.copy, signals.values + first, count * sizeof(real))
+        if not scale_signal(chunk, i, chunk.copy, count):
+            worker.column = chunk.first + i
+            return SIGNAL_NOT_FINITE
+        if d.atoms != NULL:
+            for r in range(count):
+                add_row(d, signals.rows[first + r], chunk.copy[r], chunk.sums)
+            take_sums(d, chunk.sums, chunk.correlations + i * d.padded)
+    return OK
+
+
 cdef inline Status read_copy(
     Chunk* chunk, Py_ssize_t start, Py_ssize_t end, Worker* worker
 ) noexcept nogil:
     cdef Py_ssize_t i, r, m = chunk.source.values.rows
-    cdef real* signal
     if chunk.copy == NULL:
         chunk.copy = <real*>allocate(&worker.arena, chunk.capacity * m, sizeof(real))
         if chunk.copy == NULL:
             return NO_MEMORY
     chunk.signals = chunk.copy
-    gather(&chunk.source.values, chunk.first + start, end - start, chunk.copy + start * m, m)
+    if chunk.source.non_zeros.starts == NULL:
+        gather(&chunk.source.values, chunk.first + start, end - start, chunk.copy + start * m, m)
+    else:  # they have a mask, which is dense
+        memset(chunk.copy + start * m, 0, (end - start) * m * sizeof(real))
+        for i in range(start, end):
+            write_non_zeros(&chunk.source.non_zeros, chunk.first + i, 1, chunk.copy + i * m)
     if chunk.observed != NULL:
         gather(&chunk.source.mask, chunk.first + start, end - start, chunk.observed + start * m, m)
         for r in range(start * m, end * m):
             chunk.copy[r] = chunk.copy[r] if chunk.observed[r] != 0 else 0
     for i in range(start, end):
-        signal = chunk.copy + i * m
-        chunk.scales[i] = 1
-        chunk.energies[i] = dot(signal, signal, m)
-        if not is_safe(signal, m, chunk.energies[i]):
-            chunk.scales[i] = unit_scale(signal, m, 0)
-            if chunk.scales[i] == 0:
-                worker.column = chunk.first + i
-                return SIGNAL_NOT_FINITE
-            for r in range(m):
-                signal[r] *= chunk.scales[i]
-            chunk.energies[i] = dot(signal, signal, m)
+        if not scale_signal(chunk, i, chunk.copy + i * m, m):
+            worker.column = chunk.first + i
+            return SIGNAL_NOT_FINITE
     return OK
 
 
@@ -131,6 +190,11 @@ cdef inline Status read_chunk(
         end = min(start + width, count)
         if start > 0 and should_stop(worker, width * work):
             return STOPPED
+        if chunk.current != NULL:
+            status, start = read_non_zeros(chunk, start, end, worker), end
+            if status != OK:
+                return status
+            continue
         if not is_copied and not read_in_place(chunk, start, end):
             is_copied, start = True, 0  # start again, because all signals must be in one place
             continue
@@ -138,7 +202,12 @@ cdef inline Status read_chunk(
             status = read_copy(chunk, start, end, worker)
             if status != OK:
                 return status
-        if d.atoms != NULL:
+        if is_sparse(d):
+            for i in range(start, end):
+                correlate_by_rows(
+                    d, NULL, chunk.signals + i * d.m, chunk.sums, chunk.correlations + i * d.padded
+                )
+        elif d.atoms != NULL:
             correlate(
                 d, chunk.signals + start * d.m, end - start, chunk.correlations + start * d.padded
             )
@@ -154,11 +223,22 @@ cdef inline Status read_chunk(
     return OK
 
 
+cdef inline const real* dense_signal(Chunk* chunk, Py_ssize_t i) noexcept nogil:
+    """Return signal i, scaled. If it is sparse, the result is valid until the next call."""
+    if chunk.current == NULL:
+        return chunk.signals + i * chunk.dictionary.m
+    if chunk.current_column >= 0:
+        write_non_zeros(&chunk.source.non_zeros, chunk.current_column, 0, chunk.current)
+    chunk.current_column = chunk.first + i
+    write_non_zeros(&chunk.source.non_zeros, chunk.current_column, chunk.scales[i], chunk.current)
+    return chunk.current
+
+
 cdef inline void set_up_problem(Chunk* chunk, Py_ssize_t i, Problem* problem) noexcept nogil:
     """Point `problem` at signal i of the chunk."""
     cdef const Dictionary* d = chunk.dictionary
     cdef Py_ssize_t j, rows = d.m
-    problem.signal = chunk.signals + i * d.m
+    problem.signal = dense_signal(chunk, i)
     problem.correlations = chunk.correlations + i * d.padded
     problem.energies = d.energies
     problem.energy = chunk.energies[i]

@@ -9,12 +9,12 @@ from coding_constants cimport (
     CLASSICAL_OMP, ERROR_BOUND, FORWARD_SELECTION, L1_BOUND, PENALTY, LassoMode, Rule,
 )
 
-from ..common.arrays cimport data_of, matrix_of, reals
+from ..common.arrays cimport data_of, matrix_of, reals, sparse_of
 from ..common.memory cimport Arena, release
 from ..common.scheduler cimport Scheduler
-from .dictionary cimport Dictionary
+from .dictionary cimport Dictionary, is_sparse
 from .options cimport JOINT_PURSUIT, LASSO, PURSUIT, ROW_LASSO, PerSignal, Request
-from .preparation cimport add_squares, prepare
+from .preparation cimport add_squares, prepare, prepare_sparse
 from .primal_dual cimport primal_dual_applies
 from .rounds cimport Job, code_in_rounds, cut_chunks
 from .single cimport list_single_calls
@@ -32,15 +32,23 @@ single_calls = PyCapsule_New(&calls, NULL, NULL)
 cdef class PreparedDictionary:
     cdef Dictionary dictionary
     cdef Arena arena
-    cdef cnp.ndarray matrix  # `dictionary` points into it
+    cdef object matrix  # `dictionary` points into it
     cdef bint with_gram
 
     def __cinit__(
-        self, cnp.ndarray matrix not None, bint is_gram, double lambda2, bint with_gram,
+        self, matrix not None, bint is_gram, double lambda2, bint with_gram,
         bint with_rows, bint with_squares, int threads,
     ):
         cdef Scheduler scheduler = Scheduler(threads)
         self.matrix, self.with_gram = matrix, with_gram
+        if not isinstance(matrix, cnp.ndarray):
+            rows = matrix.transposed()
+            self.matrix = matrix, rows
+            prepare_sparse(
+                &self.dictionary, &self.arena, &scheduler.pool, sparse_of(matrix), sparse_of(rows),
+                lambda2, with_gram,
+            )
+            return
         prepare(
             &self.dictionary, &self.arena, &scheduler.pool, matrix, is_gram, lambda2, with_gram,
             with_rows,
@@ -52,7 +60,9 @@ cdef class PreparedDictionary:
         release(&self.arena)
 
     def serves(self, bint with_gram):
-        return self.with_gram if with_gram else self.dictionary.rows != NULL
+        if with_gram:
+            return self.with_gram
+        return self.dictionary.rows != NULL or is_sparse(&self.dictionary)
 
 
 cdef PerSignal per_signal(value) except *:
@@ -119,7 +129,11 @@ def encode(
     job.dictionary = prepared.dictionary
     if not with_gram:
         job.dictionary.gram = NULL
-    job.signals.values = matrix_of(inputs.signals)
+    if isinstance(signals := inputs.signals, cnp.ndarray):
+        job.signals.values = matrix_of(signals)
+    else:
+        job.signals.non_zeros = sparse_of(signals)
+        job.signals.values.rows, job.signals.values.columns = signals.height, signals.width
     job.signals.mask = matrix_of(inputs.mask)
     job.signals.correlations = matrix_of(inputs.correlations)
     job.signals.weights = matrix_of(inputs.weights)

@@ -3,11 +3,16 @@
 #
 # The solvers see the atoms multiplied by scales that bring their norms near 1. The scales are
 # powers of two, so they change no digit, and they make every tolerance relative.
+#
+# If the atoms or a signal are sparse, D.T @ x is a sum of the rows of D at the non-zeros of x. It
+# is accumulated in double precision, because one long sum loses more digits than a blocked one.
 
-from libc.stdint cimport int32_t
+from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memcpy
 
 from coding_constants cimport FEW_SIGNALS
 
+from ..common.arrays cimport Sparse
 from ..common.blas cimport gemm
 from ..common.memory cimport Arena, allocate, allocate_zeros
 from ..common.simd cimport real
@@ -34,6 +39,8 @@ cdef struct Dictionary:
     Py_ssize_t padded  # p rounded up to whole vectors; the padding holds zeros
     double lambda2
     const real* atoms  # m x p, as given; NULL if only the Gram matrix was given
+    const int32_t* atom_rows  # if D is sparse, `atoms` holds its non-zeros, and these their rows
+    const int64_t* atom_starts  # NULL unless D is sparse
     const real* given_gram  # p x p, as given, or NULL
     double* scales  # the fields below describe the atoms times these scales
     double* ridges  # lambda2 for each scaled atom
@@ -42,12 +49,54 @@ cdef struct Dictionary:
     real* rows  # padded x m: the transposed atoms; NULL if BLAS reads the atoms as they are
     Py_ssize_t row_stride
     const real** row_pointers
+    Sparse sparse_rows  # takes the place of `rows` if D is sparse
     real* squared_rows  # the squares of `rows`, for signals with a mask
     bint has_unit_vectors  # some atom has exactly one non-zero entry
     real* gram  # padded x p, without the ridge; NULL if columns are computed on demand
 
 
+cdef inline bint is_sparse(const Dictionary* d) noexcept nogil:
+    return d.atom_starts != NULL
+
+
 # Correlations.
+
+cdef inline void add_row(
+    const Dictionary* d, Py_ssize_t row, double weight, double* sums
+) noexcept nogil:
+    """sums += weight * D[row]"""
+    cdef const Sparse* rows = &d.sparse_rows
+    cdef const real* entries
+    cdef Py_ssize_t j
+    if is_sparse(d):
+        for j in range(rows.starts[row], rows.starts[row + 1]):
+            sums[rows.rows[j]] += weight * rows.values[j]
+    elif d.rows != NULL:
+        entries = d.row_pointers[row]
+        for j in range(d.padded):
+            sums[j] += weight * entries[j]
+    else:  # then every scale is 1
+        for j in range(d.p):
+            sums[j] += weight * d.atoms[j * d.m + row]
+
+
+cdef inline void take_sums(const Dictionary* d, double* sums, real* out) noexcept nogil:
+    """Move the sums to `out`. They are left as zeros, which is how `add_row` must find them."""
+    cdef Py_ssize_t j
+    for j in range(d.padded):
+        out[j], sums[j] = sums[j], 0
+
+
+cdef inline void correlate_by_rows(
+    const Dictionary* d, const real* observed, const real* vector, double* sums, real* out
+) noexcept nogil:
+    """out = D.T @ vector, on the observed rows."""
+    cdef Py_ssize_t r
+    for r in range(d.m):
+        if vector[r] != 0 and (observed == NULL or observed[r] != 0):
+            add_row(d, r, vector[r], sums)
+    take_sums(d, sums, out)
+
 
 cdef inline void correlate(
     const Dictionary* d, const real* signals, Py_ssize_t count, real* out
@@ -76,18 +125,61 @@ cdef inline void correlate(
             first += 1
 
 
+cdef inline double sparse_energy(
+    const Dictionary* d, const real* observed, Py_ssize_t atom
+) noexcept nogil:
+    """Return the energy of a sparse atom on the observed entries."""
+    cdef Py_ssize_t entry
+    cdef double value, energy = 0
+    for entry in range(d.atom_starts[atom], d.atom_starts[atom + 1]):
+        if observed == NULL or observed[d.atom_rows[entry]] != 0:
+            value = d.scales[atom] * d.atoms[entry]
+            energy += value * value
+    return energy
+
+
 cdef inline void observed_energies(
     const Dictionary* d, const real* masks, Py_ssize_t count, real* out
 ) noexcept nogil:
     """For each mask, write the energy of each atom on the observed entries."""
-    gemm(b"NN", d.padded, count, d.m, 1, d.squared_rows, d.padded, masks, d.m, 0, out, d.padded)
+    cdef Py_ssize_t i, j
+    if not is_sparse(d):
+        gemm(b"NN", d.padded, count, d.m, 1, d.squared_rows, d.padded, masks, d.m, 0, out, d.padded)
+        return
+    for i in range(count):
+        for j in range(d.padded):
+            out[i * d.padded + j] = sparse_energy(d, masks + i * d.m, j) if j < d.p else 0
 
 
 # Atoms.
 
 cdef inline const real* atom_entries(const Dictionary* d, Py_ssize_t atom) noexcept nogil:
-    """Return the m entries of an atom. They must still be multiplied by its scale."""
-    return d.atoms + atom * d.m
+    """Return the stored entries of an atom. They must still be multiplied by its scale."""
+    return d.atoms + (d.atom_starts[atom] if is_sparse(d) else atom * d.m)
+
+
+cdef inline Py_ssize_t entry_count(const Dictionary* d, Py_ssize_t atom) noexcept nogil:
+    return d.atom_starts[atom + 1] - d.atom_starts[atom] if is_sparse(d) else d.m
+
+
+cdef inline void add_sparse_atom(
+    const Dictionary* d, Py_ssize_t atom, double weight, double* vector
+) noexcept nogil:
+    """vector += weight * the atom, without its scale"""
+    cdef Py_ssize_t entry
+    for entry in range(d.atom_starts[atom], d.atom_starts[atom + 1]):
+        vector[d.atom_rows[entry]] += weight * d.atoms[entry]
+
+
+cdef inline double dot_sparse_atom(
+    const Dictionary* d, Py_ssize_t atom, const double* vector
+) noexcept nogil:
+    """Return the product of a vector with the atom, without its scale."""
+    cdef Py_ssize_t entry
+    cdef double total = 0
+    for entry in range(d.atom_starts[atom], d.atom_starts[atom + 1]):
+        total += d.atoms[entry] * vector[d.atom_rows[entry]]
+    return total
 
 
 cdef inline Py_ssize_t only_entry(
@@ -95,9 +187,10 @@ cdef inline Py_ssize_t only_entry(
 ) noexcept nogil:
     """Return the row of an atom's only observed non-zero entry, or -1 if it has several or none."""
     cdef const real* entries = atom_entries(d, atom)
-    cdef Py_ssize_t r, row = -1
-    for r in range(d.m):
-        if entries[r] != 0 and (observed == NULL or observed[r] != 0):
+    cdef Py_ssize_t i, r, row = -1
+    for i in range(entry_count(d, atom)):
+        r = d.atom_rows[d.atom_starts[atom] + i] if is_sparse(d) else i
+        if entries[i] != 0 and (observed == NULL or observed[r] != 0):
             if row >= 0:
                 return -1
             row = r
@@ -110,6 +203,7 @@ cdef struct GramScratch:
     Combination terms  # has room for two sets of m + padded weights
     real* residual  # m entries
     real* zeros  # padded
+    double* sums  # for `add_row`, if D is sparse
 
 
 cdef inline void init_gram_scratch(
@@ -119,6 +213,8 @@ cdef inline void init_gram_scratch(
     scratch.terms.weights = <real*>allocate(arena, 2 * (d.m + d.padded), sizeof(real))
     scratch.residual = <real*>allocate(arena, d.m, sizeof(real))
     scratch.zeros = <real*>allocate_zeros(arena, d.padded, sizeof(real))
+    if is_sparse(d):
+        scratch.sums = <double*>allocate_zeros(arena, d.padded, sizeof(double))
 
 
 cdef inline const real* stored_column(const Dictionary* d, Py_ssize_t atom) noexcept nogil:
@@ -127,8 +223,28 @@ cdef inline const real* stored_column(const Dictionary* d, Py_ssize_t atom) noex
 
 
 cdef inline Py_ssize_t terms_per_column(const Dictionary* d) noexcept nogil:
-    """Return how many rows of D must be combined to get a column of G."""
-    return d.m if d.gram == NULL else 0
+    """Return how many dense rows of D must be combined to get a column of G."""
+    return d.m if d.gram == NULL and not is_sparse(d) else 0
+
+
+cdef inline const real* sparse_gram_column(
+    const Dictionary* d, const real* observed, double* sums, Py_ssize_t atom, real* out
+) noexcept nogil:
+    cdef Py_ssize_t entry
+    for entry in range(d.atom_starts[atom], d.atom_starts[atom + 1]):
+        if observed == NULL or observed[d.atom_rows[entry]] != 0:
+            add_row(d, d.atom_rows[entry], d.scales[atom] * d.atoms[entry], sums)
+    take_sums(d, sums, out)
+    return out
+
+
+cdef inline const real* column_base(
+    const Dictionary* d, const real* observed, GramScratch* scratch, Py_ssize_t atom, real* spare
+) noexcept nogil:
+    """Return G[:, atom], or NULL if `list_column_terms` gives it. It may be put in `spare`."""
+    if d.gram == NULL and is_sparse(d):
+        return sparse_gram_column(d, observed, scratch.sums, atom, spare)
+    return stored_column(d, atom)
 
 
 cdef inline Py_ssize_t list_rows(
@@ -146,8 +262,8 @@ cdef inline Py_ssize_t list_rows(
 cdef inline Py_ssize_t list_column_terms(
     const Dictionary* d, const real* observed, Py_ssize_t atom, const real** rows, real* weights
 ) noexcept nogil:
-    """Write G[:, atom] as a combination of rows, unless it is stored. Return their number."""
-    if d.gram != NULL:
+    """Write G[:, atom] as a combination of rows, if it has no base. Return their number."""
+    if terms_per_column(d) == 0:
         return 0
     return list_rows(d, observed, atom_entries(d, atom), d.scales[atom], rows, weights)
 
@@ -157,8 +273,8 @@ cdef inline const real* gram_column(
 ) noexcept nogil:
     """Return G[:, atom]. If it is not stored, it is computed in `spare`."""
     cdef Combination* terms = &scratch.terms
-    if d.gram != NULL:
-        return stored_column(d, atom)
+    if terms_per_column(d) == 0:
+        return column_base(d, observed, scratch, atom, spare)
     terms.count = list_column_terms(d, observed, atom, terms.columns, terms.weights)
     subtract(spare, scratch.zeros, terms, 0, d.padded, -1)
     return spare
@@ -171,12 +287,21 @@ cdef inline void correlate_residual(
 ) noexcept nogil:
     """out = D.T @ (signal - D[:, atoms] @ values), where `correlations` is D.T @ signal."""
     cdef Combination* terms = &scratch.terms
-    cdef Py_ssize_t i
+    cdef Py_ssize_t i, entry
     terms.count = count
     if d.gram != NULL:
         for i in range(count):
             terms.columns[i], terms.weights[i] = d.gram + atoms[i] * d.padded, values[i]
         subtract(out, correlations, terms, 0, d.padded, 1)
+        return
+    if is_sparse(d):
+        memcpy(scratch.residual, signal, d.m * sizeof(real))
+        for i in range(count):
+            for entry in range(d.atom_starts[atoms[i]], d.atom_starts[atoms[i] + 1]):
+                scratch.residual[d.atom_rows[entry]] -= (
+                    values[i] * (d.scales[atoms[i]] * d.atoms[entry])
+                )
+        correlate_by_rows(d, observed, scratch.residual, scratch.sums, out)
         return
     for i in range(count):
         terms.columns[i] = atom_entries(d, atoms[i])

@@ -75,7 +75,7 @@ class CodingKernels(Protocol):
 
     def PreparedDictionary(
         self,
-        matrix: Array,
+        matrix: Array | SparseColumns,
         is_gram: bool,
         lambda2: float,
         with_gram: bool,
@@ -102,7 +102,8 @@ class CodingKernels(Protocol):
     ) -> tuple[tuple[Array, Array, Array], tuple[int, int, int, int]]:
         """Return the values, rows and column starts of the codes, and the counts of a `Result`.
 
-        `inputs` is an `Inputs` with dense signals. Its matrices may have any layout and type.
+        `inputs` is an `Inputs`. Its dense matrices may have any layout and type. Sparse signals
+        are given as `Codes`, in the type of the dictionary.
         If `dense` (p x n zeros) is given, the codes are written there instead. Each column of
         `factors` receives the inverse Cholesky factor of that signal's support. With `tracing`
         there is one signal, and the points of its path are stacked in one column.

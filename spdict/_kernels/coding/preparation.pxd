@@ -7,15 +7,18 @@ from libc.string cimport memset
 
 from coding_constants cimport LARGEST_ATOM_ENERGY, LARGEST_FLOAT32_SCALE, LARGEST_PENALTY
 
-from ..common.arrays cimport reals
+from ..common.arrays cimport Sparse, reals
 from ..common.blas cimport gemm
 from ..common.memory cimport Arena, allocate, allocate_zeros
 from ..common.scheduler cimport (
-    ATOM_NOT_FINITE, OK, Status, ThreadPool, Worker, raise_failure, run_or_raise,
+    ATOM_NOT_FINITE, NO_MEMORY, OK, Status, ThreadPool, Worker, raise_failure, run_or_raise,
 )
 from ..common.simd cimport LANES, real, splat, spread_stride, store, whole_vectors
 from ..common.vectors cimport dot, transpose_tile, unit_scale
-from .dictionary cimport BYTES_IN_CACHE, FEW_ATOMS, Dictionary, Weights, only_entry
+from .dictionary cimport (
+    BYTES_IN_CACHE, FEW_ATOMS, Dictionary, Weights, atom_entries, entry_count, only_entry,
+    sparse_gram_column,
+)
 
 cdef enum:
     ATOMS_PER_TASK = 16  # a whole number of vectors on every instruction set
@@ -75,7 +78,7 @@ cdef inline void transpose_atoms(Dictionary* d, Py_ssize_t first) noexcept nogil
 
 cdef inline Status scale_atoms(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
     cdef Dictionary* d = <Dictionary*>context
-    cdef Py_ssize_t i, j, block, first = task * ATOMS_PER_TASK
+    cdef Py_ssize_t i, j, block, length, first = task * ATOMS_PER_TASK
     cdef Py_ssize_t last = min(first + ATOMS_PER_TASK, d.p)
     cdef const real* atom
     cdef real norm
@@ -87,15 +90,15 @@ cdef inline Status scale_atoms(void* context, Py_ssize_t task, Worker* worker) n
             scale = unit_scale(&norm, 1, sqrt(d.lambda2))
             energy = energy * scale * scale
         else:
-            atom = d.atoms + j * d.m
+            atom, length = atom_entries(d, j), entry_count(d, j)
             if only_entry(d, j, NULL) >= 0:
                 d.has_unit_vectors = True
-            energy = dot(atom, atom, d.m)
+            energy = dot(atom, atom, length)
             scale = 1
             if not 1 / LARGEST_ATOM_ENERGY <= energy + d.lambda2 <= LARGEST_ATOM_ENERGY:
-                scale = unit_scale(atom, d.m, sqrt(d.lambda2))
+                scale = unit_scale(atom, length, sqrt(d.lambda2))
                 energy = 0
-                for i in range(d.m):
+                for i in range(length):
                     energy += (scale * atom[i]) * (scale * atom[i])
         if scale == 0:
             worker.column = j
@@ -234,6 +237,46 @@ cdef inline int prepare(
     return run_or_raise(
         pool, fill_gram, d, gram_tasks(d), tile_width(d) * min(d.p, TILE_HEIGHT) * (d.m / 2.0 + 4)
     )
+
+
+cdef struct SparseGram:
+    Dictionary* dictionary
+    double** sums  # for each worker
+
+
+cdef inline Status fill_sparse_gram(void* context, Py_ssize_t atom, Worker* worker) noexcept nogil:
+    cdef Dictionary* d = (<SparseGram*>context).dictionary
+    cdef double** sums = (<SparseGram*>context).sums + worker.number
+    if sums[0] == NULL:
+        sums[0] = <double*>allocate_zeros(&worker.arena, d.padded, sizeof(double))
+        if sums[0] == NULL:
+            return NO_MEMORY
+    sparse_gram_column(d, NULL, sums[0], atom, d.gram + atom * d.padded)
+    return OK
+
+
+cdef inline int prepare_sparse(
+    Dictionary* d, Arena* arena, ThreadPool* pool, Sparse atoms, Sparse rows, double lambda2,
+    bint with_gram,
+) except -1:
+    """`rows` is the transpose of `atoms`. It is scaled in place."""
+    cdef Py_ssize_t entry, count = atoms.starts[atoms.columns]
+    cdef double per_atom = <double>count / atoms.columns
+    cdef SparseGram job = SparseGram(d, NULL)
+    init_dictionary(d, rows.columns, atoms.columns, False, arena)
+    d.atoms, d.atom_rows, d.atom_starts = atoms.values, atoms.rows, atoms.starts
+    d.sparse_rows, d.lambda2 = rows, lambda2
+    if with_gram:
+        d.gram = <real*>allocate(arena, d.padded * d.p, sizeof(real))
+        job.sums = <double**>allocate_zeros(arena, pool.size, sizeof(double*))
+    pool.arena.refused = arena.refused  # the pool raises the MemoryError
+    run_or_raise(pool, scale_atoms, d, scale_tasks(d), ATOMS_PER_TASK * (3 * per_atom + 100))
+    set_weights(&d.weights, d, False)
+    for entry in range(count):
+        rows.values[entry] *= d.scales[rows.rows[entry]]
+    if with_gram:
+        run_or_raise(pool, fill_sparse_gram, &job, d.p, 16 * per_atom * count / d.m + 4 * d.p)
+    return 0
 
 
 cdef inline int add_squares(Dictionary* d, Arena* arena, ThreadPool* pool) except -1:

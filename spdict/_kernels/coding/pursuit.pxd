@@ -29,7 +29,7 @@ from .active_set cimport (
     ActiveSet, add_atom, clear, init_active_set, make_room, pivot_of, speculates, work_of_a_step,
 )
 from .cholesky cimport (
-    SIGNAL, Cholesky, append, atom_energy, copy_code, correlation, form_projection_residual,
+    SIGNAL, Cholesky, append, copy_code, correlation, energy_alone, form_projection_residual,
     form_residual, is_independent, project, refine_least_squares, size_without_spikes,
     work_of_a_pass,
 )
@@ -237,7 +237,7 @@ cdef inline Status pursue_in_double(Pursuit* pursuit) noexcept nogil:
     cdef Status status
     cholesky.code.size = 0
     for j in range(p):
-        pursuit.exact_energies[j] = atom_energy(cholesky, j)
+        pursuit.exact_energies[j] = energy_alone(cholesky, j)
     while cholesky.code.size < min(pursuit.options.max_atoms, space.problem.rank):
         if should_stop(space.worker, 2 * work_of_a_pass(cholesky)):
             return STOPPED
