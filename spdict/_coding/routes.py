@@ -10,194 +10,192 @@ from __future__ import annotations
 
 import bisect
 import functools
-import itertools
+import math
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from spdict._backend import cpu
 from spdict._backend.codes import Codes
 from spdict._backend.cpu import Inputs, Result
-from spdict._backend.dictionary import DenseDictionary
+from spdict._backend.dictionary import DenseDictionary, SparseDictionary
 from spdict._backend.ridge import as_sparse
 from spdict._backend.threads import SerialBlas, in_order
-from spdict._base import columns
-from spdict._base.constants.coding import LassoMode
+from spdict._base import checks
+from spdict._base.checks import FLOAT64
+from spdict._base.constants.coding import FEW_SIGNALS, LassoMode
 from spdict._base.types import Array, DType
 from spdict._coding import large_lasso, sign_guessing
 from spdict._coding.elastic_net import ElasticNets
-from spdict._coding.large_lasso import lars_work
-from spdict._coding.sign_guessing import SIGNALS_PER_BLOCK, SignGuesser
 from spdict._kernels.coding.interface import LassoOptions
-from spdict._proximal.design import BLAS_SPEEDUP, SPARSE_ENTRY_WORK, Design
+from spdict._proximal.design import SPARSE_ENTRY_WORK, Design
 
-# A working set pays if a pass over D costs this much. Its Python code costs about twenty such passes.
-LARGE_DICTIONARY = 400_000
+# A working set pays if a pass over D costs this much, which is about the Python code of one round.
+LARGE_DICTIONARY = 1_000_000
 SERIAL_FACTOR = 4  # That code cannot run on several threads, as LARS does on several signals.
-ATOM_WORK = 20  # A step of LARS costs this for each atom, beside its pass over a sparse D.
+USUAL_ROUNDS = 5  # A working set needs about this many passes over D.
+ATOM_WORK = 20  # Beside its products, a step of LARS or a round costs this for each atom.
 # Below this value of n * p**3, LARS takes milliseconds even if the codes use every atom.
 CUBIC_WORK = 4e8
-LARGEST_BREAK_EVEN = 0.7  # If guessing pays only above this fraction of the atoms, it gains little.
-SIGNALS_PER_PROBE = 32  # LARS measures the density of the codes on one signal in this many,
+LARGEST_BREAK_EVEN = 0.7  # A route that pays only above this fraction of the atoms gains little.
+SIGNALS_PER_PROBE = 32  # LARS measures the size of the codes on one signal in this many,
 MOST_PROBES = 8  # and on at most this many signals.
 CACHED_WORK = 2**18  # A block of atoms of this size is still in the cache for a second product.
 SAFE_NORM = 1e60  # The routes do not rescale. Within this factor of 1, their products are in range.
 
-# It returns the codes as rows, and which of them are optimal.
+# It solves a block of the signals. It returns the codes as rows, and which of them are optimal.
 Route: TypeAlias = Callable[[ElasticNets, slice], tuple[Array, Array]]
 
 
 def _pass_work(dictionary: DenseDictionary) -> int:
-    matrix = dictionary.matrix
-    if isinstance(matrix, np.ndarray):
-        return matrix.size
-    return SPARSE_ENTRY_WORK * matrix.nnz + ATOM_WORK * dictionary.atom_count
+    if isinstance(dictionary, SparseDictionary):
+        return int(SPARSE_ENTRY_WORK * dictionary.matrix.nnz + ATOM_WORK * dictionary.atom_count)
+    return dictionary.matrix.size
 
 
-def _of_columns(options: LassoOptions, chosen: slice | Array) -> LassoOptions:
-    lambda1 = options.lambda1
-    return options._replace(lambda1=lambda1[chosen]) if isinstance(lambda1, np.ndarray) else options
-
-
-def _break_even(dictionary: DenseDictionary, count: int, condition: float) -> int | None:
-    """Return the size of a code above which guessing the signs is faster than LARS, if any."""
-    if not condition <= sign_guessing.LARGEST_CONDITION:
-        return None
-    m, p = dictionary.matrix.shape
-    column_work = 0 if dictionary.uses_gram(count, False) else m * p / large_lasso.LARS_SPEEDUP
-
-    def pays(size: int) -> bool:
-        guessing = sign_guessing.work_per_signal(m, p, count, condition, size)
-        return guessing < lars_work(p, size, column_work)
-
-    largest = int(LARGEST_BREAK_EVEN * p)
-    return bisect.bisect(range(largest), False, key=pays) if pays(largest) else None
-
-
-def _are_dense(
-    inputs: Inputs, dictionary: DenseDictionary, options: LassoOptions, threads: int, size: int
-) -> bool:
-    """Follow the paths of a few signals up to `size` atoms. Do many of them get that far?"""
-    n = inputs.signals.shape[1]
-    count = min(1 + n // SIGNALS_PER_PROBE, MOST_PROBES)
-    chosen = (2 * np.arange(count) + 1) * n // (2 * count)
-    if dictionary.uses_gram(n, False):  # These signals share the Gram matrix of the whole call.
-        dictionary.prepared(options.lambda2, True, False, threads)
-        cache, dictionary = dictionary.cache, DenseDictionary(dictionary.matrix, is_reused=True)
-        dictionary.cache = cache
-    limited = _of_columns(options, chosen)._replace(max_atoms=size)
-    sizes = cpu.encode(inputs.of_columns(chosen), dictionary, limited, threads).codes.sizes
-    return bool(2 * np.count_nonzero(sizes >= size) >= count)
-
-
-def _first_pass(design: Design, inputs: Inputs, lambda2: float) -> tuple[Array, Array] | None:
-    """Return the norms of the atoms, and their correlations with the first signal.
-
-    Return None if a value is extreme or not finite. LARS then rescales it, or reports it.
-    """
-    signal, p = np.array(inputs.of_columns(slice(1)).signals, float, order="F"), design.shape[1]
-    count = min(1 + int(design.work / (CACHED_WORK * design.threads)), p)
-    ones, energies, correlations = np.ones(len(signal)), np.empty(p), np.empty((p, 1))
-    for block in np.array_split(np.arange(p, dtype=np.int64), count):
-        correlations[block] = design.correlate(signal, block)
-        energies[block] = design.energies(ones, block)
-    norms = np.sqrt(energies + lambda2)
-    every = np.concatenate([norms, columns.norms(np.asarray(inputs.signals))])
-    is_safe = (every == 0) | ((every > 1 / SAFE_NORM) & (every < SAFE_NORM))
-    return (norms, correlations) if is_safe.all() else None
-
-
-def _design(dictionary: DenseDictionary, threads: int) -> Design:
-    matrix = dictionary.matrix
-    is_dense = isinstance(matrix, np.ndarray)
-    return Design(matrix if is_dense else Codes.of(matrix).astype(np.dtype(float)), threads)
+def _is_safe(norms: Array) -> Array:
+    return (norms == 0) | ((norms > 1 / SAFE_NORM) & (norms < SAFE_NORM))
 
 
 def _rounded(codes: Array, is_optimal: Array, dtype: DType) -> tuple[Codes, Array]:
     """Rounding keeps a code within the guarantee of its type, unless a value leaves its range."""
     sizes, limits = abs(codes), np.finfo(dtype)
-    is_optimal &= ((sizes == 0) | ((limits.tiny <= sizes) & (sizes <= limits.max))).all(axis=1)
-    return as_sparse(codes.astype(dtype, copy=False).T), is_optimal
+    is_in_range = (sizes == 0) | ((limits.tiny <= sizes) & (sizes <= limits.max))
+    return as_sparse(codes.astype(dtype, copy=False).T), is_optimal & is_in_range.all(axis=1)
 
 
-def _run(
-    route: Route,
-    width: int,
-    norms: Array,
-    inputs: Inputs,
-    dictionary: DenseDictionary,
-    options: LassoOptions,
-    threads: int,
-) -> Result:
-    """Give blocks of `width` signals to a route, and the signals on which it fails to LARS."""
+class _Call(NamedTuple):
+    """Each route returns None if it does not suit the call."""
 
-    def solve_block(first: int) -> tuple[Codes, Array]:
-        block = slice(first, first + width)
-        with np.errstate(all="ignore"):  # each thread has its own setting
-            solutions = route(ElasticNets.of(inputs, options, norms, block), block)
-            return _rounded(*solutions, dictionary.dtype)
+    inputs: Inputs
+    dictionary: DenseDictionary
+    options: LassoOptions
+    threads: int
 
-    firsts = range(0, inputs.signals.shape[1], width)
-    blocks = in_order(solve_block, firsts, threads) if len(firsts) > 1 else [solve_block(0)]
-    parts, are_optimal = zip(*blocks, strict=True)
-    codes, failed = Codes.side_by_side(parts), np.flatnonzero(~np.concatenate(are_optimal))
-    if not len(failed):
-        return Result(codes)
-    rest = cpu.encode(inputs.of_columns(failed), dictionary, _of_columns(options, failed), threads)
-    return Result(codes.with_columns(failed, rest.codes), rest.repairs, len(failed))
+    @property
+    def signal_count(self) -> int:
+        return int(self.inputs.signals.shape[1])
+
+    def _options_of(self, chosen: slice | Array) -> LassoOptions:
+        if isinstance(lambda1 := self.options.lambda1, np.ndarray):
+            return self.options._replace(lambda1=lambda1[chosen])
+        return self.options
+
+    def _beats_lars(self, work: Callable[[int], float]) -> bool:
+        """Whether a route pays, if a code of a given size costs it this work.
+
+        LARS follows the paths of a few signals up to the size at which the two costs are equal.
+        The route pays if at least half of them get that far.
+        """
+        dictionary, n, p = self.dictionary, self.signal_count, self.dictionary.atom_count
+        has_gram = dictionary.uses_gram(n, False)
+        column_work = 0 if has_gram else _pass_work(dictionary) / large_lasso.LARS_SPEEDUP
+
+        def pays(size: int) -> bool:
+            return work(size) < large_lasso.lars_work(p, size, column_work)
+
+        if not pays(largest := int(LARGEST_BREAK_EVEN * p)):
+            return False
+        size = bisect.bisect(range(largest), False, key=pays)
+        if has_gram:  # These few signals use the Gram matrix that the whole call would need.
+            dictionary.prepared(self.options.lambda2, True, False, self.threads)
+            dictionary = type(dictionary)(dictionary.matrix, is_reused=True)
+            dictionary.cache = self.dictionary.cache
+        count = min(1 + n // SIGNALS_PER_PROBE, MOST_PROBES)
+        chosen = np.arange(n // (2 * count), n, n // count)[:count]
+        limited = self._options_of(chosen)._replace(max_atoms=size)
+        try:
+            probe = cpu.encode(self.inputs.of_columns(chosen), dictionary, limited, self.threads)
+        except (ValueError, ArithmeticError):  # LARS will report it, with the right column
+            return False
+        return bool(2 * np.count_nonzero(probe.codes.sizes >= size) >= count)
+
+    def _first_pass(self) -> tuple[Design, Array, Array]:
+        """Return D, the norms of its atoms, and their correlations with the first signal."""
+        matrix, p = self.dictionary.matrix, self.dictionary.atom_count
+        is_dense = isinstance(matrix, np.ndarray)
+        design = Design(matrix if is_dense else Codes.of(matrix).astype(FLOAT64), self.threads)
+        signal = np.array(self.inputs.of_columns(slice(1)).signals, float, order="F")
+        ones, energies, correlations = np.ones(len(signal)), np.empty(p), np.empty((p, 1))
+        count = min(1 + int(design.work / (CACHED_WORK * self.threads)), p)
+        for block in np.array_split(np.arange(p, dtype=np.int64), count):
+            correlations[block] = design.correlate(signal, block)
+            energies[block] = design.energies(ones, block)
+        return design, np.sqrt(energies + self.options.lambda2), correlations
+
+    def _run(self, route: Route, width: int, norms: Array) -> Result:
+        """Give blocks of `width` signals to a route, and the signals on which it fails to LARS."""
+        inputs, dictionary, options, threads = self
+        checks.finite("X", inputs.signals)
+
+        def solve_block(first: int) -> tuple[Codes, Array]:
+            block = slice(first, first + width)
+            with np.errstate(all="ignore"):  # each thread has its own setting
+                problems = ElasticNets.of(inputs, options, norms, block)
+                is_safe = _is_safe(abs(problems.signals).max(axis=1))
+                problems = problems._replace(signals=problems.signals * is_safe[:, None])
+                codes, is_optimal = route(problems, block)
+                return _rounded(codes, is_optimal & is_safe, dictionary.dtype)
+
+        firsts = range(0, self.signal_count, width)
+        blocks = in_order(solve_block, firsts, threads) if len(firsts) > 1 else [solve_block(0)]
+        parts, are_optimal = zip(*blocks, strict=True)
+        codes, failed = Codes.side_by_side(parts), np.flatnonzero(~np.concatenate(are_optimal))
+        if not len(failed):
+            return Result(codes)
+        rest = cpu.encode(inputs.of_columns(failed), dictionary, self._options_of(failed), threads)
+        return Result(codes.with_columns(failed, rest.codes), rest.repairs, len(failed))
+
+    def on_working_sets(self) -> Result | None:
+        n, is_sparse = self.signal_count, isinstance(self.dictionary, SparseDictionary)
+        each = _pass_work(self.dictionary)
+        is_one_large = n < FEW_SIGNALS and each >= LARGE_DICTIONARY
+        work = USUAL_ROUNDS * (each + min(n, SERIAL_FACTOR) * LARGE_DICTIONARY)
+        # The steps of LARS on sparse atoms are cheap, so it may be faster for short codes.
+        if is_sparse and not is_one_large and not self._beats_lars(lambda _: work):
+            return None
+        design, norms, first = self._first_pass()
+        if not _is_safe(norms).all():  # LARS rescales such atoms, or reports them
+            return None
+        design.threads = self.threads if n == 1 else 1  # the threads take different signals
+
+        def route(problem: ElasticNets, block: slice) -> tuple[Array, Array]:
+            code, is_optimal, options = np.zeros(len(norms)), False, self._options_of(block)
+            if options.mode == LassoMode.PENALTY:
+                correlations = design.correlate(problem.signals.T) if block.start else first
+                code, is_optimal = large_lasso.by_descent(design, problem, correlations)
+            if not is_optimal and np.all(options.lambda1):
+                code, is_optimal = large_lasso.by_lars(design, problem, options, code)
+            return code[None], np.array([is_optimal])
+
+        return self._run(route, 1, norms)
+
+    def _guessing_pays(self, condition: float) -> bool:
+        (m, p), n = self.dictionary.matrix.shape, self.signal_count
+        work = functools.partial(sign_guessing.work_per_signal, m, p, n, condition)
+        return condition <= sign_guessing.LARGEST_CONDITION and self._beats_lars(work)
+
+    def by_guessing_signs(self) -> Result | None:
+        """The first test costs little. It takes the best condition number that the shape allows."""
+        matrix, n, lambda2 = self.dictionary.matrix, self.signal_count, self.options.lambda2
+        (m, p), atom = matrix.shape, matrix[:, matrix.shape[1] // 2]
+        if not self._guessing_pays(1 + max(p / m, 1) * float(atom @ atom) / lambda2):
+            return None
+        if not _is_safe(norms := self._first_pass()[1]).all():
+            return None
+        guesser = sign_guessing.SignGuesser(matrix, lambda2, norms, n)
+        if not self._guessing_pays(guesser.condition):
+            return None
+        width = math.ceil(n / math.ceil(n / sign_guessing.SIGNALS_PER_BLOCK))  # equal blocks
+        return self._run(lambda problems, _: guesser.solve(problems), width, norms)
 
 
-def _on_working_sets(
-    inputs: Inputs, dictionary: DenseDictionary, options: LassoOptions, threads: int
-) -> Result | None:
-    design = _design(dictionary, threads)
-    if (measured := _first_pass(design, inputs, options.lambda2)) is None:
-        return None
-    norms, first = measured
-    if inputs.signals.shape[1] > 1:
-        design.threads = 1  # the threads take different signals
-
-    def route(problem: ElasticNets, block: slice) -> tuple[Array, Array]:
-        code, is_optimal = np.zeros(len(norms)), False
-        if options.mode == LassoMode.PENALTY:
-            correlations = design.correlate(problem.signals.T) if block.start else first
-            code, is_optimal = large_lasso.by_descent(design, problem, correlations)
-        if not is_optimal:
-            own = _of_columns(options, block)
-            code, is_optimal = large_lasso.by_lars(design, problem, own, code)
-        return code[None], np.array([is_optimal])
-
-    return _run(route, 1, norms, inputs, dictionary, options, threads)
-
-
-def _by_guessing_signs(
-    inputs: Inputs, dictionary: DenseDictionary, options: LassoOptions, threads: int
-) -> Result | None:
-    """The first test costs little. It assumes the best condition number that the shape allows."""
-    (m, p), n, lambda2 = dictionary.matrix.shape, inputs.signals.shape[1], options.lambda2
-    atom = dictionary.matrix[:, p // 2]
-    best_condition = 1 + max(p / m, 1) * float(atom @ atom) / lambda2
-    size = _break_even(dictionary, n, best_condition)
-    if size is None or not _are_dense(inputs, dictionary, options, threads, size):
-        return None
-    if (measured := _first_pass(_design(dictionary, threads), inputs, lambda2)) is None:
-        return None
-    norms, _ = measured
-    guesser = SignGuesser(dictionary.matrix, lambda2, norms, n)
-    size = _break_even(dictionary, n, guesser.condition)
-    if size is None or not _are_dense(inputs, dictionary, options, threads, size):
-        return None
-    width = -(-n // -(-n // SIGNALS_PER_BLOCK))  # blocks of equal size
-    return _run(
-        lambda problems, _: guesser.solve(problems),
-        width,
-        norms,
-        inputs,
-        dictionary,
-        options,
-        threads,
-    )
+def _has_route(options: LassoOptions) -> bool:
+    """A limit, a refit and the end of the path at lambda1 = 0 need LARS itself."""
+    is_strongly_convex = options.lambda2 > 0 and options.mode == LassoMode.PENALTY
+    ends_early = is_strongly_convex or bool(np.all(options.lambda1))
+    return options.follows_whole_path and ends_early and not options.refit
 
 
 def solve(
@@ -207,18 +205,25 @@ def solve(
     threads: int,
     dense: Array | None,
 ) -> Result:
-    """Code dense signals without a mask, in a dictionary that has its atoms."""
+    """Code signals without a mask, in a dictionary that has its atoms."""
     n, p, work = inputs.signals.shape[1], dictionary.atom_count, _pass_work(dictionary)
-    if work >= LARGE_DICTIONARY * min(n, SERIAL_FACTOR) > 0 and not dictionary.uses_gram(n, False):
-        method = _on_working_sets
-    elif options.lambda2 > 0 and n * p**3 >= CUBIC_WORK and options.mode == LassoMode.PENALTY and isinstance(dictionary.matrix, np.ndarray):
-        method = _by_guessing_signs
+    if (
+        work >= LARGE_DICTIONARY
+        and work >= LARGE_DICTIONARY * min(n, SERIAL_FACTOR) > 0
+        and not dictionary.uses_gram(n, False)
+    ):
+        route = _Call.on_working_sets
+    elif (
+        options.lambda2 > 0
+        and n * p**3 >= CUBIC_WORK
+        and options.mode == LassoMode.PENALTY
+    ):
+        is_sparse = isinstance(dictionary, SparseDictionary)
+        route = _Call.on_working_sets if is_sparse else _Call.by_guessing_signs
     else:
         return cpu.encode(inputs, dictionary, options, threads, dense)
-    result = None
-    if options.follows_whole_path and not options.refit and np.all(options.lambda1):
-        with SerialBlas(), np.errstate(all="ignore"):
-            result = method(inputs, dictionary, options, threads)
+    with SerialBlas(), np.errstate(all="ignore"):
+        result = route(_Call(inputs, dictionary, options, threads)) if _has_route(options) else None
     if result is None:
         return cpu.encode(inputs, dictionary, options, threads, dense)
     if dense is not None:
