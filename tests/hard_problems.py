@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from oracles import lasso_violation, omp_violation, unit_columns
+from scipy import sparse
 from scipy.fft import dct
 from scipy.linalg import hadamard
 
@@ -131,6 +132,22 @@ def working_set_case(seed, dtype):
     if options["mode"] != 2 and case.W is None:  # dense codes under a bound would take minutes
         options["lambda2"] = min(options["lambda2"], 1e-9)
     return case
+
+
+def sparse_case(seed, dtype):
+    """One signal, and atoms with a few entries, of which many are equal or empty."""
+    rng = np.random.default_rng([seed, 3])
+    m, p, count = int(2 ** rng.uniform(6, 8)), 40_000, 80_000
+    values = [np.ones(count), rng.standard_normal(count), rng.lognormal(0, 2, count)][seed % 3]
+    places = rng.integers(m, size=count), rng.integers(p, size=count)
+    D = sparse.csc_array((values.astype(dtype), places), (m, p))
+    X = [rng.standard_normal((m, 1)), rng.integers(-3, 4, (m, 1))][rng.integers(2)].astype(dtype)
+    options = {
+        "lambda1": float(10 ** rng.uniform(-2, 0) * abs(D.T @ X).max()),
+        "lambda2": float(rng.choice([0, 0, 1e-3, 1])),
+        "pos": bool(rng.random() < 0.3),
+    }
+    return Case("sparse", X, D, options)
 
 
 def dense_code_case(seed, dtype):

@@ -5,6 +5,7 @@ import math
 import sys
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import spams
@@ -12,6 +13,7 @@ from sklearn.linear_model import lars_path
 
 from benchmarks import reporting
 from spdict import _kernels
+from spdict._coding import routes
 
 sys.path.append(str(Path(__file__).parents[2] / "tests"))
 import hard_problems
@@ -21,13 +23,18 @@ CODERS = {
     "lasso": (hard_problems.lasso_case, hard_problems.lasso_result),
     "omp": (hard_problems.omp_case, hard_problems.omp_result),
 }
+ROUTES = {
+    "lasso, large dictionaries": (hard_problems.working_set_case, hard_problems.lasso_result),
+    "lasso, large sparse dictionaries": (hard_problems.sparse_case, hard_problems.lasso_result),
+    "lasso, dense codes": (hard_problems.dense_code_case, hard_problems.lasso_result),
+}
 LARGE = {"n": 300, "large": True}  # several chunks of signals, and hundreds of atoms
 SMALL_CALLS_PER_LARGE = 500
 
 
 def count_failures(coder, dtype, cases, **size):
     """The instruction sets take turns."""
-    make, solve = CODERS[coder]
+    make, solve = (CODERS | ROUTES)[coder]
     variants, counts = _kernels.runtime.instruction_sets(), collections.Counter()
     for seed in range(cases):
         _kernels.instruction_set = variants[seed % len(variants)]
@@ -42,6 +49,25 @@ def count_failures(coder, dtype, cases, **size):
         if wrong:
             print(f"seed {seed}: {case.kind}, {case.options}", file=sys.stderr)
     return counts["signals"], counts["wrong"], counts["refused"]
+
+
+def check_routes(cases):
+    """The last two columns show that the routes were used, and how often LARS had to finish."""
+    names = "dictionaries", "signals", "wrong codes", "calls refused"
+    reporting.header("problems", "type", *names, "signals on a route", "fallbacks")
+    run, counts = routes._Call._run, collections.Counter()
+
+    def counting(call, *arguments):
+        result = run(call, *arguments)
+        counts.update(routed=call.signal_count, fallbacks=result.fallbacks)
+        return result
+
+    with mock.patch.object(routes._Call, "_run", counting):
+        for name in ROUTES:
+            for dtype in ("float64", "float32"):
+                counts.clear()
+                failures = count_failures(name, dtype, cases)
+                reporting.row(name, dtype, cases, *failures, counts["routed"], counts["fallbacks"])
 
 
 def by_scikit_learn(X, D, lambda1, pos):
@@ -93,6 +119,7 @@ def main():
         for coder in CODERS:
             for dtype in ("float64", "float32"):
                 reporting.row(coder, dtype, count, *count_failures(coder, dtype, count, **size))
+    check_routes(math.ceil(cases / SMALL_CALLS_PER_LARGE))
     with np.errstate(all="ignore"):
         compare_with_peers(min(cases, 10_000))
 

@@ -20,6 +20,7 @@ from spdict._base.constants.coding import (
 )
 from spdict._base.types import Array
 from spdict._kernels.coding.interface import LassoOptions
+from spdict._proximal.design import Design
 
 TOLERANCE = in_precision(GRADIENT_TOLERANCE, 8)
 EPSILON, TINY = float(np.finfo(float).eps), float(np.finfo(float).tiny)
@@ -52,6 +53,15 @@ class ElasticNets(NamedTuple):
     def magnitudes(self, gradients: Array) -> Array:
         """Return what must stay below the thresholds for an atom outside the support."""
         return gradients if self.positive else abs(gradients)
+
+    def residual(self, design: Design, code: Array) -> Array:
+        """Return x - D a as a column, for a block of one signal."""
+        support = np.flatnonzero(code)
+        return np.asarray(self.signals.T - design.multiply(support, code[support, None]))
+
+    def gradients(self, design: Design, code: Array, residual: Array) -> Array:
+        """Return g as a row, for a block of one signal."""
+        return np.asarray(design.correlate(residual).T - self.lambda2 * code)
 
     def violations(self, codes: Array, gradients: Array) -> Array:
         """Return each code's largest error in g over its tolerance. At most 1 is optimal.

@@ -3,9 +3,9 @@
 Each step of LARS reads all of D. Here D is read a few times only: each pass checks the optimality
 conditions of the whole problem, and chooses the atoms on which the next solve works.
 
-`by_descent` solves on the set by coordinate descent and Newton steps (_proximal/working_set.py).
-`by_lars` runs LARS on a set that grows. It is slower, but it also accepts a bound in place of a
-penalty, and it is not hindered by coherent atoms.
+The first method solves on the set by coordinate descent and Newton steps (_proximal/working_set.py).
+If it gives up, a dense elastic-net code goes to dual_newton.py. The last method runs LARS on a set that
+grows. It is slower, but it also accepts a bound in place of a penalty, and coherent atoms.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from spdict._backend.cpu import Inputs
 from spdict._backend.dictionary import DenseDictionary
 from spdict._base.constants.coding import LassoMode
 from spdict._base.types import Array
+from spdict._coding import dual_newton
 from spdict._coding.elastic_net import TINY, ElasticNets
 from spdict._kernels.coding.interface import LassoOptions
 from spdict._proximal import working_set
@@ -34,6 +35,7 @@ FREE_ROUNDS = 12  # A route may cost this many rounds more than LARS would.
 # have less than this fraction of their energy outside the span of the others.
 INDEPENDENT_ENERGY = 1e-3
 SAMPLE_SIZE = 64
+CROWDED = 4  # If the support has more atoms per row of D, the dual problem is the easier one.
 LARGEST_SET = 0.5  # If a set has more than this fraction of the atoms, LARS may as well have all.
 
 
@@ -47,10 +49,8 @@ def _budget(design: Design, size: int) -> float:
     return lars_work(design.shape[1], size, design.work) + FREE_ROUNDS * (design.work + ROUND_WORK)
 
 
-def _slopes(design: Design, problem: ElasticNets, code: Array) -> Array:
-    """Return D a - x as a column. D.T times this is the gradient of the loss."""
-    support = np.flatnonzero(code)
-    return np.asarray(design.multiply(support, code[support, None]) - problem.signals.T)
+def _has_ridge(problem: ElasticNets) -> bool:
+    return bool(problem.lambda2 > INDEPENDENT_ENERGY * np.mean(problem.norms**2))
 
 
 class _Descent:
@@ -63,7 +63,7 @@ class _Descent:
     def __init__(self, design: Design, problem: ElasticNets, correlations: Array) -> None:
         self.design, self.problem, self.energies = design, problem, problem.norms**2
         self.quadratic, self.work, self.tested_size = Quadratic(design), 0.0, SAMPLE_SIZE // 2
-        self.has_ridge = problem.lambda2 > INDEPENDENT_ENERGY * self.energies.mean()
+        self.has_ridge = _has_ridge(problem)
         self.slopes, self.gradient = -problem.signals.T, -correlations
         self.drifts = np.zeros(len(correlations))  # bounds on the errors of `gradient`
 
@@ -74,7 +74,7 @@ class _Descent:
 
     def check(self, W: Array) -> working_set.Check:
         problem, code, old = self.problem, W[:, 0], self.slopes
-        self.slopes = _slopes(self.design, problem, code)
+        self.slopes = -problem.residual(self.design, code)
         self.drifts += np.linalg.norm(self.slopes - old) * problem.norms
         is_safe = problem.magnitudes(-self.gradient[:, 0]) + self.drifts < problem.thresholds[0]
         self._update(np.flatnonzero(~is_safe | (code != 0)))
@@ -95,11 +95,13 @@ class _Descent:
         W[columns] = self.quadratic.minimise(
             penalty.on(columns), W[columns], self.gradient[columns], self.slopes, accuracy
         )
-        return self._beats_lars(np.flatnonzero(W))
+        return self._should_continue(np.flatnonzero(W))
 
-    def _beats_lars(self, support: Array) -> bool:
+    def _should_continue(self, support: Array) -> bool:
         m, size = self.design.shape[0], len(support)
         self.work += self.quadratic.work + self.design.work + ROUND_WORK
+        if self.has_ridge and size > CROWDED * m:
+            return False
         if not self.has_ridge and size >= 2 * self.tested_size:
             self.tested_size = size
             sample = support[np.arange(SAMPLE_SIZE) * size // SAMPLE_SIZE]
@@ -111,7 +113,7 @@ class _Descent:
         return self.work < _budget(self.design, size if self.has_ridge else min(size, m))
 
 
-def by_descent(design: Design, problem: ElasticNets, correlations: Array) -> tuple[Array, bool]:
+def _by_descent(design: Design, problem: ElasticNets, correlations: Array) -> tuple[Array, bool]:
     """Return the code, and whether it is optimal. `correlations` is D.T @ x, as a column."""
     m, p = design.shape
     penalty = Coordinates(
@@ -140,7 +142,7 @@ def _lars_on(
     return code
 
 
-def by_lars(
+def _by_lars(
     design: Design, problem: ElasticNets, options: LassoOptions, guess: Array
 ) -> tuple[Array, bool]:
     """Start from the support of `guess`. Return the code, and whether it is optimal.
@@ -154,7 +156,7 @@ def by_lars(
     if np.count_nonzero(is_chosen) > 2 * m:  # the descent has spread the code over similar atoms
         is_chosen = weights == 0
     while True:
-        gradient = -design.correlate(_slopes(design, problem, code)).T - problem.lambda2 * code
+        gradient = problem.gradients(design, code, problem.residual(design, code))
         magnitudes = problem.magnitudes(gradient[0])
         if options.mode != LassoMode.PENALTY:
             counts = is_chosen & (weights > 0)
@@ -179,3 +181,20 @@ def by_lars(
         except ArithmeticError:  # the whole problem may still have a solution that passes
             return code, False
         is_exact = True
+
+
+def solve(
+    design: Design, problem: ElasticNets, options: LassoOptions, correlations: Array | None
+) -> tuple[Array, bool]:
+    """Return the code, and whether it is optimal. `correlations` is D.T @ x, if that is known."""
+    code, is_optimal, has_l1 = np.zeros(design.shape[1]), False, bool(problem.thresholds.any())
+    if options.mode == LassoMode.PENALTY and has_l1:
+        if correlations is None:
+            correlations = design.correlate(problem.signals.T)
+        code, is_optimal = _by_descent(design, problem, correlations)
+    is_dense = _has_ridge(problem) if has_l1 else problem.lambda2 > 0
+    if options.mode == LassoMode.PENALTY and is_dense and not is_optimal:
+        code, is_optimal = dual_newton.solve(design, problem, code)
+    if has_l1 and not is_optimal:
+        code, is_optimal = _by_lars(design, problem, options, code)
+    return code, is_optimal

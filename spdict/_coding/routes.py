@@ -27,6 +27,7 @@ from spdict._base.checks import FLOAT64
 from spdict._base.constants.coding import FEW_SIGNALS, LassoMode
 from spdict._base.types import Array, DType
 from spdict._coding import large_lasso, sign_guessing
+from spdict._coding.dual_newton import CACHED_WORK
 from spdict._coding.elastic_net import ElasticNets
 from spdict._kernels.coding.interface import LassoOptions
 from spdict._proximal.design import SPARSE_ENTRY_WORK, Design
@@ -41,7 +42,6 @@ CUBIC_WORK = 4e8
 LARGEST_BREAK_EVEN = 0.7  # A route that pays only above this fraction of the atoms gains little.
 SIGNALS_PER_PROBE = 32  # LARS measures the size of the codes on one signal in this many,
 MOST_PROBES = 8  # and on at most this many signals.
-CACHED_WORK = 2**18  # A block of atoms of this size is still in the cache for a second product.
 SAFE_NORM = 1e60  # The routes do not rescale. Within this factor of 1, their products are in range.
 
 # It solves a block of the signals. It returns the codes as rows, and which of them are optimal.
@@ -161,12 +161,8 @@ class _Call(NamedTuple):
         design.threads = self.threads if n == 1 else 1  # the threads take different signals
 
         def route(problem: ElasticNets, block: slice) -> tuple[Array, Array]:
-            code, is_optimal, options = np.zeros(len(norms)), False, self._options_of(block)
-            if options.mode == LassoMode.PENALTY:
-                correlations = design.correlate(problem.signals.T) if block.start else first
-                code, is_optimal = large_lasso.by_descent(design, problem, correlations)
-            if not is_optimal and np.all(options.lambda1):
-                code, is_optimal = large_lasso.by_lars(design, problem, options, code)
+            known = None if block.start else first
+            code, is_optimal = large_lasso.solve(design, problem, self._options_of(block), known)
             return code[None], np.array([is_optimal])
 
         return self._run(route, 1, norms)
