@@ -129,8 +129,8 @@ def working_set_case(seed, dtype):
     m, n = 2 ** int(rng.integers(5, 9)), int(rng.integers(1, 3))
     case = lasso_case(seed, dtype, n, shape=(m, 2**20 * n // m))
     case.B, options = None, case.options
-    if options["mode"] != 2 and case.W is None:  # dense codes under a bound would take minutes
-        options["lambda2"] = min(options["lambda2"], 1e-9)
+    if options["mode"] != 2 and case.W is None:  # LARS needs minutes for dense codes under a bound
+        options["lambda2"] = 0.0
     return case
 
 

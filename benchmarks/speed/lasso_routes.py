@@ -33,12 +33,12 @@ DENSE_CODES = [
 SWEEPS = {
     "more atoms": [(250, p, 1, 0.1, 0.0) for p in (1500, 2500, 3500, 3950, 4050, 5000, 8000)],
     "more atoms, short codes": [(250, p, 1, 0.19, 0.0) for p in (2500, 3950, 4050, 8000)],
-    "more signals": [(800, 5000, n, 0.07, 0.0) for n in (1, 4, 16, 48, 61, 62, 96)],
+    "more signals": [(800, 5000, n, 0.08, 0.0) for n in (1, 4, 16, 61, 62, 106, 107, 200)],
     "denser codes": [(128, 512, 96, l1, 0.5) for l1 in (0.16, 0.12, 0.09, 0.07, 0.05, 0.03, 0.01)],
     "a larger ridge term": [(128, 512, 96, 0.02, l2) for l2 in (0.003, 0.01, 0.03, 0.1, 0.3, 1.0)],
-    "more dense codes": [(64, 256, n, 0.01, 1.0) for n in (2, 4, 8, 16, 23, 24, 48)],
+    "more dense codes": [(64, 256, n, 0.01, 1.0) for n in (2, 3, 4, 5, 6, 12, 48)],
     "more atoms, dense codes": [
-        (100, p, 1, 0.01, 1.0) for p in (200, 400, 700, 750, 2000, 9900, 10_100, 20_000)
+        (100, p, 1, 0.01, 1.0) for p in (200, 460, 470, 750, 2000, 9900, 10_100, 20_000)
     ],
 }
 LONGEST_LARS = 1500  # LARS alone is not timed on codes with more atoms
@@ -93,7 +93,7 @@ def route_of(problem):
     spy = functools.partial(mock.patch.object, routes._Call, autospec=True)
     with (
         spy("_run", side_effect=routes._Call._run) as run,
-        spy("on_working_sets", side_effect=routes._Call.on_working_sets) as working_sets,
+        spy("_on_working_sets", side_effect=routes._Call._on_working_sets) as working_sets,
     ):
         ours(*problem)
     return "LARS" if not run.called else "working set" if working_sets.called else "signs"

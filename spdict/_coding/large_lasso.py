@@ -117,7 +117,7 @@ def _by_descent(design: Design, problem: ElasticNets, correlations: Array) -> tu
     """Return the code, and whether it is optimal. `correlations` is D.T @ x, as a column."""
     m, p = design.shape
     penalty = Coordinates(
-        np.full(p, problem.thresholds[0]), np.full(p, problem.lambda2), np.full(p, problem.positive)
+        np.full(p, problem.thresholds[0]), np.full(p, float(problem.lambda2)), np.full(p, problem.positive)
     )
     W = np.zeros((p, 1))
     is_optimal = working_set.solve(_Descent(design, problem, correlations), penalty, W, AIM).is_solved

@@ -25,12 +25,12 @@ from spdict._backend.threads import SerialBlas, in_order
 from spdict._base import checks
 from spdict._base.checks import FLOAT64
 from spdict._base.constants.coding import FEW_SIGNALS, LassoMode
-from spdict._base.types import Array, DType
+from spdict._base.types import Array, DType, Signals
 from spdict._coding import large_lasso, sign_guessing
 from spdict._coding.dual_newton import CACHED_WORK
 from spdict._coding.elastic_net import ElasticNets
 from spdict._kernels.coding.interface import LassoOptions
-from spdict._proximal.design import SPARSE_ENTRY_WORK, Design
+from spdict._proximal.design import BLAS_SPEEDUP, SPARSE_ENTRY_WORK, Design
 
 # A working set pays if a pass over D costs this much, which is about the Python code of one round.
 LARGE_DICTIONARY = 1_000_000
@@ -38,9 +38,11 @@ SERIAL_FACTOR = 4  # That code cannot run on several threads, as LARS does on se
 USUAL_ROUNDS = 5  # A working set needs about this many passes over D.
 ATOM_WORK = 20  # Beside its products, a step of LARS or a round costs this for each atom.
 # Below this value of n * p**3, LARS takes milliseconds even if the codes use every atom.
-CUBIC_WORK = 4e8
+CUBIC_WORK = 1e8
+WEAK_RIDGE = 0.15  # Below this ratio to the l1 term, the ridge term adds few atoms to a code.
+GRAM_ENTRY_WORK = 40  # Beside its products, the Gram matrix costs this per entry, for new memory.
 LARGEST_BREAK_EVEN = 0.7  # A route that pays only above this fraction of the atoms gains little.
-SIGNALS_PER_PROBE = 32  # LARS measures the size of the codes on one signal in this many,
+SIGNALS_PER_PROBE = 100  # LARS measures the size of the codes on one signal in this many,
 MOST_PROBES = 8  # and on at most this many signals.
 SAFE_NORM = 1e60  # The routes do not rescale. Within this factor of 1, their products are in range.
 
@@ -147,14 +149,21 @@ class _Call(NamedTuple):
         rest = cpu.encode(inputs.of_columns(failed), dictionary, self._options_of(failed), threads)
         return Result(codes.with_columns(failed, rest.codes), rest.repairs, len(failed))
 
-    def on_working_sets(self) -> Result | None:
-        n, is_sparse = self.signal_count, isinstance(self.dictionary, SparseDictionary)
-        each = _pass_work(self.dictionary)
-        is_one_large = n < FEW_SIGNALS and each >= LARGE_DICTIONARY
-        work = USUAL_ROUNDS * (each + min(n, SERIAL_FACTOR) * LARGE_DICTIONARY)
-        # The steps of LARS on sparse atoms are cheap, so it may be faster for short codes.
-        if is_sparse and not is_one_large and not self._beats_lars(lambda _: work):
-            return None
+    def _working_sets_pay(self) -> bool:
+        overhead = min(self.signal_count, SERIAL_FACTOR) * LARGE_DICTIONARY
+        return self._beats_lars(lambda _: USUAL_ROUNDS * (_pass_work(self.dictionary) + overhead))
+
+    def on_large_dictionary(self) -> Result | None:
+        """The steps of LARS on sparse atoms are cheap, so it may be faster for a batch."""
+        if isinstance(self.dictionary, SparseDictionary) and self.signal_count >= FEW_SIGNALS:
+            return self.on_working_sets_if_dense()
+        return self._on_working_sets()
+
+    def on_working_sets_if_dense(self) -> Result | None:
+        return self._on_working_sets() if self._working_sets_pay() else None
+
+    def _on_working_sets(self) -> Result | None:
+        n = self.signal_count
         design, norms, first = self._first_pass()
         if not _is_safe(norms).all():  # LARS rescales such atoms, or reports them
             return None
@@ -175,8 +184,8 @@ class _Call(NamedTuple):
     def by_guessing_signs(self) -> Result | None:
         """The first test costs little. It takes the best condition number that the shape allows."""
         matrix, n, lambda2 = self.dictionary.matrix, self.signal_count, self.options.lambda2
-        (m, p), atom = matrix.shape, matrix[:, matrix.shape[1] // 2]
-        if not self._guessing_pays(1 + max(p / m, 1) * float(atom @ atom) / lambda2):
+        m, p = matrix.shape
+        if not self._guessing_pays(1 + max(p / m, 1) * _mean_energy(matrix) / lambda2):
             return None
         if not _is_safe(norms := self._first_pass()[1]).all():
             return None
@@ -185,6 +194,33 @@ class _Call(NamedTuple):
             return None
         width = math.ceil(n / math.ceil(n / sign_guessing.SIGNALS_PER_BLOCK))  # equal blocks
         return self._run(lambda problems, _: guesser.solve(problems), width, norms)
+
+
+def _is_large(dictionary: DenseDictionary, n: int) -> bool:
+    """Whether working sets cost less than the steps of LARS, or than its Gram matrix."""
+    p, work = dictionary.atom_count, _pass_work(dictionary)
+    if not 0 < LARGE_DICTIONARY * min(n, SERIAL_FACTOR) <= work:
+        return False
+    if not dictionary.uses_gram(n, False):
+        return True
+    gram_work = p * work / 2 / BLAS_SPEEDUP + GRAM_ENTRY_WORK * p * p
+    return not dictionary.is_reused and n * USUAL_ROUNDS * (work + LARGE_DICTIONARY) < gram_work
+
+
+def _mean_energy(matrix: Signals) -> float:
+    """Estimate the mean squared norm of the columns from a few of them."""
+    if not isinstance(matrix, np.ndarray):
+        return float(np.einsum("i,i", matrix.data, matrix.data, dtype=float)) / matrix.shape[1]
+    sample = matrix[:, :: 1 + matrix.shape[1] // MOST_PROBES]
+    return float(np.einsum("ij,ij", sample, sample, dtype=float)) / sample.shape[1]
+
+
+def _ridge_matters(inputs: Inputs, dictionary: DenseDictionary, options: LassoOptions) -> bool:
+    """Compare lambda2 * abs(a) with lambda1, for a code that has as many atoms as D has rows."""
+    lambda1, m = options.lambda1, inputs.signals.shape[0]
+    lambda1 = float(lambda1.min()) if isinstance(lambda1, np.ndarray) else lambda1
+    ridge = options.lambda2 * math.sqrt(_mean_energy(inputs.signals) / m)
+    return ridge > WEAK_RIDGE * lambda1 * math.sqrt(_mean_energy(dictionary.matrix))
 
 
 def _has_route(options: LassoOptions) -> bool:
@@ -202,20 +238,17 @@ def solve(
     dense: Array | None,
 ) -> Result:
     """Code signals without a mask, in a dictionary that has its atoms."""
-    n, p, work = inputs.signals.shape[1], dictionary.atom_count, _pass_work(dictionary)
-    if (
-        work >= LARGE_DICTIONARY
-        and work >= LARGE_DICTIONARY * min(n, SERIAL_FACTOR) > 0
-        and not dictionary.uses_gram(n, False)
-    ):
-        route = _Call.on_working_sets
+    n, work = inputs.signals.shape[1], _pass_work(dictionary)
+    if work >= LARGE_DICTIONARY and _is_large(dictionary, n):
+        route = _Call.on_large_dictionary
     elif (
         options.lambda2 > 0
-        and n * p**3 >= CUBIC_WORK
+        and n * dictionary.atom_count**3 >= CUBIC_WORK
         and options.mode == LassoMode.PENALTY
+        and _ridge_matters(inputs, dictionary, options)
     ):
-        is_sparse = isinstance(dictionary, SparseDictionary)
-        route = _Call.on_working_sets if is_sparse else _Call.by_guessing_signs
+        has_products = n >= FEW_SIGNALS and not isinstance(dictionary, SparseDictionary)
+        route = _Call.by_guessing_signs if has_products else _Call.on_working_sets_if_dense
     else:
         return cpu.encode(inputs, dictionary, options, threads, dense)
     with SerialBlas(), np.errstate(all="ignore"):

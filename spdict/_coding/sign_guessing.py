@@ -33,31 +33,34 @@ SIGNALS_PER_BLOCK = 48  # With this many, the products of matrices run at almost
 POWER_STEPS = 8  # These find the largest eigenvalue to about 10%,
 CURVATURE_MARGIN = 1.1  # and they always find too little.
 LARGEST_CONDITION = 1e5  # Above this, float32 has too few digits for a guess.
-# These two are numbers of steps, in units of the square root of the condition number.
-GUESS_STEPS = 8
+# These three are numbers of steps, in units of the square root of the condition number.
+FIRST_STEPS = 2
+GUESS_STEPS = 7
 CONJUGATE_STEPS = 6  # usually enough for all the corrections of a code, and the limit for one
 REDUCTION = 1e-4  # Conjugate gradients in float32 lower the residual reliably by this factor.
 AIM = 0.1  # The rounds end at this fraction of the tolerance, or else at their limit.
 GUESSES = 3  # After these, a signal is left to LARS.
 ROUNDS_PER_GUESS = 6
 USUAL_FACTORISATIONS = 1.3  # The first guess is usually right.
+ATOMS_PER_FACTOR = 12  # A stored Gram matrix saves a factorisation the cost of this many columns.
+WIDE = 1.4  # Above this many atoms per row, a system with one unknown per row is cheaper.
 ENTRY_WORK = 8  # Beside its products, a step costs this for each coefficient.
-CHECK_STEPS = 15  # The checks of a code cost as much as this many steps.
+CHECK_STEPS = 25  # The checks of a code cost as much as this many steps.
 
 
 def _stores_gram(m: int, p: int, count: int) -> bool:
-    """Whether products with D.T @ D are cheaper than two with D, and will repay that matrix."""
-    return p <= min(2 * m, MAX_GRAM_SIZE, ATOMS_PER_SIGNAL * count)
+    """Whether D.T @ D is worth its cost. For many atoms, it only helps the factorisations."""
+    return p <= min(MAX_GRAM_SIZE, count * (ATOMS_PER_SIGNAL if p <= 2 * m else ATOMS_PER_FACTOR))
 
 
 def _step_work(m: int, p: int, count: int, has_gram: bool) -> float:
     width = min(count, SIGNALS_PER_BLOCK)
-    return p * (p / 2 if has_gram else m) * (1 / BLAS_SPEEDUP + 1 / width) + ENTRY_WORK * p + CALL_WORK / width
+    return p * (min(p / 2, m) if has_gram else m) * (1 / BLAS_SPEEDUP + 1 / width) + ENTRY_WORK * p + CALL_WORK / width
 
 
 def _cholesky_work(m: int, size: int, has_gram: bool) -> float:
-    order = min(size, m)
-    matrix = size * size if has_gram and size <= m else m * size * (2 + order / 2 / BLAS_SPEEDUP)
+    order = size if size <= m * WIDE else m
+    matrix = size * size if has_gram and size <= m * WIDE else m * size * (2 + order / 2 / BLAS_SPEEDUP)
     return USUAL_FACTORISATIONS * (factor_work(order) + matrix)
 
 
@@ -66,7 +69,7 @@ def work_per_signal(m: int, p: int, count: int, condition: float, size: int) -> 
     has_gram = _stores_gram(m, p, count)
     step, root = _step_work(m, p, count, has_gram), math.sqrt(condition)
     solves = min(CONJUGATE_STEPS * root * step, _cholesky_work(m, size, has_gram))
-    return (GUESS_STEPS * root + CHECK_STEPS) * step + solves
+    return ((FIRST_STEPS + GUESS_STEPS) * root + CHECK_STEPS) * step + solves
 
 
 def _row_products(left: Array, right: Array) -> Array:
@@ -92,13 +95,19 @@ class SignGuesser:
         self.hessian: Array | None = None
         if _stores_gram(*matrix.shape, count):
             self.gram = self.atoms @ self.atoms.T
+        if self.gram is not None and len(norms) <= 2 * len(matrix):
             self.hessian = (self.gram / norms / norms[:, None]).astype(np.float32)
             np.einsum("ii->i", self.hessian)[:] += self.ridges
-        vector = np.random.default_rng(0).standard_normal((1, len(norms)), np.float32)
+        self.curvature = self._curvature_on(np.ones(len(norms), bool))
+        self.least_curvature = lambda2 / float(norms.max()) ** 2
+        self.condition = self.curvature / self.least_curvature
+
+    def _curvature_on(self, is_used: Array) -> float:
+        """Estimate the largest eigenvalue of the Hessian on some atoms, by the power method."""
+        vector = np.random.default_rng(0).standard_normal((1, len(is_used)), np.float32)
         for _ in range(POWER_STEPS):
-            vector = self._times_hessian(vector / np.linalg.norm(vector))
-        self.curvature = CURVATURE_MARGIN * float(np.linalg.norm(vector))
-        self.condition = self.curvature * float(norms.max()) ** 2 / lambda2
+            vector = self._times_hessian(vector / np.linalg.norm(vector)) * is_used
+        return CURVATURE_MARGIN * float(np.linalg.norm(vector))
 
     def _times_hessian(self, rows: Array) -> Array:
         if self.hessian is not None:
@@ -107,18 +116,20 @@ class SignGuesser:
         product += rows * self.ridges
         return product
 
-    def _guess(self, problems: ElasticNets, correlations: Array, start: Array) -> Array:
+    def _guess(
+        self, problems: ElasticNets, correlations: Array, start: Array, curvature: float, steps: int
+    ) -> Array:
         """Run FISTA with the constant momentum that suits a strongly convex problem."""
-        scales, root = _row_scales(problems.signals), math.sqrt(self.condition)
+        scales, root = _row_scales(problems.signals), math.sqrt(curvature / self.least_curvature)
         targets = (correlations / scales / self.norms).astype(np.float32)
-        upper = (problems.thresholds / scales / self.norms / self.curvature).astype(np.float32)
+        upper = (problems.thresholds / scales / self.norms / curvature).astype(np.float32)
         lower = np.float32(-np.inf) if problems.positive else -upper
         codes = (start * self.norms / scales).astype(np.float32)
         point = codes.copy()
-        for _ in range(math.ceil(GUESS_STEPS * root)):
+        for _ in range(math.ceil(steps * root)):
             step = self._times_hessian(point)
             step -= targets
-            step *= 1 / self.curvature
+            step *= 1 / curvature
             point -= step
             point -= np.minimum(np.maximum(point, lower, out=step), upper, out=step)
             codes -= point
@@ -148,11 +159,11 @@ class SignGuesser:
         return np.asarray(solutions * scales / self.norms)
 
     def _by_cholesky(self, is_used: Array, right_sides: Array) -> Array:
-        """A support with more atoms than rows has a smaller system, by the Woodbury identity."""
+        """A wide support has a smaller system, by the Woodbury identity."""
         solutions = np.zeros_like(right_sides)
         for i in np.flatnonzero(is_used.any(axis=1)):
             support = np.flatnonzero(is_used[i])
-            side, is_wide = right_sides[i, support], len(support) > self.atoms.shape[1]
+            side, is_wide = right_sides[i, support], len(support) > WIDE * self.atoms.shape[1]
             if self.gram is not None and not is_wide:
                 solutions[i, support] = self._solve(self.gram[support].take(support, 1), side)
                 continue
@@ -204,12 +215,20 @@ class SignGuesser:
     def solve(self, problems: ElasticNets) -> tuple[Array, Array]:
         """Return the codes, and which of them are optimal."""
         correlations = problems.signals @ self.atoms.T
-        codes, guesses = np.zeros((2, *correlations.shape))
+        codes = np.zeros(correlations.shape)
+        guesses = self._guess(problems, correlations, codes, self.curvature, FIRST_STEPS)
+        # The supports have roughly formed, and the lower curvature on them allows longer steps.
+        largest = guesses[np.count_nonzero(guesses, axis=1).argmax()]
+        curvature = self._curvature_on(largest != 0)
+        curvature = curvature if self.least_curvature < curvature < self.curvature else self.curvature
         rows, is_optimal = np.arange(len(codes)), np.zeros(len(codes), bool)
         for _ in range(GUESSES):
             part = problems.of_rows(rows)
-            guesses[rows] = self._guess(part, correlations[rows], guesses[rows])
-            codes[rows], is_optimal[rows] = self._finish(part, guesses[rows])
-            if not len(rows := np.flatnonzero(~is_optimal)):
+            guess = self._guess(part, correlations[rows], guesses[rows], curvature, GUESS_STEPS)
+            codes[rows], is_optimal[rows] = self._finish(part, guess)
+            if curvature == self.curvature:  # with longer steps, FISTA may have diverged
+                guesses[rows] = guess
+            curvature, rows = self.curvature, np.flatnonzero(~is_optimal)
+            if not len(rows):
                 break
         return codes, is_optimal
