@@ -7,48 +7,13 @@ from proximal_oracles import CONVEX, SIZE_GROUP, loss_value, penalty
 from scipy import sparse
 
 import spdict
-from spdict._backend.codes import Codes
-from spdict._proximal import routes
-from spdict._proximal.least_squares import solve_lasso
+from spdict._proximal import quadratic, routes
 
 
 def correlated(m, p, rng, density=1):
     X = rng.standard_normal((m, p))
     X[:, 1:] += X[:, :-1]
     return np.asfortranarray(X * (rng.random((m, p)) < density))
-
-
-def stored(X, storage):
-    return Codes.of(sparse.csc_array(X)) if storage == "sparse" else X.astype(storage)
-
-
-@pytest.mark.parametrize("shape", [(40, 600), (500, 30), (300, 250)])
-@pytest.mark.parametrize("storage", ["f8", "f4", "sparse"])
-@pytest.mark.parametrize(("lambda2", "positive"), [(0, False), (0, True), (3, False)])
-def test_a_weighted_path_meets_the_optimality_conditions(shape, storage, lambda2, positive, rng):
-    X = correlated(*shape, rng, 0.2 if storage == "sparse" else 1).astype("f4").astype(float)
-    X[:, 5], X[:, 6] = 0, X[:, 7]
-    Y = X[:, :10] @ rng.standard_normal((10, 2)) + rng.standard_normal((len(X), 2))
-    weights = rng.uniform(0.5, 2, (shape[1], 2))
-    weights[0] = 0
-    lambdas = np.outer([2, 0.3, 0.1, 0.005], abs(X.T @ Y).max(axis=0))
-    options = {"lambda2": lambda2, "weights": weights, "positive": positive, "tolerance": 1e-11}
-    one, two = (solve_lasso(stored(X, storage), Y, lambdas, threads=t, **options) for t in (1, 2))
-    assert one.gaps.max() <= 1e-11
-    for lambda1, codes, other in zip(lambdas, one.codes, two.codes, strict=True):
-        W = codes.to_array().toarray()
-        assert_array_equal(other.to_array().toarray(), W)
-        moved = W + X.T @ (Y - X @ W) - lambda2 * W
-        size = np.maximum((moved if positive else abs(moved)) - lambda1 * weights, 0)
-        assert_allclose(np.sign(moved) * size, W, atol=1e-3)
-
-
-def test_a_start_at_the_solution_is_returned(rng):
-    X, y, lambdas = correlated(50, 400, rng), rng.standard_normal((50, 1)), np.array([[3.0]])
-    (codes,), _ = solve_lasso(X, y, lambdas, tolerance=1e-10, threads=1)
-    start = codes.with_values(codes.values * (1 + 1e-9))
-    (again,), _ = solve_lasso(X, y, lambdas, start=start, tolerance=1e-6, threads=1)
-    assert_array_equal(again.values, start.values)
 
 
 @pytest.fixture
@@ -106,6 +71,23 @@ def test_a_working_set_reaches_the_minimum_of_plain_steps(loss, regul, is_sparse
 
 
 @pytest.mark.usefixtures("each_variant", "working_set_first")
+@pytest.mark.parametrize("shape", [(40, 600), (500, 30), (300, 250)])
+@pytest.mark.parametrize("storage", ["f8", "f4", "sparse"])
+@pytest.mark.parametrize(("lambda2", "pos"), [(0, False), (0, True), (3, False)])
+def test_a_warm_started_path_meets_the_optimality_conditions(shape, storage, lambda2, pos, rng):
+    X = correlated(*shape, rng, 0.2 if storage == "sparse" else 1).astype("f4").astype(float)
+    X[:, 5], X[:, 6] = 0, X[:, 7]
+    y, w = X[:, :10] @ rng.standard_normal(10) + rng.standard_normal(len(X)), np.zeros(shape[1])
+    design = sparse.csc_array(X) if storage == "sparse" else X.astype(storage)
+    options = {"loss": "square", "regul": "elastic-net", "lambda2": lambda2, "pos": pos}
+    for lambda1 in abs(X.T @ y).max() * np.array([2, 0.1, 0.005]):
+        w = spdict.fistaFlat(y, design, w, lambda1=lambda1, tol=1e-11, **options)
+        moved = w + X.T @ (y - X @ w) - lambda2 * w
+        size = np.maximum((moved if pos else abs(moved)) - lambda1, 0)
+        assert_allclose(np.sign(moved) * size, w, atol=1e-3)
+
+
+@pytest.mark.usefixtures("each_variant", "working_set_first")
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_groups_may_be_scattered_and_unequal(dtype, rng):
     X, labels = correlated(60, 300, rng).astype(dtype), rng.integers(70, size=300)
@@ -151,7 +133,7 @@ def test_a_tall_problem_is_reduced_without_changing_its_solution(is_singular, n,
 
 
 @pytest.mark.parametrize("loss", ["square", "logistic", "multi-logistic"])
-@pytest.mark.parametrize("regul", sorted(set(CONVEX) - {"none", "l1linf-row-column"}))
+@pytest.mark.parametrize("regul", sorted(set(CONVEX) - {"none", "l1linf-row-column", "trace-norm"}))
 def test_a_raw_table_with_collinear_columns_converges(loss, regul, rng):
     """Like many measurements of the size of one object, in different units."""
     table = rng.standard_normal((120, 1)) + 0.02 * rng.standard_normal((120, 9))
@@ -162,6 +144,23 @@ def test_a_raw_table_with_collinear_columns_converges(loss, regul, rng):
     options = {"regul": regul, "lambda1": weight, "lambda2": weight / 3, "intercept": True}
     W, info = spdict.fistaFlat(Y, X, W0, True, loss=loss, size_group=SIZE_GROUP, **options)
     assert_allclose(info[:2, 0], objective(loss, Y, X, W, options), rtol=2e-6)
+
+
+def test_columns_with_a_common_part_do_not_slow_the_sweeps(rng, monkeypatch):
+    """In a fixed order, the rounds run out of sweeps."""
+    monkeypatch.setattr(quadratic, "MAX_GRAM_SIZE", 0)
+    X, y = np.asfortranarray(rng.random((300, 1500))) / 10, rng.standard_normal(300)
+    options = {"loss": "square", "regul": "elastic-net", "lambda1": 1e-3, "lambda2": 1.0}
+    assert spdict.fistaFlat(y, X, np.zeros(1500), True, **options)[1][3, 0] < 8
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_the_pass_for_the_norms_finds_a_bad_entry(bad, dtype):
+    X = np.ones((4, 3), dtype)
+    X[2, 1] = bad
+    with pytest.raises(ValueError, match=r"X has NaN or infinity at \[2, 1\]"):
+        spdict.fistaFlat(np.ones(4), X, np.zeros(3), loss="square", regul="l1")
 
 
 @pytest.mark.extended

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import scipy
@@ -17,12 +17,17 @@ from spdict._kernels import proximal_kernels
 from spdict._kernels.proximal.interface import Model
 from spdict._proximal.design import BLAS_SPEEDUP, CALL_WORK
 
-# The diagonal of a Hessian is raised by the first of these fractions that makes it positive definite.
+# A Hessian's diagonal is raised by the first of these fractions that makes it positive definite.
 DAMPINGS = 1e-14, 1e-11, 1e-8, 1e-5
 MAX_FACTOR_SIZE = 2500  # A larger Cholesky factorisation would delay Ctrl-C by over 0.1 s.
 
-# It takes W, the state and whether to skip the units at zero. It returns the largest squared step.
-Sweep: TypeAlias = Callable[[Array, Array, bool], float]
+
+class Sweep(NamedTuple):
+    """`run` takes W, the state, whether to skip the units at zero, and None or a permutation of the
+    parts that it visits. It returns the largest squared step."""
+
+    run: Callable[[Array, Array, bool, Array | None], float]
+    parts: int
 
 
 def factor_work(size: int) -> float:
@@ -36,7 +41,7 @@ def damped_factor(hessian: Array) -> Array | None:
         np.fill_diagonal(hessian, np.where(diagonal > 0, diagonal * (1 + damping), 1))
         factor, failure = scipy.linalg.lapack.dpotrf(hessian, lower=1, clean=0, overwrite_a=1)
         if not failure:
-            return factor
+            return np.asarray(factor)
         hessian = np.triu(factor) + np.triu(factor, 1).T  # LAPACK leaves this triangle alone
     return None
 
@@ -164,7 +169,7 @@ class Coordinates(NamedTuple):
         )
 
     def sweeper(self, model: Model, width: int) -> Sweep:
-        return functools.partial(proximal_kernels().sweep, model, *self)
+        return Sweep(functools.partial(proximal_kernels().sweep, model, *self), len(self.l1))
 
     def newton_point(self, gram: Array, w: Array, gradient: Array) -> tuple[Array, float]:
         """With fixed signs the penalty is quadratic, so the step is exact."""
