@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from spdict._base.types import Array, CscMatrix, DType
+from spdict._base.types import Array, CscMatrix, DType, Signals
 from spdict._kernels import kernels
 
 # The results are csc_matrix, as in SPAMS, and SciPy deprecates that class in its constructor.
@@ -106,6 +106,11 @@ class Codes(NamedTuple):
 
     def transposed(self) -> Codes:
         return Codes(*kernels(self.values.dtype).transpose(self, self.height), self.width)
+
+
+def for_kernels(matrix: Signals) -> Array | Codes:
+    """Return an array as it is, and a sparse matrix in the form that the kernels read."""
+    return matrix if isinstance(matrix, np.ndarray) else Codes.of(matrix)
 
 
 def product(

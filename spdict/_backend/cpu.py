@@ -8,8 +8,9 @@ import numpy as np
 
 from spdict._backend.codes import Codes
 from spdict._backend.dictionary import DenseDictionary
+from spdict._base import checks
 from spdict._base.columns import dense_columns
-from spdict._base.types import Array, Signals
+from spdict._base.types import Array, CscArray, Signals
 from spdict._kernels import kernels
 from spdict._kernels.coding.interface import LassoOptions, Options
 
@@ -70,3 +71,25 @@ def squared_errors(
 ) -> Array:
     """Return the squared error of each signal on its observed entries."""
     return kernels(atoms.dtype).squared_errors(signals, mask, atoms, codes, threads)
+
+
+def sparse_errors(
+    signals: CscArray, dictionary: DenseDictionary, codes: Codes, threads: int, lambda2: float = 0.0
+) -> Array:
+    """Return the squared error of each sparse signal, for dense atoms.
+
+    With the `lambda2` of the codes, the Gram matrix that gave them is used again.
+    """
+    if dictionary.uses_gram(codes.width, False):
+        prepared = dictionary.prepared(lambda2, True, False, threads)
+        non_zeros = Codes.of(signals).astype(dictionary.dtype)
+        if (errors := prepared.sparse_errors(non_zeros, codes, threads)) is not None:
+            return errors
+    matrix: Any = codes.to_array()
+    parts = [
+        squared_errors(
+            dense_columns(signals, block), dictionary.matrix, Codes.of(matrix[:, block]), threads
+        )
+        for block in checks.column_blocks(signals.shape)
+    ]
+    return np.concatenate(parts)

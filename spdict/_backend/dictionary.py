@@ -8,10 +8,11 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy import sparse
 
-from spdict._backend.codes import Codes
+from spdict._backend.codes import for_kernels
 from spdict._backend.threads import SerialBlas
 from spdict._backend.transfer import on_host
 from spdict._base import checks
+from spdict._base.columns import SMALL_ENTRIES, cheapest_form
 from spdict._base.constants.coding import FEW_SIGNALS
 from spdict._base.types import Array, DType, MatrixLike, Signals
 from spdict._kernels import kernels
@@ -23,10 +24,6 @@ LARGEST_GRAM_BYTES = 2**30
 # A Gram matrix costs as much as p / 8 single columns, and a typical signal needs 10 columns.
 ATOMS_PER_SIGNAL = 80
 MOST_CACHED = 3  # enough to alternate between the elastic net, omp and a masked coder
-# Dense products are 10 to 20 times faster per entry than sparse ones, so a sparse D is made dense
-# if this fraction of it is non-zero. So is one that fits in a cache.
-DENSE_FRACTION = 0.1
-SMALL_ENTRIES = 2**15
 # Columns of the Gram matrix of a sparse D are cheap, so the matrix is stored only if it has at most
 # this many entries for each non-zero of D, or for each entry of a small D.
 GRAM_ENTRIES_PER_NON_ZERO = 16
@@ -85,7 +82,7 @@ class DenseDictionary:
         found: Prepared | None = self.cache.get(key)
         if found is not None and found.serves(with_gram):
             return found
-        matrix = self.matrix if isinstance(self.matrix, np.ndarray) else Codes.of(self.matrix)
+        matrix = for_kernels(self.matrix)
         arguments = matrix, self.is_gram, lambda2, with_gram, self.is_reused, has_mask, threads
         if not self.is_reused:
             return self.remember(key, variant.PreparedDictionary(*arguments))
@@ -105,12 +102,7 @@ class SparseDictionary(DenseDictionary):
 
 def stored_atoms(D: object) -> Signals:
     """Return the user's D as a matrix. It stays sparse if that saves time or memory."""
-    atoms = checks.signals("D", D)
-    if isinstance(atoms, np.ndarray):
-        return atoms
-    entries = atoms.shape[0] * atoms.shape[1]
-    is_worth_it = entries > SMALL_ENTRIES and atoms.nnz < DENSE_FRACTION * entries
-    return atoms if is_worth_it else atoms.toarray(order="F")
+    return cheapest_form(checks.signals("D", D))
 
 
 class Dictionary:

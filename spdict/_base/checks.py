@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Collection
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -112,14 +112,16 @@ def finite_atoms(
     return array
 
 
-def column_major(array: Array, dtype: DType) -> Array:
+def column_major(array: S, dtype: DType) -> S:
     """Return a view if possible. A copy is made in blocks, between which Ctrl-C can act."""
+    if not isinstance(array, np.ndarray):
+        return cast(S, array.astype(dtype, copy=False))
     if array.flags.f_contiguous and array.dtype == dtype:
         return array
-    copy = np.empty(array.shape, dtype, order="F")
+    copy: Any = np.empty(array.shape, dtype, order="F")
     for block in column_blocks(array.shape):
         copy[:, block] = array[:, block]
-    return copy
+    return cast(S, copy)
 
 
 def shaped(name: str, value: object, shape: tuple[int, ...], meaning: str) -> Array:

@@ -2,12 +2,56 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
+from scipy import sparse
 
 from spdict._base.types import Array, CscArray, DType, Signals
 
 _SAFE_SIZE = 1e100  # squares of entries within this factor of 1 neither overflow nor underflow
 _UNIT_ROUNDINGS = 16  # a norm within this many rounding errors of 1 counts as 1
+# Dense products are 10 to 20 times faster per entry than sparse ones. So a sparse matrix is treated
+# as dense if this fraction of it is non-zero, or if it is small enough to fit in a cache.
+DENSE_FRACTION = 0.1
+SMALL_ENTRIES = 2**15
+
+
+def stays_sparse(matrix: Signals) -> bool:
+    """Tell whether this matrix is sparse enough for that to save time or memory."""
+    if isinstance(matrix, np.ndarray):
+        return False
+    entries = matrix.shape[0] * matrix.shape[1]
+    return entries > SMALL_ENTRIES and matrix.nnz < DENSE_FRACTION * entries
+
+
+def cheapest_form(matrix: Signals) -> Signals:
+    return matrix if stays_sparse(matrix) else dense_columns(matrix, slice(None))
+
+
+def selected(signals: Signals, columns: slice | Array) -> Signals:
+    """Return some columns, which are sparse if the signals are."""
+    if isinstance(signals, np.ndarray):
+        return dense_columns(signals, columns)
+    return signals[:, columns]  # type: ignore[index,no-any-return]
+
+
+def side_by_side(parts: Sequence[Any]) -> Any:
+    """Join matrices. The result is sparse if any of them is."""
+    if all(isinstance(part, np.ndarray) for part in parts):
+        return np.hstack(parts)
+    return sparse.hstack([sparse.csc_array(part) for part in parts], format="csc")
+
+
+def with_entries(matrix: CscArray, entries: Array) -> CscArray:
+    return sparse.csc_array((entries, matrix.indices, matrix.indptr), matrix.shape)
+
+
+def scaled(matrix: CscArray, factors: Array, dtype: DType) -> CscArray:
+    """Multiply each column by its factor."""
+    entries = matrix.data * np.repeat(factors, np.diff(matrix.indptr))
+    return with_entries(matrix, entries.astype(dtype, copy=False))
 
 
 def dense_columns(signals: Signals, columns: slice | Array) -> Array:

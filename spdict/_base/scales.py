@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from spdict._base.types import Array
+from spdict._base.columns import sums
+from spdict._base.types import Array, Signals
 
 # A value is extreme if it is over EXTREME_FACTOR times this quantile of the non-zero values. Up to
 # a tenth of the data may then be extreme. The norms of natural image patches, whose tails are
@@ -27,12 +28,22 @@ def ordinary_rms(magnitudes: Array) -> float:
     return float(np.sqrt(np.mean(np.square(ordinary, dtype=float))))
 
 
-def median_column(columns: Array) -> Array:
+def median_column(columns: Signals) -> Array:
+    if not isinstance(columns, np.ndarray):  # a row that is mostly zero has the median zero
+        m, n = columns.shape
+        rows = np.flatnonzero(2 * np.bincount(columns.indices, minlength=m) >= n)
+        median = np.zeros((m, 1))
+        median[rows] = median_column(columns.tocsr()[rows].toarray())
+        return median
     return np.quantile(np.asarray(columns, float), 0.5, axis=1, keepdims=True, method="lower")
 
 
 @np.errstate(over="ignore")  # an infinite distance is extreme too
-def distances(columns: Array, centre: Array, mask: Array | None = None) -> Array:
+def distances(columns: Signals, centre: Array, mask: Array | None = None) -> Array:
     """Return the distance of each column from `centre`, on the entries that `mask` shows."""
+    if not isinstance(columns, np.ndarray):  # then there is no mask
+        opposite = centre[columns.indices, 0]
+        at_zeros = np.maximum(np.square(centre).sum() - sums(columns, np.square(opposite)), 0)
+        return np.asarray(np.sqrt(sums(columns, np.square(columns.data - opposite)) + at_zeros))
     differences = columns - centre if mask is None else np.where(mask, columns - centre, 0)
     return np.asarray(np.sqrt(np.einsum("ij,ij->j", differences, differences)))

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from spdict._base import checks
-from spdict._base.columns import norms, unit_columns
+from spdict._base.columns import dense_columns, norms, scaled, selected, unit_columns, with_entries
 from spdict._base.scales import ordinary_limit, ordinary_rms
-from spdict._base.types import Array, DType
+from spdict._base.types import Array, DType, Signals
 
 # Some candidates for a new atom are zero or duplicates, so more are drawn than are needed.
 CANDIDATES_PER_ATOM = 4
@@ -28,7 +28,7 @@ def required_count(K: int | None) -> int:
     return checks.integer("K", K, 1, checks.MOST_ATOMS)
 
 
-def typical_norm(signals: Array, dtype: DType) -> float:
+def typical_norm(signals: Signals, dtype: DType) -> float:
     """Return the root mean square of the ordinary norms, or 1 if all the signals are zero."""
     peak = max(float(signals.max()), -float(signals.min()))
     if peak == 0:
@@ -42,12 +42,12 @@ def typical_norm(signals: Array, dtype: DType) -> float:
     return ordinary_rms(norms(signals))
 
 
-def completed(signals: Array, mask: Array | None) -> Array:
+def completed(signals: Signals, mask: Array | None) -> Signals:
     """Fill the hidden entries with the multiple of the mean signal that fits the observed ones.
 
     Zeros in their place would turn data with an offset into atoms that only show the mask.
     """
-    if mask is None:
+    if mask is None or not isinstance(signals, np.ndarray):  # sparse signals have no mask
         return signals
     visible = np.where(mask, signals, 0)
     sizes = norms(visible)
@@ -63,35 +63,44 @@ def completed(signals: Array, mask: Array | None) -> Array:
     return np.where(mask, visible, np.outer(mean, multiples))
 
 
+def _as_atoms(signals: Signals, dtype: DType, positive: bool) -> Signals:
+    if isinstance(signals, np.ndarray):
+        return unit_columns(np.maximum(signals, 0) if positive else signals, dtype)
+    signals = with_entries(signals, np.maximum(signals.data, 0)) if positive else signals
+    lengths = norms(signals)
+    return scaled(signals, np.divide(1, lengths, where=lengths > 0, out=lengths), dtype)
+
+
 def fill_blanks(
-    atoms: Array, signals: Array, rng: np.random.Generator, positive: bool = False
+    atoms: Array, signals: Signals, rng: np.random.Generator, positive: bool = False
 ) -> None:
     """Replace the zero atoms by distinct random signals, or by noise if there are too few."""
     blank = np.flatnonzero(~atoms.any(axis=0))
     if not len(blank):
         return
     count = min(signals.shape[1], CANDIDATES_PER_ATOM * len(blank) + EXTRA_CANDIDATES)
-    drawn = signals[:, rng.choice(signals.shape[1], count, replace=False)]
-    drawn = unit_columns(np.maximum(drawn, 0) if positive else drawn, atoms.dtype)
+    drawn = selected(signals, rng.choice(signals.shape[1], count, replace=False))
+    drawn = _as_atoms(drawn, atoms.dtype, positive)
     _, first_copies = np.unique(
-        np.round(rng.standard_normal(len(drawn)) @ drawn, DISTINCT_DECIMALS), return_index=True
+        np.round(rng.standard_normal(len(atoms)) @ drawn, DISTINCT_DECIMALS), return_index=True
     )
-    drawn = drawn[:, np.sort(first_copies)]
-    noise = rng.standard_normal((len(atoms), len(blank)))
-    noise = unit_columns(abs(noise) if positive else noise, atoms.dtype)
-    atoms[:, blank] = np.hstack([drawn[:, drawn.any(axis=0)], noise])[:, : len(blank)]
+    kept = np.sort(first_copies[norms(drawn)[first_copies] > 0])[: len(blank)]
+    atoms[:, blank[: len(kept)]] = dense_columns(drawn, kept)
+    if missing := len(blank) - len(kept):
+        noise = rng.standard_normal((len(atoms), len(blank)))[:, :missing]
+        atoms[:, blank[-missing:]] = unit_columns(abs(noise) if positive else noise, atoms.dtype)
 
 
 def starting_atoms(
     given: Array | None,
     count: int,
-    signals: Array,
+    signals: Signals,
     dtype: DType,
     rng: np.random.Generator,
     positive: bool = False,
 ) -> Array:
     """Return `count` unit atoms: first the given ones, and then random signals."""
-    atoms = np.zeros((len(signals), count), dtype, order="F")
+    atoms = np.zeros((signals.shape[0], count), dtype, order="F")
     if given is not None:
         atoms[:, : given.shape[1]] = unit_columns(
             np.maximum(given, 0) if positive else given, dtype

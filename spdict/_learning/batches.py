@@ -14,7 +14,7 @@ import numpy as np
 from spdict._backend.dictionary import DenseDictionary
 from spdict._backend.threads import user_code
 from spdict._base import checks
-from spdict._base.columns import dense_columns
+from spdict._base.columns import cheapest_form, dense_columns, selected, side_by_side, stays_sparse
 from spdict._base.types import Array, Signals
 from spdict._learning import identity
 from spdict._learning.fit import Sums
@@ -60,7 +60,7 @@ class Accumulation(NamedTuple):
 
 class Coded(NamedTuple):
     mean_cost: float
-    signals: Array | None = None  # None if the signals are not in this process
+    signals: Signals | None = None  # None if the signals are not in this process
 
 
 class Source(abc.ABC):
@@ -101,21 +101,25 @@ class Local(Source):
 
 
 class Shuffled(Local):
-    """Each epoch goes through the columns in a new order."""
+    """Each epoch goes through the columns in a new order.
 
-    def __init__(self, parts: tuple[Signals, ...], size: int) -> None:
+    The minibatches are arrays, unless the learner has asked to keep sparse signals sparse.
+    """
+
+    def __init__(self, parts: tuple[Signals, ...], size: int, keeps_sparse: bool = False) -> None:
         self.parts = parts
+        self._select: Any = selected if keeps_sparse and stays_sparse(parts[0]) else dense_columns
         self.count: int = parts[0].shape[1]
         self.size = min(size, self.count)
         self.batches_per_epoch = self.count // self.size
         self._order: tuple[object, Array] = None, np.empty(0)
 
     def _columns(self, columns: Array) -> Batch:
-        return tuple(dense_columns(part, np.sort(columns)) for part in self.parts)
+        return tuple(self._select(part, np.sort(columns)) for part in self.parts)
 
     def sample(self, seed: int, count: int) -> Batch:
         if count >= self.count:
-            return tuple(dense_columns(part, slice(None)) for part in self.parts)
+            return tuple(self._select(part, slice(None)) for part in self.parts)
         return self._columns(
             generator(seed, Purpose.SAMPLE).choice(self.count, count, replace=False)
         )
@@ -138,8 +142,8 @@ class Shuffled(Local):
 class Cycled(Shuffled):
     """Every epoch repeats one order, so any n successive signals include each column once."""
 
-    def __init__(self, parts: tuple[Signals, ...], size: int) -> None:
-        super().__init__(parts, size)
+    def __init__(self, parts: tuple[Signals, ...], size: int, keeps_sparse: bool = False) -> None:
+        super().__init__(parts, size, keeps_sparse)
         self.batches_per_epoch = -(-self.count // self.size)
 
     def at(self, seed: int, number: int) -> Batch:
@@ -147,6 +151,10 @@ class Cycled(Shuffled):
             return self.sample(seed, self.count)
         places = (number * self.size + np.arange(self.size)) % self.count
         return self._columns(self._order_of(seed, 0)[places])
+
+
+def _copy(part: Any) -> Any:
+    return np.array(part, order="F") if isinstance(part, np.ndarray) else part.copy()
 
 
 class Stream(Local):
@@ -187,7 +195,7 @@ class Stream(Local):
                 count += batch[0].shape[1]
                 if batch[0].shape[1]:
                     # A copy, since the source may refill its buffer.
-                    yield tuple(np.array(part, order="F") for part in batch)
+                    yield tuple(map(_copy, batch))
             if isinstance(source, Iterator) or count == 0:
                 return
 
@@ -205,7 +213,9 @@ class Stream(Local):
         """A sample stays in the stream, so the start of a batch may have been hashed already."""
         known = self._handed_out - self._position
         for running, part in zip(self._hashes, batch, strict=False):
-            running.update(identity.canonical_bytes(part[:, known:]))
+            new = part[:, known:]
+            for block in checks.column_blocks(new.shape):  # sparse and dense batches hash alike
+                running.update(identity.canonical_bytes(dense_columns(new, block)))
         self._handed_out = max(self._handed_out, self._position + batch[0].shape[1])
 
     def _fill(self, count: int) -> None:
@@ -225,7 +235,7 @@ class Stream(Local):
                 self._waiting.appendleft(tuple(part[:, count:] for part in batch))
             self._waiting_count -= pieces[-1][0].shape[1]
             count -= pieces[-1][0].shape[1]
-        return tuple(np.hstack(parts) for parts in zip(*pieces, strict=True))
+        return tuple(side_by_side(parts) for parts in zip(*pieces, strict=True))
 
     def sample(self, seed: int, count: int) -> Batch:
         """Return the next signals, which stay in the stream."""
@@ -258,7 +268,12 @@ def signals_in_job(source: Source, mask: Array | None = None) -> object:
 
 
 def of_signals(
-    name: str, X: Any, size: int, mask: object = None, kind: type[Shuffled] = Shuffled
+    name: str,
+    X: Any,
+    size: int,
+    mask: object = None,
+    kind: type[Shuffled] = Shuffled,
+    keeps_sparse: bool = False,
 ) -> Batches:
     """Check the user's signals and mask, and return their minibatches."""
 
@@ -268,6 +283,12 @@ def of_signals(
         return (signals,) if observed is None else (signals, observed)
 
     if not is_stream(X):
-        return kind(check(checks.training_signals(name, X), mask), size)
+        return kind(check(checks.training_signals(name, X), mask), size, keeps_sparse)
     checks.require(mask is None, "mask needs X as an array, not as a stream")
-    return Stream(X, lambda item: check(checks.matrix(name, item), None), size)  # type: ignore[arg-type,return-value]
+
+    def check_item(item: object) -> Any:
+        if keeps_sparse:
+            return check(cheapest_form(checks.signals(name, item)), None)
+        return check(checks.matrix(name, item), None)
+
+    return Stream(X, check_item, size)

@@ -9,21 +9,25 @@ import numpy as np
 from spdict._backend import cpu
 from spdict._backend.codes import Codes, product
 from spdict._backend.dictionary import DenseDictionary
-from spdict._base.columns import dense_columns
-from spdict._base.types import Array
-from spdict._coding.coders import Coder
+from spdict._base.columns import selected
+from spdict._base.types import Array, Signals
+from spdict._coding.coders import Coder, Lasso
 from spdict._kernels import kernels
 
 
 class Problem(NamedTuple):
-    """Column-major signals, and a coder whose limits are already scaled for their mask."""
+    """Signals, and a coder whose limits are already scaled for their mask.
 
-    signals: Array
+    The signals are column-major or, if they have no mask, perhaps sparse.
+    """
+
+    signals: Signals
     coder: Coder
     mask: Array | None = None
 
     def of_columns(self, columns: slice | Array) -> Problem:
-        signals = np.asfortranarray(dense_columns(self.signals, columns))
+        signals = selected(self.signals, columns)
+        signals = np.asfortranarray(signals) if isinstance(signals, np.ndarray) else signals
         mask = None if self.mask is None else np.asfortranarray(self.mask[:, columns])
         return Problem(signals, self.coder.of_columns(columns), mask)
 
@@ -31,11 +35,18 @@ class Problem(NamedTuple):
         return self.coder.encode(self.signals, dictionary, threads, mask=self.mask).codes
 
     def evaluate(self, atoms: Array, codes: Codes, threads: int) -> Fit:
-        errors = cpu.squared_errors(self.signals, atoms, codes, threads, self.mask)
-        return Fit(self, atoms, codes, errors)
+        return self._fit(DenseDictionary(atoms), codes, threads)
 
     def solve(self, dictionary: DenseDictionary, threads: int) -> Fit:
-        return self.evaluate(dictionary.matrix, self.encode(dictionary, threads), threads)
+        return self._fit(dictionary, self.encode(dictionary, threads), threads)
+
+    def _fit(self, dictionary: DenseDictionary, codes: Codes, threads: int) -> Fit:
+        if isinstance(self.signals, np.ndarray):
+            errors = cpu.squared_errors(self.signals, dictionary.matrix, codes, threads, self.mask)
+        else:
+            lambda2 = self.coder.lambda2 if isinstance(self.coder, Lasso) else 0.0
+            errors = cpu.sparse_errors(self.signals, dictionary, codes, threads, lambda2)
+        return Fit(self, dictionary.matrix, codes, errors)
 
 
 class Fit(NamedTuple):
@@ -53,17 +64,21 @@ class Fit(NamedTuple):
     def mean_cost(self) -> float:
         return self.problem.coder.mean_objective(self.codes, self.errors)
 
-    def add_to(self, sums: Sums, weight: float, threads: int) -> Array:
+    def add_to(self, sums: Sums, weight: float, threads: int) -> Signals:
         """Add the weighted products of these codes to `sums`, and return the signals that it used.
 
         Hidden entries are filled in with the fit. This gives an upper bound on the masked error,
         which the ordinary update of the atoms can lower.
         """
         signals, by_atom = self.problem.signals, self.codes.transposed()
+        variant = kernels(signals.dtype)
+        variant.add_outer(sums.A, weight, self.codes, by_atom, threads)
+        if not isinstance(signals, np.ndarray):
+            variant.add_sparse_product(sums.B, weight, Codes.of(signals), by_atom, threads)
+            return signals
         if self.problem.mask is not None:
-            signals = product(self.atoms, self.codes, threads)
-            np.copyto(signals, self.problem.signals, where=self.problem.mask)
-        kernels(signals.dtype).add_outer(sums.A, weight, self.codes, by_atom, threads)
+            observed, signals = signals, product(self.atoms, self.codes, threads)
+            np.copyto(signals, observed, where=self.problem.mask)
         product(signals, by_atom, threads, weight=weight, base=sums.B, out=sums.B)
         return signals
 

@@ -57,7 +57,9 @@ def check_first_batch(batch: Any, atom_count: int) -> None:
     rows, count = batch.shape
     if rows < max(MANY_ROWS, SUSPECT_RATIO * count) or not 1 < count <= atom_count:
         return
-    if checks.matrix("X", batch).flags.c_contiguous or _is_table_of_samples(batch):
+    signals = checks.signals("X", batch)
+    is_c_order = isinstance(signals, np.ndarray) and signals.flags.c_contiguous
+    if is_c_order or getattr(batch, "format", None) in ("csr", "coo") or _is_table_of_samples(batch):
         warnings.warn(
             f"the first batch of X has {count} signals of {rows} entries."
             f" {ADVICE} X.T of each batch",

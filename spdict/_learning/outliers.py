@@ -15,6 +15,7 @@ import numpy as np
 
 from spdict._backend.codes import Codes
 from spdict._base import checks
+from spdict._base.columns import scaled, selected
 from spdict._base.scales import (
     EXTREME_FACTOR,
     distances,
@@ -22,7 +23,7 @@ from spdict._base.scales import (
     ordinary_limit,
     ordinary_rms,
 )
-from spdict._base.types import Array
+from spdict._base.types import Array, Signals
 from spdict._learning.atoms import completed
 from spdict._learning.fit import Problem
 
@@ -44,14 +45,15 @@ class Limiter(NamedTuple):
 
     @classmethod
     def of(
-        cls, sample: Array, mask: Array | None, signals_per_atom: float, typical_norm: float = 0.0
+        cls, sample: Signals, mask: Array | None, signals_per_atom: float, typical_norm: float = 0.0
     ) -> Limiter:
         """`typical_norm` is that of earlier data. It is used if the sample is too small."""
-        origin = np.zeros((len(sample), 1))
+        origin = np.zeros((sample.shape[0], 1))
         if sample.shape[1] < FEWEST_FOR_A_QUANTILE:
             return cls(origin, typical_norm or math.inf, signals_per_atom)
-        some = np.s_[:, :: -(-sample.shape[1] // SIGNALS_FOR_A_MEDIAN)]
-        centre = median_column(completed(sample[some], None if mask is None else mask[some]))
+        some = slice(None, None, -(-sample.shape[1] // SIGNALS_FOR_A_MEDIAN))
+        few = completed(selected(sample, some), None if mask is None else mask[:, some])
+        centre = median_column(few)
         sizes = distances(sample, centre, mask)
         # Signals that stand out from a nearly constant background are the data, and not errors.
         if np.count_nonzero(sizes > ordinary_limit(sizes)) > max(RARE * len(sizes), 1) or (
@@ -63,6 +65,8 @@ class Limiter(NamedTuple):
     def _sizes(self, problem: Problem, threads: int) -> Array:
         """Return the sizes, in double precision if any of them may be extreme."""
         signals, _, mask = problem
+        if not isinstance(signals, np.ndarray):
+            return distances(signals, self.centre)
         # A distance is the error of a fit whose only atom is the centre, with the coefficient 1.
         # That kernel is parallel and makes no temporary matrix.
         n, dtype = signals.shape[1], signals.dtype
@@ -99,9 +103,13 @@ class Limiter(NamedTuple):
         if factors is None:
             return problem, None
         signals, coder, mask = problem
-        shrunk = np.empty_like(signals, order="F")
-        visible = signals if mask is None else np.where(mask, signals, 0)
-        np.multiply(visible, factors, out=shrunk, casting="same_kind")
+        shrunk: Signals
+        if isinstance(signals, np.ndarray):
+            visible = signals if mask is None else np.where(mask, signals, 0)
+            out = np.empty_like(signals, order="F")
+            shrunk = np.multiply(visible, factors, out=out, casting="same_kind")
+        else:
+            shrunk = scaled(signals, factors, signals.dtype)
         return Problem(shrunk, coder.for_scaled_signals(factors), mask), factors
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from spdict._base import checks
+from spdict._base.columns import dense_columns
 from spdict._base.types import Array, DType
 from spdict._coding.coders import Coder
 from spdict._learning.fit import Problem
@@ -25,9 +27,11 @@ class Preparation:
     centre: bool = False
     limiter: Limiter | None = None  # None if extreme signals keep their weight
 
-    def __call__(self, batch: Batch, threads: int, tally: Tally | None = None) -> Problem:
+    def __call__(self, batch: Sequence[Any], threads: int, tally: Tally | None = None) -> Problem:
         """`batch` holds the signals and perhaps their mask. Hidden entries become zero."""
         signals, mask = batch[0], batch[1] if len(batch) > 1 else None
+        if mask is not None or self.centre:  # with either, sparse signals cost as much as dense ones
+            signals = dense_columns(signals, slice(None))
         signals = signals if mask is None else np.where(mask, signals, 0)
         signals = checks.column_major(signals, self.dtype)
         if self.centre:

@@ -9,9 +9,9 @@ from coding_constants cimport (
     CLASSICAL_OMP, ERROR_BOUND, FORWARD_SELECTION, L1_BOUND, PENALTY, LassoMode, Rule,
 )
 
-from ..common.arrays cimport data_of, matrix_of, reals, sparse_of
+from ..common.arrays cimport data_of, matrix_of, new_vector, reals, sparse_of
 from ..common.memory cimport Arena, release
-from ..common.scheduler cimport Scheduler
+from ..common.scheduler cimport Scheduler, run_once, task_count
 from .dictionary cimport Dictionary, is_sparse
 from .options cimport JOINT_PURSUIT, LASSO, PURSUIT, ROW_LASSO, PerSignal, Request
 from .preparation cimport add_squares, prepare, prepare_sparse
@@ -19,6 +19,7 @@ from .primal_dual cimport primal_dual_applies
 from .rounds cimport Job, code_in_rounds, cut_chunks
 from .single cimport list_single_calls
 from .single_calls cimport SingleCalls
+from .sparse_errors cimport SIGNALS_PER_TASK, SparseErrors, measure_errors
 from .workspace cimport Counts
 
 from spdict._kernels.coding import interface
@@ -63,6 +64,20 @@ cdef class PreparedDictionary:
         if with_gram:
             return self.with_gram
         return self.dictionary.rows != NULL or is_sparse(&self.dictionary)
+
+    def sparse_errors(self, signals, codes, int threads):
+        if self.dictionary.gram == NULL:
+            return None
+        cdef cnp.ndarray errors = new_vector(codes.width, cnp.NPY_DOUBLE)
+        cdef SparseErrors job = SparseErrors(
+            &self.dictionary, sparse_of(signals), sparse_of(codes),
+            <double*>cnp.PyArray_DATA(errors),
+        )
+        cdef double atoms = len(codes.values) / (codes.width + 1.0) + 1
+        cdef double entries = len(signals.values) / (codes.width + 1.0)
+        run_once(threads, measure_errors, &job, task_count(codes.width, SIGNALS_PER_TASK),
+                 16 * SIGNALS_PER_TASK * atoms * (atoms + entries))
+        return errors
 
 
 cdef PerSignal per_signal(value) except *:

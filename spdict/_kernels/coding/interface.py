@@ -69,6 +69,11 @@ class Prepared(Protocol):
     def serves(self, with_gram: bool) -> bool:
         """Whether `encode` can take this object with that value of `with_gram`."""
 
+    def sparse_errors(
+        self, signals: SparseColumns, codes: SparseColumns, threads: int
+    ) -> Array | None:
+        """Return the squared errors for dense atoms, or None if the Gram matrix is not stored."""
+
 
 class CodingKernels(Protocol):
     single_calls: object  # a capsule for cython_api.pyx

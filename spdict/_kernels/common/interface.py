@@ -22,6 +22,11 @@ class CommonKernels(Protocol):
     ) -> None:
         """out = base + weight * matrix @ codes. `base` may be `out`."""
 
+    def add_sparse_product(
+        self, out: Array, weight: float, matrix: SparseColumns, codes: SparseColumns, threads: int
+    ) -> None:
+        """out += weight * matrix @ codes"""
+
     def mix(
         self, first: Array, weight: float, second: Array, other_weight: float, threads: int
     ) -> Array:

@@ -1,4 +1,4 @@
-"""Products of dense matrices with sparse codes."""
+"""Products of dense and sparse matrices with sparse codes."""
 
 cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t
@@ -82,6 +82,35 @@ def add_product(cnp.ndarray out, cnp.ndarray base, double weight, cnp.ndarray ma
     cdef Product product = product_of(matrix, codes)
     product.out, product.base, product.weight = reals(out), reals(base), weight
     run_once(threads, add_columns, &product, tasks(&product), work_each(&product))
+
+
+cdef struct SparseProduct:
+    Sparse matrix
+    Py_ssize_t rows
+    Sparse codes
+    real weight
+    real* out
+
+
+cdef Status add_sparse_column(void* context, Py_ssize_t column, Worker* worker) noexcept nogil:
+    cdef SparseProduct job = (<SparseProduct*>context)[0]
+    cdef real* out = job.out + column * job.rows
+    cdef Py_ssize_t k, entry, term
+    cdef real weight
+    for k in range(job.codes.starts[column], job.codes.starts[column + 1]):
+        term, weight = job.codes.rows[k], job.weight * job.codes.values[k]
+        for entry in range(job.matrix.starts[term], job.matrix.starts[term + 1]):
+            out[job.matrix.rows[entry]] += weight * job.matrix.values[entry]
+    return OK
+
+
+def add_sparse_product(cnp.ndarray out, double weight, matrix, codes, int threads):
+    cdef SparseProduct job = SparseProduct(
+        sparse_of(matrix), out.shape[0], sparse_of(codes), weight, reals(out)
+    )
+    cdef double per_term = len(matrix.values) / (job.matrix.columns + 1.0) + 1
+    run_once(threads, add_sparse_column, &job, job.codes.columns,
+             OVERHEAD_PER_TERM * per_term * len(codes.values) / (job.codes.columns + 1.0))
 
 
 cdef Status sample_columns(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:

@@ -4,6 +4,9 @@
 # the signals and the codes, which is slower but needs no second matrix of the size of X.
 # The columns are split into tiles that do not depend on the number of threads, and the partial
 # sums of the tiles are added in a fixed order.
+#
+# If X is sparse, the columns of E would be dense, so they are never formed. With S the signals that
+# use d, E.T @ v = X_S.T @ v - A_S.T @ (D.T @ v) and E @ c = X_S @ c - D @ (A_S @ c).
 
 from libc.math cimport copysign, fabs
 from libc.stdint cimport int32_t
@@ -16,13 +19,14 @@ from ..common.arrays cimport Sparse
 from ..common.memory cimport allocate
 from ..common.simd cimport prefetch, real
 from ..common.synthesis cimport subtract_synthesis
-from ..common.scheduler cimport OK, Status, ThreadPool, Worker, run, run_or_raise
+from ..common.scheduler cimport OK, Status, ThreadPool, Worker, run, run_or_raise, task_count
 from ..common.vectors cimport Combination, axpy, dot, multiply, subtract, unit_scale
 
 cdef enum:
     MOST_TILES = 256  # bounds the memory of the partial sums
     BATCH = 64  # this many columns are combined while they are in the cache
     CACHE_BYTES = 33554432  # 32 MiB: the most memory for stored columns, and for the residual
+    ROWS_PER_BAND = 4096  # of a product with the atoms; its result stays in the first-level cache
 
 cdef enum Action:  # flags that say what a pass over the columns does
     REFIT = 1  # coefficients = the best ones for the direction
@@ -33,7 +37,8 @@ cdef enum Action:  # flags that say what a pass over the columns does
 cdef struct ErrorMatrix:
     ThreadPool* pool
     Py_ssize_t m
-    const real* signals
+    const real* signals  # NULL if they are sparse
+    Sparse sparse_signals
     const unsigned char* mask  # or NULL
     const double* penalties  # of the l1 norm, for each signal; or NULL
     double hidden_weight  # of the penalty on the atom's predictions for hidden entries
@@ -60,13 +65,23 @@ cdef struct ErrorMatrix:
     real* product
     real* row_energies  # with a mask: the sum of the squared coefficients that see each row
 
+    # Only sparse signals need the remaining fields.
+    Combination neighbours  # the atoms that E subtracts, with their part of D.T @ v or A_S @ c
+    int32_t* places  # of each atom among the neighbours, or -1
+
 
 cdef inline void init_error_matrix(ErrorMatrix* E, ThreadPool* pool) noexcept nogil:
-    cdef Py_ssize_t j, most = 0, m = E.m
-    for j in range(E.by_atom.columns):
-        most = max(most, E.by_atom.starts[j + 1] - E.by_atom.starts[j])
+    cdef Py_ssize_t j, most = 0, m = E.m, p = E.by_atom.columns
     E.pool = pool
     E.residuals = NULL
+    if E.signals == NULL:
+        E.neighbours.columns = <const real**>allocate(&pool.arena, p, sizeof(real*))
+        E.neighbours.weights = <real*>allocate(&pool.arena, p, sizeof(real))
+        E.places = <int32_t*>allocate(&pool.arena, p, sizeof(int32_t))
+        E.product = <real*>allocate(&pool.arena, m, sizeof(real))
+        return
+    for j in range(p):
+        most = max(most, E.by_atom.starts[j + 1] - E.by_atom.starts[j])
     E.cache_capacity = min(most, CACHE_BYTES // (m * <Py_ssize_t>sizeof(real)))
     E.cache = <real*>allocate(&pool.arena, E.cache_capacity * m, sizeof(real))
     E.scratch = <real*>allocate(&pool.arena, pool.size * (BATCH + 2) * m, sizeof(real))
@@ -90,7 +105,7 @@ cdef inline Status form_residuals(void* context, Py_ssize_t tile, Worker* worker
 
 cdef inline int keep_residuals_if_small(ErrorMatrix* E) except -1:
     cdef Py_ssize_t n = E.codes.columns
-    if n * E.m * sizeof(real) > CACHE_BYTES:
+    if E.signals == NULL or n * E.m * sizeof(real) > CACHE_BYTES:
         return 0
     E.residuals = <real*>allocate(&E.pool.arena, n * E.m, sizeof(real))
     return run_or_raise(
@@ -163,13 +178,17 @@ cdef inline const real* residual_of(const ErrorMatrix* E, Py_ssize_t k, real* ou
     return out
 
 
+cdef inline real shrunk(const ErrorMatrix* E, Py_ssize_t column, real value) noexcept nogil:
+    if E.penalties == NULL:
+        return value
+    return copysign(max(fabs(value) - E.scale * E.penalties[column], 0.0), value)
+
+
 cdef inline real best_coefficient(
     const ErrorMatrix* E, Py_ssize_t column, const real* residual, real* observed
 ) noexcept nogil:
     cdef Py_ssize_t r, m = E.m
-    cdef real value = dot(residual, E.direction, m), energy
-    if E.penalties != NULL:
-        value = copysign(max(fabs(value) - E.scale * E.penalties[column], 0.0), value)
+    cdef real value = shrunk(E, column, dot(residual, E.direction, m)), energy
     if E.mask == NULL or E.restored_atom < 0:
         return value
     for r in range(m):
@@ -223,6 +242,84 @@ cdef inline Status pass_over_tile(void* context, Py_ssize_t tile, Worker* worker
     return OK
 
 
+cdef inline void find_neighbours(ErrorMatrix* E) noexcept nogil:
+    cdef Py_ssize_t k, entry, atom
+    memset(E.places, -1, E.by_atom.columns * sizeof(int32_t))
+    E.neighbours.count = 0
+    for k in range(E.count):
+        for entry in range(E.codes.starts[E.columns[k]], E.codes.starts[E.columns[k] + 1]):
+            atom = E.codes.rows[entry]
+            if E.places[atom] < 0 and atom != E.restored_atom:
+                E.places[atom] = <int32_t>E.neighbours.count
+                E.neighbours.columns[E.neighbours.count] = E.atoms + atom * E.m
+                E.neighbours.count += 1
+
+
+cdef inline Status correlate_neighbour(void* context, Py_ssize_t i, Worker* worker) noexcept nogil:
+    cdef const ErrorMatrix* E = <ErrorMatrix*>context
+    E.neighbours.weights[i] = dot(E.neighbours.columns[i], E.direction, E.m)
+    return OK
+
+
+cdef inline Status subtract_neighbours(
+    void* context, Py_ssize_t band, Worker* worker
+) noexcept nogil:
+    cdef const ErrorMatrix* E = <ErrorMatrix*>context
+    cdef Py_ssize_t first = band * ROWS_PER_BAND
+    cdef real* product = E.product + first
+    subtract(product, product, &E.neighbours, first, min(E.m - first, ROWS_PER_BAND), 1)
+    return OK
+
+
+cdef inline bint refit_sparse(ErrorMatrix* E) noexcept nogil:
+    """coefficients = E.T @ direction, shrunk by the penalties"""
+    cdef Sparse signals = E.sparse_signals, codes = E.codes
+    cdef Py_ssize_t k, entry, column
+    cdef double value
+    if not run(E.pool, correlate_neighbour, E, E.neighbours.count, 4.0 * E.m):
+        return False
+    for k in range(E.count):
+        column, value = E.columns[k], 0
+        for entry in range(signals.starts[column], signals.starts[column + 1]):
+            value += <double>signals.values[entry] * E.direction[signals.rows[entry]]
+        for entry in range(codes.starts[column], codes.starts[column + 1]):
+            if E.places[codes.rows[entry]] >= 0:
+                value -= codes.values[entry] * E.neighbours.weights[E.places[codes.rows[entry]]]
+        E.coefficients[k] = shrunk(E, column, E.scale * value)
+        if E.action & COMMIT:
+            commit(E, column, E.coefficients[k], NULL)
+    return True
+
+
+cdef inline bint accumulate_sparse(ErrorMatrix* E) noexcept nogil:
+    """product = E @ coefficients"""
+    cdef Sparse signals = E.sparse_signals, codes = E.codes
+    cdef Py_ssize_t k, entry, column
+    cdef double weight
+    memset(E.product, 0, E.m * sizeof(real))
+    memset(E.neighbours.weights, 0, E.neighbours.count * sizeof(real))
+    for k in range(E.count):
+        column, weight = E.columns[k], E.scale * E.coefficients[k]
+        for entry in range(signals.starts[column], signals.starts[column + 1]):
+            E.product[signals.rows[entry]] += weight * signals.values[entry]
+        for entry in range(codes.starts[column], codes.starts[column + 1]):
+            if E.places[codes.rows[entry]] >= 0:
+                E.neighbours.weights[E.places[codes.rows[entry]]] += weight * codes.values[entry]
+    return run(
+        E.pool, subtract_neighbours, E, task_count(E.m, ROWS_PER_BAND),
+        4.0 * min(E.m, ROWS_PER_BAND) * (E.neighbours.count + 1),
+    )
+
+
+cdef inline bint pass_over_sparse_columns(ErrorMatrix* E) noexcept nogil:
+    if not E.is_cached:
+        find_neighbours(E)
+        E.is_cached = True
+    if E.action & REFIT and not refit_sparse(E):
+        return False
+    return accumulate_sparse(E) if E.action & ACCUMULATE else True
+
+
 cdef inline bint pass_over_columns(
     ErrorMatrix* E, int action, const real* direction
 ) noexcept nogil:
@@ -230,12 +327,14 @@ cdef inline bint pass_over_columns(
     cdef Py_ssize_t tile, m = E.m
     cdef Py_ssize_t tiles = (E.count + E.tile_size - 1) // E.tile_size
     cdef double terms = E.codes.starts[E.codes.columns] / <double>E.codes.columns
+    E.action = action
+    E.direction = direction
+    if E.signals == NULL:
+        return pass_over_sparse_columns(E)
     if E.is_cached and E.count <= E.cache_capacity:
         terms = 0
     elif E.residuals != NULL:
         terms = 1
-    E.action = action
-    E.direction = direction
     cdef double work_each = E.tile_size * (m + 32) * (2 + 2 * terms)
     if not run(E.pool, pass_over_tile, E, tiles, work_each):
         return False

@@ -25,7 +25,7 @@ class UpdateKernels(Protocol):
 
     def sweep_atoms(
         self,
-        signals: Array,
+        signals: Array | SparseColumns,
         mask: Array | None,
         penalties: Array | None,
         hidden_weights: Array | None,
@@ -36,11 +36,14 @@ class UpdateKernels(Protocol):
         exact: bool,
         threads: int,
     ) -> None:
-        """Update the chosen atoms and `codes` in place. `by_atom`, their transpose, is scratch."""
+        """Update the chosen atoms and `codes` in place. `by_atom`, their transpose, is scratch.
+
+        Sparse signals cannot have a mask, here and in `residual_directions`.
+        """
 
     def residual_directions(
         self,
-        signals: Array,
+        signals: Array | SparseColumns,
         mask: Array | None,
         atoms: Array,
         codes: SparseColumns,

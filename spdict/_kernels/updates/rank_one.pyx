@@ -131,12 +131,14 @@ cdef void fit_by_alternation(Sweep* sweep, real* atom, int rounds) noexcept nogi
 
 
 cdef int init_sweep(
-    Sweep* sweep, ThreadPool* pool, cnp.ndarray signals, cnp.ndarray mask, cnp.ndarray atoms, codes,
-    by_atom,
+    Sweep* sweep, ThreadPool* pool, signals, cnp.ndarray mask, cnp.ndarray atoms, codes, by_atom
 ) except -1:
     cdef Py_ssize_t r, m = atoms.shape[0]
     sweep.E.m = m
-    sweep.E.signals = reals(signals)
+    if isinstance(signals, cnp.ndarray):
+        sweep.E.signals = reals(signals)
+    else:
+        sweep.E.signals, sweep.E.sparse_signals = NULL, sparse_of(signals)
     sweep.E.mask = <unsigned char*>data_of(mask, cnp.NPY_BOOL)
     sweep.E.penalties = NULL
     sweep.E.atoms = reals(atoms)
@@ -154,7 +156,7 @@ cdef int init_sweep(
 
 
 def sweep_atoms(
-    cnp.ndarray signals, cnp.ndarray mask, cnp.ndarray penalties, cnp.ndarray hidden_weights,
+    signals, cnp.ndarray mask, cnp.ndarray penalties, cnp.ndarray hidden_weights,
     cnp.ndarray atoms, codes, by_atom, cnp.ndarray chosen, bint exact, int threads,
 ):
     cdef Sweep sweep
@@ -184,8 +186,7 @@ def sweep_atoms(
 
 
 def residual_directions(
-    cnp.ndarray signals, cnp.ndarray mask, cnp.ndarray atoms, codes, by_atom,
-    cnp.ndarray chosen, int threads,
+    signals, cnp.ndarray mask, cnp.ndarray atoms, codes, by_atom, cnp.ndarray chosen, int threads
 ):
     cdef Sweep sweep
     cdef Scheduler scheduler = Scheduler(threads)

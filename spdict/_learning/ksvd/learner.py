@@ -19,7 +19,7 @@ import numpy as np
 from spdict._backend.codes import Codes
 from spdict._backend.dictionary import DenseDictionary
 from spdict._base import checks
-from spdict._base.types import Array
+from spdict._base.types import Array, Signals
 from spdict._coding.coders import Coder
 from spdict._learning.fit import Fit, Problem
 from spdict._learning.ksvd import updates
@@ -43,9 +43,9 @@ class Options:
 
 
 class Factorisation(NamedTuple):
-    """The signals, the starting atoms and the mask, all column-major."""
+    """The signals, the starting atoms and the mask, as a `Problem` holds them."""
 
-    signals: Array
+    signals: Signals
     atoms: Array
     mask: Array | None = None
 
@@ -72,7 +72,8 @@ class KsvdLearner:
     name = "ksvd"
 
     def __init__(self, inputs: Factorisation, options: Options, threads: int) -> None:
-        self.problem = Problem(np.asfortranarray(inputs.signals), options.coder, inputs.mask)
+        signals = checks.column_major(inputs.signals, inputs.signals.dtype)
+        self.problem = Problem(signals, options.coder, inputs.mask)
         self.first_atoms = inputs.atoms
         self.options = options
         self.threads = threads

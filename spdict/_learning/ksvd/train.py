@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 from spdict._backend.dictionary import DenseDictionary
 from spdict._backend.threads import SerialBlas, thread_count
 from spdict._base import checks
-from spdict._base.columns import dense_columns
+from spdict._base.columns import cheapest_form, dense_columns
 from spdict._base.constants.coding import Rule
-from spdict._base.types import Array, CscMatrix, DType, MatrixLike, Seed, Signals
+from spdict._base.types import Array, CscMatrix, DType, MatrixLike, Seed, Signals, Signals
 from spdict._coding.coders import Lasso, Omp
 from spdict._learning import atoms as atom_tools
 from spdict._learning import identity, orientation, outliers
@@ -134,7 +134,7 @@ class Plan(NamedTuple):
             "seed": seed,
         }
 
-    def starting_atoms(self, sample: Array, seed: int) -> Array:
+    def starting_atoms(self, sample: Signals, seed: int) -> Array:
         atom_tools.typical_norm(sample, checks.FLOAT64)  # refuses data that is out of range
         with SerialBlas():
             rng = generator(seed, Purpose.START)
@@ -151,7 +151,7 @@ def _limited(
 
 def _learner(plan: Plan, problem: Problem, seed: int, threads: int) -> KsvdLearner:
     signals, coder, mask = problem
-    source = Shuffled((signals,) if mask is None else (signals, mask), signals.shape[1])
+    source = Shuffled((signals,) if mask is None else (signals, mask), signals.shape[1], keeps_sparse=True)
     sample = source.sample(seed, START_SIGNALS_PER_ATOM * plan.atom_count)
     atoms = plan.starting_atoms(sample[0] if mask is None else atom_tools.completed(*sample), seed)
     options = replace(plan.options, coder=coder)
@@ -303,7 +303,8 @@ def ksvd(
     ((8, 12), (12, 200), 400)
     """
     loop = Loop.checked(verbose, callback, checkpoint)
-    signals = dense_columns(checks.training_signals("X", X), slice(None))
+    signals = checks.training_signals("X", X)
+    signals = cheapest_form(signals) if mask is None else dense_columns(signals, slice(None))
     m, n = signals.shape
     observed = None if mask is None else np.asfortranarray(checks.mask("mask", mask, (m, n)))
     checks.finite("X", signals, observed)
@@ -330,8 +331,9 @@ def ksvd(
             extreme = np.flatnonzero(factors < 1)
             true_codes = problem.of_columns(extreme).encode(DenseDictionary(atoms), threads)
             codes = codes.with_columns(extreme, true_codes)
+    entries = signals if isinstance(signals, np.ndarray) else signals.data
     checks.require(
-        len(codes.values) or not np.any(signals, where=True if observed is None else observed),
+        len(codes.values) or not np.any(entries, where=True if observed is None else observed),
         "every code is zero, so nothing was learned: lower eps or lambda1",
     )
     tally.warn()

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from spdict._backend.codes import Codes
+from spdict._backend.codes import Codes, for_kernels
 from spdict._backend.dictionary import DenseDictionary
-from spdict._base.columns import unit_columns
+from spdict._base.columns import dense_columns, unit_columns
 from spdict._base.types import Array
 from spdict._kernels import kernels
 from spdict._learning.atoms import CANDIDATES_PER_ATOM, nearest_cosines
@@ -43,7 +43,7 @@ def sweep(problem: Problem, atoms: Array, chosen: Array, exact: bool, threads: i
     if mask is not None:
         weights = _hidden_weights(problem.evaluate(atoms, codes, threads), mask, by_atom)
     kernels(atoms.dtype).sweep_atoms(
-        signals, mask, penalties, weights, atoms, codes, by_atom, chosen, exact, threads
+        for_kernels(signals), mask, penalties, weights, atoms, codes, by_atom, chosen, exact, threads
     )
     return problem.evaluate(atoms, codes, threads)
 
@@ -54,6 +54,7 @@ def replace_unused(fit: Fit, unused: Array) -> None:
     worst = np.argpartition(-fit.errors, count - 1)[:count]
     worst = worst[np.argsort(-fit.errors[worst], kind="stable")]
     atoms, (signals, _, mask) = fit.atoms, fit.problem.of_columns(worst)
+    signals = dense_columns(signals, slice(None))
     if mask is not None:
         signals = np.where(mask, signals, atoms @ fit.codes.to_array()[:, worst])
     candidates = unit_columns(signals, atoms.dtype)
@@ -80,7 +81,7 @@ def _propose_split(
     errors = by_atom.column_sums(fit.errors[by_atom.rows])
     candidates = others[np.argsort(-errors[others], kind="stable")[:SPLIT_CANDIDATES]]
     directions, gains = kernels(atoms.dtype).residual_directions(
-        signals, mask, atoms, fit.codes, by_atom, candidates, threads
+        for_kernels(signals), mask, atoms, fit.codes, by_atom, candidates, threads
     )
     best = np.argmax(gains)
     chosen = candidates[best]

@@ -92,7 +92,7 @@ def _source(X: Any, batchsize: object, full_batch: bool, mask: object) -> batche
     if isinstance(X, batches.Source):
         return X
     return batches.of_signals(
-        "X", X, checks.MOST_ROWS if full_batch else size, mask, batches.Cycled
+        "X", X, checks.MOST_ROWS if full_batch else size, mask, batches.Cycled, keeps_sparse=True
     )
 
 
