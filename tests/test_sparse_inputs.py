@@ -144,3 +144,107 @@ def test_a_huge_sparse_dictionary_is_never_dense(name):
     X = D[:, :3] + D[:, 3:6]
     assert peak_bytes(lambda: CODERS[name](X, D)) < 20e6
     assert (D @ dense(CODERS[name](X, D)) * X).sum() > 0.5 * (X * X).sum()
+
+
+def topics(dtype=float, m=500, n=400):
+    """Non-negative mixtures of two out of eight sparse atoms, with sparse noise."""
+    X = random_sparse(m, 8, 15, 0, True) @ random_sparse(8, n, 2, 1, True)
+    return sparse.csc_array(X + random_sparse(m, n, 3, 2, True) / 10).astype(dtype)
+
+
+def in_batches(X):
+    return (X[:, first : first + 150] for first in range(0, X.shape[1], 150))
+
+
+def objectives(learner, X, *arguments, **options):
+    """Return the atoms, with the history of the objective as one more row."""
+    states = []
+    learner(X, *arguments, callback=states.append, **options)
+    return np.append(states[-1].D, states[-1].history["objective"])
+
+
+ONLINE = {"K": 8, "iter": 6, "batchsize": 100}
+LASSO = ONLINE | {"lambda1": 0.3, "verbose": False}
+LEARNERS = {
+    "trainDL": lambda X, **k: objectives(spdict.trainDL, X, **LASSO, **k),
+    "stream": lambda X, **k: objectives(spdict.trainDL, in_batches(X), **LASSO, **k),
+    "batch": lambda X, **k: objectives(spdict.trainDL, X, batch=True, **LASSO, **k),
+    "whiten": lambda X, **k: objectives(spdict.trainDL, X, whiten=True, **LASSO, **k),
+    "mask": lambda X, **k: objectives(spdict.nmf, X, mask=mask_for(X), **ONLINE, **k),
+    "nmf": lambda X, **k: objectives(spdict.nmf, X, **ONLINE, **k),
+    "ksvd": lambda X, **k: objectives(spdict.ksvd, X, 8, 2, iter=12, **k),
+    "inexact": lambda X, **k: objectives(spdict.ksvd, X, 8, 2, iter=3, exact=False, **k),
+    "ksvd lasso": lambda X, **k: objectives(
+        spdict.ksvd, X, 8, lambda1=0.3, coder="lasso", iter=3, **k
+    ),
+    "archetypes": lambda X, **k: objectives(spdict.archetypalAnalysis, X, p=5, stepsAS=1, **k),
+}
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("name", LEARNERS)
+def test_learners_give_the_dense_result(name, dtype):
+    X = topics(dtype)
+    result = LEARNERS[name](X, numThreads=1)
+    tolerance = 1e-7 if dtype == np.float64 else 2e-3
+    np.testing.assert_allclose(result, LEARNERS[name](X.toarray()), tolerance, tolerance)
+    np.testing.assert_array_equal(result, LEARNERS[name](X, numThreads=2))
+
+
+@pytest.mark.parametrize("name", ["trainDL", "ksvd"])
+def test_an_outlier_behind_an_offset_is_limited(name):
+    X = topics().tolil()
+    X[0], X[7, 3] = 50, 3000
+    with pytest.warns(UserWarning, match="hold most of its energy"):
+        result, expected = (LEARNERS[name](form) for form in (X.tocsr(), X.toarray()))
+    np.testing.assert_allclose(result, expected, 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize("offset", [0, 1e6])
+def test_simplex_codes_are_those_of_dense_input(offset):
+    X = sparse.vstack([topics(), np.full((1, 400), offset)], format="csc")
+    X, Z = X[:, :300], X[:, 300:]
+    for vertices in Z, Z.toarray(), Z.toarray() + 1e4:
+        expected = spdict.decompSimplex(X.toarray(), dense(vertices)).toarray()
+        np.testing.assert_allclose(spdict.decompSimplex(X, vertices).toarray(), expected, atol=1e-7)
+
+
+def test_a_sparse_run_resumes_to_the_same_bits(tmp_path):
+    X, options = topics(), {"K": 8, "L": 2, "checkpoint": tmp_path / "run"}
+    spdict.ksvd(X, iter=2, **options)
+    expected = spdict.ksvd(X, 8, 2, iter=4)[0]
+    np.testing.assert_array_equal(spdict.ksvd(X, iter=4, **options)[0], expected)
+
+
+@pytest.mark.parametrize(
+    ("copies", "call"),
+    [
+        (7, lambda X: spdict.nmf(X, K=10, iter=4)),
+        (9, lambda X: spdict.trainDL(iter([X]), K=10, lambda1=0.1, iter=2, verbose=False)),
+        (7, lambda X: spdict.ksvd(X, 10, 2, iter=1)),
+        (9, lambda X: spdict.archetypalAnalysis(X, p=10, stepsFISTA=0, stepsAS=1)),
+        (2, lambda X: spdict.lasso(X, np.ones((X.shape[0], 10), order="F"), lambda1=0.1)),
+    ],
+)
+def test_memory_is_a_few_dictionaries(copies, call):
+    X = random_sparse(40_000, 2000, 5, 0, True)  # one dense minibatch would be 51 dictionaries
+    assert peak_bytes(lambda: call(X)) < copies * 40_000 * 10 * 8
+
+
+@pytest.mark.extended
+def test_estimators():
+    from spdict.estimators import KSVD, OnlineDictionaryLearning, SparseCoder
+
+    X, D = problem(100, 200, float)
+    for coder in SparseCoder(D.T, lambda1=5), SparseCoder(spdict.Dictionary(D), lambda1=5):
+        expected = SparseCoder(D.T.toarray(), lambda1=5).fit(X.T.toarray())
+        codes = coder.fit_transform(X.T)
+        np.testing.assert_allclose(codes, expected.transform(X.T.toarray()), atol=1e-10)
+        np.testing.assert_allclose(coder.inverse_transform(codes), codes @ D.T, atol=1e-10)
+        for samples in X.T, X.T.toarray():
+            assert coder.score(samples) == pytest.approx(expected.score(X.T.toarray()))
+    X = random_sparse(40_000, 2000, 5, 0, True).T
+    online = OnlineDictionaryLearning(10, lambda1=0.1)
+    for fit in online.partial_fit, KSVD(10, L=2, max_iter=1).fit:
+        assert peak_bytes(lambda fit=fit: fit(X).score(X)) < 40e6
+    assert online.score(X[:100]) == pytest.approx(online.score(X[:100].toarray()))

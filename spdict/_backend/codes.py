@@ -114,7 +114,7 @@ def for_kernels(matrix: Signals) -> Array | Codes:
 
 
 def product(
-    matrix: Array,
+    matrix: Signals,
     codes: Codes,
     threads: int,
     *,
@@ -122,8 +122,13 @@ def product(
     base: Array | None = None,
     out: Array | None = None,
 ) -> Array:
-    """Return base + weight * matrix @ codes. All are column-major, and `out` may be `base`."""
+    """Return base + weight * matrix @ codes. Arrays are column-major, and `out` may be `base`."""
     if out is None:
         out = np.empty((matrix.shape[0], codes.width), matrix.dtype, order="F")
-    kernels(matrix.dtype).add_product(out, base, weight, matrix, codes, threads)
+    if isinstance(matrix, np.ndarray):
+        kernels(matrix.dtype).add_product(out, base, weight, matrix, codes, threads)
+        return out
+    if base is not out:
+        out[...] = 0 if base is None else base
+    kernels(matrix.dtype).add_sparse_product(out, weight, Codes.of(matrix), codes, threads)
     return out

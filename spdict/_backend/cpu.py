@@ -56,8 +56,10 @@ def encode(
     with_gram = not has_mask and dictionary.uses_gram(
         inputs.signals.shape[1], inputs.start is not None
     )
-    prepared = dictionary.prepared(lambda2, with_gram, has_mask, threads)
-    if not isinstance(inputs.signals, np.ndarray):
+    if isinstance(inputs.signals, np.ndarray):
+        prepared = dictionary.prepared(lambda2, with_gram, has_mask, threads)
+    else:
+        prepared = dictionary.prepared(lambda2, with_gram, has_mask, threads, inputs.signals.nnz)
         non_zeros: Any = Codes.of(inputs.signals).astype(dictionary.dtype)
         inputs = inputs._replace(signals=non_zeros)
     (values, rows, starts), counts = kernels(dictionary.dtype).encode(
@@ -81,7 +83,7 @@ def sparse_errors(
     With the `lambda2` of the codes, the Gram matrix that gave them is used again.
     """
     if dictionary.uses_gram(codes.width, False):
-        prepared = dictionary.prepared(lambda2, True, False, threads)
+        prepared = dictionary.prepared(lambda2, True, False, threads, non_zeros=0)
         non_zeros = Codes.of(signals).astype(dictionary.dtype)
         if (errors := prepared.sparse_errors(non_zeros, codes, threads)) is not None:
             return errors

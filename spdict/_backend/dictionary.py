@@ -55,8 +55,10 @@ class DenseDictionary:
     def astype(self, dtype: DType) -> DenseDictionary:
         if dtype == self.dtype:
             return self
-        matrix = self.matrix.astype(dtype)  # this keeps the layout
-        return type(self)(matrix, is_gram=self.is_gram, is_reused=self.is_reused)
+        if (other := self.cache.get(dtype)) is None:
+            matrix = self.matrix.astype(dtype)  # this keeps the layout
+            other = type(self)(matrix, is_gram=self.is_gram, is_reused=self.is_reused)
+        return self.remember(dtype, other) if self.is_reused else other
 
     def remember(self, key: object, value: T) -> T:
         """Put a value in the cache. If the cache is full, drop its oldest entry."""
@@ -75,15 +77,22 @@ class DenseDictionary:
             and p * p * self.dtype.itemsize <= LARGEST_GRAM_BYTES
         )
 
-    def prepared(self, lambda2: float, with_gram: bool, has_mask: bool, threads: int) -> Prepared:
-        """Return the form that the kernels read. It is built on first use."""
+    def prepared(self, lambda2: float, with_gram: bool, has_mask: bool, threads: int, non_zeros: int | None = None) -> Prepared:
+        """Return the form that the kernels read. It is built on first use.
+
+        If the signals are sparse, `non_zeros` is the number of rows of D that they will read.
+        """
         variant = kernels(self.dtype)
         key = variant, lambda2, has_mask
         found: Prepared | None = self.cache.get(key)
         if found is not None and found.serves(with_gram):
             return found
         matrix = for_kernels(self.matrix)
-        arguments = matrix, self.is_gram, lambda2, with_gram, self.is_reused, has_mask, threads
+        with_rows, few = self.is_reused, False
+        if non_zeros is not None:  # a row of the transposed copy is read about ten times faster
+            few = non_zeros < self.matrix.shape[0]
+            with_rows |= not few
+        arguments = matrix, self.is_gram, lambda2, with_gram, with_rows, has_mask, threads, few
         if not self.is_reused:
             return self.remember(key, variant.PreparedDictionary(*arguments))
         with SerialBlas():  # a call on a few signals does not hold it
@@ -100,9 +109,9 @@ class SparseDictionary(DenseDictionary):
         return self.atom_count**2 <= most_entries and super().uses_gram(signal_count, is_iterative)
 
 
-def stored_atoms(D: object) -> Signals:
+def stored_atoms(D: object, name: str = "D") -> Any:
     """Return the user's D as a matrix. It stays sparse if that saves time or memory."""
-    return cheapest_form(checks.signals("D", D))
+    return D.atoms if isinstance(D, Dictionary) else cheapest_form(checks.signals(name, D))
 
 
 class Dictionary:
@@ -141,7 +150,7 @@ class Dictionary:
     """
 
     def __init__(self, D: MatrixLike) -> None:
-        given = stored_atoms(D.atoms if isinstance(D, Dictionary) else on_host(D))
+        given = stored_atoms(on_host(D))
         checks.finite("D", checks.fitting_atoms("D", given, given.shape[0], "X", None))
         atoms: Any = np.array(given, order="F") if isinstance(given, np.ndarray) else given.copy()
         is_dense = isinstance(atoms, np.ndarray)

@@ -44,6 +44,12 @@ def side_by_side(parts: Sequence[Any]) -> Any:
     return sparse.hstack([sparse.csc_array(part) for part in parts], format="csc")
 
 
+def is_mostly_non_zero(matrix: CscArray) -> Array:
+    """Mark the rows that are at least half full."""
+    m, n = matrix.shape
+    return 2 * np.bincount(matrix.indices, minlength=m) >= n
+
+
 def with_entries(matrix: CscArray, entries: Array) -> CscArray:
     return sparse.csc_array((entries, matrix.indices, matrix.indptr), matrix.shape)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from spdict._base.columns import sums
+from spdict._base.columns import is_mostly_non_zero, sums
 from spdict._base.types import Array, Signals
 
 # A value is extreme if it is over EXTREME_FACTOR times this quantile of the non-zero values. Up to
@@ -30,9 +30,7 @@ def ordinary_rms(magnitudes: Array) -> float:
 
 def median_column(columns: Signals) -> Array:
     if not isinstance(columns, np.ndarray):  # a row that is mostly zero has the median zero
-        m, n = columns.shape
-        rows = np.flatnonzero(2 * np.bincount(columns.indices, minlength=m) >= n)
-        median = np.zeros((m, 1))
+        rows, median = np.flatnonzero(is_mostly_non_zero(columns)), np.zeros((columns.shape[0], 1))
         median[rows] = median_column(columns.tocsr()[rows].toarray())
         return median
     return np.quantile(np.asarray(columns, float), 0.5, axis=1, keepdims=True, method="lower")

@@ -12,7 +12,7 @@ from spdict._backend.dictionary import DenseDictionary, Dictionary, for_solvers,
 from spdict._backend.threads import SerialBlas
 from spdict._base import checks
 from spdict._base.constants.coding import FEW_SIGNALS
-from spdict._base.types import Array, CscMatrix, Signals
+from spdict._base.types import Array, CscMatrix
 from spdict._coding.coders import Lasso, Omp
 
 
@@ -59,10 +59,7 @@ class Call(NamedTuple):
 def with_atoms(X: object, D: object) -> Call:
     signals = checks.signals("X", X)
     given = D.atoms if isinstance(D, Dictionary) else D  # converting it would be slower
-    if type(given) is np.ndarray:
-        atoms: Signals = checks.matrix("D", given)
-    else:
-        atoms = D.atoms if isinstance(D, Dictionary) else stored_atoms(D)
+    atoms = checks.matrix("D", given) if type(given) is np.ndarray else stored_atoms(D)
     checks.fitting_atoms("D", atoms, signals.shape[0], "X", signals.shape[1])
     return Call(Inputs(signals), for_solvers(D, atoms, checks.precision(signals, atoms)))
 

@@ -18,11 +18,12 @@ from spdict._backend.dictionary import DenseDictionary, SparseDictionary
 from spdict._backend.ridge import ridge_codes
 from spdict._base import checks
 from spdict._base.columns import norms as column_norms
-from spdict._base.constants.coding import LassoMode, Rule
+from spdict._base.constants.coding import FEW_SIGNALS, LassoMode, Rule
 from spdict._base.types import Array, Signals
 from spdict._kernels.coding.interface import (
     LassoOptions,
     OmpOptions,
+    Options,
     PerSignal,
     RowLassoOptions,
     SompOptions,
@@ -74,6 +75,30 @@ def _selected(options: tuple[Any, ...], columns: slice | Array) -> list[Any]:
     return [value[columns] if isinstance(value, np.ndarray) else value for value in options]
 
 
+def _in_double(
+    options: Options, inputs: Inputs, dictionary: DenseDictionary, threads: int, dense: Array | None
+) -> Result:
+    """Code in float64, and return the codes in the type of the dictionary."""
+    result = cpu.encode(inputs, dictionary.astype(checks.FLOAT64), options, threads)
+    with np.errstate(over="ignore"):
+        codes = result.codes.astype(dictionary.dtype)
+    checks.require(
+        np.isfinite(codes.values).all(), "a code is too large for its type: rescale X or D"
+    )
+    if dense is not None:
+        dense[codes.rows, codes.columns] = codes.values
+    return result._replace(codes=codes)
+
+
+def _needs_dense_signals(coder: Lasso, inputs: Inputs, dictionary: DenseDictionary) -> bool:
+    """Whether a method outside the kernels may be faster, even though it reads all the zeros."""
+    (m, n), p = inputs.signals.shape, dictionary.atom_count
+    if coder.is_ridge_regression:  # per signal, LARS costs p**3 and the closed form costs m * p
+        return p * p > m
+    is_sparse = isinstance(dictionary, SparseDictionary)
+    return not dictionary.uses_gram(n, False) and (n < FEW_SIGNALS or not is_sparse)
+
+
 def _in_dense_blocks(
     coder: Lasso | Omp,
     inputs: Inputs,
@@ -82,7 +107,12 @@ def _in_dense_blocks(
     dense: Array | None,
 ) -> Result:
     """Code sparse signals. A solver outside the kernels gets one dense block at a time."""
-    if not (isinstance(coder, Lasso) and coder.is_ridge_regression):
+    if not (isinstance(coder, Lasso) and _needs_dense_signals(coder, inputs, dictionary)):
+        # Without a penalty, every atom that misses the non-zeros of a signal is at its limit. In
+        # float32, each such tie would be decided by a product with a dense residual.
+        has_ties = isinstance(coder, Lasso) and not np.all(coder.lambda1) and inputs.mask is None
+        if has_ties and dictionary.dtype == np.float32 and not dictionary.is_gram:
+            return _in_double(coder, inputs, dictionary, threads, dense)
         return cpu.encode(inputs, dictionary, coder, threads, dense)
     results = [
         coder.of_columns(block).solve(
@@ -270,15 +300,7 @@ def _solve_groups(
     if dictionary.dtype != np.float32 or not _has_huge_signal(inputs.signals):
         return cpu.encode(inputs, dictionary, options, threads, dense)
     # The signals of a group are coupled, so the rounding of a huge one would reach the others.
-    result = cpu.encode(inputs, dictionary.astype(checks.FLOAT64), options, threads)
-    with np.errstate(over="ignore"):
-        codes = result.codes.astype(dictionary.dtype)
-    checks.require(
-        np.isfinite(codes.values).all(), "a code is too large for its type: rescale X or D"
-    )
-    if dense is not None:
-        dense[codes.rows, codes.columns] = codes.values
-    return result._replace(codes=codes)
+    return _in_double(options, inputs, dictionary, threads, dense)
 
 
 class Somp(SompOptions):

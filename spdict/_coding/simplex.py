@@ -8,14 +8,19 @@ is pushed to its bound, and the new term is constant.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
+from scipy import sparse
 
 from spdict._backend.codes import Codes
-from spdict._backend.dictionary import DenseDictionary
+from spdict._backend.dictionary import for_solvers, stored_atoms
 from spdict._backend.threads import SerialBlas, thread_count
 from spdict._base import checks
-from spdict._base.columns import dense_columns
+from spdict._base.columns import (cheapest_form, dense_columns, is_mostly_non_zero, norms, scaled, stays_sparse)
 from spdict._base.constants.coding import LassoMode
+from spdict._base.scales import median_column
 from spdict._base.types import Array, CscMatrix, MatrixLike, Signals
 from spdict._coding.coders import Lasso
 
@@ -25,42 +30,76 @@ _SAMPLED_VERTICES = 32  # enough for a median, and cheap when every signal is a 
 _UNIT_RATIO = 16.0  # between the units of length; a unit this far off costs two or three digits
 
 
-def _lengths(columns: Array) -> Array:
+def _lengths(columns: Any) -> Array:
     """Return the norms of the columns, even where their squares would overflow."""
+    if sparse.issparse(columns):
+        peaks = np.maximum(abs(columns).max(axis=0).toarray().ravel(), np.finfo(float).tiny)
+        return np.asarray(peaks * norms(scaled(columns, 1 / peaks, checks.FLOAT64)))
     peaks = abs(columns).max(axis=0, initial=np.finfo(float).tiny)
     lengths: Array = peaks * np.linalg.norm(columns / peaks, axis=0)
     return lengths
 
 
-def _lifted_codes(signals: Array, vertices: Array, unit: float, threads: int) -> Codes:
+def _shifted(columns: Any, centre: Array) -> Any:
+    if sparse.issparse(columns):
+        return columns - sparse.csc_array(centre) @ sparse.csc_array(np.ones((1, columns.shape[1])))
+    return columns - centre
+
+
+def _lifted(columns: Any, unit: float, last_row: Callable[[Any], Array]) -> Signals:
+    """Divide the columns by `unit`, and append the row that `last_row` computes from the result."""
+    if sparse.issparse(columns):
+        columns = columns / unit
+        row = sparse.csc_array(last_row(columns)[None])
+        return checks.signals("X", sparse.vstack([columns, row], format="csc"))
+    lifted = np.empty((len(columns) + 1, columns.shape[1]), order="F")
+    lifted[-1] = last_row(np.divide(columns, unit, out=lifted[:-1]))
+    return lifted
+
+
+def _lifted_codes(signals: Signals, vertices: Signals, unit: float, threads: int) -> Codes:
     """Code with the extra row. Some vertex must be within `unit` of the origin."""
-    atoms = np.ones((len(vertices) + 1, vertices.shape[1]), order="F")
-    lifted = np.empty((len(atoms), signals.shape[1]), order="F")
-    np.divide(vertices, unit, out=atoms[:-1])
-    np.divide(signals, unit, out=lifted[:-1])
+    atoms = _lifted(vertices, unit, lambda columns: np.ones(columns.shape[1]))
     # The correlation of that vertex with a residual is at least -(|x| + 1), so the bound is active
     # if t - 1 exceeds |x| + 1.
-    lifted[-1] = _SUFFICIENT_LIFT + np.sqrt(np.einsum("ij,ij->j", lifted[:-1], lifted[:-1]))
-    return _WITHIN_SIMPLEX.encode(lifted, DenseDictionary(atoms), threads).codes
+    lifted = _lifted(signals, unit, lambda columns: _SUFFICIENT_LIFT + norms(columns))
+    return _WITHIN_SIMPLEX.encode(lifted, for_solvers(None, atoms, checks.FLOAT64), threads).codes
 
 
-def simplex_codes(signals: Signals, vertices: Array, threads: int) -> Codes:
+def _centre(signals: Any, vertices: Any) -> tuple[Array, bool]:
+    """Return the new origin, and whether the signals stay sparse when they are moved to it."""
+    sample = vertices[:, :: max(vertices.shape[1] // _SAMPLED_VERTICES, 1)].astype(float)
+    if sparse.issparse(sample):
+        centre = median_column(sample)
+    else:
+        centre = np.sort(sample, axis=1)[:, sample.shape[1] // 2, None]
+    if not stays_sparse(signals):
+        return centre, False
+    # Only rows that are full anyway are moved, unless that leaves the vertices far from the origin.
+    partial = centre * is_mostly_non_zero(signals)[:, None]
+    spread = np.median(_lengths(_shifted(sample, centre)))
+    if sample.shape[1] == 1 or _lengths(centre - partial)[0] <= _UNIT_RATIO * spread:
+        return partial, True
+    return centre, False
+
+
+def simplex_codes(signals: Any, vertices: Signals, threads: int) -> Codes:
     """Return the codes in float64.
 
     The origin is moved to the median of the vertices, which one distant vertex does not affect.
     The unit of length is the distance of the farthest vertex, unless most vertices and the signal
     are much nearer than that.
     """
-    sample = vertices[:, :: max(vertices.shape[1] // _SAMPLED_VERTICES, 1)].astype(float)
-    centre = np.sort(sample, axis=1)[:, sample.shape[1] // 2, None]
-    offsets = vertices - centre
+    vertices = cheapest_form(vertices)
+    centre, is_sparse = _centre(signals, vertices)
+    offsets = _shifted(vertices, centre)
     distances = np.sort(_lengths(offsets))
     distances = distances[distances > 0] if distances.any() else np.ones(1)
     typical, farthest = distances[(len(distances) - 1) // 2], distances[-1]
     parts = []
-    for block in checks.column_blocks(signals.shape):
-        part = dense_columns(signals, block) - centre
-        if farthest <= _UNIT_RATIO * typical or part.size == 0:
+    for block in [slice(None)] if is_sparse else checks.column_blocks(signals.shape):
+        part = _shifted(signals if is_sparse else dense_columns(signals, block), centre)
+        if farthest <= _UNIT_RATIO * typical or part.shape[1] == 0:
             parts.append(_lifted_codes(part, offsets, farthest, threads))
             continue
         powers = np.ceil(np.log(np.maximum(_lengths(part), typical)) / np.log(_UNIT_RATIO))
@@ -106,7 +145,8 @@ def decompSimplex(
     """
     signals = checks.signals("X", X)
     checks.finite("X", signals)
-    vertices = checks.finite_atoms("Z", Z, signals.shape[0], "X", signals.shape[1])
+    vertices = stored_atoms(Z, "Z")
+    checks.finite("Z", checks.fitting_atoms("Z", vertices, signals.shape[0], "X", signals.shape[1]))
     checks.flag("computeXtX", computeXtX)
     with SerialBlas():
         codes = simplex_codes(signals, vertices, thread_count(numThreads))

@@ -17,11 +17,13 @@ import numpy as np
 from scipy import sparse
 
 from spdict._backend import cpu
+from spdict._backend.dictionary import DenseDictionary
 from spdict._backend.codes import Codes, product
 from spdict._backend.threads import SerialBlas, thread_count
 from spdict._base import checks
-from spdict._base.columns import dense_columns, norms
-from spdict._base.types import Array, CscMatrix, MatrixLike, Seed
+from spdict._base.columns import cheapest_form, dense_columns, norms, selected
+from spdict._base.scales import distances, median_column
+from spdict._base.types import Array, CscMatrix, MatrixLike, Seed, Signals
 from spdict._coding.simplex import simplex_codes
 from spdict._learning import atoms as atom_tools
 from spdict._learning import identity, orientation
@@ -50,7 +52,7 @@ class ArchetypeState(NamedTuple):
 
 @dataclass
 class ArchetypeLearner:
-    signals: Array
+    signals: Signals
     first_mixes: Codes
     huber_widths: Array | None  # for each round
     threads: int
@@ -80,16 +82,20 @@ class ArchetypeLearner:
         for _ in range(PASSES):
             new = np.argpartition((target - point) @ self.signals, -count)[-count:]
             members = np.union1d(members, new)
-            mix = simplex_codes(target[:, None], self.signals[:, members], 1)
+            mix = simplex_codes(target[:, None], selected(self.signals, members), 1)
             members = members[mix.rows]
-            point = self.signals[:, members] @ mix.values
+            point = selected(self.signals, members) @ mix.values
         return mix._replace(rows=members.astype(np.int32), height=self.signals.shape[1]), point
 
     def step(self, progress: Progress) -> Step:
         archetypes, mixes = self.state(progress)
         archetypes = archetypes.copy(order="F")
         codes = simplex_codes(self.signals, archetypes, self.threads)
-        errors = cpu.squared_errors(self.signals, archetypes, codes, self.threads)
+        if isinstance(self.signals, np.ndarray):
+            errors = cpu.squared_errors(self.signals, archetypes, codes, self.threads)
+        else:
+            dictionary = DenseDictionary(archetypes)
+            errors = cpu.sparse_errors(self.signals, dictionary, codes, self.threads)
         costs, weights = errors / 2, np.ones(codes.width)
         if self.huber_widths is not None:  # reweighted least squares
             weights = 1 / np.maximum(np.sqrt(errors), self.huber_widths[progress.iteration])
@@ -105,28 +111,31 @@ class ArchetypeLearner:
                 target = archetypes[:, j] + OVER_RELAXATION * descent / code_sums[j, j]
             else:  # an unused archetype moves to the worst-represented signal
                 members = np.array([errors.argmax()])
-                target, errors[members] = self.signals[:, members[0]], 0
+                target, errors[members] = dense_columns(self.signals, members)[:, 0], 0
             mix, archetypes[:, j] = self._nearest_mix(target, members, archetypes[:, j])
             new_mixes.append(mix)
         return Step(self._arrays(Codes.side_by_side(new_mixes)), {"objective": float(costs.mean())})
 
 
-def _averages_around(signals: Array, chosen: Array, threads: int) -> Codes:
+def _averages_around(signals: Signals, chosen: Array, threads: int) -> Codes:
     """Return, for each chosen signal, the weighted mean of the signals whose codes use it.
 
     These means are a better start than the chosen signals themselves.
     """
     themselves = np.ones(len(chosen)), (np.arange(len(chosen)), chosen)
-    codes = simplex_codes(signals, signals[:, chosen], threads).to_array()
+    codes = simplex_codes(signals, selected(signals, chosen), threads).to_array()
     mixes = Codes.of(sparse.csc_array((codes + sparse.csc_array(themselves, codes.shape)).T))
     return mixes.with_values(mixes.values / mixes.l1_norms()[mixes.columns])
 
 
-def _huber_widths(signals: Array, final: float | None, rounds: int) -> Array | None:
+def _huber_widths(signals: Signals, final: float | None, rounds: int) -> Array | None:
     """Under a narrow loss the archetypes hardly move, so it narrows over half of the rounds."""
     if final is None:
         return None
-    spread = np.median(norms(signals - np.median(signals, axis=1, keepdims=True)))
+    if isinstance(signals, np.ndarray):
+        spread = np.median(norms(signals - np.median(signals, axis=1, keepdims=True)))
+    else:
+        spread = np.median(distances(signals, median_column(signals)))
     narrowing = np.geomspace(max(spread, final), final, rounds // 2)
     return np.append(narrowing, np.full(rounds - len(narrowing), final))
 
@@ -259,9 +268,10 @@ def archetypalAnalysis(  # type: ignore[misc]  # `others` stands for the later p
     >>> spdict.archetypalAnalysis([[2.0, 3.0, 0.0, 5.0]], p=2)
     array([[0., 5.]])
     """
-    given = dense_columns(checks.training_signals("X", X), slice(None))
+    given = cheapest_form(checks.training_signals("X", X))
     checks.finite("X", given)
-    start = None if Z0 is None else checks.finite_atoms("Z0", Z0, len(given), "X", given.shape[1])
+    m, n = given.shape
+    start = None if Z0 is None else checks.finite_atoms("Z0", Z0, m, "X", n)
     dtype, signals = checks.precision(given, start), checks.column_major(given, checks.FLOAT64)
     atom_tools.typical_norm(signals, checks.FLOAT64)
     rounds = checks.integer("stepsFISTA", stepsFISTA) + checks.integer("stepsAS", stepsAS)
@@ -269,7 +279,7 @@ def archetypalAnalysis(  # type: ignore[misc]  # `others` stands for the later p
     checks.flag("computeXtX", computeXtX)
     at_random, with_codes = checks.flag("randominit", randominit), checks.flag("returnAB", returnAB)
     loop = Loop.checked(verbose, callback, checkpoint)
-    threads, n = thread_count(numThreads), signals.shape[1]
+    threads = thread_count(numThreads)
     seed_number = checks.seed(seed)
     with SerialBlas():
         if start is None:

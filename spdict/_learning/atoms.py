@@ -111,11 +111,11 @@ def starting_atoms(
 
 def nearest_cosines(atoms: Array, start: int = 0) -> Array:
     """Return, for each atom from `start` on, its largest absolute cosine with an earlier atom."""
-    units = atoms / np.maximum(norms(atoms), TINY_NORM).astype(atoms.dtype)
+    inverses = (1 / np.maximum(norms(atoms), TINY_NORM)).astype(atoms.dtype)
     result = np.empty(atoms.shape[1])
     for first in range(start, len(result), COSINE_BLOCK):
         last = min(first + COSINE_BLOCK, len(result))
-        cosines = abs(units[:, first:last].T @ units[:, :last])
+        cosines = abs(atoms[:, first:last].T @ atoms[:, :last]) * inverses[:last]
         cosines[:, first:] *= np.tri(last - first, k=-1, dtype=bool)
-        result[first:last] = cosines.max(axis=1)
+        result[first:last] = cosines.max(axis=1) * inverses[first:last]
     return result[start:]

@@ -71,14 +71,10 @@ class Fit(NamedTuple):
         which the ordinary update of the atoms can lower.
         """
         signals, by_atom = self.problem.signals, self.codes.transposed()
-        variant = kernels(signals.dtype)
-        variant.add_outer(sums.A, weight, self.codes, by_atom, threads)
-        if not isinstance(signals, np.ndarray):
-            variant.add_sparse_product(sums.B, weight, Codes.of(signals), by_atom, threads)
-            return signals
         if self.problem.mask is not None:
-            observed, signals = signals, product(self.atoms, self.codes, threads)
-            np.copyto(signals, observed, where=self.problem.mask)
+            signals = product(self.atoms, self.codes, threads)
+            np.copyto(signals, np.asarray(self.problem.signals), where=self.problem.mask)
+        kernels(signals.dtype).add_outer(sums.A, weight, self.codes, by_atom, threads)
         product(signals, by_atom, threads, weight=weight, base=sums.B, out=sums.B)
         return signals
 

@@ -65,7 +65,7 @@ def _ksvd(job: Job, signals: Any) -> object:
         (coding, job["exact"], job["fixed"], job["split"]),
         signals.astype(job["precision"], copy=False),
         mask,
-        (len(signals), job["K"]),
+        (signals.shape[0], job["K"]),
         job["D"],
     )
 

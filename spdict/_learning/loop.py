@@ -99,6 +99,7 @@ def _iterations(
 ) -> Iterator[_Commit]:
     """Step until iteration `end`, until the time is used up, or until the learner is done."""
     progress, spent = first.progress, first.seconds
+    del first  # its arrays may be large, and only the first step needs them
     history = {name: list(values) for name, values in progress.history.items()}
     began = time.monotonic() - spent
     while progress.iteration != end and spent <= seconds and (step := learner.step(progress)):
@@ -164,19 +165,19 @@ class Loop:
     def _iterate(
         self,
         learner: Learner,
-        first: Record,
+        record: Record,
         end: int | None,
         seconds: float,
         checkpoint: Checkpoint | None = None,
     ) -> Progress:
         last: _Commit | None = None  # one assignment sets it, so Ctrl-C cannot leave half a step
         last_save = time.monotonic()
-        bar = open_bar(learner.name, first.progress.iteration, end) if self.verbose else None
+        bar = open_bar(learner.name, record.progress.iteration, end) if self.verbose else None
         try:
-            for commit in _iterations(learner, first, end, seconds, checkpoint):
+            for commit in _iterations(learner, record, end, seconds, checkpoint):
                 if checkpoint and last is None:
                     checkpoint.require_writable()  # a finished run may lie in a read-only folder
-                last, progress = commit, commit.record.progress
+                last, record, progress = commit, commit.record, commit.record.progress
                 if bar is not None:
                     bar.set_postfix({k: v[-1] for k, v in progress.history.items()}, refresh=False)
                     bar.update()
@@ -191,7 +192,7 @@ class Loop:
                 bar.close()
             if checkpoint and last:
                 last.save(checkpoint)
-        return (last.record if last else first).progress
+        return record.progress
 
     def _callback_stops(self, learner: Learner, progress: Progress) -> bool:
         if self.callback is None:

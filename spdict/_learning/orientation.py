@@ -8,6 +8,8 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from spdict._base import checks
 
 # Fewer rows than this are plausible as the length of a signal, whatever the number of columns.

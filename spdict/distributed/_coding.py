@@ -26,8 +26,8 @@ def code(coder: Callable[..., Any], X: Any, D: Any, options: dict[str, Any]) -> 
     signals = whole_columns(X)
     # These are copies, because the caller may change D or an option before the codes are computed.
     # Each worker receives the Dictionary once, and prepares it once for all of its blocks.
-    dictionary = Dictionary(checks.finite_atoms("D", D, signals.shape[0]))
-    atoms = dictionary.atoms
+    dictionary = Dictionary(D)
+    atoms = checks.fitting_atoms("D", dictionary.atoms, signals.shape[0], "X", None)
     checks.require(not options.get("return_reg_path"), "return_reg_path needs a local array")
     options, limits = {"numThreads": 1} | copy.deepcopy(options), {}
     for name in ("lambda1", "eps", "L") if coder is spdict.omp else ("lambda1",):
@@ -36,7 +36,7 @@ def code(coder: Callable[..., Any], X: Any, D: Any, options: dict[str, Any]) -> 
             limits[name] = dask.array.from_array(values, (signals.chunks[1],))
             options[name] = 0
     bound = functools.partial(coder, D=dictionary, **options)
-    empty = coder(np.empty((len(atoms), 0), signals.dtype), D=atoms, **options)
+    empty = coder(np.empty((atoms.shape[0], 0), signals.dtype), D=atoms, **options)
     token = dask.base.tokenize(signals, atoms, options, limits)
     return signals.map_blocks(
         _code_block,

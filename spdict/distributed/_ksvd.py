@@ -64,7 +64,8 @@ class _Learner(KsvdLearner):
         fixed, new = self.options.fixed, atoms.copy(order="F")
         A[range(fixed), range(fixed)] = 0  # the sweep leaves an atom alone if it seems unused
         for _ in range(SWEEPS):
-            kernels(new.dtype).update_atoms(new, A, B, unit_ball(False), self.threads)
+            scratch = B.copy(order="F")
+            kernels(new.dtype).update_atoms(new, A, scratch, 0, unit_ball(False), self.threads)
         new = unit_columns(new, new.dtype)
         new[:, :fixed] = atoms[:, :fixed]
         if len(unused := self.free[A.diagonal()[self.free] == 0]):

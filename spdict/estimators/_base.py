@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import joblib
 import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
@@ -74,7 +75,7 @@ def seed_of(random_state: Seed | np.random.RandomState) -> Seed:
     return random_state
 
 
-def atom_rows(name: str, value: object) -> Array:
+def atom_rows(name: str, value: object) -> Any:
     """Return the user's atoms as rows. An array has them as rows, and a Dictionary as columns."""
     if isinstance(value, Dictionary):
         return value.atoms.T
@@ -82,7 +83,8 @@ def atom_rows(name: str, value: object) -> Array:
     if type(value) is np.ndarray and value.ndim == 2 and value.dtype in MATRIX["dtype"]:
         checks.finite(name, value)
         return value
-    return np.asarray(check_array(unmasked(name, value), dtype=MATRIX["dtype"], input_name=name))
+    rows = check_array(unmasked(name, value), input_name=name, **MATRIX)
+    return rows if sparse.issparse(rows) else np.asarray(rows)
 
 
 def atom_columns(name: str, rows: Array, signals: Any) -> Array:
@@ -100,4 +102,4 @@ def starting_atoms(dict_init: object, signals: Any) -> Array | None:
     if dict_init is None:
         return None
     atoms = atom_columns("dict_init", atom_rows("dict_init", dict_init), signals)
-    return atoms.astype(signals.dtype, order="F")
+    return checks.matrix("dict_init", atoms).astype(signals.dtype, order="F")

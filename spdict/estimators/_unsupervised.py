@@ -15,6 +15,11 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted
 
 import spdict
+from spdict._backend import cpu
+from spdict._backend.codes import Codes
+from spdict._backend.threads import SerialBlas, thread_count
+from spdict._base.columns import stays_sparse
+from spdict._coding.calls import with_atoms
 from spdict._backend.dictionary import Dictionary
 from spdict._backend.reuse import prepared
 from spdict._base import checks
@@ -49,7 +54,7 @@ class _Coder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator, abc.A
 
     @property
     def _n_features_out(self) -> int:
-        return len(self.components_)
+        return int(self.components_.shape[0])
 
     @abc.abstractmethod
     def _encode(self, signals: Any, atoms: Dictionary | Array, **output: Any) -> Any: ...
@@ -60,6 +65,8 @@ class _Coder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator, abc.A
         given = getattr(self, "dictionary", None)
         if isinstance(given, Dictionary) and given.dtype == signals.dtype:
             return given
+        if sparse.issparse(atoms):  # preparing them costs little more than comparing them
+            return Dictionary(atoms.astype(signals.dtype, copy=False))
         return prepared(self, atoms, signals.dtype)
 
     def transform(self, X: MatrixLike) -> Array | sparse.csr_matrix[Any] | sparse.csr_array[Any]:
@@ -100,10 +107,10 @@ class _Coder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator, abc.A
         check_is_fitted(self)
         codes, atoms = check_array(unmasked("X", X), **MATRIX), self.components_
         checks.require(
-            codes.shape[1] == len(atoms),
-            f"X has {codes.shape[1]} columns, but a code has {len(atoms)} components",
+            codes.shape[1] == atoms.shape[0],
+            f"X has {codes.shape[1]} columns, but a code has {atoms.shape[0]} components",
         )
-        return np.asarray(codes @ atoms.astype(codes.dtype, copy=False))
+        return checks.matrix("the product", codes @ atoms.astype(codes.dtype, copy=False))
 
     def score(self, X: MatrixLike, y: object = None) -> float:
         """Measure how well the codes reconstruct the samples.
@@ -123,7 +130,16 @@ class _Coder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator, abc.A
         """
         signals = self._signals(X)
         atoms = self._dictionary(signals)
-        errors = atoms @ self._encode(signals, atoms, numThreads=self._threads) - signals
+        codes = self._encode(signals, atoms, numThreads=self._threads)
+        if sparse.issparse(signals):
+            signals, dictionary = checks.signals("X", signals), with_atoms(signals, atoms).dictionary
+            if stays_sparse(signals) and not sparse.issparse(dictionary.matrix):
+                with SerialBlas():
+                    threads = thread_count(self._threads)
+                    errors = cpu.sparse_errors(signals, dictionary, Codes.of(codes), threads)
+                return -float(errors.mean())
+        errors = atoms.atoms @ codes - signals
+        errors = errors.data if sparse.issparse(errors) else errors
         return -float(np.square(errors, dtype=np.float64).sum()) / int(signals.shape[1])
 
 

@@ -38,7 +38,7 @@ cdef class PreparedDictionary:
 
     def __cinit__(
         self, matrix not None, bint is_gram, double lambda2, bint with_gram,
-        bint with_rows, bint with_squares, int threads,
+        bint with_rows, bint with_squares, int threads, bint reads_few_rows=False,
     ):
         cdef Scheduler scheduler = Scheduler(threads)
         self.matrix, self.with_gram = matrix, with_gram
@@ -52,7 +52,7 @@ cdef class PreparedDictionary:
             return
         prepare(
             &self.dictionary, &self.arena, &scheduler.pool, matrix, is_gram, lambda2, with_gram,
-            with_rows,
+            with_rows, reads_few_rows,
         )
         if with_squares:
             add_squares(&self.dictionary, &self.arena, &scheduler.pool)

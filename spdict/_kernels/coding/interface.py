@@ -87,11 +87,13 @@ class CodingKernels(Protocol):
         with_rows: bool,
         with_squares: bool,
         threads: int,
+        reads_few_rows: bool = False,
     ) -> Prepared:
         """Prepare the atoms, or their Gram matrix if `is_gram`. The matrix must stay unchanged.
 
         `with_gram` stores the Gram matrix if the memory is available. `with_rows` stores the
         transposed atoms even if BLAS could do without them. Masks need `with_squares`.
+        `reads_few_rows` says that the signals have too few non-zeros for that copy to be of use.
         """
 
     def encode(

@@ -215,9 +215,12 @@ cdef inline bint has_unit_scales(const Dictionary* d) noexcept:
 
 cdef inline int prepare(
     Dictionary* d, Arena* arena, ThreadPool* pool, cnp.ndarray matrix, bint is_gram, double lambda2,
-    bint with_gram, bint with_rows,
+    bint with_gram, bint with_rows, bint reads_few_rows,
 ) except -1:
-    """Without `with_rows`, many atoms that need no scaling are not copied if G is stored."""
+    """Without `with_rows`, many atoms that need no scaling are not copied if G is stored.
+
+    With `reads_few_rows`, that holds for any number of atoms.
+    """
     cdef Py_ssize_t p = matrix.shape[1]
     cdef real* gram = NULL
     if with_gram:
@@ -225,7 +228,8 @@ cdef inline int prepare(
     if not is_gram:
         arena.refused = 0  # without it, columns are computed on demand
     cdef bint in_place = is_gram or (
-        gram != NULL and not with_rows and p > FEW_ATOMS and matrix.nbytes > BYTES_IN_CACHE
+        gram != NULL and not with_rows and (p > FEW_ATOMS or reads_few_rows)
+        and matrix.nbytes > BYTES_IN_CACHE
     )
     find_scales(d, arena, pool, matrix, is_gram, lambda2, not in_place)
     if in_place and not (is_gram or has_unit_scales(d)):

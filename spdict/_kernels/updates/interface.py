@@ -19,9 +19,12 @@ class UpdateKernels(Protocol):
         """sums += weight * codes @ codes.T, where `by_atom` is codes.T"""
 
     def update_atoms(
-        self, matrix: Array, code_sums: Array, data_sums: Array, constraint: Terms, threads: int
+        self, matrix: Array, code_sums: Array, data_sums: Array, first: int, constraint: Terms, threads: int
     ) -> None:
-        """One sweep of projected block coordinate descent, in place."""
+        """Update consecutive atoms in place, by projected block coordinate descent.
+
+        `data_sums` has the columns of these atoms, from atom `first` on. It is overwritten.
+        """
 
     def sweep_atoms(
         self,

@@ -12,7 +12,6 @@ coding", 2010.
 
 cimport numpy as cnp
 from libc.math cimport sqrt
-from libc.string cimport memcpy
 from updates_constants cimport LEAST_USAGE
 
 from ..common.arrays cimport Sparse, reals, sparse_of
@@ -116,11 +115,10 @@ def add_outer(cnp.ndarray sums, double weight, codes, by_atom, int threads):
 cdef struct Sweep:
     Atoms atoms
     const real* code_sums  # p x p
-    const real* data_sums  # m x p
     Py_ssize_t first  # of the block of atoms
     Py_ssize_t count
     Py_ssize_t slices  # of ATOMS_PER_TASK atoms
-    real* steps  # m x count: the gradient of each atom of the block, then its change
+    real* steps  # m x count: the block's columns of B, then its gradients, then its changes
 
 
 cdef Status block_gradient(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
@@ -160,26 +158,24 @@ cdef void update_block(const Sweep* sweep) noexcept nogil:
             step[r] -= old
 
 
-def update_atoms(cnp.ndarray matrix, cnp.ndarray code_sums, cnp.ndarray data_sums, constraint,
-                 int threads):
+def update_atoms(cnp.ndarray matrix, cnp.ndarray code_sums, cnp.ndarray data_sums,
+                 Py_ssize_t first, constraint, int threads):
     cdef Sweep sweep
     cdef Scheduler scheduler = Scheduler(threads)
     cdef ThreadPool* pool = &scheduler.pool
     cdef Py_ssize_t m = matrix.shape[0], p = matrix.shape[1]
     cdef Py_ssize_t bands = (m + ROWS_PER_TASK - 1) // ROWS_PER_TASK
-    sweep.code_sums, sweep.data_sums, sweep.first = reals(code_sums), reals(data_sums), 0
+    cdef Py_ssize_t last = first + data_sums.shape[1]
+    sweep.code_sums, sweep.steps, sweep.first = reals(code_sums), reals(data_sums), first
     init_atoms(&sweep.atoms, pool, matrix, constraint)
-    sweep.steps = <real*>allocate(&pool.arena, m * ATOMS_PER_BLOCK, sizeof(real))
-    raise_failure(pool)
     with nogil:
-        while sweep.first < p:
-            sweep.count = min(p - sweep.first, ATOMS_PER_BLOCK)
+        while sweep.first < last:
+            sweep.count = min(last - sweep.first, ATOMS_PER_BLOCK)
             sweep.slices = (sweep.count + ATOMS_PER_TASK - 1) // ATOMS_PER_TASK
-            memcpy(sweep.steps, sweep.data_sums + sweep.first * m,
-                   m * sweep.count * sizeof(real))
             if not run(pool, block_gradient, &sweep, bands * sweep.slices,
                        <double>ROWS_PER_TASK * ATOMS_PER_TASK * p):
                 break
             update_block(&sweep)
             sweep.first += sweep.count
+            sweep.steps += sweep.count * m
     raise_failure(pool)

@@ -39,6 +39,9 @@ DUPLICATE_COSINE = 0.999999  # about the closest to 1 that float32 can resolve
 UNUSED_FRACTION = 1e-12  # of the largest usage; an atom's usage fades but never reaches zero
 FEASIBLE_NORM = 1.001  # a model's atoms may exceed the unit norm by rounding, and are then kept
 OLDEST_MODEL = 63  # a model that must converge on new data forgets as if it were no older than this
+# With sparse signals, matrices of the size of D take most of the memory. The total of the sums is
+# then formed in this many slices, one at a time.
+SLICES_IF_SPARSE = 5
 # The iterations at which convergence is tested. They grow by 30%, and the last one ends any run.
 CHECKS = frozenset(round(10 * 1.3**i) for i in range(7, 27))
 LAST_CHECK = max(CHECKS)
@@ -179,17 +182,23 @@ class OnlineLearner:
         recent = state.recent.mixed(kept, state.recent, 0, self.threads)
         return state._replace(recent=recent, earlier=earlier, earlier_weight=weight)
 
-    def _updated_atoms(self, state: OnlineState, t: int) -> tuple[Array, Array]:
+    def _updated_atoms(self, state: OnlineState, t: int, is_sparse: bool) -> tuple[Array, Array]:
         """Return new atoms, and the usage of each: the weighted sum of its squared coefficients."""
         options, atoms = self.options, state.atoms.copy(order="F")
-        A, B = state.sums(self.threads)
-        usage = A.diagonal().copy()
+        earlier, recent, weight = state.earlier, state.recent, state.earlier_weight
+        A = self.kernels.mix(earlier.A, weight, recent.A, 1, self.threads)
+        usage, damping = A.diagonal().copy(), 0.0
         if not options.full_batch and t * self.batches.size < WARM_UP_SIGNALS:
             damping = options.damping * state.energy
             np.fill_diagonal(A, usage + damping)
-            B += damping * atoms
-        for _ in range(options.sweeps):
-            self.kernels.update_atoms(atoms, A, B, options.constraint, self.threads)
+        width = -(-len(A) // SLICES_IF_SPARSE) if is_sparse else len(A)
+        for first in [*range(0, len(A), width)] * options.sweeps:
+            some = np.s_[:, first : first + width]
+            B = self.kernels.mix(earlier.B[some], weight, recent.B[some], 1, self.threads)
+            if damping:
+                B += damping * state.atoms[some]
+            self.kernels.update_atoms(atoms, A, B, first, options.constraint, self.threads)
+            del B
         return atoms, usage
 
     def _is_useless(self, atoms: Array, usage: Array, t: int) -> Array:
@@ -213,7 +222,8 @@ class OnlineLearner:
         )
         if (coded := self.batches.accumulate(work, state.seed, t)) is None:
             return None
-        atoms, usage = self._updated_atoms(state, t)
+        is_sparse = not (coded.signals is None or isinstance(coded.signals, np.ndarray))
+        atoms, usage = self._updated_atoms(state, t, is_sparse)
         recent, earlier = state.recent, state.earlier
         if (useless := self._is_useless(atoms, usage, t)).any():
             signals = self._probe.signals if coded.signals is None else coded.signals
@@ -221,7 +231,8 @@ class OnlineLearner:
             atoms[:, useless] = 0
             atom_tools.fill_blanks(atoms, signals, rng, options.constraint.positive)
             self.kernels.project_atoms(atoms, options.constraint, self.threads)
-            recent, earlier = recent.without(useless), earlier.without(useless)
+            recent.A[useless] = recent.A[:, useless] = recent.B[:, useless] = 0  # they are new
+            earlier = earlier.without(useless)
         figures = {"objective": coded.mean_cost}
         if options.until_converged and t + 1 - self._first_iteration in CHECKS:
             fit = self._probe.solve(DenseDictionary(atoms), self.threads)

@@ -372,7 +372,7 @@ def trainDL(  # type: ignore[misc]  # `others` stands for the later positional p
     progress = loop.run(learner, end, seconds, job)
     learner.tally.warn()
     state = OnlineState.of(progress.arrays)
-    if progress.iteration and not state.sums().A.any():
+    if progress.iteration and not (state.recent.A + state.earlier_weight * state.earlier.A).any():
         warnings.warn(
             "every code is zero, so the atoms are only the start: check X and lambda1", stacklevel=2
         )
