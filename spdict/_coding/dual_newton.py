@@ -1,13 +1,15 @@
 """The elastic net for one signal, when its code has many more atoms than D has rows.
 
 Coordinate descent is slow there, because the atoms of the support depend on each other. But the
-code is a function of the residual r, namely a(r) = soft_threshold(D.T @ r) / lambda2, and r minimises
+code is a function of the residual r, namely a(r) = soft_threshold(D.T @ r) / lambda2, and r
+minimises
 
     |r|**2 / 2 - x @ r + lambda2 * |a(r)|**2 / 2.
 
-This dual problem is convex and piecewise quadratic. Its gradient is r - x + D @ a(r), and its Hessian
-is I + D[:, S] @ D[:, S].T / lambda2, whose condition improves as the support S grows. Each step solves
-the Newton system by conjugate gradients, and then searches along the line, so it lowers the objective.
+This dual problem is convex and piecewise quadratic. Its gradient is r - x + D @ a(r), and its
+Hessian is I + D[:, S] @ D[:, S].T / lambda2, whose condition improves as the support S grows. Each
+step solves the Newton system by conjugate gradients, and then searches along the line, so it lowers
+the objective.
 
 Li, Sun and Toh, "A highly efficient semismooth Newton augmented Lagrangian method for solving Lasso
 problems", 2018.
@@ -24,8 +26,11 @@ from spdict._proximal.design import Design
 NEWTON_STEPS = 60  # Most problems need fewer than ten.
 CONJUGATE_STEPS = 500  # for one Newton step
 SEARCH_STEPS = 30  # along one line
-ROUGH = 0.1  # A Newton system is solved to this relative accuracy while the support changes much,
-FINEST = 1e-4  # and never beyond this, since the next step corrects the rest.
+# A Newton system is solved to a relative accuracy between these two. It is the fraction of the
+# signs that the last step changed, until that fraction is below SETTLED.
+ROUGH, FINEST = 0.1, 1e-9
+SETTLED = 5e-4
+AIM = 0.3  # The steps then aim at this fraction of the tolerance.
 FLAT = 0.01  # The search ends where the slope has fallen to this fraction.
 CACHED_WORK = 2**18  # A block of atoms of this size is still in the cache for a second product.
 
@@ -78,11 +83,12 @@ def solve(design: Design, problem: ElasticNets, guess: Array) -> tuple[Array, bo
         old, code = code, _code(problem, correlations)
         support, actual = np.flatnonzero(code), problem.residual(design, code)
         changed = np.count_nonzero(np.sign(code) != np.sign(old)) / max(len(support), 1)
-        if changed <= FINEST:
-            gradients = problem.gradients(design, code, actual)
-            if problem.violations(code[None], gradients)[0] <= 1:
+        gradient, accuracy = residual - actual, min(changed, ROUGH)
+        if changed <= SETTLED:
+            (violation,) = problem.violations(code[None], problem.gradients(design, code, actual))
+            if violation <= 1:
                 return code, True
-        gradient, accuracy = residual - actual, min(max(changed, FINEST), ROUGH)
+            accuracy = min(max(AIM / violation, FINEST), ROUGH)
         step = _newton_step(design, support, problem.lambda2, gradient, accuracy)
         changes = design.correlate(step)[:, 0]
         slope, energy = float(np.vdot(gradient, step)), float(np.vdot(step, step))

@@ -3,9 +3,10 @@
 Each step of LARS reads all of D. Here D is read a few times only: each pass checks the optimality
 conditions of the whole problem, and chooses the atoms on which the next solve works.
 
-The first method solves on the set by coordinate descent and Newton steps (_proximal/working_set.py).
-If it gives up, a dense elastic-net code goes to dual_newton.py. The last method runs LARS on a set that
-grows. It is slower, but it also accepts a bound in place of a penalty, and coherent atoms.
+The first method solves on the set by coordinate descent and Newton steps
+(_proximal/working_set.py). If it gives up, a dense elastic-net code goes to dual_newton.py. The
+last method runs LARS on a set that grows. It is slower, but it also accepts a bound in place of a
+penalty, and coherent atoms.
 """
 
 from __future__ import annotations
@@ -31,8 +32,8 @@ AIM = 0.3  # The descent aims at this fraction of the tolerance. A Newton step g
 LARS_SPEEDUP = 2  # The factor of LARS is in the cache, so a unit of work does this many operations.
 ROUND_WORK = 20 * CALL_WORK  # the Python code of a round
 FREE_ROUNDS = 12  # A route may cost this many rounds more than LARS would.
-# Coordinate descent crawls on coherent atoms. It gives up if, in a sample of its support, most atoms
-# have less than this fraction of their energy outside the span of the others.
+# Coordinate descent crawls on coherent atoms. It gives up if, in a sample of its support, most
+# atoms have less than this fraction of their energy outside the span of the others.
 INDEPENDENT_ENERGY = 1e-3
 SAMPLE_SIZE = 64
 CROWDED = 4  # If the support has more atoms per row of D, the dual problem is the easier one.
@@ -117,10 +118,12 @@ def _by_descent(design: Design, problem: ElasticNets, correlations: Array) -> tu
     """Return the code, and whether it is optimal. `correlations` is D.T @ x, as a column."""
     m, p = design.shape
     penalty = Coordinates(
-        np.full(p, problem.thresholds[0]), np.full(p, float(problem.lambda2)), np.full(p, problem.positive)
+        np.full(p, problem.thresholds[0]),
+        np.full(p, float(problem.lambda2)),
+        np.full(p, problem.positive),
     )
-    W = np.zeros((p, 1))
-    is_optimal = working_set.solve(_Descent(design, problem, correlations), penalty, W, AIM).is_solved
+    W, descent = np.zeros((p, 1)), _Descent(design, problem, correlations)
+    is_optimal = working_set.solve(descent, penalty, W, AIM).is_solved
     # Dependent atoms allow many codes. LARS finds one with at most m atoms.
     return W[:, 0], is_optimal and (problem.lambda2 > 0 or np.count_nonzero(W) <= m)
 
@@ -147,8 +150,8 @@ def _by_lars(
 ) -> tuple[Array, bool]:
     """Start from the support of `guess`. Return the code, and whether it is optimal.
 
-    No atom leaves the set, so the rounds end. Under a bound, LARS checks that the bound is met. That
-    does not depend on the other atoms, which only have to stay below the multiplier of the bound.
+    No atom leaves the set, so the rounds end. Under a bound, LARS checks that the bound is met.
+    That does not depend on the other atoms, which only have to stay below its multiplier.
     """
     (m, p), code, work = design.shape, guess, 0.0
     weights = np.full(p, problem.thresholds[0] / options.lambda1)

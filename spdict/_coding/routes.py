@@ -28,7 +28,7 @@ from spdict._base.constants.coding import FEW_SIGNALS, LassoMode
 from spdict._base.types import Array, DType, Signals
 from spdict._coding import large_lasso, sign_guessing
 from spdict._coding.dual_newton import CACHED_WORK
-from spdict._coding.elastic_net import ElasticNets
+from spdict._coding.elastic_net import TINY, ElasticNets
 from spdict._kernels.coding.interface import LassoOptions
 from spdict._proximal.design import BLAS_SPEEDUP, SPARSE_ENTRY_WORK, Design
 
@@ -124,6 +124,9 @@ class _Call(NamedTuple):
         for block in np.array_split(np.arange(p, dtype=np.int64), count):
             correlations[block] = design.correlate(signal, block)
             energies[block] = design.energies(ones, block)
+        if len(zeros := np.flatnonzero(energies == 0)):  # the squares of a tiny atom underflow
+            probe = np.random.default_rng(0).standard_normal(signal.shape)
+            energies[zeros[design.correlate(probe, zeros)[:, 0] != 0]] = TINY
         return design, np.sqrt(energies + self.options.lambda2), correlations
 
     def _run(self, route: Route, width: int, norms: Array) -> Result:
@@ -187,9 +190,10 @@ class _Call(NamedTuple):
         m, p = matrix.shape
         if not self._guessing_pays(1 + max(p / m, 1) * _mean_energy(matrix) / lambda2):
             return None
-        if not _is_safe(norms := self._first_pass()[1]).all():
+        design, norms, _ = self._first_pass()
+        if not _is_safe(norms).all():
             return None
-        guesser = sign_guessing.SignGuesser(matrix, lambda2, norms, n)
+        guesser = sign_guessing.SignGuesser(design, lambda2, norms, n)
         if not self._guessing_pays(guesser.condition):
             return None
         width = math.ceil(n / math.ceil(n / sign_guessing.SIGNALS_PER_BLOCK))  # equal blocks

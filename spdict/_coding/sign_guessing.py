@@ -6,9 +6,9 @@ If the signs s and so the support S are known, the code solves the linear system
 
 FISTA guesses the signs of a block of signals at once, with matrix products in float32. Each round
 then computes the gradient in float64, and checks the optimality conditions. Atoms with a wrong sign
-leave, those that violate the conditions enter, and the system is solved for a correction of the code.
-That is the primal-dual active-set method. It converges only from a good guess, so FISTA resumes if a
-few rounds are not enough.
+leave, those that violate the conditions enter, and the system is solved for a correction of the
+code. That is the primal-dual active-set method. It converges only from a good guess, so FISTA
+resumes if a few rounds are not enough.
 
 Beck and Teboulle, "A fast iterative shrinkage-thresholding algorithm for linear inverse problems",
 2009. Hintermueller, Ito and Kunisch, "The primal-dual active set strategy as a semismooth Newton
@@ -25,7 +25,7 @@ import scipy
 from spdict._backend.dictionary import ATOMS_PER_SIGNAL
 from spdict._base.types import Array
 from spdict._coding.elastic_net import TINY, ElasticNets
-from spdict._proximal.design import BLAS_SPEEDUP, CALL_WORK
+from spdict._proximal.design import BLAS_SPEEDUP, CALL_WORK, Design
 from spdict._proximal.quadratic import MAX_GRAM_SIZE
 from spdict._proximal.separable import MAX_FACTOR_SIZE, factor_work
 
@@ -45,7 +45,8 @@ USUAL_FACTORISATIONS = 1.3  # The first guess is usually right.
 ATOMS_PER_FACTOR = 12  # A stored Gram matrix saves a factorisation the cost of this many columns.
 WIDE = 1.4  # Above this many atoms per row, a system with one unknown per row is cheaper.
 ENTRY_WORK = 8  # Beside its products, a step costs this for each coefficient.
-CHECK_STEPS = 25  # The checks of a code cost as much as this many steps.
+CHECK_STEPS = 25  # The checks of a code cost as much as this many steps without a Gram matrix.
+SET_UP_PASSES = 30  # The copy of D in float32 and the power method cost this many passes over D.
 
 
 def _stores_gram(m: int, p: int, count: int) -> bool:
@@ -55,12 +56,18 @@ def _stores_gram(m: int, p: int, count: int) -> bool:
 
 def _step_work(m: int, p: int, count: int, has_gram: bool) -> float:
     width = min(count, SIGNALS_PER_BLOCK)
-    return p * (min(p / 2, m) if has_gram else m) * (1 / BLAS_SPEEDUP + 1 / width) + ENTRY_WORK * p + CALL_WORK / width
+    return (
+        p * (min(p / 2, m) if has_gram else m) * (1 / BLAS_SPEEDUP + 1 / width)
+        + ENTRY_WORK * p
+        + CALL_WORK / width
+    )
 
 
 def _cholesky_work(m: int, size: int, has_gram: bool) -> float:
     order = size if size <= m * WIDE else m
-    matrix = size * size if has_gram and size <= m * WIDE else m * size * (2 + order / 2 / BLAS_SPEEDUP)
+    matrix = (
+        size * size if has_gram and size <= m * WIDE else m * size * (2 + order / 2 / BLAS_SPEEDUP)
+    )
     return USUAL_FACTORISATIONS * (factor_work(order) + matrix)
 
 
@@ -69,7 +76,9 @@ def work_per_signal(m: int, p: int, count: int, condition: float, size: int) -> 
     has_gram = _stores_gram(m, p, count)
     step, root = _step_work(m, p, count, has_gram), math.sqrt(condition)
     solves = min(CONJUGATE_STEPS * root * step, _cholesky_work(m, size, has_gram))
-    return ((FIRST_STEPS + GUESS_STEPS) * root + CHECK_STEPS) * step + solves
+    checks = CHECK_STEPS * _step_work(m, p, count, False)
+    set_up = m * p * (SET_UP_PASSES + has_gram * p / 2 / BLAS_SPEEDUP)
+    return (FIRST_STEPS + GUESS_STEPS) * root * step + solves + checks + set_up / count
 
 
 def _row_products(left: Array, right: Array) -> Array:
@@ -86,16 +95,17 @@ class SignGuesser:
     The iterations see atoms of unit norm, which helps them to converge and keeps float32 in range.
     """
 
-    def __init__(self, matrix: Array, lambda2: float, norms: Array, count: int) -> None:
-        self.atoms, self.lambda2, self.norms = np.asarray(matrix.T, float), lambda2, norms
+    def __init__(self, design: Design, lambda2: float, norms: Array, count: int) -> None:
+        self.atoms, self.lambda2, self.norms = np.asarray(design.matrix, float).T, lambda2, norms
+        m, p = design.shape
         self.units = np.empty(self.atoms.shape, np.float32)
         np.divide(self.atoms, norms[:, None], out=self.units, casting="same_kind")
         self.ridges = (lambda2 / norms**2).astype(np.float32)
         self.gram: Array | None = None
         self.hessian: Array | None = None
-        if _stores_gram(*matrix.shape, count):
-            self.gram = self.atoms @ self.atoms.T
-        if self.gram is not None and len(norms) <= 2 * len(matrix):
+        if _stores_gram(m, p, count):
+            self.gram = design.gram(np.arange(p, dtype=np.int64)).T
+        if self.gram is not None and p <= 2 * m:
             self.hessian = (self.gram / norms / norms[:, None]).astype(np.float32)
             np.einsum("ii->i", self.hessian)[:] += self.ridges
         self.curvature = self._curvature_on(np.ones(len(norms), bool))
@@ -192,7 +202,7 @@ class SignGuesser:
         return np.asarray(residuals @ self.atoms.T - self.lambda2 * codes)
 
     def _finish(self, problems: ElasticNets, guesses: Array) -> tuple[Array, Array]:
-        """Run the primal-dual active-set method. Return the codes, and which of them are optimal."""
+        """Run the primal-dual active-set method. Return the codes, and which are optimal."""
         codes, violations = guesses.copy(), np.full(len(guesses), np.inf)
         rows, signs, new = np.arange(len(codes)), np.sign(guesses), guesses
         gradients = self._gradients(problems, new)
@@ -220,7 +230,9 @@ class SignGuesser:
         # The supports have roughly formed, and the lower curvature on them allows longer steps.
         largest = guesses[np.count_nonzero(guesses, axis=1).argmax()]
         curvature = self._curvature_on(largest != 0)
-        curvature = curvature if self.least_curvature < curvature < self.curvature else self.curvature
+        curvature = (
+            curvature if self.least_curvature < curvature < self.curvature else self.curvature
+        )
         rows, is_optimal = np.arange(len(codes)), np.zeros(len(codes), bool)
         for _ in range(GUESSES):
             part = problems.of_rows(rows)
