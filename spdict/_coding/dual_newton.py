@@ -32,7 +32,7 @@ ROUGH, FINEST = 0.1, 1e-9
 SETTLED = 5e-4
 AIM = 0.3  # The steps then aim at this fraction of the tolerance.
 FLAT = 0.01  # The search ends where the slope has fallen to this fraction.
-CACHED_WORK = 2**18  # A block of atoms of this size is still in the cache for a second product.
+CACHED_WORK = 2**16  # A block of atoms of this size is still in the cache for a second product.
 
 
 def _newton_step(
@@ -81,7 +81,7 @@ def solve(design: Design, problem: ElasticNets, guess: Array) -> tuple[Array, bo
     correlations, code = design.correlate(residual)[:, 0], guess
     for _ in range(NEWTON_STEPS):
         old, code = code, _code(problem, correlations)
-        support, actual = np.flatnonzero(code), problem.residual(design, code)
+        support, actual = np.flatnonzero(code != 0), problem.residual(design, code)
         changed = np.count_nonzero(np.sign(code) != np.sign(old)) / max(len(support), 1)
         gradient, accuracy = residual - actual, min(changed, ROUGH)
         if changed <= SETTLED:

@@ -56,7 +56,7 @@ class ElasticNets(NamedTuple):
 
     def residual(self, design: Design, code: Array) -> Array:
         """Return x - D a as a column, for a block of one signal."""
-        support = np.flatnonzero(code)
+        support = np.flatnonzero(code != 0)
         return np.asarray(self.signals.T - design.multiply(support, code[support, None]))
 
     def gradients(self, design: Design, code: Array, residual: Array) -> Array:
@@ -69,7 +69,7 @@ class ElasticNets(NamedTuple):
         The result is infinite or NaN if the rounding of g could hide an error, or if g overflowed.
         """
         errors = self.magnitudes(gradients) - self.thresholds
-        rows, atoms = np.nonzero(codes)
+        rows, atoms = np.divmod(np.flatnonzero(codes != 0), codes.shape[1])
         values, thresholds = codes[rows, atoms], np.broadcast_to(self.thresholds, codes.shape)
         wanted = np.copysign(thresholds[rows, atoms], values)
         is_allowed = (values > 0) | (not self.positive)

@@ -36,7 +36,7 @@ FREE_ROUNDS = 12  # A route may cost this many rounds more than LARS would.
 # atoms have less than this fraction of their energy outside the span of the others.
 INDEPENDENT_ENERGY = 1e-3
 SAMPLE_SIZE = 64
-CROWDED = 4  # If the support has more atoms per row of D, the dual problem is the easier one.
+CROWDED = 3  # If the support has more atoms per row of D, the dual problem is the easier one.
 LARGEST_SET = 0.5  # If a set has more than this fraction of the atoms, LARS may as well have all.
 
 
@@ -96,7 +96,7 @@ class _Descent:
         W[columns] = self.quadratic.minimise(
             penalty.on(columns), W[columns], self.gradient[columns], self.slopes, accuracy
         )
-        return self._should_continue(np.flatnonzero(W))
+        return self._should_continue(np.flatnonzero(W != 0))
 
     def _should_continue(self, support: Array) -> bool:
         m, size = self.design.shape[0], len(support)
@@ -125,7 +125,7 @@ def _by_descent(design: Design, problem: ElasticNets, correlations: Array) -> tu
     W, descent = np.zeros((p, 1)), _Descent(design, problem, correlations)
     is_optimal = working_set.solve(descent, penalty, W, AIM).is_solved
     # Dependent atoms allow many codes. LARS finds one with at most m atoms.
-    return W[:, 0], is_optimal and (problem.lambda2 > 0 or np.count_nonzero(W) <= m)
+    return W[:, 0], is_optimal and (problem.lambda2 > 0 or int(np.count_nonzero(W)) <= m)
 
 
 def _lars_on(

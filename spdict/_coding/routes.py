@@ -15,6 +15,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+import scipy
 
 from spdict._backend import cpu
 from spdict._backend.codes import Codes
@@ -44,6 +45,7 @@ GRAM_ENTRY_WORK = 40  # Beside its products, the Gram matrix costs this per entr
 LARGEST_BREAK_EVEN = 0.7  # A route that pays only above this fraction of the atoms gains little.
 SIGNALS_PER_PROBE = 100  # LARS measures the size of the codes on one signal in this many,
 MOST_PROBES = 8  # and on at most this many signals.
+SAMPLED_COLUMNS = 4  # These are enough to tell the scale of the signals or of the atoms.
 SAFE_NORM = 1e60  # The routes do not rescale. Within this factor of 1, their products are in range.
 
 # It solves a block of the signals. It returns the codes as rows, and which of them are optimal.
@@ -57,7 +59,7 @@ def _pass_work(dictionary: DenseDictionary) -> int:
 
 
 def _is_safe(norms: Array) -> Array:
-    return (norms == 0) | ((norms > 1 / SAFE_NORM) & (norms < SAFE_NORM))
+    return np.asarray((norms == 0) | ((norms > 1 / SAFE_NORM) & (norms < SAFE_NORM)))
 
 
 def _rounded(codes: Array, is_optimal: Array, dtype: DType) -> tuple[Codes, Array]:
@@ -115,9 +117,11 @@ class _Call(NamedTuple):
 
     def _first_pass(self) -> tuple[Design, Array, Array]:
         """Return D, the norms of its atoms, and their correlations with the first signal."""
-        matrix, p = self.dictionary.matrix, self.dictionary.atom_count
-        is_dense = isinstance(matrix, np.ndarray)
-        design = Design(matrix if is_dense else Codes.of(matrix).astype(FLOAT64), self.threads)
+        dictionary, p = self.dictionary, self.dictionary.atom_count
+        if isinstance(dictionary, SparseDictionary):
+            design = Design(Codes.of(dictionary.matrix).astype(FLOAT64), self.threads)
+        else:
+            design = Design(dictionary.matrix, self.threads)
         signal = np.array(self.inputs.of_columns(slice(1)).signals, float, order="F")
         ones, energies, correlations = np.ones(len(signal)), np.empty(p), np.empty((p, 1))
         count = min(1 + int(design.work / (CACHED_WORK * self.threads)), p)
@@ -187,8 +191,8 @@ class _Call(NamedTuple):
     def by_guessing_signs(self) -> Result | None:
         """The first test costs little. It takes the best condition number that the shape allows."""
         matrix, n, lambda2 = self.dictionary.matrix, self.signal_count, self.options.lambda2
-        m, p = matrix.shape
-        if not self._guessing_pays(1 + max(p / m, 1) * _mean_energy(matrix) / lambda2):
+        (m, p), norm = matrix.shape, _typical_norm(matrix)
+        if not self._guessing_pays(1 + max(p / m, 1) * norm * norm / lambda2):
             return None
         design, norms, _ = self._first_pass()
         if not _is_safe(norms).all():
@@ -211,20 +215,22 @@ def _is_large(dictionary: DenseDictionary, n: int) -> bool:
     return not dictionary.is_reused and n * USUAL_ROUNDS * (work + LARGE_DICTIONARY) < gram_work
 
 
-def _mean_energy(matrix: Signals) -> float:
-    """Estimate the mean squared norm of the columns from a few of them."""
-    if not isinstance(matrix, np.ndarray):
-        return float(np.einsum("i,i", matrix.data, matrix.data, dtype=float)) / matrix.shape[1]
-    sample = matrix[:, :: 1 + matrix.shape[1] // MOST_PROBES]
-    return float(np.einsum("ij,ij", sample, sample, dtype=float)) / sample.shape[1]
+def _typical_norm(matrix: Signals) -> float:
+    """Estimate the root mean square of the norms of the columns, from a few of them."""
+    if isinstance(matrix, np.ndarray):
+        sample = matrix[:, :: 1 + matrix.shape[1] // SAMPLED_COLUMNS]
+        entries, count = sample.ravel("K"), sample.shape[1]
+    else:
+        entries, count = matrix.data, matrix.shape[1]
+    return float(scipy.linalg.blas.dnrm2(entries)) / math.sqrt(count) if entries.size else 0.0
 
 
 def _ridge_matters(inputs: Inputs, dictionary: DenseDictionary, options: LassoOptions) -> bool:
     """Compare lambda2 * abs(a) with lambda1, for a code that has as many atoms as D has rows."""
     lambda1, m = options.lambda1, inputs.signals.shape[0]
     lambda1 = float(lambda1.min()) if isinstance(lambda1, np.ndarray) else lambda1
-    ridge = options.lambda2 * math.sqrt(_mean_energy(inputs.signals) / m)
-    return ridge > WEAK_RIDGE * lambda1 * math.sqrt(_mean_energy(dictionary.matrix))
+    ridge = options.lambda2 * _typical_norm(inputs.signals) / math.sqrt(m)
+    return ridge > WEAK_RIDGE * lambda1 * _typical_norm(dictionary.matrix)
 
 
 def _has_route(options: LassoOptions) -> bool:
