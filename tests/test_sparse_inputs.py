@@ -90,7 +90,9 @@ def test_codes_do_not_depend_on_the_threads(name):
     np.testing.assert_array_equal(one, two)
 
 
-@pytest.mark.parametrize(("of_signals", "of_atoms"), [(1e-170, 1e-160), (1e170, 1e200), (1, 1e-200)])
+@pytest.mark.parametrize(
+    ("of_signals", "of_atoms"), [(1e-170, 1e-160), (1e170, 1e200), (1, 1e-200)]
+)
 def test_extreme_scales(of_signals, of_atoms):
     X, D = problem(100, 20, float)
     codes = spdict.omp(X * of_signals, D * of_atoms, L=5).toarray() * (of_atoms / of_signals)
@@ -222,7 +224,7 @@ def test_a_sparse_run_resumes_to_the_same_bits(tmp_path):
         (7, lambda X: spdict.nmf(X, K=10, iter=4)),
         (9, lambda X: spdict.trainDL(iter([X]), K=10, lambda1=0.1, iter=2, verbose=False)),
         (7, lambda X: spdict.ksvd(X, 10, 2, iter=1)),
-        (9, lambda X: spdict.archetypalAnalysis(X, p=10, stepsFISTA=0, stepsAS=1)),
+        (9, lambda X: spdict.archetypalAnalysis(X[:, :400], p=10, stepsFISTA=0, stepsAS=1)),
         (2, lambda X: spdict.lasso(X, np.ones((X.shape[0], 10), order="F"), lambda1=0.1)),
     ],
 )

@@ -6,7 +6,6 @@ import copy
 from typing import Any, TypeVar
 
 import numpy as np
-from scipy import sparse
 
 from spdict._backend.codes import for_kernels
 from spdict._backend.threads import SerialBlas
@@ -77,7 +76,14 @@ class DenseDictionary:
             and p * p * self.dtype.itemsize <= LARGEST_GRAM_BYTES
         )
 
-    def prepared(self, lambda2: float, with_gram: bool, has_mask: bool, threads: int, non_zeros: int | None = None) -> Prepared:
+    def prepared(
+        self,
+        lambda2: float,
+        with_gram: bool,
+        has_mask: bool,
+        threads: int,
+        non_zeros: int | None = None,
+    ) -> Prepared:
         """Return the form that the kernels read. It is built on first use.
 
         If the signals are sparse, `non_zeros` is the number of rows of D that they will read.
@@ -156,7 +162,7 @@ class Dictionary:
         is_dense = isinstance(atoms, np.ndarray)
         for part in [atoms] if is_dense else [atoms.data, atoms.indices, atoms.indptr]:
             part.flags.writeable = False
-        self._atoms = atoms
+        self._atoms: Signals = atoms
         self._forms: dict[object, DenseDictionary] = {}
 
     @property
@@ -167,12 +173,12 @@ class Dictionary:
     @property
     def shape(self) -> tuple[int, ...]:
         """The length of an atom, and the number of atoms."""
-        return tuple(self._atoms.shape)
+        return self._atoms.shape
 
     @property
     def dtype(self) -> DType:
         """The type of the atoms."""
-        return np.dtype(self._atoms.dtype)
+        return self._atoms.dtype
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if not isinstance(self._atoms, np.ndarray):
@@ -181,8 +187,8 @@ class Dictionary:
         return np.array(self._atoms, dtype) if copy else np.asarray(self.atoms, dtype)
 
     def __matmul__(self, codes: Any) -> Any:
-        product = self._atoms @ codes
-        return product.toarray() if sparse.issparse(product) else product
+        product: Any = self._atoms @ codes
+        return product.toarray() if hasattr(product, "toarray") else product
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Dictionary, (self._atoms,)

@@ -94,7 +94,7 @@ def _needs_dense_signals(coder: Lasso, inputs: Inputs, dictionary: DenseDictiona
     """Whether a method outside the kernels may be faster, even though it reads all the zeros."""
     (m, n), p = inputs.signals.shape, dictionary.atom_count
     if coder.is_ridge_regression:  # per signal, LARS costs p**3 and the closed form costs m * p
-        return p * p > m
+        return bool(p * p > m)
     is_sparse = isinstance(dictionary, SparseDictionary)
     return not dictionary.uses_gram(n, False) and (n < FEW_SIGNALS or not is_sparse)
 

@@ -48,7 +48,7 @@ def somp(
     ----------
     X : array or sparse matrix of shape (m, n)
         The signals, one per column. A vector is one signal.
-    D : array of shape (m, p), or Dictionary
+    D : array or sparse matrix of shape (m, p), or Dictionary
         The atoms, one per column, of any norm.
     list_groups : array of int
         The first column of each group, counted from 0. A group consists of consecutive columns.
@@ -110,7 +110,7 @@ def l1L2BCD(
     ----------
     X : array or sparse matrix of shape (m, n)
         The signals, one per column. A vector is one signal.
-    D : array of shape (m, p), or Dictionary
+    D : array or sparse matrix of shape (m, p), or Dictionary
         The atoms, one per column, of any norm.
     alpha0 : array of shape (p, n)
         The codes to start from.

@@ -18,7 +18,14 @@ from spdict._backend.codes import Codes
 from spdict._backend.dictionary import for_solvers, stored_atoms
 from spdict._backend.threads import SerialBlas, thread_count
 from spdict._base import checks
-from spdict._base.columns import (cheapest_form, dense_columns, is_mostly_non_zero, norms, scaled, stays_sparse)
+from spdict._base.columns import (
+    cheapest_form,
+    dense_columns,
+    is_mostly_non_zero,
+    norms,
+    scaled,
+    stays_sparse,
+)
 from spdict._base.constants.coding import LassoMode
 from spdict._base.scales import median_column
 from spdict._base.types import Array, CscMatrix, MatrixLike, Signals
@@ -32,7 +39,7 @@ _UNIT_RATIO = 16.0  # between the units of length; a unit this far off costs two
 
 def _lengths(columns: Any) -> Array:
     """Return the norms of the columns, even where their squares would overflow."""
-    if sparse.issparse(columns):
+    if not isinstance(columns, np.ndarray):
         peaks = np.maximum(abs(columns).max(axis=0).toarray().ravel(), np.finfo(float).tiny)
         return np.asarray(peaks * norms(scaled(columns, 1 / peaks, checks.FLOAT64)))
     peaks = abs(columns).max(axis=0, initial=np.finfo(float).tiny)
@@ -41,14 +48,14 @@ def _lengths(columns: Any) -> Array:
 
 
 def _shifted(columns: Any, centre: Array) -> Any:
-    if sparse.issparse(columns):
+    if not isinstance(columns, np.ndarray):
         return columns - sparse.csc_array(centre) @ sparse.csc_array(np.ones((1, columns.shape[1])))
     return columns - centre
 
 
 def _lifted(columns: Any, unit: float, last_row: Callable[[Any], Array]) -> Signals:
     """Divide the columns by `unit`, and append the row that `last_row` computes from the result."""
-    if sparse.issparse(columns):
+    if not isinstance(columns, np.ndarray):
         columns = columns / unit
         row = sparse.csc_array(last_row(columns)[None])
         return checks.signals("X", sparse.vstack([columns, row], format="csc"))
@@ -69,7 +76,7 @@ def _lifted_codes(signals: Signals, vertices: Signals, unit: float, threads: int
 def _centre(signals: Any, vertices: Any) -> tuple[Array, bool]:
     """Return the new origin, and whether the signals stay sparse when they are moved to it."""
     sample = vertices[:, :: max(vertices.shape[1] // _SAMPLED_VERTICES, 1)].astype(float)
-    if sparse.issparse(sample):
+    if not isinstance(sample, np.ndarray):
         centre = median_column(sample)
     else:
         centre = np.sort(sample, axis=1)[:, sample.shape[1] // 2, None]
@@ -124,7 +131,7 @@ def decompSimplex(
     ----------
     X : array or sparse matrix of shape (m, n)
         The signals, one per column. A vector is one signal.
-    Z : array of shape (m, p), or Dictionary
+    Z : array or sparse matrix of shape (m, p), or Dictionary
         The atoms, one per column. They are the vertices of the convex hull.
     computeXtX : bool, default=False
         This option selects a solver in SPAMS. It has no effect here.

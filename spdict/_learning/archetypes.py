@@ -17,8 +17,8 @@ import numpy as np
 from scipy import sparse
 
 from spdict._backend import cpu
-from spdict._backend.dictionary import DenseDictionary
 from spdict._backend.codes import Codes, product
+from spdict._backend.dictionary import DenseDictionary
 from spdict._backend.threads import SerialBlas, thread_count
 from spdict._base import checks
 from spdict._base.columns import cheapest_form, dense_columns, norms, selected

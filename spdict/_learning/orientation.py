@@ -61,7 +61,11 @@ def check_first_batch(batch: Any, atom_count: int) -> None:
         return
     signals = checks.signals("X", batch)
     is_c_order = isinstance(signals, np.ndarray) and signals.flags.c_contiguous
-    if is_c_order or getattr(batch, "format", None) in ("csr", "coo") or _is_table_of_samples(batch):
+    if (
+        is_c_order
+        or getattr(batch, "format", None) in ("csr", "coo")
+        or _is_table_of_samples(batch)
+    ):
         warnings.warn(
             f"the first batch of X has {count} signals of {rows} entries."
             f" {ADVICE} X.T of each batch",

@@ -30,7 +30,9 @@ class Preparation:
     def __call__(self, batch: Sequence[Any], threads: int, tally: Tally | None = None) -> Problem:
         """`batch` holds the signals and perhaps their mask. Hidden entries become zero."""
         signals, mask = batch[0], batch[1] if len(batch) > 1 else None
-        if mask is not None or self.centre:  # with either, sparse signals cost as much as dense ones
+        if (
+            mask is not None or self.centre
+        ):  # with either, sparse signals cost as much as dense ones
             signals = dense_columns(signals, slice(None))
         signals = signals if mask is None else np.where(mask, signals, 0)
         signals = checks.column_major(signals, self.dtype)

@@ -17,14 +17,13 @@ from sklearn.utils.validation import check_array, check_is_fitted
 import spdict
 from spdict._backend import cpu
 from spdict._backend.codes import Codes
-from spdict._backend.threads import SerialBlas, thread_count
-from spdict._base.columns import stays_sparse
-from spdict._coding.calls import with_atoms
 from spdict._backend.dictionary import Dictionary
 from spdict._backend.reuse import prepared
+from spdict._backend.threads import SerialBlas, thread_count
 from spdict._base import checks
-from spdict._base.columns import unit_columns
+from spdict._base.columns import stays_sparse, unit_columns
 from spdict._base.types import Array, MatrixLike, Seed
+from spdict._coding.calls import with_atoms
 from spdict._imaging.dictionaries import cosines
 from spdict._learning import orientation
 from spdict._learning.ksvd import MOST_ITERATIONS, TOLERANCE
@@ -131,15 +130,14 @@ class _Coder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator, abc.A
         signals = self._signals(X)
         atoms = self._dictionary(signals)
         codes = self._encode(signals, atoms, numThreads=self._threads)
-        if sparse.issparse(signals):
-            signals, dictionary = checks.signals("X", signals), with_atoms(signals, atoms).dictionary
-            if stays_sparse(signals) and not sparse.issparse(dictionary.matrix):
-                with SerialBlas():
-                    threads = thread_count(self._threads)
-                    errors = cpu.sparse_errors(signals, dictionary, Codes.of(codes), threads)
-                return -float(errors.mean())
-        errors = atoms.atoms @ codes - signals
-        errors = errors.data if sparse.issparse(errors) else errors
+        if stays_sparse(signals) and isinstance(atoms.atoms, np.ndarray):  # residuals are dense
+            columns: Any = checks.signals("X", signals)
+            dictionary, threads = with_atoms(columns, atoms).dictionary, thread_count(self._threads)
+            with SerialBlas():
+                errors = cpu.sparse_errors(columns, dictionary, Codes.of(codes), threads)
+            return -float(errors.mean())
+        residuals: Any = atoms.atoms @ codes - signals
+        errors = residuals if isinstance(residuals, np.ndarray) else residuals.data
         return -float(np.square(errors, dtype=np.float64).sum()) / int(signals.shape[1])
 
 
@@ -174,9 +172,10 @@ class SparseCoder(_Coder):
 
     Parameters
     ----------
-    dictionary : array of shape (n_components, n_features), or Dictionary, default=None
-        The atoms. An array has one atom per **row**, but a `spdict.Dictionary` always has one per
-        **column**. If it is given, the coder needs no `fit`. By default, ``2*n_features`` cosines.
+    dictionary : array, sparse matrix or Dictionary, default=None
+        The atoms. An array or a sparse matrix has the shape (n_components, n_features), with one
+        atom per **row**, but a `spdict.Dictionary` always has one per **column**. If it is given,
+        the coder needs no `fit`. By default, ``2*n_features`` cosines.
     algorithm : {"lasso", "omp"}, default="lasso"
         Whether the codes are those of `spdict.lasso` or of `spdict.omp`.
     lambda1 : float, default=None
@@ -265,7 +264,7 @@ class SparseCoder(_Coder):
         return self
 
     @property
-    def components_(self) -> Array:  # type: ignore[override]
+    def components_(self) -> Any:  # type: ignore[override]
         """The atoms, as rows. They follow the current value of `dictionary`."""
         if self.dictionary is not None:
             return atom_rows("dictionary", self.dictionary)

@@ -26,7 +26,9 @@ from ..common.scheduler cimport NO_MEMORY, OK, STOPPED, Status, should_stop
 from ..common.simd cimport EPSILON, real, whole_vectors
 from ..common.vectors cimport Combination, dot, subtract
 from .chunk cimport set_up_problem
-from .dictionary cimport Dictionary, GramScratch, gram_column, init_gram_scratch, terms_per_column
+from .dictionary cimport (
+    Dictionary, GramScratch, gram_entries, init_gram_scratch, terms_per_column,
+)
 from .group cimport Buffer, Group, reserve, to_group_scale
 from .options cimport RowLassoOptions
 from .output cimport emit
@@ -74,12 +76,10 @@ cdef inline bint is_interrupted(BlockDescent* rows) noexcept nogil:
 
 
 cdef inline void row_gradient(BlockDescent* rows, Py_ssize_t atom) noexcept nogil:
-    cdef const real* column = gram_column(
-        rows.space.problem.dictionary, NULL, &rows.scratch, atom, rows.column
+    gram_entries(
+        rows.space.problem.dictionary, &rows.scratch, atom, rows.working, rows.terms.count,
+        rows.column, rows.terms.weights,
     )
-    cdef Py_ssize_t i
-    for i in range(rows.terms.count):
-        rows.terms.weights[i] = column[rows.working[i]]
     subtract(rows.gradient, rows.correlations + atom * rows.width, &rows.terms, 0, rows.width, 1)
 
 

@@ -280,6 +280,28 @@ cdef inline const real* gram_column(
     return spare
 
 
+cdef inline void gram_entries(
+    const Dictionary* d, GramScratch* scratch, Py_ssize_t atom, const int32_t* others,
+    Py_ssize_t count, real* spare, real* out,
+) noexcept nogil:
+    """out = G[others, atom]. For sparse atoms, this takes no pass over a whole column."""
+    cdef const real* column
+    cdef Py_ssize_t i, entry, row
+    if d.gram != NULL or not is_sparse(d):
+        column = gram_column(d, NULL, scratch, atom, spare)
+        for i in range(count):
+            out[i] = column[others[i]]
+        return
+    for entry in range(d.atom_starts[atom], d.atom_starts[atom + 1]):
+        add_row(d, d.atom_rows[entry], d.scales[atom] * d.atoms[entry], scratch.sums)
+    for i in range(count):
+        out[i] = scratch.sums[others[i]]
+    for entry in range(d.atom_starts[atom], d.atom_starts[atom + 1]):
+        row = d.atom_rows[entry]
+        for i in range(d.sparse_rows.starts[row], d.sparse_rows.starts[row + 1]):
+            scratch.sums[d.sparse_rows.rows[i]] = 0
+
+
 cdef inline void correlate_residual(
     const Dictionary* d, const real* observed, GramScratch* scratch, const real* signal,
     const real* correlations, const int32_t* atoms, const double* values, Py_ssize_t count,

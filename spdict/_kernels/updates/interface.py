@@ -19,7 +19,13 @@ class UpdateKernels(Protocol):
         """sums += weight * codes @ codes.T, where `by_atom` is codes.T"""
 
     def update_atoms(
-        self, matrix: Array, code_sums: Array, data_sums: Array, first: int, constraint: Terms, threads: int
+        self,
+        matrix: Array,
+        code_sums: Array,
+        data_sums: Array,
+        first: int,
+        constraint: Terms,
+        threads: int,
     ) -> None:
         """Update consecutive atoms in place, by projected block coordinate descent.
 

@@ -13,7 +13,7 @@ from spdict._backend.threads import SerialBlas, thread_count
 from spdict._base import checks
 from spdict._base.columns import cheapest_form, dense_columns
 from spdict._base.constants.coding import Rule
-from spdict._base.types import Array, CscMatrix, DType, MatrixLike, Seed, Signals, Signals
+from spdict._base.types import Array, CscMatrix, DType, MatrixLike, Seed, Signals
 from spdict._coding.coders import Lasso, Omp
 from spdict._learning import atoms as atom_tools
 from spdict._learning import identity, orientation, outliers
@@ -151,7 +151,9 @@ def _limited(
 
 def _learner(plan: Plan, problem: Problem, seed: int, threads: int) -> KsvdLearner:
     signals, coder, mask = problem
-    source = Shuffled((signals,) if mask is None else (signals, mask), signals.shape[1], keeps_sparse=True)
+    source = Shuffled(
+        (signals,) if mask is None else (signals, mask), signals.shape[1], keeps_sparse=True
+    )
     sample = source.sample(seed, START_SIGNALS_PER_ATOM * plan.atom_count)
     atoms = plan.starting_atoms(sample[0] if mask is None else atom_tools.completed(*sample), seed)
     options = replace(plan.options, coder=coder)

@@ -43,7 +43,16 @@ def sweep(problem: Problem, atoms: Array, chosen: Array, exact: bool, threads: i
     if mask is not None:
         weights = _hidden_weights(problem.evaluate(atoms, codes, threads), mask, by_atom)
     kernels(atoms.dtype).sweep_atoms(
-        for_kernels(signals), mask, penalties, weights, atoms, codes, by_atom, chosen, exact, threads
+        for_kernels(signals),
+        mask,
+        penalties,
+        weights,
+        atoms,
+        codes,
+        by_atom,
+        chosen,
+        exact,
+        threads,
     )
     return problem.evaluate(atoms, codes, threads)
 
