@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from spdict._base.types import Array, CscMatrix, DType
+from spdict._base.types import Array, CscMatrix, DType, Signals
 from spdict._kernels import kernels
 
 # The results are csc_matrix, as in SPAMS, and SciPy deprecates that class in its constructor.
@@ -109,8 +109,13 @@ class Codes(NamedTuple):
         return Codes(*kernels(self.values.dtype).transpose(self, self.height), self.width)
 
 
+def for_kernels(matrix: Signals) -> Array | Codes:
+    """Return an array as it is, and a sparse matrix in the form that the kernels read."""
+    return matrix if isinstance(matrix, np.ndarray) else Codes.of(matrix)
+
+
 def product(
-    matrix: Array,
+    matrix: Signals,
     codes: Codes,
     threads: int,
     *,
@@ -118,8 +123,13 @@ def product(
     base: Array | None = None,
     out: Array | None = None,
 ) -> Array:
-    """Return base + weight * matrix @ codes. All are column-major, and `out` may be `base`."""
+    """Return base + weight * matrix @ codes. Arrays are column-major, and `out` may be `base`."""
     if out is None:
         out = np.empty((matrix.shape[0], codes.width), matrix.dtype, order="F")
-    kernels(matrix.dtype).add_product(out, base, weight, matrix, codes, threads)
+    if isinstance(matrix, np.ndarray):
+        kernels(matrix.dtype).add_product(out, base, weight, matrix, codes, threads)
+        return out
+    if base is not out:
+        out[...] = 0 if base is None else base
+    kernels(matrix.dtype).add_sparse_product(out, weight, Codes.of(matrix), codes, threads)
     return out

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from spdict._backend.codes import Codes
 from spdict._backend.dictionary import DenseDictionary
+from spdict._base import checks
 from spdict._base.columns import dense_columns
-from spdict._base.types import Array, Signals
+from spdict._base.types import Array, CscArray, Signals
 from spdict._kernels import kernels
 from spdict._kernels.coding.interface import LassoOptions, Options
 
@@ -47,13 +50,18 @@ def encode(
     factors: Array | None = None,
     tracing: bool = False,
 ) -> Result:
-    """Code dense signals. `dense` and `factors` are outputs, as in `CodingKernels.encode`."""
+    """Code the signals. `dense` and `factors` are outputs, as in `CodingKernels.encode`."""
     lambda2 = options.lambda2 if isinstance(options, LassoOptions) else 0.0
     has_mask = inputs.mask is not None
     with_gram = not has_mask and dictionary.uses_gram(
         inputs.signals.shape[1], inputs.start is not None
     )
-    prepared = dictionary.prepared(lambda2, with_gram, has_mask, threads)
+    if isinstance(inputs.signals, np.ndarray):
+        prepared = dictionary.prepared(lambda2, with_gram, has_mask, threads)
+    else:
+        prepared = dictionary.prepared(lambda2, with_gram, has_mask, threads, inputs.signals.nnz)
+        non_zeros: Any = Codes.of(inputs.signals).astype(dictionary.dtype)
+        inputs = inputs._replace(signals=non_zeros)
     (values, rows, starts), counts = kernels(dictionary.dtype).encode(
         inputs, prepared, with_gram, options, threads, dense, factors, tracing
     )
@@ -65,3 +73,25 @@ def squared_errors(
 ) -> Array:
     """Return the squared error of each signal on its observed entries."""
     return kernels(atoms.dtype).squared_errors(signals, mask, atoms, codes, threads)
+
+
+def sparse_errors(
+    signals: CscArray, dictionary: DenseDictionary, codes: Codes, threads: int, lambda2: float = 0.0
+) -> Array:
+    """Return the squared error of each sparse signal, for dense atoms.
+
+    With the `lambda2` of the codes, the Gram matrix that gave them is used again.
+    """
+    if dictionary.uses_gram(codes.width, False):
+        prepared = dictionary.prepared(lambda2, True, False, threads, non_zeros=0)
+        non_zeros = Codes.of(signals).astype(dictionary.dtype)
+        if (errors := prepared.sparse_errors(non_zeros, codes, threads)) is not None:
+            return errors
+    matrix: Any = codes.to_array()
+    parts = [
+        squared_errors(
+            dense_columns(signals, block), dictionary.matrix, Codes.of(matrix[:, block]), threads
+        )
+        for block in checks.column_blocks(signals.shape)
+    ]
+    return np.concatenate(parts)

@@ -14,14 +14,17 @@ import numpy as np
 from spdict._backend import cpu
 from spdict._backend.codes import Codes
 from spdict._backend.cpu import Inputs, Result
-from spdict._backend.dictionary import DenseDictionary
+from spdict._backend.dictionary import DenseDictionary, SparseDictionary
 from spdict._backend.ridge import ridge_codes
 from spdict._base import checks
-from spdict._base.constants.coding import LassoMode, Rule
+from spdict._base.columns import norms as column_norms
+from spdict._base.constants.coding import FEW_SIGNALS, LassoMode, Rule
 from spdict._base.types import Array, Signals
+from spdict._coding import routes
 from spdict._kernels.coding.interface import (
     LassoOptions,
     OmpOptions,
+    Options,
     PerSignal,
     RowLassoOptions,
     SompOptions,
@@ -73,6 +76,30 @@ def _selected(options: tuple[Any, ...], columns: slice | Array) -> list[Any]:
     return [value[columns] if isinstance(value, np.ndarray) else value for value in options]
 
 
+def _in_double(
+    options: Options, inputs: Inputs, dictionary: DenseDictionary, threads: int, dense: Array | None
+) -> Result:
+    """Code in float64, and return the codes in the type of the dictionary."""
+    result = cpu.encode(inputs, dictionary.astype(checks.FLOAT64), options, threads)
+    with np.errstate(over="ignore"):
+        codes = result.codes.astype(dictionary.dtype)
+    checks.require(
+        np.isfinite(codes.values).all(), "a code is too large for its type: rescale X or D"
+    )
+    if dense is not None:
+        dense[codes.rows, codes.columns] = codes.values
+    return result._replace(codes=codes)
+
+
+def _needs_dense_signals(coder: Lasso, inputs: Inputs, dictionary: DenseDictionary) -> bool:
+    """Whether a method outside the kernels may be faster, even though it reads all the zeros."""
+    (m, n), p = inputs.signals.shape, dictionary.atom_count
+    if coder.is_ridge_regression:  # per signal, LARS costs p**3 and the closed form costs m * p
+        return bool(p * p > m)
+    is_sparse = isinstance(dictionary, SparseDictionary)
+    return not dictionary.uses_gram(n, False) and (n < FEW_SIGNALS or not is_sparse)
+
+
 def _in_dense_blocks(
     coder: Lasso | Omp,
     inputs: Inputs,
@@ -80,7 +107,14 @@ def _in_dense_blocks(
     threads: int,
     dense: Array | None,
 ) -> Result:
-    """Code sparse signals, of which only one block at a time is made dense."""
+    """Code sparse signals. A solver outside the kernels gets one dense block at a time."""
+    if not (isinstance(coder, Lasso) and _needs_dense_signals(coder, inputs, dictionary)):
+        # Without a penalty, every atom that misses the non-zeros of a signal is at its limit. In
+        # float32, each such tie would be decided by a product with a dense residual.
+        has_ties = isinstance(coder, Lasso) and not np.all(coder.lambda1) and inputs.mask is None
+        if has_ties and dictionary.dtype == np.float32 and not dictionary.is_gram:
+            return _in_double(coder, inputs, dictionary, threads, dense)
+        return cpu.encode(inputs, dictionary, coder, threads, dense)
     results = [
         coder.of_columns(block).solve(
             inputs.of_columns(block)._replace(first_column=block.start),
@@ -135,13 +169,10 @@ class Lasso(LassoOptions):
         """Code any inputs. `dense` and `factors` are outputs, as in `CodingKernels.encode`."""
         if not isinstance(inputs.signals, np.ndarray):
             return _in_dense_blocks(self, inputs, dictionary, threads, dense)
-        if (
-            not self.is_ridge_regression
-            or dictionary.is_gram
-            or inputs.mask is not None
-            or factors is not None
-        ):
+        if dictionary.is_gram or inputs.mask is not None or factors is not None:
             return cpu.encode(inputs, dictionary, self, threads, dense, factors)
+        if not self.is_ridge_regression or isinstance(dictionary, SparseDictionary):
+            return routes.solve(inputs, dictionary, self, threads, dense)
         codes = ridge_codes(inputs.signals, dictionary, self.lambda2, dense)
         if codes is not None:
             return Result(codes)
@@ -246,9 +277,12 @@ class Omp(OmpOptions):
         )
 
 
-def _has_huge_signal(signals: Array) -> bool:
+def _has_huge_signal(signals: Signals) -> bool:
     with np.errstate(all="ignore"):
-        energies = np.einsum("ij,ij->j", signals, signals, dtype=np.float32, casting="unsafe")
+        if isinstance(signals, np.ndarray):
+            energies = np.einsum("ij,ij->j", signals, signals, dtype=np.float32, casting="unsafe")
+        else:
+            energies = column_norms(signals) ** 2
     norms = np.sqrt(np.sort(energies[energies > 0]))
     return len(norms) > 1 and bool(norms[-1] / HARMLESS_PEAK >= norms[(len(norms) - 1) // 2])
 
@@ -260,19 +294,10 @@ def _solve_groups(
     threads: int,
     dense: Array | None,
 ) -> Result:
-    inputs = inputs.of_columns(slice(None))
-    if dictionary.dtype != np.float32 or not _has_huge_signal(np.asarray(inputs.signals)):
+    if dictionary.dtype != np.float32 or not _has_huge_signal(inputs.signals):
         return cpu.encode(inputs, dictionary, options, threads, dense)
     # The signals of a group are coupled, so the rounding of a huge one would reach the others.
-    result = cpu.encode(inputs, dictionary.astype(checks.FLOAT64), options, threads)
-    with np.errstate(over="ignore"):
-        codes = result.codes.astype(dictionary.dtype)
-    checks.require(
-        np.isfinite(codes.values).all(), "a code is too large for its type: rescale X or D"
-    )
-    if dense is not None:
-        dense[codes.rows, codes.columns] = codes.values
-    return result._replace(codes=codes)
+    return _in_double(options, inputs, dictionary, threads, dense)
 
 
 class Somp(SompOptions):

@@ -8,6 +8,8 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from spdict._base import checks
 
 # Fewer rows than this are plausible as the length of a signal, whatever the number of columns.
@@ -57,7 +59,13 @@ def check_first_batch(batch: Any, atom_count: int) -> None:
     rows, count = batch.shape
     if rows < max(MANY_ROWS, SUSPECT_RATIO * count) or not 1 < count <= atom_count:
         return
-    if checks.matrix("X", batch).flags.c_contiguous or _is_table_of_samples(batch):
+    signals = checks.signals("X", batch)
+    is_c_order = isinstance(signals, np.ndarray) and signals.flags.c_contiguous
+    if (
+        is_c_order
+        or getattr(batch, "format", None) in ("csr", "coo")
+        or _is_table_of_samples(batch)
+    ):
         warnings.warn(
             f"the first batch of X has {count} signals of {rows} entries."
             f" {ADVICE} X.T of each batch",

@@ -9,16 +9,17 @@ from coding_constants cimport (
     CLASSICAL_OMP, ERROR_BOUND, FORWARD_SELECTION, L1_BOUND, PENALTY, LassoMode, Rule,
 )
 
-from ..common.arrays cimport data_of, matrix_of, reals
+from ..common.arrays cimport data_of, matrix_of, new_vector, reals, sparse_of
 from ..common.memory cimport Arena, release
-from ..common.scheduler cimport Scheduler
-from .dictionary cimport Dictionary
+from ..common.scheduler cimport Scheduler, run_once, task_count
+from .dictionary cimport Dictionary, is_sparse
 from .options cimport JOINT_PURSUIT, LASSO, PURSUIT, ROW_LASSO, PerSignal, Request
-from .preparation cimport add_squares, prepare
+from .preparation cimport add_squares, prepare, prepare_sparse
 from .primal_dual cimport primal_dual_applies
 from .rounds cimport Job, code_in_rounds, cut_chunks
 from .single cimport list_single_calls
 from .single_calls cimport SingleCalls
+from .sparse_errors cimport SIGNALS_PER_TASK, SparseErrors, measure_errors
 from .workspace cimport Counts
 
 from spdict._kernels.coding import interface
@@ -32,18 +33,26 @@ single_calls = PyCapsule_New(&calls, NULL, NULL)
 cdef class PreparedDictionary:
     cdef Dictionary dictionary
     cdef Arena arena
-    cdef cnp.ndarray matrix  # `dictionary` points into it
+    cdef object matrix  # `dictionary` points into it
     cdef bint with_gram
 
     def __cinit__(
-        self, cnp.ndarray matrix not None, bint is_gram, double lambda2, bint with_gram,
-        bint with_rows, bint with_squares, int threads,
+        self, matrix not None, bint is_gram, double lambda2, bint with_gram,
+        bint with_rows, bint with_squares, int threads, bint reads_few_rows=False,
     ):
         cdef Scheduler scheduler = Scheduler(threads)
         self.matrix, self.with_gram = matrix, with_gram
+        if not isinstance(matrix, cnp.ndarray):
+            rows = matrix.transposed()
+            self.matrix = matrix, rows
+            prepare_sparse(
+                &self.dictionary, &self.arena, &scheduler.pool, sparse_of(matrix), sparse_of(rows),
+                lambda2, with_gram,
+            )
+            return
         prepare(
             &self.dictionary, &self.arena, &scheduler.pool, matrix, is_gram, lambda2, with_gram,
-            with_rows,
+            with_rows, reads_few_rows,
         )
         if with_squares:
             add_squares(&self.dictionary, &self.arena, &scheduler.pool)
@@ -52,7 +61,23 @@ cdef class PreparedDictionary:
         release(&self.arena)
 
     def serves(self, bint with_gram):
-        return self.with_gram if with_gram else self.dictionary.rows != NULL
+        if with_gram:
+            return self.with_gram
+        return self.dictionary.rows != NULL or is_sparse(&self.dictionary)
+
+    def sparse_errors(self, signals, codes, int threads):
+        if self.dictionary.gram == NULL:
+            return None
+        cdef cnp.ndarray errors = new_vector(codes.width, cnp.NPY_DOUBLE)
+        cdef SparseErrors job = SparseErrors(
+            &self.dictionary, sparse_of(signals), sparse_of(codes),
+            <double*>cnp.PyArray_DATA(errors),
+        )
+        cdef double atoms = len(codes.values) / (codes.width + 1.0) + 1
+        cdef double entries = len(signals.values) / (codes.width + 1.0)
+        run_once(threads, measure_errors, &job, task_count(codes.width, SIGNALS_PER_TASK),
+                 16 * SIGNALS_PER_TASK * atoms * (atoms + entries))
+        return errors
 
 
 cdef PerSignal per_signal(value) except *:
@@ -119,7 +144,11 @@ def encode(
     job.dictionary = prepared.dictionary
     if not with_gram:
         job.dictionary.gram = NULL
-    job.signals.values = matrix_of(inputs.signals)
+    if isinstance(signals := inputs.signals, cnp.ndarray):
+        job.signals.values = matrix_of(signals)
+    else:
+        job.signals.non_zeros = sparse_of(signals)
+        job.signals.values.rows, job.signals.values.columns = signals.height, signals.width
     job.signals.mask = matrix_of(inputs.mask)
     job.signals.correlations = matrix_of(inputs.correlations)
     job.signals.weights = matrix_of(inputs.weights)

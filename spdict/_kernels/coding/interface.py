@@ -69,24 +69,31 @@ class Prepared(Protocol):
     def serves(self, with_gram: bool) -> bool:
         """Whether `encode` can take this object with that value of `with_gram`."""
 
+    def sparse_errors(
+        self, signals: SparseColumns, codes: SparseColumns, threads: int
+    ) -> Array | None:
+        """Return the squared errors for dense atoms, or None if the Gram matrix is not stored."""
+
 
 class CodingKernels(Protocol):
     single_calls: object  # a capsule for cython_api.pyx
 
     def PreparedDictionary(
         self,
-        matrix: Array,
+        matrix: Array | SparseColumns,
         is_gram: bool,
         lambda2: float,
         with_gram: bool,
         with_rows: bool,
         with_squares: bool,
         threads: int,
+        reads_few_rows: bool = False,
     ) -> Prepared:
         """Prepare the atoms, or their Gram matrix if `is_gram`. The matrix must stay unchanged.
 
         `with_gram` stores the Gram matrix if the memory is available. `with_rows` stores the
         transposed atoms even if BLAS could do without them. Masks need `with_squares`.
+        `reads_few_rows` says that the signals have too few non-zeros for that copy to be of use.
         """
 
     def encode(
@@ -102,7 +109,8 @@ class CodingKernels(Protocol):
     ) -> tuple[tuple[Array, Array, Array], tuple[int, int, int, int]]:
         """Return the values, rows and column starts of the codes, and the counts of a `Result`.
 
-        `inputs` is an `Inputs` with dense signals. Its matrices may have any layout and type.
+        `inputs` is an `Inputs`. Its dense matrices may have any layout and type. Sparse signals
+        are given as `Codes`, in the type of the dictionary.
         If `dense` (p x n zeros) is given, the codes are written there instead. Each column of
         `factors` receives the inverse Cholesky factor of that signal's support. With `tracing`
         there is one signal, and the points of its path are stacked in one column.

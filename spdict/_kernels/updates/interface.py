@@ -19,13 +19,22 @@ class UpdateKernels(Protocol):
         """sums += weight * codes @ codes.T, where `by_atom` is codes.T"""
 
     def update_atoms(
-        self, matrix: Array, code_sums: Array, data_sums: Array, constraint: Terms, threads: int
+        self,
+        matrix: Array,
+        code_sums: Array,
+        data_sums: Array,
+        first: int,
+        constraint: Terms,
+        threads: int,
     ) -> None:
-        """One sweep of projected block coordinate descent, in place."""
+        """Update consecutive atoms in place, by projected block coordinate descent.
+
+        `data_sums` has the columns of these atoms, from atom `first` on. It is overwritten.
+        """
 
     def sweep_atoms(
         self,
-        signals: Array,
+        signals: Array | SparseColumns,
         mask: Array | None,
         penalties: Array | None,
         hidden_weights: Array | None,
@@ -36,11 +45,14 @@ class UpdateKernels(Protocol):
         exact: bool,
         threads: int,
     ) -> None:
-        """Update the chosen atoms and `codes` in place. `by_atom`, their transpose, is scratch."""
+        """Update the chosen atoms and `codes` in place. `by_atom`, their transpose, is scratch.
+
+        Sparse signals cannot have a mask, here and in `residual_directions`.
+        """
 
     def residual_directions(
         self,
-        signals: Array,
+        signals: Array | SparseColumns,
         mask: Array | None,
         atoms: Array,
         codes: SparseColumns,
