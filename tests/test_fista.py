@@ -248,3 +248,14 @@ def test_large_means_do_not_stall_penalties_that_are_not_convex(regul, rng):
     Y, X, W0 = raw_problem("square", "means", False, rng)
     W = spdict.fistaFlat(Y, X, W0, loss="square", regul=regul, lambda1=1e-6)
     assert_allclose(W, np.linalg.lstsq(X, Y, rcond=None)[0], atol=1e-4)
+
+
+def test_a_tiny_design_is_solved_or_refused_but_never_taken_for_zero(rng):
+    X, W0 = rng.standard_normal((30, 4)), np.zeros((4, 1))
+    Y, options = X @ np.ones((4, 1)), {"loss": "square", "regul": "l1"}
+    W = spdict.fistaFlat(Y, 1e-100 * X, W0, lambda1=1e-106, **options)
+    np.testing.assert_allclose(W, 1e100, rtol=1e-3)
+    for y, x in [(1, 1e-200), (1e-200, 1), (1e-140, 1e-140)]:
+        with pytest.raises(ValueError, match="rescale it"):
+            spdict.fistaFlat(y * Y, x * X, W0, lambda1=1e-6 * x * y, **options)
+    assert not spdict.fistaFlat(Y, 0 * X, W0, lambda1=1, **options).any()

@@ -19,6 +19,8 @@ from spdict._proximal.conditioning import Changes
 from spdict._proximal.penalties import Choice, PenaltyName, PenaltyOptions
 from spdict._proximal.regression import LossName
 
+SAFE_ENTRY = 1e-70  # The stopping rule squares X.T @ Y, which takes the fourth power of this.
+
 
 class FistaOptions(PenaltyOptions, total=False):
     """The keywords of `fistaFlat`, for its overloads."""
@@ -48,11 +50,29 @@ class FistaOptions(PenaltyOptions, total=False):
     linesearch_mode: Literal[0, 1, 2, 3]
 
 
+def _largest(entries: Array) -> float:
+    """Return the largest absolute value, or 1 if there is none. NaN is ignored."""
+    extremes = (float(f.reduce(entries, None, initial=0)) for f in (np.fmin, np.fmax))
+    return max(map(abs, extremes)) or 1.0
+
+
+def _require_no_underflow(targets: Array, design: Signals) -> None:
+    """The first entries are lower bounds, which usually spare a pass over the data."""
+    Y, X = targets, design if isinstance(design, np.ndarray) else design.data
+    if Y.size and X.size and not min(abs(float(Y.flat[0])), abs(float(X.flat[0]))) > SAFE_ENTRY:
+        y, x = _largest(Y), _largest(X)
+        checks.require(
+            min(x, y, x * y) >= SAFE_ENTRY**2,
+            "X or Y is so small that squares underflow: rescale it",
+        )
+
+
 def _checked_data(Y: object, X: object, W0: object, loss: str) -> tuple[Array, Signals, Array]:
     targets, design, start = checks.matrix("Y", Y), checks.signals("X", X), checks.matrix("W0", W0)
     checks.require(design.shape[1], "X has no columns")
     checks.finite("Y", targets, ~np.isnan(targets) if loss == "square-missing" else None)
     checks.finite("W0", start)
+    _require_no_underflow(targets, design)
     return targets, design, start
 
 

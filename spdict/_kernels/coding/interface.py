@@ -34,7 +34,8 @@ class LassoOptions(NamedTuple):
         return (
             self.lambda2 > 0
             and self.mode == LassoMode.PENALTY
-            and not (np.any(self.lambda1) or self.positive)
+            and not (self.lambda1.any() if isinstance(self.lambda1, np.ndarray) else self.lambda1)
+            and not self.positive
             and self.follows_whole_path
         )
 
