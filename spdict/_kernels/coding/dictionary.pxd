@@ -273,8 +273,10 @@ cdef inline const real* gram_column(
 ) noexcept nogil:
     """Return G[:, atom]. If it is not stored, it is computed in `spare`."""
     cdef Combination* terms = &scratch.terms
-    if terms_per_column(d) == 0:
-        return column_base(d, observed, scratch, atom, spare)
+    if d.gram != NULL:
+        return stored_column(d, atom)
+    if is_sparse(d):
+        return sparse_gram_column(d, observed, scratch.sums, atom, spare)
     terms.count = list_column_terms(d, observed, atom, terms.columns, terms.weights)
     subtract(spare, scratch.zeros, terms, 0, d.padded, -1)
     return spare
