@@ -111,6 +111,18 @@ def test_tied_and_duplicate_atoms_are_solved(dtype):
     np.testing.assert_allclose(gradient[A != 0], 0.25 * np.sign(A[A != 0]), rtol=1e-3)
 
 
+@pytest.mark.parametrize("distance", [1, 1e-3, 1e-6, 0])
+def test_unpenalised_float32_codes_give_the_fit_of_float64(distance):
+    X, D = topics(np.float32), topics()[:, :20].toarray()
+    D[:, 10:] = D[:, :10] + distance * D[:, 10:]
+    D = D.astype(np.float32)
+    A = spdict.lasso(X, D, lambda1=0, pos=True)
+    expected = spdict.lasso(X.toarray().astype(float), D.astype(float), lambda1=0, pos=True)
+    assert A.dtype == np.float32
+    np.testing.assert_allclose(D @ A, D @ expected, atol=1e-4)
+    np.testing.assert_array_equal(spdict.lasso(X, D, lambda1=0, pos=True, dense=True), dense(A))
+
+
 def test_ridge_regression():
     X, D = problem(100, 5, float)
     expected = np.linalg.solve(dense(D.T @ D) + 2 * np.eye(100), dense(D.T @ X))

@@ -9,7 +9,7 @@ import numpy as np
 from spdict._backend.codes import Codes
 from spdict._backend.dictionary import DenseDictionary
 from spdict._base import checks
-from spdict._base.columns import dense_columns
+from spdict._base.columns import dense_columns, selected
 from spdict._base.types import Array, CscArray, Signals
 from spdict._kernels import kernels
 from spdict._kernels.coding.interface import LassoOptions, Options
@@ -25,10 +25,11 @@ class Inputs(NamedTuple):
     start: Array | None = None
     first_column: int = 0  # the place of these signals in the user's X, for error messages
 
-    def of_columns(self, columns: slice | Array) -> Inputs:
+    def of_columns(self, columns: slice | Array, keeps_sparse: bool = False) -> Inputs:
         parts = self.mask, self.weights, self.correlations, self.start
         mask, weights, correlations, start = (p if p is None else p[:, columns] for p in parts)
-        return Inputs(dense_columns(self.signals, columns), mask, weights, correlations, start)
+        signals = (selected if keeps_sparse else dense_columns)(self.signals, columns)
+        return Inputs(signals, mask, weights, correlations, start)
 
 
 class Result(NamedTuple):

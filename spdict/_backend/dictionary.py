@@ -54,10 +54,8 @@ class DenseDictionary:
     def astype(self, dtype: DType) -> DenseDictionary:
         if dtype == self.dtype:
             return self
-        if (other := self.cache.get(dtype)) is None:
-            matrix = self.matrix.astype(dtype)  # this keeps the layout
-            other = type(self)(matrix, is_gram=self.is_gram, is_reused=self.is_reused)
-        return self.remember(dtype, other) if self.is_reused else other
+        matrix = self.matrix.astype(dtype)  # this keeps the layout
+        return type(self)(matrix, is_gram=self.is_gram, is_reused=self.is_reused)
 
     def remember(self, key: object, value: T) -> T:
         """Put a value in the cache. If the cache is full, drop its oldest entry."""

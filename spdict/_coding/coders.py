@@ -11,7 +11,7 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from spdict._backend import cpu
+from spdict._backend import cpu, precise_gram
 from spdict._backend.codes import Codes
 from spdict._backend.cpu import Inputs, Result
 from spdict._backend.dictionary import DenseDictionary, SparseDictionary
@@ -19,11 +19,10 @@ from spdict._backend.ridge import ridge_codes
 from spdict._base import checks
 from spdict._base.columns import norms as column_norms
 from spdict._base.constants.coding import FEW_SIGNALS, LassoMode, Rule
-from spdict._base.types import Array, Signals
+from spdict._base.types import Array, DType, Signals
 from spdict._kernels.coding.interface import (
     LassoOptions,
     OmpOptions,
-    Options,
     PerSignal,
     RowLassoOptions,
     SompOptions,
@@ -75,13 +74,10 @@ def _selected(options: tuple[Any, ...], columns: slice | Array) -> list[Any]:
     return [value[columns] if isinstance(value, np.ndarray) else value for value in options]
 
 
-def _in_double(
-    options: Options, inputs: Inputs, dictionary: DenseDictionary, threads: int, dense: Array | None
-) -> Result:
-    """Code in float64, and return the codes in the type of the dictionary."""
-    result = cpu.encode(inputs, dictionary.astype(checks.FLOAT64), options, threads)
+def _rounded(result: Result, dtype: DType, dense: Array | None) -> Result:
+    """Convert float64 codes to the type of the call."""
     with np.errstate(over="ignore"):
-        codes = result.codes.astype(dictionary.dtype)
+        codes = result.codes.astype(dtype)
     checks.require(
         np.isfinite(codes.values).all(), "a code is too large for its type: rescale X or D"
     )
@@ -99,6 +95,21 @@ def _needs_dense_signals(coder: Lasso, inputs: Inputs, dictionary: DenseDictiona
     return not dictionary.uses_gram(n, False) and (n < FEW_SIGNALS or not is_sparse)
 
 
+def _precise_gram(
+    coder: Lasso, inputs: Inputs, dictionary: DenseDictionary
+) -> DenseDictionary | None:
+    """Return a float64 Gram matrix if these sparse signals gain from it."""
+    has_ties = dictionary.dtype == np.float32 and not np.all(coder.lambda1) and inputs.mask is None
+    has_dense_atoms = not (dictionary.is_gram or isinstance(dictionary, SparseDictionary))
+    if (
+        has_ties
+        and has_dense_atoms
+        and max(dictionary.atom_count, FEW_SIGNALS) <= min(inputs.signals.shape)
+    ):
+        return precise_gram.well_conditioned(dictionary.matrix)
+    return None
+
+
 def _in_dense_blocks(
     coder: Lasso | Omp,
     inputs: Inputs,
@@ -107,22 +118,24 @@ def _in_dense_blocks(
     dense: Array | None,
 ) -> Result:
     """Code sparse signals. A solver outside the kernels gets one dense block at a time."""
-    if not (isinstance(coder, Lasso) and _needs_dense_signals(coder, inputs, dictionary)):
-        # Without a penalty, every atom that misses the non-zeros of a signal is at its limit. In
-        # float32, each such tie would be decided by a product with a dense residual.
-        has_ties = isinstance(coder, Lasso) and not np.all(coder.lambda1) and inputs.mask is None
-        if has_ties and dictionary.dtype == np.float32 and not dictionary.is_gram:
-            return _in_double(coder, inputs, dictionary, threads, dense)
+    if not isinstance(coder, Lasso):
         return cpu.encode(inputs, dictionary, coder, threads, dense)
-    results = [
-        coder.of_columns(block).solve(
-            inputs.of_columns(block)._replace(first_column=block.start),
-            dictionary,
-            threads,
-            None if dense is None else dense[:, block],
+    m, n = inputs.signals.shape
+    is_dense = _needs_dense_signals(coder, inputs, dictionary)
+    gram = None if is_dense else _precise_gram(coder, inputs, dictionary)
+    if not is_dense and gram is None:
+        return cpu.encode(inputs, dictionary, coder, threads, dense)
+    results = []
+    for block in checks.column_blocks((m if is_dense else dictionary.atom_count, n)):
+        part = inputs.of_columns(block, keeps_sparse=not is_dense)._replace(
+            first_column=block.start
         )
-        for block in checks.column_blocks(inputs.signals.shape)
-    ]
+        options, out = coder.of_columns(block), None if dense is None else dense[:, block]
+        if gram is None:
+            results.append(options.solve(part, dictionary, threads, out))
+        else:
+            precise = precise_gram.encode(part, dictionary.matrix, gram, options, threads)
+            results.append(_rounded(precise, dictionary.dtype, out))
     codes, *counts = zip(*results, strict=True)
     return Result(Codes.side_by_side(codes), *map(sum, counts))
 
@@ -300,7 +313,8 @@ def _solve_groups(
     if dictionary.dtype != np.float32 or not _has_huge_signal(inputs.signals):
         return cpu.encode(inputs, dictionary, options, threads, dense)
     # The signals of a group are coupled, so the rounding of a huge one would reach the others.
-    return _in_double(options, inputs, dictionary, threads, dense)
+    result = cpu.encode(inputs, dictionary.astype(checks.FLOAT64), options, threads)
+    return _rounded(result, dictionary.dtype, dense)
 
 
 class Somp(SompOptions):
