@@ -65,7 +65,8 @@ def sparse_signals():
 
     def from_products():
         Q, q = np.asfortranarray(D.T @ D), np.asfortranarray((X.T @ D).T)
-        return spams.lasso(np.ones((1, X.shape[1]), order="F"), Q=Q, q=q, **options)
+        # In place of X, this needs only enough rows, since SPAMS takes at most one atom per row.
+        return spams.lasso(np.ones_like(q), Q=Q, q=q, **options)
 
     calls = {"spdict": lambda: spdict.lasso(X, D, **options), "SPAMS, with Q and q": from_products}
     return calls, lambda A: error(X, D, A)
