@@ -7,6 +7,7 @@ from spdict._coding.gradient import lasso_grad
 from spdict._coding.groups import l1L2BCD, somp
 from spdict._coding.lasso import cd, lasso, lassoMask, lassoWeighted
 from spdict._coding.omp import omp, ompMask
+from spdict._coding.path import LassoPath, lasso_path
 from spdict._coding.simplex import decompSimplex
 from spdict._config import get_include, show_config
 from spdict._imaging.denoise import denoise
@@ -68,6 +69,7 @@ __all__ = [
     "PENALTY2",
     "SPARSITY",
     "Dictionary",
+    "LassoPath",
     "Loss",
     "State",
     "TaskDrivenModel",
@@ -96,6 +98,7 @@ __all__ = [
     "lassoMask",
     "lassoWeighted",
     "lasso_grad",
+    "lasso_path",
     "load",
     "mult",
     "nmf",

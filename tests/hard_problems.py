@@ -148,4 +148,5 @@ def omp_result(case):
         A = spdict.omp(case.X, case.D, **case.options)
     else:
         A = spdict.ompMask(case.X, case.D, case.B, **case.options)
-    return omp_violation(case.X, case.D, A, case.options["L"], case.options["eps"], case.B)
+    limits = case.options["L"], case.options["eps"]
+    return omp_violation(case.X, case.D, A, *limits, case.B, case.options.get("pos", False))

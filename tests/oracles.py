@@ -92,7 +92,7 @@ def slow_omp(x, D, L=np.inf, eps=0.0, lambda1=0.0, rule="forward"):
     return code
 
 
-def omp_violation(X, D, A, L, eps=0.0, B=None):
+def omp_violation(X, D, A, L, eps=0.0, B=None, pos=False):
     """As lasso_violation: a least-squares fit on its atoms, which stopped for a good reason."""
     rounding = 1e-5 if A.dtype == np.float32 else 1e-10
     counts = np.diff(A.indptr)  # a chosen atom may end with a coefficient of exactly zero
@@ -104,5 +104,8 @@ def omp_violation(X, D, A, L, eps=0.0, B=None):
     size = np.linalg.norm(X, axis=0) + (norms * abs(A)).sum(axis=0)
     met_a_limit = (counts >= L) | (np.linalg.norm(residual, axis=0) <= eps**0.5 + rounding * size)
     must_vanish = (A != 0) | ~met_a_limit
-    violation = abs(D.T @ residual) * must_vanish / (rounding * norms * size + 1e-300)
-    return np.where(counts > L, np.inf, violation.max(axis=0))
+    g = D.T @ residual
+    violation = (
+        np.where(pos & (A == 0), g, abs(g)) * must_vanish / (rounding * norms * size + 1e-300)
+    )
+    return np.where((counts > L) | (pos & (A < 0).any(axis=0)), np.inf, violation.max(axis=0))

@@ -93,12 +93,14 @@ CALLS = [
     call(spdict.lassoMask, X=X, D=D, B=SEEN, lambda1=0.1),
     call(spdict.lassoWeighted, X=X, D=D, W=CODES, lambda1=0.1),
     call(spdict.lasso_grad, X=X, D=D, A=CODES, grad_A=bits(4, 12)),
+    call(spdict.lasso_path, X=X, D=D, lambdas=np.array([2.0, 1])),
     call(spdict.mult, X=D, Y=CODES),
     call(spdict.Dictionary, D=D),
     call(spdict.nmf, X=X, mask=SEEN, K=3, **ONLINE),
     call(spdict.nnsc, X=X, mask=SEEN, K=3, lambda1=0.1, **ONLINE),
     call(spdict.normalize, A=D),
     call(spdict.omp, X=X, D=D, L=EACH, eps=bits(12), lambda1=bits(12)),
+    call(spdict.omp, X=X[:4], Q=EYE, q=X[:4], L=4),
     call(spdict.ompMask, X=X, D=D, B=SEEN, L=2),
     call(drawn_atoms, "plot_atoms", D=D),
     call(spdict.proximalFlat, U=CODES, groups=1 + LABELS[:4], regul="group-lasso-l2", lambda1=0.1),
@@ -125,6 +127,7 @@ CALLS = [
     call(matlab.mexLassoMask, X=X, D=D, B=SEEN, param={"lambda": 0.1}),
 ]
 WITHOUT_ARRAYS = {
+    "LassoPath",
     "Loss",
     "State",
     "get_include",
@@ -148,7 +151,7 @@ each_argument = pytest.mark.parametrize(
 def arrays_of(result):
     if isinstance(result, spdict.TaskDrivenModel):
         result = result.D, result.W, result.decision_function(X)
-    parts = result if isinstance(result, tuple) else [result]
+    parts = result if isinstance(result, tuple | spdict.LassoPath) else [result]
     return [part.toarray() if sparse.issparse(part) else part for part in parts]
 
 

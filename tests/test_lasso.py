@@ -282,3 +282,12 @@ def test_active_sets_beyond_the_first_cache(n, dtype):
     assert_optimal(X, D, spdict.lasso(X, D, lambda1=0.02), 0.02)
     expected = np.transpose([slow_omp(x, dense(D), L=30, rule="classical") for x in dense(X).T])
     assert_allclose(spdict.omp(X, D, L=30, rule="classical", dense=True), expected, atol=1e-4)
+
+
+def test_the_path_of_a_wide_problem_is_not_padded():
+    atoms, x = gaussian(5, 20_000), np.arange(5.0)
+    A, path = spdict.lasso(x, atoms, lambda1=0.1, return_reg_path=True, dense=True)
+    assert path.shape[1] < 100
+    assert_allclose(path[:, -1:], A)
+    padded = spdict.lasso(x, atoms, lambda1=0.1, return_reg_path=True, max_length_path=100)[1]
+    assert_allclose(padded, np.pad(path, ((0, 0), (0, 100 - path.shape[1]))))

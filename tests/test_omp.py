@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import dense, gaussian, slow_omp
+from scipy import optimize
 
 import spdict
 
@@ -161,3 +162,46 @@ def test_many_atoms_whether_read_in_place_or_scaled(norm, dtype):
     A = spdict.omp(signals.astype(dtype), (norm * atoms).astype(dtype), L=24, rule="classical")
     expected = np.transpose([slow_omp(x, atoms, L=24, rule="classical") for x in signals.T[::6]])
     assert_allclose(norm * dense(A)[:, ::6], expected, atol=1e3 * np.finfo(dtype).eps)
+
+
+def slow_positive_omp(x, D, L=np.inf, eps=0.0, lambda1=0.0, rule="forward"):
+    """Each step adds an atom of positive correlation, and refits by non-negative least squares."""
+    code = np.zeros(D.shape[1])
+    while np.count_nonzero(code) < L and np.sum((x - D @ code) ** 2) > eps:
+        support, correlations = np.flatnonzero(code), D.T @ (x - D @ code)
+        basis = np.linalg.qr(D[:, support])[0]
+        outside = np.sum((D - basis @ (basis.T @ D)) ** 2, axis=0) + 1e-30
+        energies = outside if rule == "forward" else np.sum(D**2, axis=0)
+        scores = np.where((correlations > 1e-10) & (code == 0), correlations**2 / energies, 0)
+        best = scores.argmax()
+        if scores[best] == 0 or correlations[best] ** 2 / outside[best] <= 2 * lambda1:
+            break
+        chosen = [*support, best]
+        code[chosen] = optimize.nnls(D[:, chosen], x)[0]
+    return code
+
+
+@rules
+@pytest.mark.usefixtures("each_variant")
+@pytest.mark.parametrize("limits", [{"L": 6}, {"L": 99}, {"eps": 0.03}, {"lambda1": 1e-3}])
+def test_non_negative_codes_against_a_slow_version(rule, limits, dtype, rng):
+    atoms = rng.random((16, 37)) ** 2 * np.geomspace(0.1, 10, 37)  # coherent, so that atoms leave
+    signals = rng.random((16, 12)) - 0.1
+    expected = np.transpose([slow_positive_omp(x, atoms, rule=rule, **limits) for x in signals.T])
+    signals, atoms = signals.astype(dtype), atoms.astype(dtype)
+    tolerance = 1e3 * np.finfo(dtype).eps
+    A = spdict.omp(signals, atoms, rule=rule, pos=True, **limits)
+    assert A.data.min() > 0
+    assert_allclose(dense(A), expected, atol=tolerance)
+    for x, a in zip(signals.T, expected.T, strict=True):  # a path is computed in double precision
+        path = spdict.omp(x, atoms, rule=rule, pos=True, return_reg_path=True, **limits)[1]
+        assert_allclose(path[:, path.any(axis=0)][:, -1], a, atol=tolerance)
+
+
+@pytest.mark.usefixtures("each_variant")
+@pytest.mark.parametrize("count", [100, pytest.param(1500, marks=pytest.mark.extended)])
+def test_hard_problems_with_non_negative_codes(count, dtype):
+    for seed in range(count):
+        case = hard_problems.omp_case(seed, dtype)
+        case.options["pos"] = True
+        assert hard_problems.omp_result(case).max() <= 1, (seed, case.kind, case.options)

@@ -14,6 +14,10 @@ from spdict._base import checks
 from spdict._base.constants.coding import FEW_SIGNALS
 from spdict._base.types import Array, CscMatrix
 from spdict._coding.coders import Lasso, Omp
+from spdict._coding.gram import LazyGram, gram_dictionary
+
+# A path is padded to the width that it has in SPAMS, unless it would then have more entries.
+LARGEST_PADDED_PATH = 2**24
 
 
 class Call(NamedTuple):
@@ -33,6 +37,9 @@ class Call(NamedTuple):
         inputs, dictionary = self
         if inputs.mask is not None:
             coder = coder.under_mask(inputs.mask)
+        if isinstance(dictionary, LazyGram):
+            codes = dictionary.checked(lambda: coder.solve(inputs, dictionary, 1)).codes.to_csc()
+            return codes.toarray(order="F") if dense else codes
         out = np.zeros(self.shape, dictionary.dtype, order="F") if dense else None
         is_ridge = isinstance(coder, Lasso) and coder.is_ridge_regression
         if self.signal_count < FEW_SIGNALS and inputs.mask is None and not is_ridge:
@@ -42,7 +49,7 @@ class Call(NamedTuple):
                 result = coder.solve(inputs, dictionary, threads, out)
         return result.codes.to_csc() if out is None else out
 
-    def path(self, coder: Lasso | Omp, least_width: int) -> Array:
+    def path(self, coder: Lasso | Omp, usual_width: int, width: int | None = None) -> Array:
         """Return a column for each point of the first signal's path, padded with zero columns."""
         checks.require(self.signal_count, "return_reg_path needs a signal, and X has none")
         inputs, coder = self.inputs.of_columns(slice(0, 1)), coder.of_columns(slice(0, 1))
@@ -50,7 +57,10 @@ class Call(NamedTuple):
             coder = coder.under_mask(inputs.mask)
         with SerialBlas():
             result = cpu.encode(inputs, self.dictionary, coder, 1, tracing=True)
-        stacked, width = result.codes, max(result.path_points, least_width)
+        if width is None:
+            is_small = usual_width * self.dictionary.atom_count <= LARGEST_PADDED_PATH
+            width = usual_width if is_small else 0
+        stacked, width = result.codes, max(result.path_points, width)
         path = np.zeros((stacked.height, width), stacked.values.dtype, order="F")
         path.ravel(order="F")[stacked.rows] = stacked.values
         return path
@@ -75,20 +85,17 @@ def in_common_precision(call: Call, D: object, other: Array) -> DenseDictionary:
 
 
 def with_gram(X: object, Q: object, q: object) -> Call:
-    signals = checks.signals("X", X)
+    """If X is None, signals with the smallest norms that q allows take its place."""
+    checks.require(Q is not None and q is not None, "give both Q and q, or else D")
+    signals = None if X is None else checks.signals("X", X)
     gram = checks.matrix("Q", Q)
     p = gram.shape[0]
     checks.require(p > 0 and gram.shape == (p, p), f"Q must be square, not of shape {gram.shape}")
-    correlations = checks.shaped("q", q, (p, signals.shape[1]), "like D.T @ X")
-    checks.finite("Q", gram)
+    count = (checks.matrix("q", q) if signals is None else signals).shape[1]
+    correlations = checks.shaped("q", q, (p, count), "like D.T @ X")
+    dictionary = gram_dictionary(gram, checks.precision(signals, gram, correlations), count)
     checks.finite("q", correlations)
-    gram = np.asfortranarray(gram, checks.precision(signals, gram, correlations))
-    norms = np.sqrt(checks.non_negative("the diagonal of Q", gram.diagonal()))
-    for block in checks.column_blocks(gram.shape):
-        largest = np.outer(norms, norms[block])
-        slack = 100 * np.finfo(gram.dtype).eps * largest
-        checks.require(np.all(abs(gram[:, block] - gram[block].T) <= slack), "Q is not symmetric")
-        checks.require(
-            np.all(abs(gram[:, block]) <= 1.001 * largest), "Q is not positive semi-definite"
-        )
-    return Call(Inputs(signals, correlations=correlations), DenseDictionary(gram, is_gram=True))
+    if signals is None:
+        norms = np.sqrt(dictionary.matrix.diagonal())[:, None]
+        signals = (abs(correlations) / np.where(norms > 0, norms, np.inf)).max(axis=0)[None]
+    return Call(Inputs(signals, correlations=correlations), dictionary)

@@ -192,7 +192,9 @@ class Omp(OmpOptions):
     __slots__ = ()
 
     @classmethod
-    def checked(cls, count: int, L: object, eps: object, lambda1: object, rule: object) -> Self:
+    def checked(
+        cls, count: int, L: object, eps: object, lambda1: object, rule: object, pos: object = False
+    ) -> Self:
         """Check the public options of a call on `count` signals."""
         if L is None and eps is None and lambda1 is None:
             raise ValueError("give at least one of L, eps and lambda1")
@@ -204,6 +206,7 @@ class Omp(OmpOptions):
             0.0 if eps is None else checks.per_signal("eps", eps, count),
             0.0 if lambda1 is None else checks.per_signal("lambda1", lambda1, count),
             RULES[checks.choice("rule", rule, RULES)],
+            checks.flag("pos", pos),
         )
 
     @property

@@ -161,7 +161,7 @@ def lasso(
     path : array of shape (p, max_length_path)
         Only with `return_reg_path`. Its columns are the zero code, each breakpoint, the solution,
         and then zeros. By default it has 4*L columns (4*p without `L`), or more if the path needs
-        them.
+        them. If that would be more than 2**24 entries, the columns of zeros at the end are left out.
 
     References
     ----------
@@ -196,7 +196,10 @@ def lasso(
             ols=refit,
             max_length_path=points not in (None, 1),
         )
-    call = calls.with_atoms(X, D) if Q is None and q is None else calls.with_gram(X, Q, q)
+    if Q is None and q is None:
+        call = calls.with_atoms(X, D)
+    else:
+        call = calls.with_gram(checks.signals("X", X), Q, q)
     coder = Lasso.checked(call.signal_count, lambda1, lambda2, mode, pos, L)
     if refit:
         coder = coder._replace(refit=True)
@@ -208,7 +211,7 @@ def lasso(
     usual_width = 4 * (
         call.dictionary.atom_count if coder.max_atoms == math.inf else int(coder.max_atoms)
     )
-    return codes, call.path(coder, points or usual_width)[:, :points]
+    return codes, call.path(coder, usual_width, points)[:, :points]
 
 
 @overload

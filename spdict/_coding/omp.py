@@ -19,10 +19,13 @@ RuleName: TypeAlias = Literal["forward", "classical"]
 class _Keywords(TypedDict, total=False):
     numThreads: int
     rule: RuleName
+    pos: bool
 
 
-class _DeviceKeywords(_Keywords, total=False):
+class _OmpKeywords(_Keywords, total=False):
     device: str | None
+    Q: MatrixLike | None
+    q: MatrixLike | None
 
 
 def _solve(
@@ -35,34 +38,35 @@ def _solve(
 
 
 @overload
-def omp(X: MatrixLike, D: MatrixLike, L: ArrayLike | None = ...,
+def omp(X: MatrixLike | None = ..., D: MatrixLike | None = ..., L: ArrayLike | None = ...,
     eps: ArrayLike | None = ..., lambda1: ArrayLike | None = ...,
     return_reg_path: Literal[False] = ..., *, dense: Literal[False] = ...,
-    **options: Unpack[_DeviceKeywords]) -> CscMatrix: ...  # fmt: skip
+    **options: Unpack[_OmpKeywords]) -> CscMatrix: ...  # fmt: skip
 @overload
-def omp(X: MatrixLike, D: MatrixLike, L: ArrayLike | None = ...,
+def omp(X: MatrixLike | None = ..., D: MatrixLike | None = ..., L: ArrayLike | None = ...,
     eps: ArrayLike | None = ..., lambda1: ArrayLike | None = ...,
     return_reg_path: Literal[False] = ..., *, dense: Literal[True],
-    **options: Unpack[_DeviceKeywords]) -> Array: ...  # fmt: skip
+    **options: Unpack[_OmpKeywords]) -> Array: ...  # fmt: skip
 @overload
-def omp(X: MatrixLike, D: MatrixLike, L: ArrayLike | None = ...,
+def omp(X: MatrixLike | None = ..., D: MatrixLike | None = ..., L: ArrayLike | None = ...,
     eps: ArrayLike | None = ..., lambda1: ArrayLike | None = ..., *,
     return_reg_path: Literal[True], dense: Literal[False] = ...,
-    **options: Unpack[_DeviceKeywords]) -> tuple[CscMatrix, Array]: ...  # fmt: skip
+    **options: Unpack[_OmpKeywords]) -> tuple[CscMatrix, Array]: ...  # fmt: skip
 @overload
-def omp(X: MatrixLike, D: MatrixLike, L: ArrayLike | None = ...,
+def omp(X: MatrixLike | None = ..., D: MatrixLike | None = ..., L: ArrayLike | None = ...,
     eps: ArrayLike | None = ..., lambda1: ArrayLike | None = ..., *,
     return_reg_path: Literal[True], dense: Literal[True],
-    **options: Unpack[_DeviceKeywords]) -> tuple[Array, Array]: ...  # fmt: skip
+    **options: Unpack[_OmpKeywords]) -> tuple[Array, Array]: ...  # fmt: skip
 @overload
-def omp(X: MatrixLike, D: MatrixLike, L: ArrayLike | None = ...,
+def omp(X: MatrixLike | None = ..., D: MatrixLike | None = ..., L: ArrayLike | None = ...,
     eps: ArrayLike | None = ..., lambda1: ArrayLike | None = ...,
     return_reg_path: bool = ..., numThreads: int = ..., *, rule: RuleName = ...,
-    dense: bool = ..., device: str | None = ...
+    dense: bool = ..., device: str | None = ..., Q: MatrixLike | None = ...,
+    q: MatrixLike | None = ..., pos: bool = ...
 ) -> CscMatrix | Array | tuple[CscMatrix | Array, Array]: ...  # fmt: skip
 def omp(
-    X: MatrixLike,
-    D: MatrixLike,
+    X: MatrixLike | None = None,
+    D: MatrixLike | None = None,
     L: ArrayLike | None = None,
     eps: ArrayLike | None = None,
     lambda1: ArrayLike | None = None,
@@ -72,6 +76,9 @@ def omp(
     rule: RuleName = "forward",
     dense: bool = False,
     device: str | None = None,
+    Q: MatrixLike | None = None,
+    q: MatrixLike | None = None,
+    pos: bool = False,
 ) -> CscMatrix | Array | tuple[CscMatrix | Array, Array]:
     """Find sparse codes greedily, by orthogonal matching pursuit.
 
@@ -81,10 +88,12 @@ def omp(
 
     Parameters
     ----------
-    X : array or sparse matrix of shape (m, n)
-        The signals, one per column. A vector is one signal.
-    D : array of shape (m, p), or Dictionary
-        The atoms, one per column. The choice of atoms does not depend on their norms.
+    X : array or sparse matrix of shape (m, n), default=None
+        The signals, one per column. A vector is one signal. With `Q` and `q`, only their norms are
+        used, and X may be left out unless `eps` is given.
+    D : array of shape (m, p), or Dictionary, default=None
+        The atoms, one per column. The choice of atoms does not depend on their norms. It is
+        required unless `Q` and `q` are given.
     L : int or array of shape (n,), default=None
         The largest number of atoms in a code. A fractional part is dropped.
     eps : float or array of shape (n,), default=None
@@ -108,18 +117,30 @@ def omp(
         Where to compute: "cpu", "cuda", or a numbered GPU such as "cuda:1". By default, CuPy arrays
         and CUDA tensors are coded on their GPU, and other input on the CPU. The codes are returned
         on the device of X.
+    Q : array of shape (p, p), default=None
+        The Gram matrix ``D.T @ D``. With `q`, it takes the place of D.
+    q : array of shape (p, n), default=None
+        The correlations ``D.T @ X``.
+    pos : bool, default=False
+        Whether the coefficients must be non-negative. Only atoms whose correlation with the
+        residual is positive can then enter. After each step, the code is the non-negative
+        least-squares fit on the chosen atoms, and atoms whose coefficient is zero leave.
 
     Returns
     -------
     A : scipy.sparse.csc_matrix of shape (p, n)
         The codes, one per column. With `dense`, an array.
     path : array of shape (p, min(m, p))
-        Only with `return_reg_path`. Its columns are the codes with 1, 2, ... atoms, and then zeros.
+        Only with `return_reg_path`. Its columns are the codes after 1, 2, ... steps, and then zeros.
+        With `pos`, there may be more steps and so more columns. If the path would have more than
+        2**24 entries, the columns of zeros at the end are left out.
 
     References
     ----------
     Cotter, Adler, Rao and Kreutz-Delgado, "Forward sequential algorithms for best basis
     selection", 1999.
+
+    Nguyen, Idier, Soussen and Djermoune, "Non-negative orthogonal greedy algorithms", 2019.
 
     Examples
     --------
@@ -127,6 +148,9 @@ def omp(
     >>> spdict.omp([3.0, 2.0, 1.0], np.eye(3), L=2).toarray().ravel()
     array([3., 2., 0.])
     """
+    has_gram = Q is not None or q is not None
+    if has_gram and D is not None:
+        raise ValueError("give either D, or Q and q, but not both")
     if devices.wants_gpu(device, X, D):
         L, eps, lambda1 = map(devices.on_host, (L, eps, lambda1))
         return devices.solve_on_gpu(
@@ -137,9 +161,13 @@ def omp(
             numThreads,
             dense,
             return_reg_path=checks.flag("return_reg_path", return_reg_path),
+            Q=has_gram,
+            pos=checks.flag("pos", pos),
         )
-    call = calls.with_atoms(X, D)
-    coder = Omp.checked(call.signal_count, L, eps, lambda1, rule)
+    if X is None and eps is not None:
+        raise ValueError("eps needs X, because the error depends on the norms of the signals")
+    call = calls.with_gram(X, Q, q) if has_gram else calls.with_atoms(X, D)
+    coder = Omp.checked(call.signal_count, L, eps, lambda1, rule, pos)
     return _solve(call, coder, return_reg_path, numThreads, dense)
 
 
@@ -167,7 +195,8 @@ def ompMask(X: MatrixLike, D: MatrixLike, B: MatrixLike, L: ArrayLike | None = .
 def ompMask(X: MatrixLike, D: MatrixLike, B: MatrixLike, L: ArrayLike | None = ...,
     eps: ArrayLike | None = ..., lambda1: ArrayLike | None = ...,
     return_reg_path: bool = ..., numThreads: int = ..., *, rule: RuleName = ...,
-    dense: bool = ...) -> CscMatrix | Array | tuple[CscMatrix | Array, Array]: ...  # fmt: skip
+    dense: bool = ..., pos: bool = ...
+) -> CscMatrix | Array | tuple[CscMatrix | Array, Array]: ...  # fmt: skip
 def ompMask(
     X: MatrixLike,
     D: MatrixLike,
@@ -180,6 +209,7 @@ def ompMask(
     *,
     rule: RuleName = "forward",
     dense: bool = False,
+    pos: bool = False,
 ) -> CscMatrix | Array | tuple[CscMatrix | Array, Array]:
     """Find sparse codes greedily, from the observed entries of each signal.
 
@@ -215,13 +245,19 @@ def ompMask(
         index.
     dense : bool, default=False
         Whether to return the codes as an array instead of a sparse matrix.
+    pos : bool, default=False
+        Whether the coefficients must be non-negative. Only atoms whose correlation with the
+        residual is positive can then enter. After each step, the code is the non-negative
+        least-squares fit on the chosen atoms, and atoms whose coefficient is zero leave.
 
     Returns
     -------
     A : scipy.sparse.csc_matrix of shape (p, n)
         The codes, one per column. With `dense`, an array.
     path : array of shape (p, min(m, p))
-        Only with `return_reg_path`. Its columns are the codes with 1, 2, ... atoms, and then zeros.
+        Only with `return_reg_path`. Its columns are the codes after 1, 2, ... steps, and then zeros.
+        With `pos`, there may be more steps and so more columns. If the path would have more than
+        2**24 entries, the columns of zeros at the end are left out.
 
     Examples
     --------
@@ -230,5 +266,5 @@ def ompMask(
     array([[2.]])
     """
     call = calls.with_mask(X, D, B)
-    coder = Omp.checked(call.signal_count, L, eps, lambda1, rule)
+    coder = Omp.checked(call.signal_count, L, eps, lambda1, rule, pos)
     return _solve(call, coder, return_reg_path, numThreads, dense)

@@ -13,7 +13,8 @@ from ..common.arrays cimport data_of, matrix_of, reals
 from ..common.memory cimport Arena, release
 from ..common.scheduler cimport Scheduler
 from .dictionary cimport Dictionary
-from .options cimport JOINT_PURSUIT, LASSO, PURSUIT, ROW_LASSO, PerSignal, Request
+from .interleaving cimport deal_columns
+from .options cimport JOINT_PURSUIT, LASSO, PURSUIT, ROW_LASSO, Grid, PerSignal, Request
 from .preparation cimport add_squares, prepare
 from .primal_dual cimport primal_dual_applies
 from .rounds cimport Job, code_in_rounds, cut_chunks
@@ -83,12 +84,15 @@ cdef int read_options(Request* request, options) except -1:
         request.lasso.max_segments = options.max_segments
         request.lasso.positive = options.positive
         request.lasso.refit = options.refit
+        if options.grid is not None:
+            request.grid = Grid(<double*>data_of(options.grid, cnp.NPY_DOUBLE), len(options.grid))
     elif isinstance(options, interface.OmpOptions):
         request.solver = PURSUIT
         request.lambda1 = per_signal(options.lambda1)
         request.max_atoms = per_signal(options.max_atoms)
         request.max_error = per_signal(options.max_error)
         request.pursuit.rule = known_rule(options.rule)
+        request.pursuit.positive = options.positive
     elif isinstance(options, interface.SompOptions):
         request.solver = JOINT_PURSUIT
         request.groups = <int64_t*>data_of(options.groups, cnp.NPY_INT64)
@@ -104,6 +108,11 @@ cdef int read_options(Request* request, options) except -1:
     else:
         raise ValueError(f"{type(options).__name__} is not a set of options for a solver")
     return 0
+
+
+def deal(codes, Py_ssize_t count, int threads):
+    cdef Scheduler scheduler = Scheduler(threads)
+    return deal_columns(codes, count, &scheduler.pool)
 
 
 def encode(
@@ -128,7 +137,7 @@ def encode(
     job.factors, job.factor_size = reals(factors), 0 if factors is None else factors.shape[0]
     job.tries_primal_dual = (
         job.request.solver == LASSO and job.signals.weights.data == NULL and factors is None
-        and not (tracing or job.request.lasso.refit)
+        and not (tracing or job.request.lasso.refit or job.request.grid.size)
         and primal_dual_applies(&job.dictionary, job.signals.values.rows, job.request.lasso.mode)
         and options.follows_whole_path
     )

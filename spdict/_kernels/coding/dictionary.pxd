@@ -45,6 +45,9 @@ cdef struct Dictionary:
     real* squared_rows  # the squares of `rows`, for signals with a mask
     bint has_unit_vectors  # some atom has exactly one non-zero entry
     real* gram  # padded x p, without the ridge; NULL if columns are computed on demand
+    # If this is not NULL, `gram` is filled from `given_gram` in the order of first use. It has the
+    # place of each column or NULL, and then the next free place.
+    real** copied_columns
 
 
 # Correlations.
@@ -121,8 +124,23 @@ cdef inline void init_gram_scratch(
     scratch.zeros = <real*>allocate_zeros(arena, d.padded, sizeof(real))
 
 
+cdef inline const real* copied_column(const Dictionary* d, Py_ssize_t atom) noexcept nogil:
+    cdef real* column = d.copied_columns[atom]
+    cdef Py_ssize_t i
+    if column == NULL:
+        column = d.copied_columns[atom] = d.copied_columns[d.p]
+        d.copied_columns[d.p] += d.padded
+        for i in range(d.p):
+            column[i] = d.given_gram[atom * d.p + i] * d.scales[i] * d.scales[atom]
+        for i in range(d.p, d.padded):
+            column[i] = 0
+    return column
+
+
 cdef inline const real* stored_column(const Dictionary* d, Py_ssize_t atom) noexcept nogil:
     """Return G[:, atom], or NULL if the Gram matrix is not stored."""
+    if d.copied_columns != NULL:
+        return copied_column(d, atom)
     return NULL if d.gram == NULL else d.gram + atom * d.padded
 
 
@@ -175,7 +193,7 @@ cdef inline void correlate_residual(
     terms.count = count
     if d.gram != NULL:
         for i in range(count):
-            terms.columns[i], terms.weights[i] = d.gram + atoms[i] * d.padded, values[i]
+            terms.columns[i], terms.weights[i] = stored_column(d, atoms[i]), values[i]
         subtract(out, correlations, terms, 0, d.padded, 1)
         return
     for i in range(count):

@@ -22,6 +22,9 @@ class LassoOptions(NamedTuple):
     max_atoms: float = math.inf
     max_segments: int = NO_LIMIT
     refit: bool = False
+    # Strictly decreasing float64 penalties, in place of lambda1. Each signal then gets one sparse
+    # code per penalty, in adjacent columns.
+    grid: Array | None = None
 
     @property
     def follows_whole_path(self) -> bool:
@@ -44,6 +47,7 @@ class OmpOptions(NamedTuple):
     max_error: PerSignal = 0.0
     lambda1: PerSignal = 0.0  # the price of an atom
     rule: Rule = Rule.FORWARD_SELECTION
+    positive: bool = False
 
 
 class SompOptions(NamedTuple):
@@ -87,6 +91,9 @@ class CodingKernels(Protocol):
 
         `with_gram` stores the Gram matrix if the memory is available. `with_rows` stores the
         transposed atoms even if BLAS could do without them. Masks need `with_squares`.
+
+        With `is_gram` but without `with_gram`, each column of the Gram matrix is read only when a
+        solver needs it. Only one thread may then use the result.
         """
 
     def encode(
@@ -106,6 +113,13 @@ class CodingKernels(Protocol):
         If `dense` (p x n zeros) is given, the codes are written there instead. Each column of
         `factors` receives the inverse Cholesky factor of that signal's support. With `tracing`
         there is one signal, and the points of its path are stacked in one column.
+        """
+
+    def deal(self, codes: SparseColumns, count: int, threads: int) -> tuple[Array, Array, Array]:
+        """Reorder the columns of the codes, so that ``codes[:, k::count]`` are adjacent for each k.
+
+        Return the values, the rows, and the column starts of each part as a row of a matrix. Each
+        row of starts begins at 0.
         """
 
     def solve_on_supports(

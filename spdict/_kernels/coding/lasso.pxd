@@ -77,13 +77,13 @@ cdef inline Status check_or_repair(Lasso* lasso, bint at_breakpoint) noexcept no
     return status
 
 
-cdef inline Status solve_lasso(Lasso* lasso) noexcept nogil:
+cdef inline Status follow_path(Lasso* lasso) noexcept nogil:
+    """Follow the path from where LARS stands down to lambda1, and set the code to the solution."""
     cdef Workspace* space = lasso.space
     cdef Lars* lars = &lasso.lars
     cdef Py_ssize_t segments = -1, steps = 0, tied_steps = 0
     cdef double last_breakpoint = INFINITY
     cdef Status status = OK
-    start_path(lars)
     while go_to_event(lars):
         steps += 1
         tied_steps += 1
@@ -105,7 +105,13 @@ cdef inline Status solve_lasso(Lasso* lasso) noexcept nogil:
             return STOPPED
         if not apply_event(lars):
             return NO_MEMORY
-    status = check_or_repair(lasso, segments == lasso.options.max_segments)
+    return check_or_repair(lasso, segments == lasso.options.max_segments)
+
+
+cdef inline Status solve_lasso(Lasso* lasso) noexcept nogil:
+    cdef Workspace* space = lasso.space
+    start_path(&lasso.lars)
+    cdef Status status = follow_path(lasso)
     if status == OK and lasso.options.refit:
         lasso.code_is_active_set = False
         status = refit(&lasso.primal, &lasso.options, &space.code)

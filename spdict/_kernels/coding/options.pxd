@@ -21,6 +21,7 @@ cdef struct PursuitOptions:
     Py_ssize_t max_atoms
     double max_error
     double lambda1  # the price of an atom
+    bint positive
 
 
 cdef struct JointPursuitOptions:
@@ -47,6 +48,11 @@ cdef struct PerSignal:
     double common  # the value for all of them, if `values` is NULL
 
 
+cdef struct Grid:
+    const double* lambdas  # strictly decreasing penalties, in the caller's units
+    Py_ssize_t size  # 0 if there is no grid
+
+
 cdef struct Request:
     Solver solver
     const int64_t* groups  # the first column of each group, then the end; NULL for single signals
@@ -54,6 +60,7 @@ cdef struct Request:
     PerSignal lambda1
     PerSignal max_error
     PerSignal max_atoms
+    Grid grid  # takes the place of lambda1: the lasso then writes one code for each penalty
     # The signal loop reads the other options from the entry that belongs to the solver.
     LassoOptions lasso
     PursuitOptions pursuit
@@ -62,6 +69,10 @@ cdef struct Request:
 
 cdef inline double value_at(PerSignal limit, Py_ssize_t index) noexcept nogil:
     return limit.common if limit.values == NULL else limit.values[index]
+
+
+cdef inline Py_ssize_t codes_per_signal(const Request* request) noexcept nogil:
+    return max(request.grid.size, 1)
 
 
 cdef inline Py_ssize_t first_column(const Request* request, Py_ssize_t index) noexcept nogil:

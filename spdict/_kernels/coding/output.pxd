@@ -38,28 +38,37 @@ cdef inline Py_ssize_t sorted_position(const Code* code, Py_ssize_t i) noexcept 
     return position
 
 
-cdef inline Status emit(Output* output, const Code* code) noexcept nogil:
+cdef inline bint reserve(Output* output, Py_ssize_t count) noexcept nogil:
+    """Make room for this many more entries. Return False if there is no memory."""
     cdef Entries* entries = output.entries
     cdef Entries old = entries[0]
+    if old.size + count <= old.capacity:
+        return True
+    entries.capacity = max(2 * (old.size + count), 1024)
+    entries.rows = <int32_t*>allocate(output.arena, entries.capacity, sizeof(int32_t))
+    entries.values = <real*>allocate(output.arena, entries.capacity, sizeof(real))
+    if output.arena.refused:
+        return False
+    if old.size:
+        memcpy(entries.rows, old.rows, old.size * sizeof(int32_t))
+        memcpy(entries.values, old.values, old.size * sizeof(real))
+    return True
+
+
+cdef inline Status emit(Output* output, const Code* code) noexcept nogil:
+    cdef Entries* entries = output.entries
     cdef Py_ssize_t i, position, first_row = output.points * output.p
     cdef real value
     if first_row + output.p > INT32_MAX:
         output.arena.refused = (first_row + output.p) * sizeof(real)
         return NO_MEMORY
-    if old.size + code.size > old.capacity:
-        entries.capacity = max(2 * (old.size + code.size), 1024)
-        entries.rows = <int32_t*>allocate(output.arena, entries.capacity, sizeof(int32_t))
-        entries.values = <real*>allocate(output.arena, entries.capacity, sizeof(real))
-        if output.arena.refused:
-            return NO_MEMORY
-        if old.size:
-            memcpy(entries.rows, old.rows, old.size * sizeof(int32_t))
-            memcpy(entries.values, old.values, old.size * sizeof(real))
+    if not reserve(output, code.size):
+        return NO_MEMORY
     for i in range(code.size):
         value = code.values[i] * (output.atom_scales[code.atoms[i]] / output.signal_scale)
         if not isfinite(value):
             return OUT_OF_RANGE
-        position = old.size + sorted_position(code, i)
+        position = entries.size + sorted_position(code, i)
         entries.rows[position] = <int32_t>(first_row + code.atoms[i])
         entries.values[position] = value
     if output.dense != NULL:

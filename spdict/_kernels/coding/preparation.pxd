@@ -217,7 +217,7 @@ cdef inline int prepare(
     """Without `with_rows`, many atoms that need no scaling are not copied if G is stored."""
     cdef Py_ssize_t p = matrix.shape[1]
     cdef real* gram = NULL
-    if with_gram:
+    if with_gram or is_gram:
         gram = <real*>allocate(arena, whole_vectors(p) * p, sizeof(real))
     if not is_gram:
         arena.refused = 0  # without it, columns are computed on demand
@@ -230,6 +230,12 @@ cdef inline int prepare(
     set_weights(&d.weights, d, False)
     d.gram = gram
     if gram == NULL:
+        return 0
+    if not with_gram:
+        d.copied_columns = <real**>allocate_zeros(arena, p + 1, sizeof(real*))
+        pool.arena.refused = arena.refused
+        raise_failure(pool)
+        d.copied_columns[p] = gram
         return 0
     return run_or_raise(
         pool, fill_gram, d, gram_tasks(d), tile_width(d) * min(d.p, TILE_HEIGHT) * (d.m / 2.0 + 4)

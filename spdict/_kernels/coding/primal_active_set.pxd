@@ -431,6 +431,18 @@ cdef inline Status repair(
     return verified(primal, code, primal.best_lambda, not primal.hit_atom_limit)
 
 
+cdef inline Status fit_non_negative(Primal* primal, Py_ssize_t atom) noexcept nogil:
+    """Solve non-negative least squares on the factor's atoms and one more, from the factor's code."""
+    cdef LassoOptions options = LassoOptions(PENALTY, 0, primal.problem.rank, 0, True, False)
+    cdef Py_ssize_t i
+    primal.options, primal.angle = &options, 0
+    memset(primal.states, EXCLUDED, primal.problem.dictionary.p)
+    primal.states[atom] = CANDIDATE
+    for i in range(primal.code.size):
+        primal.states[primal.code.atoms[i]] = CANDIDATE
+    return solve_at(primal, 0)
+
+
 cdef inline Status refit(Primal* primal, const LassoOptions* options, Code* code) noexcept nogil:
     """Solve least squares on the atoms of a code, with the problem's ridge term and signs."""
     primal.options, primal.angle = options, 0

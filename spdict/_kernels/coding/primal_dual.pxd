@@ -81,7 +81,7 @@ cdef inline bint primal_dual_applies(
 ) noexcept nogil:
     cdef Py_ssize_t most = MOST_ATOMS if mode == PENALTY else MOST_ATOMS_UNDER_BOUND
     return (
-        d.p <= min(most, signal_length) and d.gram != NULL
+        d.p <= min(most, signal_length) and d.gram != NULL and d.copied_columns == NULL
         and (sizeof(real) == 8 or is_well_conditioned(d))
     )
 

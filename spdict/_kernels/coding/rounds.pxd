@@ -11,7 +11,7 @@ from ..common.scheduler cimport OK, Status, ThreadPool, Worker, raise_failure, r
 from ..common.simd cimport real
 from .chunk cimport LONGEST_PRODUCT, Signals
 from .dictionary cimport SMALL_FOR_BLAS, Dictionary
-from .options cimport Request, first_column
+from .options cimport Request, codes_per_signal, first_column
 from .output cimport Entries, Output
 from .solvers cimport Solvers, code_range, init_solver, init_solvers
 
@@ -65,7 +65,7 @@ cdef inline Status code_chunk(void* context, Py_ssize_t task, Worker* worker) no
     entries.size = 0
     output.entries = &entries
     if job.dense == NULL:
-        output.sizes = job.starts + first + 1
+        output.sizes = job.starts + first * codes_per_signal(&job.request) + 1
         output.sizes[0] = 0  # a path may have no points
     else:
         output.dense = job.dense + first * job.dictionary.p
@@ -79,7 +79,8 @@ cdef inline Status code_chunk(void* context, Py_ssize_t task, Worker* worker) no
 cdef inline Status pack_chunk(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
     cdef Job* job = <Job*>context
     cdef const Entries* entries = job.waiting + task
-    cdef int64_t start = job.starts[first_column(&job.request, job.chunks[job.first_chunk + task])]
+    cdef Py_ssize_t first = first_column(&job.request, job.chunks[job.first_chunk + task])
+    cdef int64_t start = job.starts[first * codes_per_signal(&job.request)]
     if entries.size:
         memcpy(job.rows + start, entries.rows, entries.size * sizeof(int32_t))
         memcpy(job.values + start, entries.values, entries.size * sizeof(real))
@@ -132,8 +133,9 @@ cdef inline tuple code_in_rounds(Job* job, ThreadPool* pool):
     cdef Py_ssize_t m = job.signals.values.rows, n = job.signals.values.columns
     cdef Py_ssize_t round_size = min(CHUNKS_PER_ROUND * pool.size, job.chunk_count)
     cdef double work_per_signal = (m + 20.0) * job.dictionary.p + 2000
-    cdef Py_ssize_t count, column, done = 0, last, total = 0, expected
-    cdef cnp.ndarray starts = new_vector(n + 1 if job.dense == NULL else 1, cnp.NPY_INT64)
+    cdef Py_ssize_t count, column, done = 0, last, total = 0, expected, added
+    cdef Py_ssize_t width = codes_per_signal(&job.request)
+    cdef cnp.ndarray starts = new_vector(n * width + 1 if job.dense == NULL else 1, cnp.NPY_INT64)
     cdef cnp.ndarray rows = new_vector(0, cnp.NPY_INT32), values = new_vector(0, real_type())
     job.starts = <int64_t*>cnp.PyArray_DATA(starts)
     job.starts[0] = 0
@@ -145,7 +147,7 @@ cdef inline tuple code_in_rounds(Job* job, ThreadPool* pool):
         last = first_column(&job.request, job.chunks[job.first_chunk + count])
         run_or_raise(pool, code_chunk, job, count, work_per_signal * (last - done) / count)
         if job.dense == NULL:
-            for column in range(done, last):
+            for column in range(done * width, last * width):
                 total += job.starts[column + 1]
                 job.starts[column + 1] = total
             # Pages that are never written cost nothing, so the estimate can be a quarter too high.
@@ -157,7 +159,8 @@ cdef inline tuple code_in_rounds(Job* job, ThreadPool* pool):
                 resize(rows, min(expected, total + total // 4))
                 resize(values, rows.shape[0])
             job.rows, job.values = <int32_t*>cnp.PyArray_DATA(rows), reals(values)
-            run_or_raise(pool, pack_chunk, job, count, 8.0 * (total - job.starts[done]) / count)
+            added = total - job.starts[done * width]
+            run_or_raise(pool, pack_chunk, job, count, 8.0 * added / count)
         job.first_chunk += count
         done = last
     if total < rows.shape[0]:

@@ -1,15 +1,14 @@
 # The signal loop: read a chunk of signals, and give each signal or group to the requested solver.
 # Calls from Python (rounds.pxd) and from Cython (single.pxd) both go through it.
 
-from coding_constants cimport (
-    ERROR_BOUND, L1_BOUND, LARGEST_PENALTY, PENALTY, LassoMode,
-)
+from coding_constants cimport ERROR_BOUND, L1_BOUND, PENALTY, LassoMode
 
 from ..common.scheduler cimport NO_MEMORY, NOT_SOLVED, OK, Status, Worker
 from ..common.simd cimport LANES, real
 from .block_descent cimport BlockDescent, init_block_descent, solve_rows
 from .chunk cimport Chunk, Signals, init_chunk, read_chunk, set_up_problem
 from .dictionary cimport Dictionary
+from .grid cimport solve_on_grid
 from .group cimport Group, gather_group
 from .joint_pursuit cimport JointPursuit, init_joint_pursuit, solve_jointly
 from .lasso cimport Lasso, init_lasso, solve_lasso, write_inverse_factor
@@ -20,7 +19,7 @@ from .options cimport (
 from .output cimport emit
 from .primal_dual cimport PrimalDual, read_lane, solve_lanes
 from .pursuit cimport Pursuit, init_pursuit, solve_pursuit
-from .workspace cimport Workspace, init_workspace
+from .workspace cimport Workspace, init_workspace, scaled_penalty
 
 
 cdef struct Solvers:
@@ -66,7 +65,7 @@ cdef inline double scaled_lambda1(
     """Convert the caller's lambda1 for a signal that was multiplied by `scale`."""
     cdef double unit = solvers.space.problem.weights.unit
     if mode == PENALTY:
-        lambda1 = min(lambda1 * scale * unit, LARGEST_PENALTY)
+        lambda1 = scaled_penalty(&solvers.space, lambda1, scale)
     elif mode == L1_BOUND:
         lambda1 = lambda1 * scale / unit
     elif mode == ERROR_BOUND:
@@ -112,6 +111,8 @@ cdef inline Status run_lasso(
     cdef Lasso* lasso = &solvers.lasso
     lasso.options = request.lasso
     lasso.options.max_atoms = atom_limit(solvers, request, column)
+    if request.grid.size > 0:
+        return solve_on_grid(lasso, request.grid)
     lasso.options.lambda1 = scaled_lambda1(
         solvers, request.lasso.mode, value_at(request.lambda1, column), scale
     )
@@ -131,7 +132,7 @@ cdef inline Status run_pursuit(
     Solvers* solvers, const Request* request, Py_ssize_t column, double scale
 ) noexcept nogil:
     cdef Pursuit* pursuit = &solvers.pursuit
-    pursuit.options.rule = request.pursuit.rule
+    pursuit.options = request.pursuit
     pursuit.options.max_atoms = atom_limit(solvers, request, column)
     pursuit.options.max_error = value_at(request.max_error, column) * scale * scale
     pursuit.options.lambda1 = value_at(request.lambda1, column) * scale * scale

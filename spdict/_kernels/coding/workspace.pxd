@@ -1,7 +1,7 @@
 # What all solvers of one thread share: the current problem, its code and the output.
 # Each solver keeps its own options and scratch memory in a struct of its own.
 
-from coding_constants cimport HARMLESS_SPIKE
+from coding_constants cimport HARMLESS_SPIKE, LARGEST_PENALTY
 
 from ..common.scheduler cimport Worker
 from .cholesky cimport SIGNAL, Cholesky, form_residual, init_cholesky, size_without_spikes
@@ -33,6 +33,13 @@ cdef inline void init_workspace(
     space.output.arena, space.output.p, space.output.atom_scales = &worker.arena, d.p, d.scales
     init_code(&space.code, d.padded, &worker.arena)
     init_cholesky(&space.cholesky, &space.problem, &worker.arena)
+
+
+cdef inline double scaled_penalty(
+    const Workspace* space, double lambda1, double scale
+) noexcept nogil:
+    """Convert the caller's penalty for a signal that was multiplied by `scale`."""
+    return min(lambda1 * scale * space.problem.weights.unit, LARGEST_PENALTY)
 
 
 cdef inline double exact_error(Workspace* space) noexcept nogil:

@@ -1,0 +1,93 @@
+import pickle
+
+import hard_problems
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from oracles import assert_optimal, dense, gaussian, lasso_violation
+from scipy import sparse
+
+import spdict
+
+D, X = gaussian(12, 30), gaussian(12, 150, seed=1)
+
+
+@pytest.mark.usefixtures("each_variant")
+@pytest.mark.parametrize("count", [60, pytest.param(1000, marks=pytest.mark.extended)])
+def test_hard_problems_are_solved(count, dtype):
+    for seed in range(count):
+        case = hard_problems.lasso_case(seed, dtype, n=5)
+        options = {"lambda2": case.options.get("lambda2", 0), "pos": case.options["pos"]}
+        top = float(abs(case.D.T @ case.X).max())
+        lambdas = top * np.r_[np.linspace(1, 0, 21), 1e-2, 1e-3, 1e-4]
+        path = spdict.lasso_path(case.X, case.D, lambdas, **options)
+        for lambda1, A in zip(lambdas, path, strict=True):
+            violation = lasso_violation(case.X, case.D, A, lambda1, **options).max()
+            assert violation <= 1, (seed, case.kind, lambda1)
+
+
+@pytest.mark.parametrize("options", [{}, {"lambda2": 0.3}, {"pos": True}])
+@pytest.mark.parametrize("size", [1, 3, 200])
+def test_the_codes_are_those_of_lasso(size, options, dtype):
+    signals, atoms = X.astype(dtype), D.astype(dtype)
+    lambdas = np.geomspace(0.02, 1, size)
+    path = spdict.lasso_path(signals, atoms, lambdas, **options)
+    assert len(path) == size
+    for k in range(0, size, 1 + size // 12):
+        assert (path[k].dtype, path[k].format, path[k].shape) == (dtype, "csc", (30, 150))
+        assert path[k].has_canonical_format
+        expected = spdict.lasso(signals, atoms, lambda1=lambdas[k], dense=True, **options)
+        assert_allclose(dense(path[k]), expected, atol=1e3 * np.finfo(dtype).eps)
+
+
+def test_penalties_keep_their_order_and_may_repeat():
+    lambdas = np.array([0.1, 2, 0.1, 0, 0.5])
+    path = spdict.lasso_path([3, -1], np.eye(2), lambdas)
+    assert_array_equal(path.lambdas, lambdas)
+    assert not np.shares_memory(path.lambdas, lambdas)
+    path[0].data[:] = 7
+    expected = [[7, 7], [1, 0], [2.9, -0.9], [3, -1], [2.5, -0.5]]
+    assert_allclose([dense(A).ravel() for A in path], expected)
+    assert_array_equal(pickle.loads(pickle.dumps(path))[::-2].lambdas, [0.5, 0.1, 0.1])
+
+
+@pytest.mark.parametrize("pos", [False, True])
+def test_the_default_grid_starts_where_the_codes_are_zero(pos):
+    path = spdict.lasso_path(X[:, 0], D, pos=pos)
+    correlations = D.T @ X[:, 0]
+    top = (correlations if pos else abs(correlations)).max()
+    assert_allclose(path.lambdas, np.geomspace(top, top / 100, 50))
+    assert (path[0].nnz, path[1].nnz > 0) == (0, True)
+    assert not any(A.nnz for A in spdict.lasso_path(0 * X, D))
+
+
+def test_the_default_grid_reaches_past_a_huge_signal_and_a_huge_atom():
+    signals, atoms = X.copy(), D.copy()
+    signals[:, 0] *= 1e6
+    atoms[:, 0] *= 1e6
+    path = spdict.lasso_path(signals, atoms)
+    assert path[0].nnz == 0
+    assert np.diff(path[-1].indptr).min() >= 8
+    assert_optimal(signals, atoms, path[-1], path.lambdas[-1])
+
+
+def test_every_form_of_the_call_gives_the_same_codes():
+    signals, lambdas = np.where(abs(X) > 0.3, X, 0), np.linspace(0.05, 0.8, 30)
+    expected = [dense(A) for A in spdict.lasso_path(signals, D, lambdas, numThreads=1)]
+    assert_array_equal(spdict.lasso_path(signals, D, lambdas, numThreads=3, dense=True), expected)
+    for arguments in (sparse.csr_array(signals), D), (signals, spdict.Dictionary(D)):
+        assert_allclose(spdict.lasso_path(*arguments, lambdas, dense=True), expected, atol=1e-12)
+    assert spdict.lasso_path(X[:, :0], D, lambdas)[3].shape == (30, 0)
+
+
+@pytest.mark.parametrize("scale", [1e-100, 1e100])
+def test_signals_of_any_size(scale):
+    lambdas = np.linspace(0.05, 0.8, 30)
+    codes = np.array(spdict.lasso_path(scale * X, D, scale * lambdas, dense=True))
+    assert_allclose(codes / scale, spdict.lasso_path(X, D, lambdas, dense=True), atol=1e-12)
+
+
+@pytest.mark.parametrize("lambdas", [[], [0.1, -1], [np.nan], [np.inf], np.ones((2, 2))])
+def test_wrong_penalties_are_refused(lambdas):
+    with pytest.raises(ValueError, match="lambdas"):
+        spdict.lasso_path(X, D, lambdas)
