@@ -10,10 +10,11 @@ from numpy.typing import ArrayLike
 
 from spdict._backend import cpu
 from spdict._backend.codes import Codes
-from spdict._backend.threads import SerialBlas, thread_count
+from spdict._backend.threads import SerialBlas, in_order, thread_count
 from spdict._base import checks, columns
 from spdict._base.types import Array, CscMatrix, MatrixLike
-from spdict._coding import calls
+from spdict._coding import calls, large_path, routes
+from spdict._coding.elastic_net import ElasticNets
 from spdict._coding.coders import Lasso
 from spdict._kernels import kernels
 
@@ -105,10 +106,41 @@ def _default_penalties(call: calls.Call, positive: bool) -> Array:
     return np.geomspace(top, min(typical, top) / GRID_RANGE, GRID_SIZE)
 
 
-def _by_homotopy(call: calls.Call, coder: Lasso, grid: Array, threads: int) -> list[Codes]:
+def _on_working_sets(call: calls.Call, coder: Lasso, threads: int) -> Codes | None:
+    """Solve each signal on its own. LARS on all atoms takes the penalties that are left."""
     inputs, dictionary = call
-    inputs = inputs.of_columns(slice(None))
-    mixed = cpu.encode(inputs, dictionary, coder._replace(grid=grid), threads).codes
+    grid, design = np.asarray(coder.grid), routes._design(dictionary, threads)
+    if (measured := routes._first_pass(design, inputs, coder.lambda2)) is None:
+        return None
+    if call.signal_count > 1:
+        design.threads = 1  # the threads take different signals
+
+    def solve(index: int) -> list[Codes | None]:
+        with np.errstate(all="ignore"):  # each thread has its own setting
+            problem = ElasticNets.of(inputs, coder, measured[0], slice(index, index + 1))
+            correlations = design.correlate(problem.signals.T) if index else measured[1]
+            return large_path.solve(design, problem, correlations, grid[grid > 0])
+
+    parts = []
+    for index, found in enumerate(in_order(solve, range(call.signal_count), threads)):
+        found += [None] * (len(grid) - len(found))
+        left = [k for k, codes in enumerate(found) if codes is None]
+        if left:
+            signal = inputs.of_columns(slice(index, index + 1))
+            rest = cpu.encode(signal, dictionary, coder._replace(grid=grid[left]), 1).codes
+            for i, k in enumerate(left):
+                found[k] = Codes.of(rest.to_array()[:, [i]])
+        parts += found
+    return Codes.side_by_side(parts).astype(dictionary.dtype)
+
+
+def _solve(call: calls.Call, coder: Lasso, grid: Array, threads: int) -> list[Codes]:
+    inputs, dictionary = call
+    n, coder, mixed = call.signal_count, coder._replace(grid=grid), None
+    if grid[0] > 0 and routes._pass_work(dictionary) >= routes.LARGE_DICTIONARY * min(n, routes.SERIAL_FACTOR) > 0 and not dictionary.uses_gram(n, False):
+        mixed = _on_working_sets(call, coder, threads)
+    if mixed is None:
+        mixed = cpu.encode(inputs.of_columns(slice(None)), dictionary, coder, threads).codes
     values, rows, starts = kernels(dictionary.dtype).deal(mixed, len(grid), threads)
     ends = np.cumsum(starts[:-1, -1])
     parts = zip(np.split(values, ends), np.split(rows, ends), starts, strict=True)
@@ -187,7 +219,7 @@ def lasso_path(
             lambdas = _default_penalties(call, coder.positive)
         penalties = _checked_penalties(lambdas)
         grid, firsts, places = np.unique(-penalties, return_index=True, return_inverse=True)
-        solutions = _by_homotopy(call, coder, -grid, threads)
+        solutions = _solve(call, coder, -grid, threads)
     matrices = [solutions[place].to_csc() for place in places]
     if dense:
         return LassoPath([matrix.toarray(order="F") for matrix in matrices], penalties)
