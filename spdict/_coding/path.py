@@ -140,7 +140,7 @@ def _solve(call: calls.Call, coder: Lasso, grid: Array, threads: int) -> list[Co
     if grid[0] > 0 and routes._pass_work(dictionary) >= routes.LARGE_DICTIONARY * min(n, routes.SERIAL_FACTOR) > 0 and not dictionary.uses_gram(n, False):
         mixed = _on_working_sets(call, coder, threads)
     if mixed is None:
-        mixed = cpu.encode(inputs.of_columns(slice(None)), dictionary, coder, threads).codes
+        mixed = cpu.encode(inputs, dictionary, coder, threads).codes
     values, rows, starts = kernels(dictionary.dtype).deal(mixed, len(grid), threads)
     ends = np.cumsum(starts[:-1, -1])
     parts = zip(np.split(values, ends), np.split(rows, ends), starts, strict=True)

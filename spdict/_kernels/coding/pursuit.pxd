@@ -36,7 +36,7 @@ from .active_set cimport (
     speculates, work_of_a_step,
 )
 from .cholesky cimport (
-    SIGNAL, Cholesky, append, atom_energy, copy_code, correlation, form_projection_residual,
+    SIGNAL, Cholesky, append, copy_code, correlation, energy_alone, form_projection_residual,
     form_residual, is_independent, project, refine_least_squares, remove, size_without_spikes,
     work_of_a_pass,
 )
@@ -339,7 +339,7 @@ cdef inline void reset_energies(Pursuit* pursuit) noexcept nogil:
     cdef bint projects = pursuit.options.rule == FORWARD_SELECTION and cholesky.code.size > 0
     cdef Py_ssize_t j
     for j in range(pursuit.space.problem.dictionary.p):
-        pursuit.exact_energies[j] = project(cholesky, j) if projects else atom_energy(cholesky, j)
+        pursuit.exact_energies[j] = project(cholesky, j) if projects else energy_alone(cholesky, j)
     for j in range(cholesky.code.size):
         pursuit.exact_energies[cholesky.code.atoms[j]] = INFINITY
 
