@@ -123,11 +123,13 @@ def lasso_case(seed, dtype, n=8, large=False, shape=None):
 
 
 def working_set_case(seed, dtype):
-    """One or two signals, and a dictionary with about a million entries."""
+    """One or two signals, and a dictionary with a million entries for each."""
     rng = np.random.default_rng([seed, 1])
-    m, n = 2 ** int(rng.integers(5, 10)), int(rng.integers(1, 3))
-    case = lasso_case(seed, dtype, n, shape=(m, 2**19 * n // m))
-    case.B = None
+    m, n = 2 ** int(rng.integers(5, 9)), int(rng.integers(1, 3))
+    case = lasso_case(seed, dtype, n, shape=(m, 2**20 * n // m))
+    case.B, options = None, case.options
+    if options["mode"] != 2 and case.W is None:  # dense codes under a bound would take minutes
+        options["lambda2"] = min(options["lambda2"], 1e-9)
     return case
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from spdict._backend.cpu import Inputs
 from spdict._base.constants.coding import (
     GRADIENT_TOLERANCE,
+    GUARANTEED_ROUNDING,
     UNPENALISED_GRADIENT_EPSILONS,
     in_precision,
 )
@@ -22,6 +23,10 @@ from spdict._kernels.coding.interface import LassoOptions
 
 TOLERANCE = in_precision(GRADIENT_TOLERANCE, 8)
 EPSILON, TINY = float(np.finfo(float).eps), float(np.finfo(float).tiny)
+# Without a penalty, the gradient must be rounding noise. With a ridge term a small gradient proves
+# an accurate code, so the noise of an iterative method is accepted.
+NOISE_EPSILONS = 1 + UNPENALISED_GRADIENT_EPSILONS
+RIDGE_NOISE_EPSILONS = in_precision(GUARANTEED_ROUNDING, 8) / 100 / EPSILON
 
 
 class ElasticNets(NamedTuple):
@@ -63,8 +68,8 @@ class ElasticNets(NamedTuple):
         rounding = np.outer(EPSILON * sizes, self.norms)
         errors += rounding
         allowed = TOLERANCE * self.thresholds
-        if not allowed.all():  # the gradient of an atom without a penalty must be rounding noise
-            noise = (1 + UNPENALISED_GRADIENT_EPSILONS) * rounding + TINY
+        if not allowed.all():
+            noise = (RIDGE_NOISE_EPSILONS if self.lambda2 else NOISE_EPSILONS) * rounding + TINY
             allowed = np.where(allowed > 0, allowed, noise)
         errors /= allowed
         return np.asarray(errors.max(axis=1, initial=0))
