@@ -106,41 +106,43 @@ def _default_penalties(call: calls.Call, positive: bool) -> Array:
     return np.geomspace(top, min(typical, top) / GRID_RANGE, GRID_SIZE)
 
 
-def _on_working_sets(call: calls.Call, coder: Lasso, threads: int) -> Codes | None:
-    """Solve each signal on its own. LARS on all atoms takes the penalties that are left."""
+def _on_working_sets(call: calls.Call, coder: Lasso, grid: Array, threads: int) -> Codes | None:
+    """Return the codes of each signal side by side, or None if working sets do not suit the call."""
     inputs, dictionary = call
-    grid, design = np.asarray(coder.grid), routes._design(dictionary, threads)
-    if (measured := routes._first_pass(design, inputs, coder.lambda2)) is None:
+    if (measured := routes.start_working_sets(inputs, dictionary, coder, threads)) is None:
         return None
-    if call.signal_count > 1:
-        design.threads = 1  # the threads take different signals
+    design, norms, first = measured
+    checks.finite("X", inputs.signals)
 
-    def solve(index: int) -> list[Codes | None]:
+    def solve(signal: int) -> Codes:
+        found, block = {}, slice(signal, signal + 1)
         with np.errstate(all="ignore"):  # each thread has its own setting
-            problem = ElasticNets.of(inputs, coder, measured[0], slice(index, index + 1))
-            correlations = design.correlate(problem.signals.T) if index else measured[1]
-            return large_path.solve(design, problem, correlations, grid[grid > 0])
+            problem = ElasticNets.of(inputs, coder, norms, block)
+            if routes._is_safe(abs(problem.signals).max()):
+                correlations = design.correlate(problem.signals.T) if signal else first
+                for k, code in large_path.solutions(design, problem, correlations, grid[grid > 0]):
+                    rows = np.flatnonzero(code != 0).astype(np.int32)
+                    part, (fits,) = routes._rounded(code[None, rows], np.ones(1, bool), dictionary.dtype)
+                    if fits:
+                        found[k] = part._replace(rows=rows, height=len(code))
+        parts, order = list(found.values()), list(found)
+        if left := [k for k in range(len(grid)) if k not in found]:  # LARS on all atoms takes these
+            own = inputs.of_columns(block)._replace(first_column=signal)
+            parts.append(cpu.encode(own, dictionary, coder._replace(grid=grid[left]), 1).codes)
+        return Codes.of(Codes.side_by_side(parts).to_array()[:, np.argsort(order + left)])
 
-    parts = []
-    for index, found in enumerate(in_order(solve, range(call.signal_count), threads)):
-        found += [None] * (len(grid) - len(found))
-        left = [k for k, codes in enumerate(found) if codes is None]
-        if left:
-            signal = inputs.of_columns(slice(index, index + 1))
-            rest = cpu.encode(signal, dictionary, coder._replace(grid=grid[left]), 1).codes
-            for i, k in enumerate(left):
-                found[k] = Codes.of(rest.to_array()[:, [i]])
-        parts += found
-    return Codes.side_by_side(parts).astype(dictionary.dtype)
+    n = call.signal_count
+    return Codes.side_by_side(list(in_order(solve, range(n), threads))) if n > 1 else solve(0)
 
 
 def _solve(call: calls.Call, coder: Lasso, grid: Array, threads: int) -> list[Codes]:
+    """Return the codes for each of the decreasing penalties."""
     inputs, dictionary = call
-    n, coder, mixed = call.signal_count, coder._replace(grid=grid), None
-    if grid[0] > 0 and routes._pass_work(dictionary) >= routes.LARGE_DICTIONARY * min(n, routes.SERIAL_FACTOR) > 0 and not dictionary.uses_gram(n, False):
-        mixed = _on_working_sets(call, coder, threads)
+    mixed = None
+    if grid[0] > 0:
+        mixed = _on_working_sets(call, coder._replace(lambda1=grid[grid > 0][-1]), grid, threads)
     if mixed is None:
-        mixed = cpu.encode(inputs, dictionary, coder, threads).codes
+        mixed = cpu.encode(inputs, dictionary, coder._replace(grid=grid), threads).codes
     values, rows, starts = kernels(dictionary.dtype).deal(mixed, len(grid), threads)
     ends = np.cumsum(starts[:-1, -1])
     parts = zip(np.split(values, ends), np.split(rows, ends), starts, strict=True)

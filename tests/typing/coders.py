@@ -25,6 +25,12 @@ assert_type(
     spdict.ompMask(X, D, X > 0, eps=1, return_reg_path=True, dense=True),
     tuple[NDArray[Any], NDArray[Any]],
 )
+assert_type(spdict.omp(Q=atoms, q=X, L=2, pos=True), csc_matrix[Any])
+assert_type(spdict.ompMask(X, D, X > 0, 2, pos=True, dense=True), NDArray[Any])
+assert_type(spdict.lasso_path(X, D, [0.1, 0.2], pos=True)[0], csc_matrix[Any])
+assert_type(spdict.lasso_path(X, D)[np.ones(3).argmin()], csc_matrix[Any])
+assert_type(spdict.lasso_path(X, D, dense=True)[1:], spdict.LassoPath[NDArray[Any]])
+assert_type(spdict.lasso_path(X, D).lambdas, NDArray[Any])
 assert_type(spdict.somp(X, D, [0], L=1), csc_matrix[Any])
 assert_type(spdict.l1L2BCD(X, D, X, [0], 0.1), NDArray[Any])
 assert_type(spdict.decompSimplex(X, D), csc_matrix[Any])
