@@ -8,6 +8,8 @@ from oracles import assert_optimal, dense, gaussian, lasso_violation
 from scipy import sparse
 
 import spdict
+from spdict._backend import cpu
+from spdict._coding import large_path
 
 D, X = gaussian(12, 30), gaussian(12, 150, seed=1)
 
@@ -91,3 +93,63 @@ def test_signals_of_any_size(scale):
 def test_wrong_penalties_are_refused(lambdas):
     with pytest.raises(ValueError, match="lambdas"):
         spdict.lasso_path(X, D, lambdas)
+
+
+def large_problem(m, p, density):
+    rng = np.random.default_rng(0)
+    if density < 1:
+        atoms = sparse.random_array((m, p), density=density, rng=rng, format="csc")
+    else:
+        atoms = rng.standard_normal((m, p))
+        atoms[:, 1:] += atoms[:, :-1]
+    signals = atoms[:, :: p // 30] @ rng.standard_normal((len(range(0, p, p // 30)), 2))
+    return signals + signals.std() / 3 * rng.standard_normal((m, 2)), atoms
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "options"),
+    [
+        ((200, 10_000, 1), 40, {}),
+        ((200, 10_000, 1), 2, {}),
+        ((200, 10_000, 1), 12, {"pos": True}),
+        ((200, 10_000, 1), 4, {"lambda2": 2000.0}),
+        ((10_000, 200, 1), 40, {"lambda2": 1.0}),
+        ((400, 60_000, 0.01), 20, {}),
+    ],
+)
+def test_large_problems_are_solved_on_working_sets(shape, size, options, dtype, monkeypatch):
+    def encode(inputs, dictionary, *rest, original=cpu.encode):
+        assert dictionary.is_gram, "LARS was given all the atoms"
+        return original(inputs, dictionary, *rest)
+
+    monkeypatch.setattr(cpu, "encode", encode)
+    signals, atoms = (matrix.astype(dtype) for matrix in large_problem(*shape))
+    lambdas = float(abs(atoms.T @ signals).max()) * np.geomspace(1.1, 0.03, size)
+    path = spdict.lasso_path(signals, atoms, lambdas, numThreads=1, **options)
+    again = spdict.lasso_path(signals, atoms, lambdas, numThreads=2, dense=True, **options)
+    assert_array_equal([dense(A) for A in path], again)
+    assert all(A.dtype == dtype and A.has_canonical_format for A in path)
+    every = np.tile(signals, size), atoms, np.hstack(again), np.repeat(lambdas, 2)
+    assert_optimal(*every, **options)
+
+
+def test_atoms_that_the_first_working_set_misses_are_found(monkeypatch):
+    monkeypatch.setattr(large_path, "SMALLEST_SET", 0.5)
+    monkeypatch.setattr(large_path, "CHEAP_FRACTION", 0)
+    monkeypatch.setattr(large_path, "ROUGH_ERROR", 3)
+    monkeypatch.setattr(large_path, "WARM_FRACTION", np.inf)
+    signals, atoms = large_problem(100, 11_000, 1)
+    path = spdict.lasso_path(signals[:, 0], atoms, dense=True)
+    assert_optimal(np.tile(signals[:, :1], len(path)), atoms, np.hstack(path), path.lambdas)
+
+
+@pytest.mark.parametrize("count", [4, pytest.param(20, marks=pytest.mark.extended)])
+def test_large_hard_problems_are_solved(count, dtype):
+    for seed in range(count):
+        case = hard_problems.working_set_case(seed, dtype)
+        options = {"pos": case.options["pos"]}
+        lambdas = float(abs(case.D.T @ case.X).max()) * np.r_[np.geomspace(1, 0.02, 15), 0]
+        lambdas = lambdas[: 15 + (len(case.D) <= 64)]
+        codes = np.hstack(spdict.lasso_path(case.X, case.D, lambdas, dense=True, **options))
+        every = np.tile(case.X, len(lambdas)), case.D, codes, np.repeat(lambdas, case.X.shape[1])
+        assert lasso_violation(*every, **options).max() <= 1, (seed, case.kind)

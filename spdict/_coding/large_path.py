@@ -146,7 +146,8 @@ class _WorkingSet:
         bounds += norms * (detour + np.sqrt(GRAM_ERROR_EPSILONS * EPSILON) * size)
         bounds[self.atoms] = 0
         doubtful, passed = np.flatnonzero(~(bounds < NEAR)), np.ones(len(grid), bool)
-        for block in checks.column_blocks((self.design.shape[0] + len(grid), len(doubtful))):
+        entries = int(self.design.work / len(norms)) + len(grid)  # of a copied atom and its gradients
+        for block in checks.column_blocks((entries, len(doubtful))):
             others = doubtful[block]
             ratios = self._ratios(codes, grid, others) + EPSILON * size * norms[others, None]
             passed &= np.all(ratios <= 1 + TOLERANCE, axis=0)

@@ -109,9 +109,14 @@ def _default_penalties(call: calls.Call, positive: bool) -> Array:
 def _on_working_sets(call: calls.Call, coder: Lasso, grid: Array, threads: int) -> Codes | None:
     """Return the codes of each signal side by side, or None if working sets do not suit the call."""
     inputs, dictionary = call
-    if (measured := routes.start_working_sets(inputs, dictionary, coder, threads)) is None:
+    n, work = call.signal_count, routes._pass_work(dictionary)
+    if not 0 < routes.LARGE_DICTIONARY * min(n, routes.SERIAL_FACTOR) <= work or dictionary.uses_gram(n, False):
         return None
-    design, norms, first = measured
+    with np.errstate(all="ignore"):
+        design, norms, first = routes._Call(inputs, dictionary, coder, threads)._first_pass()
+    if not routes._is_safe(norms).all():  # LARS rescales such atoms, or reports them
+        return None
+    design.threads = threads if n == 1 else 1  # the threads take different signals
     checks.finite("X", inputs.signals)
 
     def solve(signal: int) -> Codes:
@@ -131,7 +136,6 @@ def _on_working_sets(call: calls.Call, coder: Lasso, grid: Array, threads: int) 
             parts.append(cpu.encode(own, dictionary, coder._replace(grid=grid[left]), 1).codes)
         return Codes.of(Codes.side_by_side(parts).to_array()[:, np.argsort(order + left)])
 
-    n = call.signal_count
     return Codes.side_by_side(list(in_order(solve, range(n), threads))) if n > 1 else solve(0)
 
 
