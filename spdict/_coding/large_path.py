@@ -23,6 +23,7 @@ from spdict._backend.dictionary import DenseDictionary
 from spdict._base import checks
 from spdict._base.constants.coding import GRAM_ERROR_EPSILONS
 from spdict._base.types import Array
+from spdict._coding import dual_newton
 from spdict._coding.elastic_net import EPSILON, TINY, TOLERANCE, ElasticNets
 from spdict._coding.large_lasso import AIM, _Descent, lars_work
 from spdict._kernels.coding.interface import LassoOptions
@@ -62,7 +63,10 @@ class _Survey(_Descent):
         self.problem = problem._replace(thresholds=np.full((1, 1), lambda1))
         self.slack, self.work = slack, 0.0
         penalty = Coordinates(lambda1 * ones, problem.lambda2 * ones, problem.positive * ones > 0)
-        return working_set.solve(self, penalty, self.code[:, None], AIM * slack).is_solved
+        is_solved = working_set.solve(self, penalty, self.code[:, None], AIM * slack).is_solved
+        if self.has_ridge and not is_solved:  # the support has outgrown the rows of D
+            self.code, is_solved = dual_newton.solve(self.design, self.problem, self.code)
+        return is_solved
 
 
 def _corners(points: Array, images: Array, places: Array, limit: float) -> tuple[list[int], float]:

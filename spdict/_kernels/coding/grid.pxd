@@ -21,7 +21,9 @@ cdef inline double penalty_at(const Lasso* lasso, Grid grid, Py_ssize_t index) n
 
 cdef inline Status emit_solution(Lasso* lasso, double penalty) noexcept nogil:
     lasso.options.lambda1 = penalty
+    cdef Py_ssize_t repairs = lasso.space.counts.repairs
     cdef Status status = follow_path(lasso)
+    lasso.follows_repair = lasso.space.counts.repairs > repairs
     return emit(&lasso.space.output, &lasso.space.code) if status == OK else status
 
 
@@ -63,6 +65,7 @@ cdef inline Status solve_on_grid(Lasso* lasso, Grid grid) noexcept nogil:
     cdef double lam
     cdef Status status = OK
     start_path(&lasso.lars)
+    lasso.follows_repair = False
     while status == OK and done < grid.size:
         status = emit_solution(lasso, penalty_at(lasso, grid, done))
         lam, last = lasso.lars.lam, done

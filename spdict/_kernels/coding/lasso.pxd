@@ -21,7 +21,7 @@ from .lars cimport Lars, apply_event, go_to_event, init_lars, read_code, start_p
 from .optimality cimport Check, init_check, is_optimal, make_accurate
 from .options cimport LassoOptions
 from .output cimport emit, sorted_position
-from .primal_active_set cimport Primal, init_primal, refit, repair
+from .primal_active_set cimport Primal, init_primal, refit, repair, repair_from_last
 from .problem cimport Code
 from .workspace cimport Workspace
 
@@ -33,6 +33,7 @@ cdef struct Lasso:
     Check check
     Primal primal
     bint code_is_active_set  # if so, the factor of the active set belongs to the code
+    bint follows_repair  # on a grid, the code for the last penalty was repaired
     int32_t* positions  # these two are scratch for `write_inverse_factor`
     real* scales
 
@@ -68,9 +69,13 @@ cdef inline Status check_or_repair(Lasso* lasso, bint at_breakpoint) noexcept no
         return OK
     lasso.code_is_active_set = False
     lasso.space.counts.repairs += 1
-    cdef Status status = repair(
-        &lasso.primal, &checked if at_breakpoint else &lasso.options, code, lam
-    )
+    cdef Status status
+    if lasso.follows_repair:  # LARS has lost the path, so the last solution is the better start
+        status = repair_from_last(&lasso.primal, code)
+        if status != NOT_SOLVED:
+            return status
+        read_code(&lasso.lars, code)
+    status = repair(&lasso.primal, &checked if at_breakpoint else &lasso.options, code, lam)
     if status == NOT_SOLVED and has_passed:  # a rounded Gram matrix may allow nothing better
         read_code(&lasso.lars, code)
         return OK

@@ -431,6 +431,13 @@ cdef inline Status repair(
     return verified(primal, code, primal.best_lambda, not primal.hit_atom_limit)
 
 
+cdef inline Status repair_from_last(Primal* primal, Code* code) noexcept nogil:
+    """Solve for a new penalty in the options, from the code and the factor of the last repair."""
+    cdef Status status = solve_at(primal, primal.options.lambda1)
+    copy_code(primal.cholesky, code)
+    return verified(primal, code, primal.options.lambda1, False) if status == OK else status
+
+
 cdef inline Status fit_non_negative(Primal* primal, Py_ssize_t atom) noexcept nogil:
     """Solve non-negative least squares on the factor's atoms and one more, from the factor's code."""
     cdef LassoOptions options = LassoOptions(PENALTY, 0, primal.problem.rank, 0, True, False)
