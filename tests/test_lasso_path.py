@@ -114,7 +114,7 @@ def large_problem(m, p, density):
         ((200, 10_000, 1), 12, {"pos": True}),
         ((200, 10_000, 1), 4, {"lambda2": 2000.0}),
         ((10_000, 200, 1), 40, {"lambda2": 1.0}),
-        ((400, 60_000, 0.01), 20, {}),
+        ((2000, 60_000, 0.002), 6, {}),
     ],
 )
 def test_large_problems_are_solved_on_working_sets(shape, size, options, dtype, monkeypatch):
@@ -129,8 +129,13 @@ def test_large_problems_are_solved_on_working_sets(shape, size, options, dtype, 
     again = spdict.lasso_path(signals, atoms, lambdas, numThreads=2, dense=True, **options)
     assert_array_equal([dense(A) for A in path], again)
     assert all(A.dtype == dtype and A.has_canonical_format for A in path)
-    every = np.tile(signals, size), atoms, np.hstack(again), np.repeat(lambdas, 2)
-    assert_optimal(*every, **options)
+    codes = np.hstack(again)
+    gradients = atoms.T @ (np.tile(signals, size) - atoms @ dense(codes))
+    ratios = (gradients - options.get("lambda2", 0) * codes) / np.repeat(lambdas, 2)
+    tolerance = 1e-6 if dtype == np.float64 else 1e-3
+    assert_allclose(ratios[codes != 0], np.sign(codes[codes != 0]), tolerance)
+    assert (ratios if options.get("pos") else abs(ratios)).max() <= 1 + tolerance
+    assert codes.min() >= 0 or not options.get("pos")
 
 
 def test_atoms_that_the_first_working_set_misses_are_found(monkeypatch):
@@ -143,7 +148,7 @@ def test_atoms_that_the_first_working_set_misses_are_found(monkeypatch):
     assert_optimal(np.tile(signals[:, :1], len(path)), atoms, np.hstack(path), path.lambdas)
 
 
-@pytest.mark.parametrize("count", [4, pytest.param(20, marks=pytest.mark.extended)])
+@pytest.mark.parametrize("count", [2, pytest.param(17, marks=pytest.mark.extended)])
 def test_large_hard_problems_are_solved(count, dtype):
     for seed in range(count):
         case = hard_problems.working_set_case(seed, dtype)

@@ -39,6 +39,7 @@ cdef struct Lars:
     bint has_blocked  # some atoms are kept out because they depend on the active ones
     bint is_full  # the path stopped because one more atom would be too many
     double lam  # the current lambda
+    Py_ssize_t steps  # the events so far, which the caller counts
     Py_ssize_t event  # the row with the next event, or -1
     double event_lambda
     double pivot  # of the atom that is about to enter
@@ -120,6 +121,7 @@ cdef inline void start_path(Lars* lars) noexcept nogil:
     lars.has_blocked = False
     lars.is_full = False
     lars.lam = INFINITY
+    lars.steps = 0
     lars.l1_offset = 0
     lars.least_error = problem.energy
     lars.rate = 0

@@ -86,11 +86,11 @@ cdef inline Status follow_path(Lasso* lasso) noexcept nogil:
     """Follow the path from where LARS stands down to lambda1, and set the code to the solution."""
     cdef Workspace* space = lasso.space
     cdef Lars* lars = &lasso.lars
-    cdef Py_ssize_t segments = -1, steps = 0, tied_steps = 0
+    cdef Py_ssize_t segments = -1, tied_steps = 0
     cdef double last_breakpoint = INFINITY
     cdef Status status = OK
     while go_to_event(lars):
-        steps += 1
+        lars.steps += 1
         tied_steps += 1
         if lars.lam < last_breakpoint * (1 - TIE_EPSILONS * EPSILON):
             last_breakpoint, tied_steps = lars.lam, 0
@@ -104,7 +104,7 @@ cdef inline Status follow_path(Lasso* lasso) noexcept nogil:
                 if status != OK:
                     return status
         if (tied_steps > TIED_STEPS_PER_ATOM * lars.active.size + SPARE_TIED_STEPS
-                or steps > STEPS_PER_ATOM * space.problem.rank + SPARE_STEPS):
+                or lars.steps > STEPS_PER_ATOM * space.problem.rank + SPARE_STEPS):
             break  # LARS is cycling, because of a tie or of rounding
         if should_stop(space.worker, work_of_a_step(&lars.active)):
             return STOPPED
