@@ -137,7 +137,7 @@ class _WorkingSet:
         return self.problem.magnitudes(self.correlations[chosen] - products) / grid
 
     def check(self, codes: Array, grid: Array) -> tuple[Array, Array]:
-        """Return which codes the other atoms leave optimal, and those atoms that come near.
+        """Return which codes the other atoms leave optimal, and the next atoms for the set.
 
         The residual over lambda1 is nearly a straight line in 1 / lambda1. So a product with D at a
         few corners of that curve bounds all the gradients, and few atoms need more than this bound.
@@ -156,7 +156,8 @@ class _WorkingSet:
             ratios = self._ratios(codes, grid, others) + EPSILON * size * norms[others, None]
             passed &= np.all(ratios <= 1 + TOLERANCE, axis=0)
             bounds[others] = ratios.max(axis=1)
-        return passed, np.flatnonzero(bounds >= NEAR)
+        near = np.flatnonzero(bounds >= NEAR)  # On coherent atoms, these can be very many.
+        return passed, near[np.argsort(-bounds[near], kind="stable")[: len(self.atoms)]]
 
 
 def _by_lars(survey: _Survey, grid: Array, work_per_penalty: float) -> Iterator[tuple[int, Array]]:

@@ -73,6 +73,11 @@ class Prepared(Protocol):
     def serves(self, with_gram: bool) -> bool:
         """Whether `encode` can take this object with that value of `with_gram`."""
 
+    def sparse_errors(
+        self, signals: SparseColumns, codes: SparseColumns, threads: int
+    ) -> Array | None:
+        """Return the squared errors for dense atoms, or None if the Gram matrix is not stored."""
+
 
 class CodingKernels(Protocol):
     single_calls: object  # a capsule for cython_api.pyx
@@ -86,11 +91,13 @@ class CodingKernels(Protocol):
         with_rows: bool,
         with_squares: bool,
         threads: int,
+        reads_few_rows: bool = False,
     ) -> Prepared:
         """Prepare the atoms, or their Gram matrix if `is_gram`. The matrix must stay unchanged.
 
         `with_gram` stores the Gram matrix if the memory is available. `with_rows` stores the
         transposed atoms even if BLAS could do without them. Masks need `with_squares`.
+        `reads_few_rows` says that the signals have too few non-zeros for that copy to be of use.
 
         With `is_gram` but without `with_gram`, each column of the Gram matrix is read only when a
         solver needs it. Only one thread may then use the result.
