@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from oracles import dense, gaussian
+from scipy import sparse
 
 import spdict
 
@@ -74,6 +75,12 @@ def test_omp_refuses_what_it_cannot_do(arguments, message):
 def test_a_faulty_matrix_is_refused(gram, message, coder, n):
     with pytest.raises(ValueError, match=message):
         coder(X[:, :n], Q=gram, q=q[:, :n], lambda1=0.01)
+
+
+@counts
+def test_sparse_signals(n):
+    A = spdict.omp(sparse.csc_array(X[:, :n]), Q=Q, q=q[:, :n], eps=0.1, dense=True)
+    assert_allclose(A, spdict.omp(X[:, :n], D, eps=0.1, dense=True), atol=1e-12)
 
 
 def test_one_signal_does_not_read_the_columns_that_it_does_not_need():

@@ -45,7 +45,14 @@ class LazyGram(DenseDictionary):
     depends only on the columns of its own atoms, and these are checked afterwards.
     """
 
-    def prepared(self, lambda2: float, with_gram: bool, has_mask: bool, threads: int) -> Prepared:
+    def prepared(
+        self,
+        lambda2: float,
+        with_gram: bool,
+        has_mask: bool,
+        threads: int,
+        non_zeros: int | None = None,
+    ) -> Prepared:
         return super().prepared(lambda2, False, has_mask, threads)
 
     def checked(self, solve: Callable[[], Result]) -> Result:

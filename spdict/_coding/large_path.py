@@ -128,7 +128,9 @@ class _WorkingSet:
         chosen = slice(None) if others is None else others
         if isinstance(design.matrix, Codes):
             matrix = design.matrix.to_array()
-            products = (matrix if others is None else matrix[:, others]).T @ (matrix[:, atoms] @ codes)
+            products = (matrix if others is None else matrix[:, others]).T @ (
+                matrix[:, atoms] @ codes
+            )
         elif others is None:
             products = design.correlate(design.multiply(atoms, codes))
         else:
@@ -150,7 +152,9 @@ class _WorkingSet:
         bounds += norms * (detour + np.sqrt(GRAM_ERROR_EPSILONS * EPSILON) * size)
         bounds[self.atoms] = 0
         doubtful, passed = np.flatnonzero(~(bounds < NEAR)), np.ones(len(grid), bool)
-        entries = int(self.design.work / len(norms)) + len(grid)  # of a copied atom and its gradients
+        entries = int(self.design.work / len(norms)) + len(
+            grid
+        )  # of a copied atom and its gradients
         for block in checks.column_blocks((entries, len(doubtful))):
             others = doubtful[block]
             ratios = self._ratios(codes, grid, others) + EPSILON * size * norms[others, None]
@@ -169,7 +173,9 @@ def _by_lars(survey: _Survey, grid: Array, work_per_penalty: float) -> Iterator[
         return design.gram_work(atoms) + lars_work(len(atoms), size, 0)
 
     order = np.argsort(-survey.nearness, kind="stable")[:MAX_GRAM_SIZE]
-    cheap = bisect.bisect(range(len(order)), CHEAP_FRACTION * survey.work, key=lambda k: work(order[:k]))
+    cheap = bisect.bisect(
+        range(len(order)), CHEAP_FRACTION * survey.work, key=lambda k: work(order[:k])
+    )
     new = np.setdiff1d(order[: max(cheap, int(SMALLEST_SET * size) + 1)], chosen.atoms)
     while True:
         atoms = np.concatenate([chosen.atoms, new])

@@ -14,8 +14,8 @@ from spdict._backend.threads import SerialBlas, in_order, thread_count
 from spdict._base import checks, columns
 from spdict._base.types import Array, CscMatrix, MatrixLike
 from spdict._coding import calls, large_path, routes
-from spdict._coding.elastic_net import ElasticNets
 from spdict._coding.coders import Lasso
+from spdict._coding.elastic_net import ElasticNets
 from spdict._kernels import kernels
 
 Matrix = TypeVar("Matrix")
@@ -110,7 +110,9 @@ def _on_working_sets(call: calls.Call, coder: Lasso, grid: Array, threads: int) 
     """Return the codes of each signal side by side, or None if working sets do not suit the call."""
     inputs, dictionary = call
     n, work = call.signal_count, routes._pass_work(dictionary)
-    if not 0 < routes.LARGE_DICTIONARY * min(n, routes.SERIAL_FACTOR) <= work or dictionary.uses_gram(n, False):
+    if not 0 < routes.LARGE_DICTIONARY * min(
+        n, routes.SERIAL_FACTOR
+    ) <= work or dictionary.uses_gram(n, False):
         return None
     with np.errstate(all="ignore"):
         design, norms, first = routes._Call(inputs, dictionary, coder, threads)._first_pass()
@@ -127,7 +129,9 @@ def _on_working_sets(call: calls.Call, coder: Lasso, grid: Array, threads: int) 
                 correlations = design.correlate(problem.signals.T) if signal else first
                 for k, code in large_path.solutions(design, problem, correlations, grid[grid > 0]):
                     rows = np.flatnonzero(code != 0).astype(np.int32)
-                    part, (fits,) = routes._rounded(code[None, rows], np.ones(1, bool), dictionary.dtype)
+                    part, (fits,) = routes._rounded(
+                        code[None, rows], np.ones(1, bool), dictionary.dtype
+                    )
                     if fits:
                         found[k] = part._replace(rows=rows, height=len(code))
         parts, order = list(found.values()), list(found)
