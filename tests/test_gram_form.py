@@ -49,7 +49,7 @@ def test_omp_needs_no_signals_and_stops_at_an_exact_fit(scale, rule, dtype):
     [
         ({"Q": Q, "q": q, "eps": 0.1}, "eps needs X"),
         ({"X": X, "D": D, "Q": Q, "q": q}, "not both"),
-        ({"X": X, "Q": Q}, "both Q and q"),
+        ({"X": X, "Q": Q}, "q is required"),
         ({"X": X, "Q": Q, "q": q, "device": "cuda"}, "Q is not available on a GPU"),
         ({"X": X, "D": D, "pos": True, "device": "cuda"}, "pos is not available on a GPU"),
     ],

@@ -87,7 +87,6 @@ def in_common_precision(call: Call, D: object, other: Array) -> DenseDictionary:
 
 def with_gram(X: object, Q: object, q: object) -> Call:
     """If X is None, signals with the smallest norms that q allows take its place."""
-    checks.require(Q is not None and q is not None, "give both Q and q, or else D")
     signals = None if X is None else checks.signals("X", X)
     gram = checks.matrix("Q", Q)
     p = gram.shape[0]

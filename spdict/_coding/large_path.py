@@ -37,7 +37,7 @@ ROUGH_ERROR = 0.15  # The first descent ends when the gradient is wrong by this 
 # it costs less than this fraction of the first descent, because that may save a second round.
 SMALLEST_SET, CHEAP_FRACTION = 1.3, 0.25
 NEAR = 0.95  # An atom joins the set if its gradient comes to this fraction of its threshold.
-# The check allows this fraction of the threshold for the penalties at which it skips a typical atom.
+# Between two corners, the bound on a typical atom's gradient may lose this fraction of lambda1.
 LARGEST_DETOUR = 0.25
 WARM_FRACTION = 0.3  # A descent from a neighbouring penalty costs this fraction of the first one.
 

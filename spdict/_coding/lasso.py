@@ -161,7 +161,7 @@ def lasso(
     path : array of shape (p, max_length_path)
         Only with `return_reg_path`. Its columns are the zero code, each breakpoint, the solution,
         and then zeros. By default it has 4*L columns (4*p without `L`), or more if the path needs
-        them. If that would be more than 2**24 entries, the columns of zeros at the end are left out.
+        them. If that would be more than 2**24 entries, the zeros at the end are left out.
 
     References
     ----------

@@ -131,9 +131,9 @@ def omp(
     A : scipy.sparse.csc_matrix of shape (p, n)
         The codes, one per column. With `dense`, an array.
     path : array of shape (p, min(m, p))
-        Only with `return_reg_path`. Its columns are the codes after 1, 2, ... steps, and then zeros.
-        With `pos`, there may be more steps and so more columns. If the path would have more than
-        2**24 entries, the columns of zeros at the end are left out.
+        Only with `return_reg_path`. Its columns are the codes after 1, 2, ... steps, and then
+        zeros. With `pos`, there may be more steps and so more columns. If the path would have more
+        than 2**24 entries, the zeros at the end are left out.
 
     References
     ----------
@@ -255,9 +255,9 @@ def ompMask(
     A : scipy.sparse.csc_matrix of shape (p, n)
         The codes, one per column. With `dense`, an array.
     path : array of shape (p, min(m, p))
-        Only with `return_reg_path`. Its columns are the codes after 1, 2, ... steps, and then zeros.
-        With `pos`, there may be more steps and so more columns. If the path would have more than
-        2**24 entries, the columns of zeros at the end are left out.
+        Only with `return_reg_path`. Its columns are the codes after 1, 2, ... steps, and then
+        zeros. With `pos`, there may be more steps and so more columns. If the path would have more
+        than 2**24 entries, the zeros at the end are left out.
 
     Examples
     --------

@@ -107,7 +107,7 @@ def _default_penalties(call: calls.Call, positive: bool) -> Array:
 
 
 def _on_working_sets(call: calls.Call, coder: Lasso, grid: Array, threads: int) -> Codes | None:
-    """Return the codes of each signal side by side, or None if working sets do not suit the call."""
+    """Return each signal's codes side by side, or None if working sets do not suit the call."""
     inputs, dictionary = call
     n, work = call.signal_count, routes._pass_work(dictionary)
     if not 0 < routes.LARGE_DICTIONARY * min(
@@ -208,7 +208,7 @@ def lasso_path(
 
     Returns
     -------
-    path : LassoPath
+    LassoPath
         A sequence with one scipy.sparse.csc_matrix of shape (p, n) per penalty, in the order of
         `lambdas`. With `dense`, it holds arrays. Its attribute `lambdas` holds the penalties.
 

@@ -439,7 +439,7 @@ cdef inline Status repair_from_last(Primal* primal, Code* code) noexcept nogil:
 
 
 cdef inline Status fit_non_negative(Primal* primal, Py_ssize_t atom) noexcept nogil:
-    """Solve non-negative least squares on the factor's atoms and one more, from the factor's code."""
+    """Solve non-negative least squares on the factor's atoms and one more, from its code."""
     cdef LassoOptions options = LassoOptions(PENALTY, 0, primal.problem.rank, 0, True, False)
     cdef Py_ssize_t i
     primal.options, primal.angle = &options, 0

@@ -171,7 +171,7 @@ cdef inline vec update_coefficients(
 
 
 cdef inline Py_ssize_t step_to_boundary(Pursuit* pursuit) noexcept nogil:
-    """Move `feasible` towards the least-squares fit. Return the slot that reaches 0 first, or -1."""
+    """Move `feasible` towards the least-squares fit. Return the first slot to reach 0, or -1."""
     cdef const real* fit = pursuit.coefficients
     cdef real* feasible = pursuit.feasible
     cdef Py_ssize_t i, slot = -1
