@@ -116,7 +116,7 @@ class _WorkingSet:
 
     def follow_path(self, grid: Array) -> Array:
         options = LassoOptions(0.0, self.problem.lambda2, positive=self.problem.positive, grid=grid)
-        norm = np.linalg.norm(self.problem.signals, keepdims=True)  # all that LARS needs of x
+        norm = np.full((1, 1), np.linalg.norm(self.problem.signals))  # all that LARS needs of x
         inputs = Inputs(norm, correlations=self.correlations[self.atoms])
         codes = cpu.encode(inputs, DenseDictionary(self.gram, is_gram=True), options, 1).codes
         return codes.to_array().toarray()

@@ -8,15 +8,11 @@ from typing import Any, Literal, TypeVar, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from spdict._backend import cpu
-from spdict._backend.codes import Codes
-from spdict._backend.threads import SerialBlas, in_order, thread_count
+from spdict._backend.threads import SerialBlas, thread_count
 from spdict._base import checks, columns
 from spdict._base.types import Array, CscMatrix, MatrixLike
-from spdict._coding import calls, large_path, routes
+from spdict._coding import calls, path_routes
 from spdict._coding.coders import Lasso
-from spdict._coding.elastic_net import ElasticNets
-from spdict._kernels import kernels
 
 Matrix = TypeVar("Matrix")
 
@@ -106,57 +102,6 @@ def _default_penalties(call: calls.Call, positive: bool) -> Array:
     return np.geomspace(top, min(typical, top) / GRID_RANGE, GRID_SIZE)
 
 
-def _on_working_sets(call: calls.Call, coder: Lasso, grid: Array, threads: int) -> Codes | None:
-    """Return each signal's codes side by side, or None if working sets do not suit the call."""
-    inputs, dictionary = call
-    n, work = call.signal_count, routes._pass_work(dictionary)
-    if not 0 < routes.LARGE_DICTIONARY * min(
-        n, routes.SERIAL_FACTOR
-    ) <= work or dictionary.uses_gram(n, False):
-        return None
-    with np.errstate(all="ignore"):
-        design, norms, first = routes._Call(inputs, dictionary, coder, threads)._first_pass()
-    if not routes._is_safe(norms).all():  # LARS rescales such atoms, or reports them
-        return None
-    design.threads = threads if n == 1 else 1  # the threads take different signals
-    checks.finite("X", inputs.signals)
-
-    def solve(signal: int) -> Codes:
-        found, block = {}, slice(signal, signal + 1)
-        with np.errstate(all="ignore"):  # each thread has its own setting
-            problem = ElasticNets.of(inputs, coder, norms, block)
-            if routes._is_safe(abs(problem.signals).max()):
-                correlations = design.correlate(problem.signals.T) if signal else first
-                for k, code in large_path.solutions(design, problem, correlations, grid[grid > 0]):
-                    rows = np.flatnonzero(code != 0).astype(np.int32)
-                    part, (fits,) = routes._rounded(
-                        code[None, rows], np.ones(1, bool), dictionary.dtype
-                    )
-                    if fits:
-                        found[k] = part._replace(rows=rows, height=len(code))
-        parts, order = list(found.values()), list(found)
-        if left := [k for k in range(len(grid)) if k not in found]:  # LARS on all atoms takes these
-            own = inputs.of_columns(block)._replace(first_column=signal)
-            parts.append(cpu.encode(own, dictionary, coder._replace(grid=grid[left]), 1).codes)
-        return Codes.of(Codes.side_by_side(parts).to_array()[:, np.argsort(order + left)])
-
-    return Codes.side_by_side(list(in_order(solve, range(n), threads))) if n > 1 else solve(0)
-
-
-def _solve(call: calls.Call, coder: Lasso, grid: Array, threads: int) -> list[Codes]:
-    """Return the codes for each of the decreasing penalties."""
-    inputs, dictionary = call
-    mixed = None
-    if grid[0] > 0:
-        mixed = _on_working_sets(call, coder._replace(lambda1=grid[grid > 0][-1]), grid, threads)
-    if mixed is None:
-        mixed = cpu.encode(inputs, dictionary, coder._replace(grid=grid), threads).codes
-    values, rows, starts = kernels(dictionary.dtype).deal(mixed, len(grid), threads)
-    ends = np.cumsum(starts[:-1, -1])
-    parts = zip(np.split(values, ends), np.split(rows, ends), starts, strict=True)
-    return [Codes(*part, mixed.height) for part in parts]
-
-
 @overload
 def lasso_path(X: MatrixLike, D: MatrixLike, lambdas: ArrayLike | None = ..., *,
     lambda2: float = ..., pos: bool = ..., numThreads: int = ...,
@@ -229,7 +174,7 @@ def lasso_path(
             lambdas = _default_penalties(call, coder.positive)
         penalties = _checked_penalties(lambdas)
         grid, firsts, places = np.unique(-penalties, return_index=True, return_inverse=True)
-        solutions = _solve(call, coder, -grid, threads)
+        solutions = path_routes.solve(*call, coder, -grid, threads)
     matrices = [solutions[place].to_csc() for place in places]
     if dense:
         return LassoPath([matrix.toarray(order="F") for matrix in matrices], penalties)
