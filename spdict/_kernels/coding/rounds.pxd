@@ -17,6 +17,7 @@ from .solvers cimport Solvers, code_range, init_solver, init_solvers
 
 cdef enum:
     CHUNKS_PER_ROUND = 64  # per thread; this limits the codes that wait to be packed
+    SHORTEST_ROUND = 4  # chunks per thread, if each signal has many codes
     ENTRIES_IN_CACHE = 16384  # the signals and correlations of a chunk should not exceed this
     LARGE_FOR_BLAS = 100000  # from this many entries of D on, packing it needs wide chunks
     HUGE_COLUMN = 8192  # from this m + p on, memory matters more than the cost of packing
@@ -131,10 +132,11 @@ cdef inline void resize(cnp.ndarray array, Py_ssize_t length) except *:
 cdef inline tuple code_in_rounds(Job* job, ThreadPool* pool):
     """Return the values, the rows and the column starts of the codes."""
     cdef Py_ssize_t m = job.signals.values.rows, n = job.signals.values.columns
-    cdef Py_ssize_t round_size = min(CHUNKS_PER_ROUND * pool.size, job.chunk_count)
+    cdef Py_ssize_t width = codes_per_signal(&job.request)
+    cdef Py_ssize_t per_thread = max(CHUNKS_PER_ROUND // width, <Py_ssize_t>SHORTEST_ROUND)
+    cdef Py_ssize_t round_size = min(per_thread * pool.size, job.chunk_count)
     cdef double work_per_signal = (m + 20.0) * job.dictionary.p + 2000
     cdef Py_ssize_t count, column, done = 0, last, total = 0, expected, added
-    cdef Py_ssize_t width = codes_per_signal(&job.request)
     cdef cnp.ndarray starts = new_vector(n * width + 1 if job.dense == NULL else 1, cnp.NPY_INT64)
     cdef cnp.ndarray rows = new_vector(0, cnp.NPY_INT32), values = new_vector(0, real_type())
     job.starts = <int64_t*>cnp.PyArray_DATA(starts)
