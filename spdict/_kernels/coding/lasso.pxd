@@ -21,7 +21,7 @@ from .lars cimport Lars, apply_event, go_to_event, init_lars, read_code, start_p
 from .optimality cimport Check, init_check, is_optimal, make_accurate
 from .options cimport LassoOptions
 from .output cimport emit, sorted_position
-from .primal_active_set cimport Primal, init_primal, refit, repair
+from .primal_active_set cimport Primal, init_primal, refit, repair, repair_from_last
 from .problem cimport Code
 from .workspace cimport Workspace
 
@@ -33,6 +33,7 @@ cdef struct Lasso:
     Check check
     Primal primal
     bint code_is_active_set  # if so, the factor of the active set belongs to the code
+    bint follows_repair  # on a grid, the code for the last penalty was repaired
     int32_t* positions  # these two are scratch for `write_inverse_factor`
     real* scales
 
@@ -68,24 +69,28 @@ cdef inline Status check_or_repair(Lasso* lasso, bint at_breakpoint) noexcept no
         return OK
     lasso.code_is_active_set = False
     lasso.space.counts.repairs += 1
-    cdef Status status = repair(
-        &lasso.primal, &checked if at_breakpoint else &lasso.options, code, lam
-    )
+    cdef Status status
+    if lasso.follows_repair:  # LARS has lost the path, so the last solution is the better start
+        status = repair_from_last(&lasso.primal, code)
+        if status != NOT_SOLVED:
+            return status
+        read_code(&lasso.lars, code)
+    status = repair(&lasso.primal, &checked if at_breakpoint else &lasso.options, code, lam)
     if status == NOT_SOLVED and has_passed:  # a rounded Gram matrix may allow nothing better
         read_code(&lasso.lars, code)
         return OK
     return status
 
 
-cdef inline Status solve_lasso(Lasso* lasso) noexcept nogil:
+cdef inline Status follow_path(Lasso* lasso) noexcept nogil:
+    """Follow the path from where LARS stands down to lambda1, and set the code to the solution."""
     cdef Workspace* space = lasso.space
     cdef Lars* lars = &lasso.lars
-    cdef Py_ssize_t segments = -1, steps = 0, tied_steps = 0
+    cdef Py_ssize_t segments = -1, tied_steps = 0
     cdef double last_breakpoint = INFINITY
     cdef Status status = OK
-    start_path(lars)
     while go_to_event(lars):
-        steps += 1
+        lars.steps += 1
         tied_steps += 1
         if lars.lam < last_breakpoint * (1 - TIE_EPSILONS * EPSILON):
             last_breakpoint, tied_steps = lars.lam, 0
@@ -99,13 +104,19 @@ cdef inline Status solve_lasso(Lasso* lasso) noexcept nogil:
                 if status != OK:
                     return status
         if (tied_steps > TIED_STEPS_PER_ATOM * lars.active.size + SPARE_TIED_STEPS
-                or steps > STEPS_PER_ATOM * space.problem.rank + SPARE_STEPS):
+                or lars.steps > STEPS_PER_ATOM * space.problem.rank + SPARE_STEPS):
             break  # LARS is cycling, because of a tie or of rounding
         if should_stop(space.worker, work_of_a_step(&lars.active)):
             return STOPPED
         if not apply_event(lars):
             return NO_MEMORY
-    status = check_or_repair(lasso, segments == lasso.options.max_segments)
+    return check_or_repair(lasso, segments == lasso.options.max_segments)
+
+
+cdef inline Status solve_lasso(Lasso* lasso) noexcept nogil:
+    cdef Workspace* space = lasso.space
+    start_path(&lasso.lars)
+    cdef Status status = follow_path(lasso)
     if status == OK and lasso.options.refit:
         lasso.code_is_active_set = False
         status = refit(&lasso.primal, &lasso.options, &space.code)
