@@ -184,7 +184,7 @@ def lasso(
     if devices.wants_gpu(device, X, D):
         if checks.flag("verbose", verbose):
             print(f"lasso: X of shape {np.shape(X)}, on the GPU", file=sys.stderr)  # type: ignore[arg-type]
-        return devices.solve_on_gpu(
+        on_gpu: CscMatrix | Array = devices.solve_on_gpu(
             X,
             D,
             lambda count: Lasso.checked(count, devices.on_host(lambda1), lambda2, mode, pos, L),
@@ -196,6 +196,7 @@ def lasso(
             ols=refit,
             max_length_path=points not in (None, 1),
         )
+        return on_gpu
     if Q is None and q is None:
         call = calls.with_atoms(X, D)
     else:

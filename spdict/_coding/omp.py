@@ -153,7 +153,7 @@ def omp(
         raise ValueError("give either D, or Q and q, but not both")
     if devices.wants_gpu(device, X, D):
         L, eps, lambda1 = map(devices.on_host, (L, eps, lambda1))
-        return devices.solve_on_gpu(
+        on_gpu: CscMatrix | Array = devices.solve_on_gpu(
             X,
             D,
             lambda count: Omp.checked(count, L, eps, lambda1, rule),
@@ -164,6 +164,7 @@ def omp(
             Q=has_gram,
             pos=checks.flag("pos", pos),
         )
+        return on_gpu
     if X is None and eps is not None:
         raise ValueError("eps needs X, because the error depends on the norms of the signals")
     call = calls.with_gram(X, Q, q) if has_gram else calls.with_atoms(X, D)
