@@ -8,7 +8,7 @@ from scipy.optimize import nnls
 
 import spdict
 from spdict._backend import ridge
-from spdict._backend.dictionary import DenseDictionary
+from spdict._backend.dictionary import SolverDictionary
 from spdict._coding.coders import Lasso, Omp
 
 RNG = np.random.default_rng(0)
@@ -162,4 +162,4 @@ def test_a_wrong_ridge_code_is_not_returned(monkeypatch, copies, as_array, dtype
 @pytest.mark.parametrize("coder", [Lasso(0.1, mode=8), Lasso(0.1, mode=-1), Omp(2, rule=7)])
 def test_the_kernels_refuse_an_unknown_method(coder):
     with pytest.raises(ValueError, match="is not a"):
-        coder.encode(SIGNALS, DenseDictionary(np.asfortranarray(ATOMS)), 1)
+        coder.encode(SIGNALS, SolverDictionary(np.asfortranarray(ATOMS)), 1)

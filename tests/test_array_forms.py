@@ -4,6 +4,7 @@ It gives the result for a plain array, or an error that names the argument and t
 """
 
 import functools
+import warnings
 import inspect
 import re
 
@@ -48,9 +49,11 @@ def axes():
 
 
 def validated(X, Y):
-    return spdict.train_task_driven(
-        SEEN, LABELS, D=D, loss="logistic", validation=(X, Y), patience=1, **TASK
-    )
+    with warnings.catch_warnings():  # the labels are arbitrary, so the model learns nothing
+        warnings.filterwarnings("ignore", "the model does not clearly beat a constant")
+        return spdict.train_task_driven(
+            SEEN, LABELS, D=D, loss="logistic", validation=(X, Y), patience=1, **TASK
+        )
 
 
 def streamed(X, Y):

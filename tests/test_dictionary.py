@@ -30,13 +30,13 @@ CODERS = {
 
 @pytest.fixture
 def preparations(monkeypatch):
-    keys, remember = [], dictionary.DenseDictionary.remember
+    keys, remember = [], dictionary.SolverDictionary.remember
 
     def record(self, key, value):
         keys.append(key)
         return remember(self, key, value)
 
-    monkeypatch.setattr(dictionary.DenseDictionary, "remember", record)
+    monkeypatch.setattr(dictionary.SolverDictionary, "remember", record)
     return keys
 
 
@@ -80,7 +80,7 @@ def test_an_error_names_the_column_of_the_whole_sparse_matrix(monkeypatch):
 
 
 def test_the_cache_is_bounded_and_is_not_pickled():
-    atoms = dictionary.DenseDictionary(np.asfortranarray(D))
+    atoms = dictionary.SolverDictionary(np.asfortranarray(D))
     for lambda2 in range(10):
         atoms.prepared(lambda2, True, False, 1)
     assert len(atoms.cache) == dictionary.MOST_CACHED

@@ -8,7 +8,7 @@ from oracles import dense, gaussian
 from scipy import sparse
 
 import spdict
-from spdict._backend.dictionary import DenseDictionary
+from spdict._backend.dictionary import SolverDictionary
 from spdict._base import checks
 from spdict._coding.coders import Lasso
 
@@ -206,4 +206,4 @@ def test_booleans_are_copied_only_if_true_is_not_one(columns, rng):
 @pytest.mark.parametrize("code", ["e", "g", "D", "O", ">f8"])
 def test_the_kernels_refuse_an_unknown_type(code):
     with pytest.raises(TypeError, match="wrong type"):
-        Lasso(0.1).encode(X.astype(code), DenseDictionary(np.asfortranarray(D)), 1)
+        Lasso(0.1).encode(X.astype(code), SolverDictionary(np.asfortranarray(D)), 1)

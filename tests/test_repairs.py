@@ -5,7 +5,7 @@ import pytest
 from oracles import gaussian
 
 from spdict._backend.cpu import Inputs
-from spdict._backend.dictionary import DenseDictionary
+from spdict._backend.dictionary import SolverDictionary
 from spdict._base.constants.coding import LassoMode, Rule
 from spdict._coding.coders import Lasso, Omp
 
@@ -21,7 +21,7 @@ PURSUITS = [Omp(8), Omp(8, rule=Rule.CLASSICAL_OMP), Omp(max_error=0.1)]
 
 
 def solve(coder, D, X, dtype, **inputs):
-    atoms = DenseDictionary(np.asfortranarray(D, dtype))
+    atoms = SolverDictionary(np.asfortranarray(D, dtype))
     return coder.solve(Inputs(X.astype(dtype), **inputs), atoms, 1)
 
 

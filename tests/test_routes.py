@@ -19,14 +19,14 @@ WIDE, DENSE = (64, 16384), (48, 400)
 @pytest.fixture
 def fallbacks(monkeypatch):
     """The number of fallbacks of each call that took a route."""
-    counts, run = [], routes._Call._run
+    counts, run = [], routes.LassoCall._run
 
     def counting(*arguments):
         result = run(*arguments)
         counts.append(result.fallbacks)
         return result
 
-    monkeypatch.setattr(routes._Call, "_run", counting)
+    monkeypatch.setattr(routes.LassoCall, "_run", counting)
     return counts
 
 
@@ -121,7 +121,7 @@ def test_short_codes_stay_with_lars(fallbacks):
 
 
 def test_lars_on_a_working_set_finishes_a_descent_that_gives_up(fallbacks, monkeypatch):
-    monkeypatch.setattr(large_lasso._Descent, "_should_continue", lambda *_: False)
+    monkeypatch.setattr(large_lasso.Descent, "_should_continue", lambda *_: False)
     X, D = problem(WIDE, 1)
     assert_optimal(X, D, spdict.lasso(X, D, lambda1=0.1), 0.1)
     assert fallbacks == [0]

@@ -90,10 +90,10 @@ def dense_codes():
 
 def route_of(problem):
     """Return the name of the route that solves the problem."""
-    spy = functools.partial(mock.patch.object, routes._Call, autospec=True)
+    spy = functools.partial(mock.patch.object, routes.LassoCall, autospec=True)
     with (
-        spy("_run", side_effect=routes._Call._run) as run,
-        spy("_on_working_sets", side_effect=routes._Call._on_working_sets) as working_sets,
+        spy("_run", side_effect=routes.LassoCall._run) as run,
+        spy("_on_working_sets", side_effect=routes.LassoCall._on_working_sets) as working_sets,
     ):
         ours(*problem)
     return "LARS" if not run.called else "working set" if working_sets.called else "signs"

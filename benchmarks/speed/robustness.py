@@ -55,14 +55,14 @@ def check_routes(cases):
     """The last two columns show that the routes were used, and how often LARS had to finish."""
     names = "dictionaries", "signals", "wrong codes", "calls refused"
     reporting.header("problems", "type", *names, "signals on a route", "fallbacks")
-    run, counts = routes._Call._run, collections.Counter()
+    run, counts = routes.LassoCall._run, collections.Counter()
 
     def counting(call, *arguments):
         result = run(call, *arguments)
         counts.update(routed=call.signal_count, fallbacks=result.fallbacks)
         return result
 
-    with mock.patch.object(routes._Call, "_run", counting):
+    with mock.patch.object(routes.LassoCall, "_run", counting):
         for name in ROUTES:
             for dtype in ("float64", "float32"):
                 counts.clear()

@@ -42,7 +42,7 @@ def silenced():
 
 
 def require_same_blas_kernels():
-    """Print the kernels of each OpenBLAS. That of spams-bin takes a new processor for an old one."""
+    """Print the kernels of each OpenBLAS. The one in spams-bin may choose very old ones."""
     kernels = {
         os.path.basename(library["filepath"]): library["architecture"]
         for library in threadpool_info()

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spdict._backend.codes import Codes
-from spdict._backend.dictionary import DenseDictionary
+from spdict._backend.dictionary import SolverDictionary
 from spdict._base import checks
 from spdict._base.columns import dense_columns, selected
 from spdict._base.types import Array, CscArray, Signals
@@ -44,7 +44,7 @@ class Result(NamedTuple):
 
 def encode(
     inputs: Inputs,
-    dictionary: DenseDictionary,
+    dictionary: SolverDictionary,
     options: Options,
     threads: int,
     dense: Array | None = None,
@@ -77,7 +77,11 @@ def squared_errors(
 
 
 def sparse_errors(
-    signals: CscArray, dictionary: DenseDictionary, codes: Codes, threads: int, lambda2: float = 0.0
+    signals: CscArray,
+    dictionary: SolverDictionary,
+    codes: Codes,
+    threads: int,
+    lambda2: float = 0.0,
 ) -> Array:
     """Return the squared error of each sparse signal, for dense atoms.
 

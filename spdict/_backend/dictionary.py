@@ -28,7 +28,7 @@ MOST_CACHED = 3  # enough to alternate between the elastic net, omp and a masked
 GRAM_ENTRIES_PER_NON_ZERO = 16
 
 
-class DenseDictionary:
+class SolverDictionary:
     """Atoms in one precision, and a cache of what the solvers derive from them.
 
     `matrix` is column-major. It is neither copied nor checked, and it must not change while this
@@ -51,7 +51,7 @@ class DenseDictionary:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"cache": {}}
 
-    def astype(self, dtype: DType) -> DenseDictionary:
+    def astype(self, dtype: DType) -> SolverDictionary:
         if dtype == self.dtype:
             return self
         matrix = self.matrix.astype(dtype)  # this keeps the layout
@@ -103,7 +103,7 @@ class DenseDictionary:
             return self.remember(key, variant.PreparedDictionary(*arguments))
 
 
-class SparseDictionary(DenseDictionary):
+class SparseDictionary(SolverDictionary):
     """The same for atoms that stay sparse. `matrix` is a finite CSC array with sorted rows."""
 
     matrix: Any
@@ -161,7 +161,7 @@ class Dictionary:
         for part in [atoms] if is_dense else [atoms.data, atoms.indices, atoms.indptr]:
             part.flags.writeable = False
         self._atoms: Signals = atoms
-        self._forms: dict[object, DenseDictionary] = {}
+        self._forms: dict[object, SolverDictionary] = {}
 
     @property
     def atoms(self) -> Any:
@@ -195,7 +195,7 @@ class Dictionary:
         return f"<Dictionary of {self.shape[1]} atoms of length {self.shape[0]}, {self.dtype}>"
 
 
-def for_solvers(D: object, atoms: Signals, dtype: DType) -> DenseDictionary:
+def for_solvers(D: object, atoms: Signals, dtype: DType) -> SolverDictionary:
     """Return the form in `dtype` of the user's D, whose checked matrix is `atoms`."""
     if not isinstance(atoms, np.ndarray):
         forms = D._forms if isinstance(D, Dictionary) else {}
@@ -204,8 +204,8 @@ def for_solvers(D: object, atoms: Signals, dtype: DType) -> DenseDictionary:
             forms.setdefault(key, SparseDictionary(matrix, is_reused=isinstance(D, Dictionary)))
         return forms[key]
     if not isinstance(D, Dictionary):
-        return DenseDictionary(np.asfortranarray(atoms, dtype))
+        return SolverDictionary(np.asfortranarray(atoms, dtype))
     if (form := D._forms.get(dtype)) is None:
-        form = DenseDictionary(np.asfortranarray(atoms, dtype), is_reused=True)
+        form = SolverDictionary(np.asfortranarray(atoms, dtype), is_reused=True)
         form = D._forms.setdefault(dtype, form)
     return form

@@ -11,7 +11,7 @@ import numpy as np
 
 from spdict._backend import cpu
 from spdict._backend.cpu import Inputs, Result
-from spdict._backend.dictionary import DenseDictionary
+from spdict._backend.dictionary import SolverDictionary
 from spdict._base import checks
 from spdict._base.types import Array
 from spdict._kernels.coding.interface import LassoOptions
@@ -21,7 +21,7 @@ from spdict._kernels.coding.interface import LassoOptions
 LEAST_EIGENVALUE = 1e-6
 
 
-def well_conditioned(atoms: Array) -> DenseDictionary | None:
+def well_conditioned(atoms: Array) -> SolverDictionary | None:
     """Return the Gram matrix in float64, or None if the atoms are nearly dependent."""
     checks.finite("D", atoms)
     m, p = atoms.shape
@@ -34,11 +34,11 @@ def well_conditioned(atoms: Array) -> DenseDictionary | None:
         np.linalg.cholesky(gram - np.diag(LEAST_EIGENVALUE * energies - (energies == 0)))
     except np.linalg.LinAlgError:
         return None
-    return DenseDictionary(gram, is_gram=True)
+    return SolverDictionary(gram, is_gram=True)
 
 
 def encode(
-    inputs: Inputs, atoms: Array, gram: DenseDictionary, options: LassoOptions, threads: int
+    inputs: Inputs, atoms: Array, gram: SolverDictionary, options: LassoOptions, threads: int
 ) -> Result:
     """Return the codes in float64."""
     transposed = inputs.signals.T.astype(float)

@@ -13,7 +13,7 @@ import scipy
 from scipy import sparse
 
 from spdict._backend.codes import Codes
-from spdict._backend.dictionary import DenseDictionary
+from spdict._backend.dictionary import SolverDictionary
 from spdict._base import checks, columns
 from spdict._base.constants.coding import GUARANTEED_ROUNDING, in_precision
 from spdict._base.types import Array
@@ -81,7 +81,7 @@ def as_sparse(codes: Array) -> Codes:
 
 
 def ridge_codes(
-    signals: Array, dictionary: DenseDictionary, lambda2: float, dense: Array | None
+    signals: Array, dictionary: SolverDictionary, lambda2: float, dense: Array | None
 ) -> Codes | None:
     """Return the codes, or write them to `dense` if it is given.
 

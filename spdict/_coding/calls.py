@@ -8,7 +8,7 @@ import numpy as np
 
 from spdict._backend import cpu
 from spdict._backend.cpu import Inputs
-from spdict._backend.dictionary import DenseDictionary, Dictionary, for_solvers, stored_atoms
+from spdict._backend.dictionary import Dictionary, SolverDictionary, for_solvers, stored_atoms
 from spdict._backend.threads import SerialBlas
 from spdict._base import checks
 from spdict._base.constants.coding import FEW_SIGNALS
@@ -22,7 +22,7 @@ LARGEST_PADDED_PATH = 2**24
 
 class Call(NamedTuple):
     inputs: Inputs
-    dictionary: DenseDictionary
+    dictionary: SolverDictionary
 
     @property
     def signal_count(self) -> int:
@@ -79,7 +79,7 @@ def with_mask(X: object, D: object, B: object) -> Call:
     return Call(Inputs(signals, checks.mask("B", B, signals.shape)), dictionary)
 
 
-def in_common_precision(call: Call, D: object, other: Array) -> DenseDictionary:
+def in_common_precision(call: Call, D: object, other: Array) -> SolverDictionary:
     """Return the dictionary in float64 if `other`, one more matrix of the call, needs that."""
     atoms = call.dictionary.matrix
     return for_solvers(D, atoms, checks.precision(atoms, other))

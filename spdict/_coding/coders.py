@@ -14,7 +14,7 @@ import numpy as np
 from spdict._backend import cpu, precise_gram
 from spdict._backend.codes import Codes
 from spdict._backend.cpu import Inputs, Result
-from spdict._backend.dictionary import DenseDictionary, SparseDictionary
+from spdict._backend.dictionary import SolverDictionary, SparseDictionary
 from spdict._backend.ridge import ridge_codes
 from spdict._base import checks
 from spdict._base.columns import norms as column_norms
@@ -46,7 +46,7 @@ class Coder(Protocol):
         """Whether the objective is the error alone, so that a refit of the codes can only help."""
 
     def encode(
-        self, X: Signals, dictionary: DenseDictionary, threads: int, *, mask: Array | None = None
+        self, X: Signals, dictionary: SolverDictionary, threads: int, *, mask: Array | None = None
     ) -> Result:
         """Return the codes. With a mask, the coder should come from `under_mask`."""
 
@@ -87,7 +87,7 @@ def _rounded(result: Result, dtype: DType, dense: Array | None) -> Result:
     return result._replace(codes=codes)
 
 
-def _needs_dense_signals(coder: Lasso, inputs: Inputs, dictionary: DenseDictionary) -> bool:
+def _needs_dense_signals(coder: Lasso, inputs: Inputs, dictionary: SolverDictionary) -> bool:
     """Whether a method outside the kernels may be faster, even though it reads all the zeros."""
     (m, n), p = inputs.signals.shape, dictionary.atom_count
     if coder.is_ridge_regression:  # per signal, LARS costs p**3 and the closed form costs m * p
@@ -97,8 +97,8 @@ def _needs_dense_signals(coder: Lasso, inputs: Inputs, dictionary: DenseDictiona
 
 
 def _precise_gram(
-    coder: Lasso, inputs: Inputs, dictionary: DenseDictionary
-) -> DenseDictionary | None:
+    coder: Lasso, inputs: Inputs, dictionary: SolverDictionary
+) -> SolverDictionary | None:
     """Return a float64 Gram matrix if these sparse signals gain from it."""
     has_ties = dictionary.dtype == np.float32 and not np.all(coder.lambda1) and inputs.mask is None
     has_dense_atoms = not (dictionary.is_gram or isinstance(dictionary, SparseDictionary))
@@ -111,10 +111,10 @@ def _precise_gram(
     return None
 
 
-def _in_dense_blocks(
+def _solve_sparse(
     coder: Lasso | Omp,
     inputs: Inputs,
-    dictionary: DenseDictionary,
+    dictionary: SolverDictionary,
     threads: int,
     dense: Array | None,
 ) -> Result:
@@ -174,14 +174,14 @@ class Lasso(LassoOptions):
     def solve(
         self,
         inputs: Inputs,
-        dictionary: DenseDictionary,
+        dictionary: SolverDictionary,
         threads: int,
         dense: Array | None = None,
         factors: Array | None = None,
     ) -> Result:
         """Code any inputs. `dense` and `factors` are outputs, as in `CodingKernels.encode`."""
         if not isinstance(inputs.signals, np.ndarray):
-            return _in_dense_blocks(self, inputs, dictionary, threads, dense)
+            return _solve_sparse(self, inputs, dictionary, threads, dense)
         if dictionary.is_gram or inputs.mask is not None or factors is not None:
             return cpu.encode(inputs, dictionary, self, threads, dense, factors)
         if not self.is_ridge_regression or isinstance(dictionary, SparseDictionary):
@@ -193,7 +193,7 @@ class Lasso(LassoOptions):
         return result._replace(fallbacks=inputs.signals.shape[1])
 
     def encode(
-        self, X: Signals, dictionary: DenseDictionary, threads: int, *, mask: Array | None = None
+        self, X: Signals, dictionary: SolverDictionary, threads: int, *, mask: Array | None = None
     ) -> Result:
         return self.solve(Inputs(X, mask), dictionary, threads)
 
@@ -262,14 +262,14 @@ class Omp(OmpOptions):
         return not (np.any(self.max_error) or np.any(self.lambda1))
 
     def solve(
-        self, inputs: Inputs, dictionary: DenseDictionary, threads: int, dense: Array | None = None
+        self, inputs: Inputs, dictionary: SolverDictionary, threads: int, dense: Array | None = None
     ) -> Result:
         if not isinstance(inputs.signals, np.ndarray):
-            return _in_dense_blocks(self, inputs, dictionary, threads, dense)
+            return _solve_sparse(self, inputs, dictionary, threads, dense)
         return cpu.encode(inputs, dictionary, self, threads, dense)
 
     def encode(
-        self, X: Signals, dictionary: DenseDictionary, threads: int, *, mask: Array | None = None
+        self, X: Signals, dictionary: SolverDictionary, threads: int, *, mask: Array | None = None
     ) -> Result:
         return self.solve(Inputs(X, mask), dictionary, threads)
 
@@ -306,7 +306,7 @@ def _has_huge_signal(signals: Signals) -> bool:
 def _solve_groups(
     options: Somp | RowLasso,
     inputs: Inputs,
-    dictionary: DenseDictionary,
+    dictionary: SolverDictionary,
     threads: int,
     dense: Array | None,
 ) -> Result:
@@ -322,7 +322,7 @@ class Somp(SompOptions):
 
     __slots__ = ()
 
-    def encode(self, X: Signals, dictionary: DenseDictionary, threads: int) -> Result:
+    def encode(self, X: Signals, dictionary: SolverDictionary, threads: int) -> Result:
         return _solve_groups(self, Inputs(X), dictionary, threads, None)
 
 
@@ -332,6 +332,6 @@ class RowLasso(RowLassoOptions):
     __slots__ = ()
 
     def encode(
-        self, X: Signals, dictionary: DenseDictionary, threads: int, *, start: Array, dense: Array
+        self, X: Signals, dictionary: SolverDictionary, threads: int, *, start: Array, dense: Array
     ) -> Result:
         return _solve_groups(self, Inputs(X, start=start), dictionary, threads, dense)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from spdict._backend.cpu import Result
-from spdict._backend.dictionary import ATOMS_PER_SIGNAL, DenseDictionary
+from spdict._backend.dictionary import ATOMS_PER_SIGNAL, SolverDictionary
 from spdict._base import checks
 from spdict._base.constants.coding import FEW_SIGNALS
 from spdict._base.types import Array, DType
@@ -38,7 +38,7 @@ def _check_columns(gram: Array, atoms: Array | None = None) -> None:
             raise ValueError("Q is not positive semi-definite")
 
 
-class LazyGram(DenseDictionary):
+class LazyGram(SolverDictionary):
     """A large Gram matrix for a few signals. Reading all of it would cost more than coding them.
 
     The kernels copy each column when they first need it, so they must run on one thread. A code
@@ -65,7 +65,7 @@ class LazyGram(DenseDictionary):
         return result
 
 
-def gram_dictionary(gram: Array, dtype: DType, signal_count: int) -> DenseDictionary:
+def gram_dictionary(gram: Array, dtype: DType, signal_count: int) -> SolverDictionary:
     """Return the dictionary for a square matrix."""
     p = len(gram)
     is_lazy = p > SMALL_GRAM and signal_count < max(FEW_SIGNALS, p // ATOMS_PER_SIGNAL)
@@ -77,4 +77,4 @@ def gram_dictionary(gram: Array, dtype: DType, signal_count: int) -> DenseDictio
         return LazyGram(matrix, is_gram=True)
     matrix = np.asfortranarray(gram, dtype)
     _check_columns(matrix)
-    return DenseDictionary(matrix, is_gram=True)
+    return SolverDictionary(matrix, is_gram=True)

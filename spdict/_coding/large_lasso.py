@@ -17,7 +17,7 @@ import scipy
 from spdict._backend import cpu
 from spdict._backend.codes import Codes
 from spdict._backend.cpu import Inputs
-from spdict._backend.dictionary import DenseDictionary
+from spdict._backend.dictionary import SolverDictionary
 from spdict._base.constants.coding import LassoMode
 from spdict._base.types import Array
 from spdict._coding import dual_newton
@@ -54,7 +54,7 @@ def _has_ridge(problem: ElasticNets) -> bool:
     return bool(problem.lambda2 > INDEPENDENT_ENERGY * np.mean(problem.norms**2))
 
 
-class _Descent:
+class Descent:
     """A `Problem` of working_set.py. The violation of the conditions stands in for its gap.
 
     An atom's gradient changes by at most its norm times the change of the residual. It is computed
@@ -122,7 +122,7 @@ def _by_descent(design: Design, problem: ElasticNets, correlations: Array) -> tu
         np.full(p, float(problem.lambda2)),
         np.full(p, problem.positive),
     )
-    W, descent = np.zeros((p, 1)), _Descent(design, problem, correlations)
+    W, descent = np.zeros((p, 1)), Descent(design, problem, correlations)
     is_optimal = working_set.solve(descent, penalty, W, AIM).is_solved
     # Dependent atoms allow many codes. LARS finds one with at most m atoms.
     return W[:, 0], is_optimal and (problem.lambda2 > 0 or int(np.count_nonzero(W)) <= m)
@@ -137,7 +137,7 @@ def _lars_on(
         signal = np.append(signal[rows], np.linalg.norm(np.delete(signal, rows)))
         places = np.searchsorted(rows, atoms.rows).astype(np.int32)
         atoms = Codes(atoms.values, places, atoms.starts, len(signal)).to_array().toarray("F")
-    dictionary = DenseDictionary(atoms.astype(float, copy=False), is_reused=True)
+    dictionary = SolverDictionary(atoms.astype(float, copy=False), is_reused=True)
     values, code = np.zeros((len(columns), 1)), np.zeros(design.shape[1])
     inputs = Inputs(signal[:, None], weights=weights[columns, None])
     cpu.encode(inputs, dictionary, options, design.threads, values)

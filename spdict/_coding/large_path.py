@@ -19,13 +19,13 @@ import numpy as np
 from spdict._backend import cpu
 from spdict._backend.codes import Codes
 from spdict._backend.cpu import Inputs
-from spdict._backend.dictionary import DenseDictionary
+from spdict._backend.dictionary import SolverDictionary
 from spdict._base import checks
 from spdict._base.constants.coding import GRAM_ERROR_EPSILONS
 from spdict._base.types import Array
 from spdict._coding import dual_newton
 from spdict._coding.elastic_net import EPSILON, TINY, TOLERANCE, ElasticNets
-from spdict._coding.large_lasso import AIM, _Descent, lars_work
+from spdict._coding.large_lasso import AIM, Descent, lars_work
 from spdict._kernels.coding.interface import LassoOptions
 from spdict._proximal import working_set
 from spdict._proximal.design import Design
@@ -42,7 +42,7 @@ LARGEST_DETOUR = 0.25
 WARM_FRACTION = 0.3  # A descent from a neighbouring penalty costs this fraction of the first one.
 
 
-class _Survey(_Descent):
+class _Survey(Descent):
     """A descent that notes how near each atom comes to the threshold of the moment."""
 
     def __init__(self, design: Design, problem: ElasticNets, correlations: Array) -> None:
@@ -118,7 +118,7 @@ class _WorkingSet:
         options = LassoOptions(0.0, self.problem.lambda2, positive=self.problem.positive, grid=grid)
         norm = np.full((1, 1), np.linalg.norm(self.problem.signals))  # all that LARS needs of x
         inputs = Inputs(norm, correlations=self.correlations[self.atoms])
-        codes = cpu.encode(inputs, DenseDictionary(self.gram, is_gram=True), options, 1).codes
+        codes = cpu.encode(inputs, SolverDictionary(self.gram, is_gram=True), options, 1).codes
         return codes.to_array().toarray()
 
     def _ratios(self, codes: Array, grid: Array, others: Array | None = None) -> Array:

@@ -113,7 +113,7 @@ def lasso(
     ----------
     X : array or sparse matrix of shape (m, n)
         The signals, one per column. A vector is one signal.
-    D : array of shape (m, p), or Dictionary, default=None
+    D : array or sparse matrix of shape (m, p), or Dictionary, default=None
         The atoms, one per column, of any norm. It is required unless `Q` and `q` are given.
     Q : array of shape (p, p), default=None
         The Gram matrix ``D.T @ D``. With `q`, it takes the place of D.
@@ -250,7 +250,7 @@ def lassoMask(
     ----------
     X : array or sparse matrix of shape (m, n)
         The signals, one per column. A vector is one signal.
-    D : array of shape (m, p), or Dictionary
+    D : array or sparse matrix of shape (m, p), or Dictionary
         The atoms, one per column, of any norm.
     B : array of bool, of shape (m, n)
         The mask, which is True where X is observed. The other entries of X may hold anything,
@@ -326,7 +326,7 @@ def lassoWeighted(
     ----------
     X : array or sparse matrix of shape (m, n)
         The signals, one per column. A vector is one signal.
-    D : array of shape (m, p), or Dictionary
+    D : array or sparse matrix of shape (m, p), or Dictionary
         The atoms, one per column, of any norm.
     W : array of shape (p, n)
         The non-negative weights. A coefficient whose weight is 0 is not penalised.
@@ -391,7 +391,7 @@ def cd(
     ----------
     X : array or sparse matrix of shape (m, n)
         The signals, one per column. A vector is one signal.
-    D : array of shape (m, p), or Dictionary
+    D : array or sparse matrix of shape (m, p), or Dictionary
         The atoms, one per column, of any norm.
     A0 : array or sparse matrix of shape (p, n)
         The codes from which SPAMS would start.

@@ -91,7 +91,7 @@ def omp(
     X : array or sparse matrix of shape (m, n), default=None
         The signals, one per column. A vector is one signal. With `Q` and `q`, only their norms are
         used, and X may be left out unless `eps` is given.
-    D : array of shape (m, p), or Dictionary, default=None
+    D : array or sparse matrix of shape (m, p), or Dictionary, default=None
         The atoms, one per column. The choice of atoms does not depend on their norms. It is
         required unless `Q` and `q` are given.
     L : int or array of shape (n,), default=None
@@ -221,7 +221,7 @@ def ompMask(
     ----------
     X : array or sparse matrix of shape (m, n)
         The signals, one per column. A vector is one signal.
-    D : array of shape (m, p), or Dictionary
+    D : array or sparse matrix of shape (m, p), or Dictionary
         The atoms, one per column, of any norm.
     B : array of bool, of shape (m, n)
         The mask, which is True where X is observed. The other entries of X may hold anything,

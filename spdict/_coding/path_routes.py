@@ -11,19 +11,19 @@ import numpy as np
 from spdict._backend import cpu
 from spdict._backend.codes import Codes
 from spdict._backend.cpu import Inputs, Result
-from spdict._backend.dictionary import DenseDictionary
+from spdict._backend.dictionary import SolverDictionary
 from spdict._backend.threads import in_order
 from spdict._base import checks
 from spdict._base.types import Array
 from spdict._coding import large_path
 from spdict._coding.elastic_net import ElasticNets
-from spdict._coding.routes import _Call, _is_large, _is_safe, _rounded
+from spdict._coding.routes import LassoCall, has_safe_scale, is_large, rounded
 from spdict._kernels import kernels
 from spdict._kernels.coding.interface import LassoOptions
 from spdict._proximal.design import Design
 
 
-class _GridCall(_Call):
+class _GridCall(LassoCall):
     """Its options are those of the smallest positive penalty, which decides the cost."""
 
     grid: Array
@@ -33,13 +33,13 @@ class _GridCall(_Call):
     ) -> dict[int, Codes]:
         """Return the codes that working sets find, by their index in the grid."""
         found: dict[int, Codes] = {}
-        if not _is_safe(abs(problem.signals).max()):
+        if not has_safe_scale(abs(problem.signals).max()):
             return found
         correlations = design.correlate(problem.signals.T) if first is None else first
         positive = self.grid[self.grid > 0]
         for index, code in large_path.solutions(design, problem, correlations, positive):
             rows = np.flatnonzero(code != 0).astype(np.int32)
-            codes, is_in_range = _rounded(code[None, rows], np.ones(1, bool), self.dictionary.dtype)
+            codes, is_in_range = rounded(code[None, rows], np.ones(1, bool), self.dictionary.dtype)
             if is_in_range[0]:
                 found[index] = codes._replace(rows=rows, height=len(code))
         return found
@@ -47,7 +47,7 @@ class _GridCall(_Call):
     def _on_working_sets(self) -> Result | None:
         inputs, dictionary, options, threads = self
         n, (design, norms, first) = self.signal_count, self._first_pass()
-        if not _is_safe(norms).all():  # LARS rescales such atoms, or reports them
+        if not has_safe_scale(norms).all():  # LARS rescales such atoms, or reports them
             return None
         checks.finite("X", inputs.signals)
         design.threads = threads if n == 1 else 1  # the threads take different signals
@@ -69,11 +69,11 @@ class _GridCall(_Call):
 
 
 def solve(
-    inputs: Inputs, dictionary: DenseDictionary, options: LassoOptions, grid: Array, threads: int
+    inputs: Inputs, dictionary: SolverDictionary, options: LassoOptions, grid: Array, threads: int
 ) -> list[Codes]:
     """Return the codes for each of the decreasing penalties. The caller holds SerialBlas."""
     result = None
-    if grid[0] > 0 and _is_large(dictionary, inputs.signals.shape[1]):
+    if grid[0] > 0 and is_large(dictionary, inputs.signals.shape[1]):
         call = _GridCall(inputs, dictionary, options._replace(lambda1=grid[grid > 0][-1]), threads)
         call.grid = grid
         with np.errstate(all="ignore"):

@@ -20,7 +20,7 @@ import scipy
 from spdict._backend import cpu
 from spdict._backend.codes import Codes
 from spdict._backend.cpu import Inputs, Result
-from spdict._backend.dictionary import DenseDictionary, SparseDictionary
+from spdict._backend.dictionary import SolverDictionary, SparseDictionary
 from spdict._backend.ridge import as_sparse
 from spdict._backend.threads import SerialBlas, in_order
 from spdict._base import checks
@@ -52,28 +52,28 @@ SAFE_NORM = 1e60  # The routes do not rescale. Within this factor of 1, their pr
 Route: TypeAlias = Callable[[ElasticNets, slice], tuple[Array, Array]]
 
 
-def _pass_work(dictionary: DenseDictionary) -> int:
+def _pass_work(dictionary: SolverDictionary) -> int:
     if isinstance(dictionary, SparseDictionary):
         return int(SPARSE_ENTRY_WORK * dictionary.matrix.nnz + ATOM_WORK * dictionary.atom_count)
     return dictionary.matrix.size
 
 
-def _is_safe(norms: Array) -> Array:
+def has_safe_scale(norms: Array) -> Array:
     return np.asarray((norms == 0) | ((norms > 1 / SAFE_NORM) & (norms < SAFE_NORM)))
 
 
-def _rounded(codes: Array, is_optimal: Array, dtype: DType) -> tuple[Codes, Array]:
+def rounded(codes: Array, is_optimal: Array, dtype: DType) -> tuple[Codes, Array]:
     """Rounding keeps a code within the guarantee of its type, unless a value leaves its range."""
     sizes, limits = abs(codes), np.finfo(dtype)
     is_in_range = (sizes == 0) | ((limits.tiny <= sizes) & (sizes <= limits.max))
     return as_sparse(codes.astype(dtype, copy=False).T), is_optimal & is_in_range.all(axis=1)
 
 
-class _Call(NamedTuple):
+class LassoCall(NamedTuple):
     """Each route returns None if it does not suit the call."""
 
     inputs: Inputs
-    dictionary: DenseDictionary
+    dictionary: SolverDictionary
     options: LassoOptions
     threads: int
 
@@ -142,10 +142,10 @@ class _Call(NamedTuple):
             block = slice(first, first + width)
             with np.errstate(all="ignore"):  # each thread has its own setting
                 problems = ElasticNets.of(inputs, options, norms, block)
-                is_safe = _is_safe(abs(problems.signals).max(axis=1))
+                is_safe = has_safe_scale(abs(problems.signals).max(axis=1))
                 problems = problems._replace(signals=problems.signals * is_safe[:, None])
                 codes, is_optimal = route(problems, block)
-                return _rounded(codes, is_optimal & is_safe, dictionary.dtype)
+                return rounded(codes, is_optimal & is_safe, dictionary.dtype)
 
         firsts = range(0, self.signal_count, width)
         blocks = in_order(solve_block, firsts, threads) if len(firsts) > 1 else [solve_block(0)]
@@ -172,7 +172,7 @@ class _Call(NamedTuple):
     def _on_working_sets(self) -> Result | None:
         n = self.signal_count
         design, norms, first = self._first_pass()
-        if not _is_safe(norms).all():  # LARS rescales such atoms, or reports them
+        if not has_safe_scale(norms).all():  # LARS rescales such atoms, or reports them
             return None
         design.threads = self.threads if n == 1 else 1  # the threads take different signals
 
@@ -195,7 +195,7 @@ class _Call(NamedTuple):
         if not self._guessing_pays(1 + max(p / m, 1) * norm * norm / lambda2):
             return None
         design, norms, _ = self._first_pass()
-        if not _is_safe(norms).all():
+        if not has_safe_scale(norms).all():
             return None
         guesser = sign_guessing.SignGuesser(design, lambda2, norms, n)
         if not self._guessing_pays(guesser.condition):
@@ -204,7 +204,7 @@ class _Call(NamedTuple):
         return self._run(lambda problems, _: guesser.solve(problems), width, norms)
 
 
-def _is_large(dictionary: DenseDictionary, n: int) -> bool:
+def is_large(dictionary: SolverDictionary, n: int) -> bool:
     """Whether working sets cost less than the steps of LARS, or than its Gram matrix."""
     p, work = dictionary.atom_count, _pass_work(dictionary)
     if not 0 < LARGE_DICTIONARY * min(n, SERIAL_FACTOR) <= work:
@@ -225,7 +225,7 @@ def _typical_norm(matrix: Signals) -> float:
     return float(scipy.linalg.blas.dnrm2(entries)) / math.sqrt(count) if entries.size else 0.0
 
 
-def _ridge_matters(inputs: Inputs, dictionary: DenseDictionary, options: LassoOptions) -> bool:
+def _ridge_matters(inputs: Inputs, dictionary: SolverDictionary, options: LassoOptions) -> bool:
     """Compare lambda2 * abs(a) with lambda1, for a code that has as many atoms as D has rows."""
     lambda1, m = options.lambda1, inputs.signals.shape[0]
     lambda1 = float(lambda1.min()) if isinstance(lambda1, np.ndarray) else lambda1
@@ -242,15 +242,15 @@ def _has_route(options: LassoOptions) -> bool:
 
 def solve(
     inputs: Inputs,
-    dictionary: DenseDictionary,
+    dictionary: SolverDictionary,
     options: LassoOptions,
     threads: int,
     dense: Array | None,
 ) -> Result:
     """Code signals without a mask, in a dictionary that has its atoms."""
     n, work = inputs.signals.shape[1], _pass_work(dictionary)
-    if work >= LARGE_DICTIONARY and _is_large(dictionary, n):
-        route = _Call.on_large_dictionary
+    if work >= LARGE_DICTIONARY and is_large(dictionary, n):
+        route = LassoCall.on_large_dictionary
     elif (
         options.lambda2 > 0
         and n * dictionary.atom_count**3 >= CUBIC_WORK
@@ -258,11 +258,13 @@ def solve(
         and _ridge_matters(inputs, dictionary, options)
     ):
         has_products = n >= FEW_SIGNALS and not isinstance(dictionary, SparseDictionary)
-        route = _Call.by_guessing_signs if has_products else _Call.on_working_sets_if_dense
+        route = LassoCall.by_guessing_signs if has_products else LassoCall.on_working_sets_if_dense
     else:
         return cpu.encode(inputs, dictionary, options, threads, dense)
     with SerialBlas(), np.errstate(all="ignore"):
-        result = route(_Call(inputs, dictionary, options, threads)) if _has_route(options) else None
+        result = (
+            route(LassoCall(inputs, dictionary, options, threads)) if _has_route(options) else None
+        )
     if result is None:
         return cpu.encode(inputs, dictionary, options, threads, dense)
     if dense is not None:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from spdict._backend.codes import product
-from spdict._backend.dictionary import DenseDictionary
+from spdict._backend.dictionary import SolverDictionary
 from spdict._base import checks
 from spdict._base.columns import unit_columns
 from spdict._base.types import Array, DType, Seed
@@ -125,7 +125,7 @@ class PatchCoder:
     """
 
     def __init__(self, atoms: Array, coder: Lasso | Omp, channels: int, threads: int) -> None:
-        self.dictionary = DenseDictionary(atoms, is_reused=True)
+        self.dictionary = SolverDictionary(atoms, is_reused=True)
         self.coder = coder
         self.channels = channels
         self.threads = threads

@@ -1,7 +1,7 @@
 """The compiled kernels, in the best variant that this processor runs.
 
 Each module is built from one source for each instruction set and precision. The kernels trust their
-arguments. Unless an interface says otherwise, arrays are column-major and of the variant's precision.
+arguments. Unless an interface says otherwise, arrays are column-major and have the variant's type.
 """
 
 import functools

@@ -18,7 +18,7 @@ from scipy import sparse
 
 from spdict._backend import cpu
 from spdict._backend.codes import Codes, product
-from spdict._backend.dictionary import DenseDictionary
+from spdict._backend.dictionary import SolverDictionary
 from spdict._backend.threads import SerialBlas, thread_count
 from spdict._base import checks
 from spdict._base.columns import cheapest_form, dense_columns, norms, selected
@@ -94,7 +94,7 @@ class ArchetypeLearner:
         if isinstance(self.signals, np.ndarray):
             errors = cpu.squared_errors(self.signals, archetypes, codes, self.threads)
         else:
-            dictionary = DenseDictionary(archetypes)
+            dictionary = SolverDictionary(archetypes)
             errors = cpu.sparse_errors(self.signals, dictionary, codes, self.threads)
         costs, weights = errors / 2, np.ones(codes.width)
         if self.huber_widths is not None:  # reweighted least squares

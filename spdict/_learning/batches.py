@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from spdict._backend.dictionary import DenseDictionary
+from spdict._backend.dictionary import SolverDictionary
 from spdict._backend.threads import user_code
 from spdict._base import checks
 from spdict._base.columns import cheapest_form, dense_columns, selected, side_by_side, stays_sparse
@@ -96,7 +96,7 @@ class Local(Source):
         if (batch := self.at(seed, number)) is None:
             return None
         problem = work.prepare(batch, work.threads, work.tally)
-        fit = problem.solve(DenseDictionary(work.atoms), work.threads)
+        fit = problem.solve(SolverDictionary(work.atoms), work.threads)
         return Coded(fit.mean_cost(), fit.add_to(work.sums, work.weight, work.threads))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from spdict._backend import cpu
 from spdict._backend.codes import Codes, product
-from spdict._backend.dictionary import DenseDictionary
+from spdict._backend.dictionary import SolverDictionary
 from spdict._base.columns import selected
 from spdict._base.types import Array, Signals
 from spdict._coding.coders import Coder, Lasso
@@ -31,16 +31,16 @@ class Problem(NamedTuple):
         mask = None if self.mask is None else np.asfortranarray(self.mask[:, columns])
         return Problem(signals, self.coder.of_columns(columns), mask)
 
-    def encode(self, dictionary: DenseDictionary, threads: int) -> Codes:
+    def encode(self, dictionary: SolverDictionary, threads: int) -> Codes:
         return self.coder.encode(self.signals, dictionary, threads, mask=self.mask).codes
 
     def evaluate(self, atoms: Array, codes: Codes, threads: int) -> Fit:
-        return self._fit(DenseDictionary(atoms), codes, threads)
+        return self._fit(SolverDictionary(atoms), codes, threads)
 
-    def solve(self, dictionary: DenseDictionary, threads: int) -> Fit:
+    def solve(self, dictionary: SolverDictionary, threads: int) -> Fit:
         return self._fit(dictionary, self.encode(dictionary, threads), threads)
 
-    def _fit(self, dictionary: DenseDictionary, codes: Codes, threads: int) -> Fit:
+    def _fit(self, dictionary: SolverDictionary, codes: Codes, threads: int) -> Fit:
         if isinstance(self.signals, np.ndarray):
             errors = cpu.squared_errors(self.signals, dictionary.matrix, codes, threads, self.mask)
         else:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 import spdict
-from spdict._backend.dictionary import DenseDictionary
+from spdict._backend.dictionary import SolverDictionary
 from spdict._backend.threads import thread_count
 from spdict._base import checks
 from spdict._base.columns import unit_columns
@@ -44,7 +44,7 @@ class _Learner(KsvdLearner):
 
     def _fit_sample(self, atoms: Array, columns: slice) -> Fit:
         problem = self.prepare((self.problem.signals[:, columns],), self.threads)
-        return problem.solve(DenseDictionary(atoms), self.threads)
+        return problem.solve(SolverDictionary(atoms), self.threads)
 
     def _with_split(self, atoms: Array) -> Array:
         """A split must also lower the cost on the half of the sample that did not propose it."""

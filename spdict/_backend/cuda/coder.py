@@ -17,7 +17,7 @@ from spdict._backend.codes import Codes
 from spdict._backend.cuda import arrays, kernels
 from spdict._backend.cuda.dictionary import DeviceDictionary, on_device, require_few_atoms
 from spdict._backend.cuda.problem import OUTGROWN, UNSOLVED
-from spdict._backend.dictionary import DenseDictionary, for_solvers
+from spdict._backend.dictionary import SolverDictionary, for_solvers
 from spdict._backend.ridge import ridge_codes
 from spdict._backend.threads import SerialBlas
 from spdict._backend.transfer import is_on_device, on_host
@@ -70,7 +70,7 @@ def _capacities(options: Options, rank: int) -> list[int]:
     return [capacity for capacity in kernels.CAPACITIES if capacity <= enough]
 
 
-def _cpu_codes(X: Array, dictionary: DenseDictionary, options: Options, threads: int) -> Codes:
+def _cpu_codes(X: Array, dictionary: SolverDictionary, options: Options, threads: int) -> Codes:
     """Ridge regression has a closed form. Only the general solver names the column of a NaN."""
     if isinstance(options, LassoOptions) and options.is_ridge_regression and np.isfinite(X).all():
         codes = ridge_codes(X, dictionary, options.lambda2, None)
@@ -82,7 +82,7 @@ def _cpu_codes(X: Array, dictionary: DenseDictionary, options: Options, threads:
 class Coder:
     """The state of one call. Its methods take the options of one block of signals."""
 
-    def __init__(self, dictionary: DenseDictionary, options: Options, threads: int) -> None:
+    def __init__(self, dictionary: SolverDictionary, options: Options, threads: int) -> None:
         self.dictionary, self.threads = dictionary, threads
         m, p = dictionary.matrix.shape
         lambda2 = options.lambda2 if isinstance(options, LassoOptions) else 0.0

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import cupy
 import numpy as np
 
-from spdict._backend.dictionary import DenseDictionary
+from spdict._backend.dictionary import SolverDictionary
 from spdict._base import checks
 from spdict._base.types import Array
 
@@ -29,7 +29,7 @@ class DeviceDictionary(NamedTuple):
     gram: Any  # flat, with the ridge
 
 
-_FORMS: weakref.WeakKeyDictionary[DenseDictionary, Callable[..., DeviceDictionary | None]]
+_FORMS: weakref.WeakKeyDictionary[SolverDictionary, Callable[..., DeviceDictionary | None]]
 _FORMS = weakref.WeakKeyDictionary()
 
 
@@ -60,7 +60,7 @@ def _prepare(given: Array, device: int, lambda2: float, padded: int) -> DeviceDi
     return DeviceDictionary(scales, spike_rows, atoms, gram)
 
 
-def on_device(dictionary: DenseDictionary, lambda2: float, padded: int) -> DeviceDictionary | None:
+def on_device(dictionary: SolverDictionary, lambda2: float, padded: int) -> DeviceDictionary | None:
     """Return the form for the current device, or None if the norms of the atoms are out of range.
 
     A dictionary that is reused keeps its most recent forms for as long as it exists.

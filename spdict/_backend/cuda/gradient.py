@@ -10,13 +10,13 @@ import numpy as np
 from spdict._backend import gradient
 from spdict._backend.cuda import arrays, kernels
 from spdict._backend.cuda.dictionary import on_device, require_few_atoms
-from spdict._backend.dictionary import DenseDictionary, for_solvers
+from spdict._backend.dictionary import SolverDictionary, for_solvers
 from spdict._backend.transfer import is_on_device
 from spdict._base import checks
 from spdict._base.columns import dense_columns
 
 
-def _solve_on_supports(D: DenseDictionary, A: Any, grad_A: Any, lambda2: float) -> Any:
+def _solve_on_supports(D: SolverDictionary, A: Any, grad_A: Any, lambda2: float) -> Any:
     """Return beta, with NaN in each column whose support is too coherent or too large."""
     beta = cupy.zeros(A.shape[::-1], A.dtype).T
     columns, rows = map(cupy.ascontiguousarray, cupy.nonzero(A.T))

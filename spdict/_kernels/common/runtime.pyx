@@ -74,7 +74,8 @@ def set_blas_libraries(controls):
     if library_count == 0:
         for i, (getter, setter, per_thread, flag) in enumerate(controls[:MAX_BLAS_LIBRARIES]):
             libraries[i] = Blas(
-                <GetThreads><size_t>getter, <SetThreads><size_t>setter, per_thread, <int*><size_t>flag
+                <GetThreads><size_t>getter, <SetThreads><size_t>setter, per_thread,
+                <int*><size_t>flag,
             )
         atomic_write(&library_count, min(len(controls), MAX_BLAS_LIBRARIES))
 

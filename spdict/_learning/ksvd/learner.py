@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spdict._backend.codes import Codes
-from spdict._backend.dictionary import DenseDictionary
+from spdict._backend.dictionary import SolverDictionary
 from spdict._base import checks
 from spdict._base.types import Array, Signals
 from spdict._coding.coders import Coder
@@ -114,7 +114,7 @@ class KsvdLearner:
             if self._last_fit is not None and np.array_equal(self._last_fit.atoms, atoms):
                 return self._last_fit.codes
         self._last_fit = None
-        return self.problem.encode(DenseDictionary(atoms), self.threads)
+        return self.problem.encode(SolverDictionary(atoms), self.threads)
 
     def iterate(self, atoms: Array) -> tuple[KsvdState, Array]:
         """Return the next state, and the means of the FIGURES."""

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias, TypedDict, Unpack, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from spdict._backend.dictionary import DenseDictionary
+from spdict._backend.dictionary import SolverDictionary
 from spdict._backend.threads import SerialBlas, thread_count
 from spdict._base import checks
 from spdict._base.columns import cheapest_form, dense_columns
@@ -331,7 +331,7 @@ def ksvd(
         atoms, codes = learner.dictionary(progress), learner.final_codes(progress)
         if factors is not None:  # the extreme signals get the codes for their true size
             extreme = np.flatnonzero(factors < 1)
-            true_codes = problem.of_columns(extreme).encode(DenseDictionary(atoms), threads)
+            true_codes = problem.of_columns(extreme).encode(SolverDictionary(atoms), threads)
             codes = codes.with_columns(extreme, true_codes)
     entries = signals if isinstance(signals, np.ndarray) else signals.data
     checks.require(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from spdict._backend.codes import Codes, for_kernels
-from spdict._backend.dictionary import DenseDictionary
+from spdict._backend.dictionary import SolverDictionary
 from spdict._base.columns import dense_columns, unit_columns
 from spdict._base.types import Array
 from spdict._kernels import kernels
@@ -37,7 +37,7 @@ def _hidden_weights(fit: Fit, mask: Array, by_atom: Codes) -> Array:
 def sweep(problem: Problem, atoms: Array, chosen: Array, exact: bool, threads: int) -> Fit:
     """Code the signals, then update a copy of the chosen atoms together with their coefficients."""
     signals, coder, mask = problem
-    codes = problem.encode(DenseDictionary(atoms), threads)
+    codes = problem.encode(SolverDictionary(atoms), threads)
     by_atom, atoms, weights = codes.transposed(), atoms.copy(order="F"), None
     penalties = None if coder.l1_penalty is None else np.full(codes.width, coder.l1_penalty)
     if mask is not None:

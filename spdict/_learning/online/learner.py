@@ -18,7 +18,7 @@ from typing import assert_never
 
 import numpy as np
 
-from spdict._backend.dictionary import DenseDictionary
+from spdict._backend.dictionary import SolverDictionary
 from spdict._base.columns import norms
 from spdict._base.types import Array, DType
 from spdict._coding.coders import Coder
@@ -235,6 +235,6 @@ class OnlineLearner:
             earlier = earlier.without(useless)
         figures = {"objective": coded.mean_cost}
         if options.until_converged and t + 1 - self._first_iteration in CHECKS:
-            fit = self._probe.solve(DenseDictionary(atoms), self.threads)
+            fit = self._probe.solve(SolverDictionary(atoms), self.threads)
             figures["probe_objective"] = fit.mean_cost()
         return Step(state._replace(atoms=atoms, recent=recent, earlier=earlier).arrays(), figures)

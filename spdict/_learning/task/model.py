@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from spdict._backend.codes import Codes
-from spdict._backend.dictionary import DenseDictionary
+from spdict._backend.dictionary import SolverDictionary
 from spdict._backend.threads import SerialBlas, thread_count
 from spdict._base import checks
 from spdict._base.structs import as_mapping
@@ -83,7 +83,7 @@ class TaskDrivenModel:
         self._task = task_of(progress)
         self._settings = settings_of(progress)
         self._parameters = TrainingState.of(progress.arrays).result
-        self._dictionaries = [DenseDictionary(part.D, is_reused=True) for part in self._parameters]
+        self._dictionaries = [SolverDictionary(part.D, is_reused=True) for part in self._parameters]
         self._preprocessing = Preprocessing.of(progress.arrays)
         self.classes = self._task.classes
         self.scaling = self._preprocessing.scaling

@@ -17,7 +17,7 @@ import numpy as np
 
 from spdict._backend import cpu
 from spdict._backend.codes import Codes, product
-from spdict._backend.dictionary import DenseDictionary
+from spdict._backend.dictionary import SolverDictionary
 from spdict._backend.gradient import Backward
 from spdict._base import checks
 from spdict._base.columns import dense_columns, norms
@@ -83,10 +83,10 @@ class Predictor:
         return np.asarray(tangent[:-1] * (inputs[-1] / self.constant))
 
     def codes(
-        self, part: Parameters, signals: Signals, dictionary: DenseDictionary | None = None
+        self, part: Parameters, signals: Signals, dictionary: SolverDictionary | None = None
     ) -> Codes:
         """Code any number of signals, in any layout. `dictionary` is the prepared form of D."""
-        dictionary = dictionary or DenseDictionary(part.D)
+        dictionary = dictionary or SolverDictionary(part.D)
         if part.Z is None and self.constant is None:
             return self.coder.encode(signals, dictionary, self.threads).codes
         blocks = (self.inputs(part, signals[:, b]) for b in checks.column_blocks(signals.shape))
@@ -114,11 +114,11 @@ class Predictor:
         self,
         parameters: list[Parameters],
         signals: Signals,
-        dictionaries: list[DenseDictionary] | None = None,
+        dictionaries: list[SolverDictionary] | None = None,
     ) -> list[Array]:
         """Return the predictions of each predictor, for any number of signals."""
         height = max(signals.shape[0], len(parameters[0].W))
-        dictionaries = dictionaries or [DenseDictionary(part.D) for part in parameters]
+        dictionaries = dictionaries or [SolverDictionary(part.D) for part in parameters]
         scores: list[list[Array]] = [[] for _ in parameters]
         for block in checks.column_blocks((height, signals.shape[1])):
             dense = dense_columns(signals, block)
@@ -179,7 +179,7 @@ class ProjectedGradient:
             room = min(min(D.shape[1], LARGEST_KEPT_SUPPORT) ** 2, FACTOR_ENTRIES // count)
             factors = np.empty((max(room, 1), count), D.dtype, order="F")
         codes = predictor.coder.solve(
-            cpu.Inputs(inputs), DenseDictionary(D), threads, factors=factors
+            cpu.Inputs(inputs), SolverDictionary(D), threads, factors=factors
         ).codes
         predictions = predictor.predictions(part, signals, codes)
         slopes = targets.slopes(self.loss, predictions)
@@ -216,7 +216,7 @@ class ProjectedGradient:
         """The cost of the unlabelled signals moves only D, because it would shrink Z to zero."""
         threads = self.predictor.threads
         inputs = self.predictor.inputs(part, unlabelled)
-        codes = self.predictor.coder.encode(inputs, DenseDictionary(part.D), threads).codes
+        codes = self.predictor.coder.encode(inputs, SolverDictionary(part.D), threads).codes
         residuals = product(part.D, codes, threads, weight=-1, base=inputs)
         product(
             residuals, codes.transposed(), threads, weight=rate / codes.width, base=out, out=out
