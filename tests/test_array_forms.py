@@ -4,9 +4,9 @@ It gives the result for a plain array, or an error that names the argument and t
 """
 
 import functools
-import warnings
 import inspect
 import re
+import warnings
 
 import array_forms
 import numpy as np

@@ -15,11 +15,11 @@ import pytest
 from numpy.testing import assert_array_equal
 from oracles import gaussian
 from processes import run_python
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import threadpool_limits
 
 import spdict
 from spdict._backend import processors
-from spdict._backend.threads import SerialBlas, in_order, thread_count, user_code
+from spdict._backend.threads import SerialBlas, blas_libraries, in_order, thread_count, user_code
 from spdict._kernels.common import runtime
 
 D, X = gaussian(70, 130), gaussian(70, 1500, seed=1)
@@ -57,7 +57,8 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
 
 def blas_threads():
-    return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+    """A BLAS that another package loads later, as SPAMS does, is none of spdict's business."""
+    return {library.num_threads for library in blas_libraries()}
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from processes import run_python
 from threadpoolctl import ThreadpoolController
 
 import spdict
+from spdict._backend.threads import blas_libraries
 from spdict._learning.online import OnlineLearner
 
 X = np.random.default_rng(0).standard_normal((8, 400))
@@ -166,7 +167,8 @@ def test_the_progress_bar_leaves_the_process_as_it_was():
 
 
 def test_the_users_code_runs_without_the_limit_on_blas(monkeypatch):
-    blas, seen = ThreadpoolController().select(user_api="blas"), {}
+    paths = [library.filepath for library in blas_libraries()]
+    blas, seen = ThreadpoolController().select(filepath=paths), {}
 
     def note(place):
         seen.setdefault(place, set()).update(library["num_threads"] for library in blas.info())

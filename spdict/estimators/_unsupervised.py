@@ -24,6 +24,7 @@ from spdict._base import checks
 from spdict._base.columns import stays_sparse, unit_columns
 from spdict._base.types import Array, MatrixLike, Seed
 from spdict._coding.calls import with_atoms
+from spdict._coding.omp import RuleName
 from spdict._imaging.dictionaries import cosines
 from spdict._learning import orientation
 from spdict._learning.ksvd import MOST_ITERATIONS, TOLERANCE
@@ -43,7 +44,6 @@ from spdict.estimators._base import (
 DEFAULT_LAMBDA1 = 0.1
 FEATURES_PER_ATOM = 10  # without any limit, OMP takes a tenth of the features, as in scikit-learn
 
-RuleName: TypeAlias = Literal["forward", "classical"]
 RandomState: TypeAlias = Seed | np.random.RandomState
 
 

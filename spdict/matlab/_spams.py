@@ -52,9 +52,10 @@ def _call(function: Callable[..., Any], param: object, **arguments: Any) -> Any:
     if function is spdict.sparseProject:
         given.pop("lambda", None)
     elif "lambda1" in accepted:
-        is_optional = function in (spdict.omp, spdict.ompMask) or (
-            "regul" in accepted and "lambda1" not in given
-        )
+        is_greedy = function in (spdict.omp, spdict.ompMask)
+        if is_greedy:  # mexOMP has no such field, so it is meant for another function
+            given.pop("pos", None)
+        is_optional = is_greedy or ("regul" in accepted and "lambda1" not in given)
         checks.require("lambda" in given or is_optional, "param.lambda is required")
         given.pop("lambda1", None)
     options = {_SPELLINGS.get(field, field): value for field, value in given.items()}
@@ -210,6 +211,7 @@ def mexOMP(
         The atoms, one per column.
     param : dict or struct
         The options of `spdict.omp`, as fields. The field ``lambda`` stands for `lambda1`.
+        As in SPAMS, ``pos`` is not among them.
     nargout : {1, 2}, default=1
         The number of outputs, as on the left side of the MATLAB call.
 
@@ -262,6 +264,7 @@ def mexOMPMask(
         True where X is observed.
     param : dict or struct
         The options of `spdict.ompMask`, as fields. The field ``lambda`` stands for `lambda1`.
+        As in SPAMS, ``pos`` is not among them.
     nargout : {1, 2}, default=1
         The number of outputs, as on the left side of the MATLAB call.
 

@@ -136,7 +136,8 @@ def test_same_signatures(name, spams):
     ]
     theirs = list(inspect.signature(getattr(spams, name)).parameters.values())
     assert [p.name for p in ours] == [p.name for p in theirs]
-    assert {p.name for p, q in zip(ours, theirs, strict=True) if p.default != q.default} <= {"iter"}
+    other = {p.name for p, q in zip(ours, theirs, strict=True) if p.default != q.default}
+    assert other <= ({"X", "D"} if name == "omp" else {"iter"})  # omp may take Q and q instead
 
 
 @pytest.mark.parametrize("limit", [{"L": 3}, {"eps": 0.1}, {"lambda1": 0.02}], ids=str)
