@@ -195,6 +195,13 @@ class Dictionary:
         return f"<Dictionary of {self.shape[1]} atoms of length {self.shape[0]}, {self.dtype}>"
 
 
+def known_form(D: Dictionary, signals: Signals) -> SolverDictionary | None:
+    """Return the form from an earlier call, if the signals have the atoms' type and length."""
+    atoms = D._atoms
+    fits = signals.dtype == atoms.dtype and signals.shape[0] == atoms.shape[0]
+    return D._forms.get(atoms.dtype) if fits and type(atoms) is np.ndarray else None
+
+
 def for_solvers(D: object, atoms: Signals, dtype: DType) -> SolverDictionary:
     """Return the form in `dtype` of the user's D, whose checked matrix is `atoms`."""
     if not isinstance(atoms, np.ndarray):

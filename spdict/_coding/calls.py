@@ -8,7 +8,13 @@ import numpy as np
 
 from spdict._backend import cpu
 from spdict._backend.cpu import Inputs
-from spdict._backend.dictionary import Dictionary, SolverDictionary, for_solvers, stored_atoms
+from spdict._backend.dictionary import (
+    Dictionary,
+    SolverDictionary,
+    for_solvers,
+    known_form,
+    stored_atoms,
+)
 from spdict._backend.threads import SerialBlas
 from spdict._base import checks
 from spdict._base.constants.coding import FEW_SIGNALS
@@ -68,8 +74,9 @@ class Call(NamedTuple):
 
 def with_atoms(X: object, D: object) -> Call:
     signals = checks.signals("X", X)
-    given = D.atoms if isinstance(D, Dictionary) else D  # converting it would be slower
-    atoms = checks.matrix("D", given) if type(given) is np.ndarray else stored_atoms(D)
+    if isinstance(D, Dictionary) and (known := known_form(D, signals)):
+        return Call(Inputs(signals), known)
+    atoms = checks.matrix("D", D) if type(D) is np.ndarray else stored_atoms(D)
     checks.fitting_atoms("D", atoms, signals.shape[0], "X", signals.shape[1])
     return Call(Inputs(signals), for_solvers(D, atoms, checks.precision(signals, atoms)))
 
