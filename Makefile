@@ -5,6 +5,8 @@ VENV := $(CURDIR)/.venv
 export PATH := $(VENV)/bin:$(PATH)
 RUN := "$(VENV)/bin/python"
 PIP := $(RUN) -m pip install --quiet
+# The editable install has no real folder for tools to read, and it hides every other spdict.
+WITHOUT_EDITABLE_INSTALL = MESONPY_EDITABLE_SKIP="$$(echo $(CURDIR)/build/cp*)"
 
 .PHONY: demo test test-all test-windows test-arm test-clang lint docs dist bench sanitize clean
 .PRECIOUS: .venv/.has-%
@@ -28,7 +30,7 @@ lint: .venv/.has-spdict .venv/.has-lint
 	$(RUN) -m ruff format --check .
 	"$(VENV)/bin/cython-lint" $$(find spdict tests -name '*.pyx' -o -name '*.pxd')
 	$(RUN) -m mypy
-	"$(VENV)/bin/lint-imports" --no-cache
+	$(WITHOUT_EDITABLE_INSTALL) "$(VENV)/bin/lint-imports" --no-cache
 
 docs: .venv/.has-spdict .venv/.has-docs
 	$(RUN) -m sphinx -q -W docs build/html
@@ -49,7 +51,7 @@ sanitize: .venv/.has-spdict .venv/.has-test
 	$(PIP) --no-build-isolation --no-deps --upgrade --target build/sanitized . \
 	    -Cbuild-dir=build/sanitizers -Csetup-args=-Db_sanitize=address,undefined \
 	    -Csetup-args=-Db_lundef=false -Csetup-args=-Doptimization=1 -Csetup-args=-Ddebug=true
-	MESONPY_EDITABLE_SKIP="$$(echo $(CURDIR)/build/cp*)" PYTHONPATH="$(CURDIR)/build/sanitized" \
+	$(WITHOUT_EDITABLE_INSTALL) PYTHONPATH="$(CURDIR)/build/sanitized" \
 	    LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 	    ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=halt_on_error=1 \
 	    $(RUN) -P -m pytest --capture=sys
