@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from spdict._base.columns import sums_between
 from spdict._base.types import Array, CscMatrix, DType, Signals
 from spdict._kernels import kernels
 
@@ -70,9 +71,7 @@ class Codes(NamedTuple):
 
     def column_sums(self, entries: Array) -> Array:
         """Sum, in each column, an array that has one number per stored entry."""
-        sums, filled = np.zeros(self.width), self.sizes > 0
-        sums[filled] = np.add.reduceat(entries, self.starts[:-1][filled])
-        return sums
+        return sums_between(self.starts, entries)
 
     def l1_norms(self) -> Array:
         return self.column_sums(abs(self.values))

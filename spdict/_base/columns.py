@@ -69,11 +69,16 @@ def dense_columns(signals: Signals, columns: slice | Array) -> Array:
     return signals[:, columns].toarray(order="F")  # type: ignore[index,no-any-return]
 
 
+def sums_between(starts: Array, entries: Array) -> Array:
+    """Sum the entries from each start to the next one. An empty range gives zero."""
+    totals, filled = np.zeros(len(starts) - 1), starts[1:] > starts[:-1]
+    totals[filled] = np.add.reduceat(entries, starts[:-1][filled])
+    return totals
+
+
 def sums(matrix: CscArray, entries: Array) -> Array:
     """Sum, in each column, an array that has one number per stored entry."""
-    totals, filled = np.zeros(matrix.shape[1]), np.diff(matrix.indptr) > 0
-    totals[filled] = np.add.reduceat(entries, matrix.indptr[:-1][filled])
-    return totals
+    return sums_between(matrix.indptr, entries)
 
 
 def norms(matrix: Signals) -> Array:

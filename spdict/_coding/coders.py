@@ -7,7 +7,7 @@ SerialBlas.
 from __future__ import annotations
 
 import math
-from typing import Any, Protocol, Self
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from spdict._kernels.coding.interface import (
     PerSignal,
     RowLassoOptions,
     SompOptions,
+    for_columns,
 )
 
 MODES = tuple(LassoMode)  # indexing this is faster than calling the enum
@@ -69,10 +70,6 @@ class Coder(Protocol):
 def _observed_fraction(mask: Array) -> Array:
     fraction: Array = np.count_nonzero(mask, axis=0) / mask.shape[0]
     return fraction
-
-
-def _selected(options: tuple[Any, ...], columns: slice | Array) -> list[Any]:
-    return [value[columns] if isinstance(value, np.ndarray) else value for value in options]
 
 
 def _rounded(result: Result, dtype: DType, dense: Array | None) -> Result:
@@ -210,7 +207,7 @@ class Lasso(LassoOptions):
         return float(mean)
 
     def of_columns(self, columns: slice | Array) -> Self:
-        return type(self)(*_selected(self, columns))
+        return for_columns(self, columns)
 
     def under_mask(self, mask: Array) -> Self:
         if self.mode == LassoMode.L1_BOUND:
@@ -282,7 +279,7 @@ class Omp(OmpOptions):
         return float(self.objective(codes, squared_errors).mean())
 
     def of_columns(self, columns: slice | Array) -> Self:
-        return type(self)(*_selected(self, columns))
+        return for_columns(self, columns)
 
     def under_mask(self, mask: Array) -> Self:
         return self._replace(max_error=self.max_error * _observed_fraction(mask))

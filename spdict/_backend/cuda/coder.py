@@ -25,7 +25,7 @@ from spdict._base import checks
 from spdict._base.columns import dense_columns
 from spdict._base.constants.coding import HARMLESS_SPIKE, LassoMode, Rule, in_precision
 from spdict._base.types import Array
-from spdict._kernels.coding.interface import LassoOptions, OmpOptions
+from spdict._kernels.coding.interface import LassoOptions, OmpOptions, for_columns
 
 Options: TypeAlias = LassoOptions | OmpOptions
 
@@ -41,11 +41,6 @@ class Piece(NamedTuple):
     sizes: Any
     rows: Any
     values: Any
-
-
-def _of_columns(options: Options, columns: slice | Array) -> Options:
-    fields: list[Any] = [v[columns] if isinstance(v, np.ndarray) else v for v in options]
-    return type(options)(*fields)
 
 
 def _has_spikes(signals: Any, spike_rows: Array) -> Any:
@@ -145,7 +140,7 @@ class Coder:
 
     def _on_host(self, signals: Any, options: Options, columns: Any, first: int) -> Piece:
         numbers = cupy.asnumpy(columns)
-        block, options = cupy.asnumpy(signals[columns]).T, _of_columns(options, numbers)
+        block, options = cupy.asnumpy(signals[columns]).T, for_columns(options, numbers)
         try:
             with SerialBlas():
                 codes = _cpu_codes(block, self.dictionary, options, self.threads)
@@ -209,7 +204,7 @@ def solve(
         for first in range(0, max(n, 1), step):
             columns = slice(first, first + step)
             block = signals.reshape(m, n)[:, columns] if stays else dense_columns(checked, columns)
-            codes = coder.code(block, _of_columns(options, columns), first)
+            codes = coder.code(block, for_columns(options, columns), first)
             parts.append(codes if stays else Codes._make([*map(cupy.asnumpy, codes[:3]), p]))
         if not stays:
             codes = Codes.side_by_side(parts)

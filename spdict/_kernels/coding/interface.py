@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -49,6 +49,15 @@ class OmpOptions(NamedTuple):
     lambda1: PerSignal = 0.0  # the price of an atom
     rule: Rule = Rule.FORWARD_SELECTION
     positive: bool = False
+
+
+T = TypeVar("T", bound=LassoOptions | OmpOptions)
+
+
+def for_columns(options: T, columns: slice | Array) -> T:
+    """Return the options of some of the signals. Each array among them has a value per signal."""
+    fields: list[Any] = [v[columns] if isinstance(v, np.ndarray) else v for v in options]
+    return type(options)(*fields)
 
 
 class SompOptions(NamedTuple):
