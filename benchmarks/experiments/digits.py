@@ -4,12 +4,13 @@ python -m benchmarks.experiments.digits DATA mnist choose --atoms 50 300
 python -m benchmarks.experiments.digits DATA mnist test --atoms 50 300
 python -m benchmarks.experiments.digits DATA usps defaults
 
-`choose` scores each combination of the settings on a sixth of the training digits. `test` does the
-same, and then trains the best one on all the training digits, once per seed. Only these last models
-see the test set.
+`choose` scores settings on a sixth of the training digits. It starts from the first value of each
+option, tries the other values of one option at a time, and keeps the best. `test` does the same, and
+then trains the best setting on all the training digits, once per seed. Only these last models see
+the test set.
 """
 
-import itertools
+import functools
 import time
 
 import numpy as np
@@ -18,12 +19,15 @@ import spdict
 from benchmarks import reporting
 from benchmarks.experiments import digit_data
 
+OPTIONS = ("augmentations", "atoms", "lambda1", "nu", "rho")
+
 
 def train(training, setting, steps, seed, arguments):
-    augmentation, atoms, lambda1 = setting
-    rho = arguments.rho and dict(zip(("D", "W", "intercept"), arguments.rho, strict=True))
+    augmentation, atoms, lambda1, nu, rho = setting
+    if rho != "auto":
+        rho = dict(zip(("D", "W", "intercept"), map(float, rho.split(",")), strict=True))
     stream = digit_data.augmented_stream(*training, augmentation, seed)
-    options = {"loss": "logistic", "nu": arguments.nu, "rho": rho or "auto", "seed": seed}
+    options = {"loss": "logistic", "nu": nu, "rho": rho, "seed": seed}
     options |= {"iter": steps, "t0": steps / 10, "numThreads": arguments.threads}
     return spdict.train_task_driven(stream, K=atoms, lambda1=lambda1, **options)
 
@@ -31,13 +35,21 @@ def train(training, setting, steps, seed, arguments):
 def choose(images, labels, arguments):
     """Return the setting with the least error on held-out training digits."""
     held, kept = np.split(np.random.default_rng(0).permutation(len(labels)), [len(labels) // 6])
-    steps, errors = arguments.trial_steps or arguments.steps, {}
-    reporting.header("Augmentation", "Atoms", "lambda1", "Validation error (%)")
-    for setting in itertools.product(arguments.augmentations, arguments.atoms, arguments.lambda1):
+    steps = arguments.trial_steps or arguments.steps
+    options = [getattr(arguments, name) for name in OPTIONS]
+    reporting.header(*OPTIONS, "Validation error (%)")
+
+    @functools.cache
+    def error(setting):
         model = train((images[kept], labels[kept]), setting, steps, 0, arguments)
-        errors[setting] = digit_data.error_percent(model, images[held], labels[held])
-        reporting.row(*setting, errors[setting])
-    return min(errors, key=errors.get)
+        percent = digit_data.error_percent(model, images[held], labels[held])
+        reporting.row(*map(str, setting), percent)
+        return percent
+
+    best = tuple(values[0] for values in options)
+    for index, values in enumerate(options):
+        best = min(((*best[:index], value, *best[index + 1 :]) for value in values), key=error)
+    return best
 
 
 def report_seeds(training, test, setting, arguments):
@@ -72,8 +84,8 @@ def main():
     parser.add_argument("--steps", type=int, default=2000)
     parser.add_argument("--trial-steps", type=int, help="for choosing; by default, as many")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--nu", type=float, default=1e-5)
-    parser.add_argument("--rho", type=float, nargs=3, help="of D, W and the intercept, or by trial")
+    parser.add_argument("--nu", type=float, nargs="+", default=[1e-5])
+    parser.add_argument("--rho", nargs="+", default=["auto"], help="auto, or D,W,intercept")
     parser.add_argument("--threads", type=int, default=-1)
     arguments = parser.parse_args()
     images, labels, *test = digit_data.load(arguments.data, arguments.name)
