@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from spdict._backend.threads import thread_count, user_code
 from spdict._base import arrays, checks
+from spdict._base.columns import cheapest_form
 from spdict._base.types import Array
 from spdict._learning import batches as batching
 from spdict._learning import identity
@@ -63,9 +64,8 @@ def labelled_batches(
     """The batches, and whether the targets came as a vector."""
     if not batching.is_stream(X):
         signals = checks.training_signals("X", X)
-        return Shuffled(
-            _samples(("X", "Y", "sample_weight"), (signals, Y, sample_weight), loss_name), size
-        ), _is_vector(Y)
+        samples = _samples(("X", "Y", "sample_weight"), (signals, Y, sample_weight), loss_name)
+        return Shuffled(samples, size), _is_vector(Y)
     checks.require(Y is None, "a stream X yields pairs (X, Y): leave Y out")
     checks.require(
         sample_weight is None, "to weight a stream X, let it yield (X, Y, sample_weight)"
@@ -77,7 +77,7 @@ def labelled_batches(
             ("each batch of X", "its Y", "its sample_weight"), item, loss_name
         )
         are_vectors.add(_is_vector(item[1]))
-        return checks.matrix("X", signals), *rest
+        return cheapest_form(signals), *rest
 
     return Stream(X, check, size), are_vectors == {True}
 
@@ -85,7 +85,7 @@ def labelled_batches(
 def unlabelled_batches(X: object, rows: int, size: int) -> Batches | None:
     if X is None:
         return None
-    source = batching.of_signals("X_unlabelled", X, size)
+    source = batching.of_signals("X_unlabelled", X, size, keeps_sparse=True)
     checks.require_rows("X_unlabelled", source.parts[0], rows, "X has")
     return source
 

@@ -9,11 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spdict._base import checks
 from spdict._base.columns import dense_columns, norms
 from spdict._base.types import Array, Signals
 from spdict._coding.coders import Lasso
-from spdict._learning.batches import Shuffled
 from spdict._learning.task import initial, scaling, tuning
 from spdict._learning.task.examples import Examples, Preprocessing, Samples
 from spdict._learning.task.feed import PROBE_SIGNALS, SAMPLE_ENTRIES
@@ -21,6 +19,7 @@ from spdict._learning.task.head import ROUGH, Design, HeadProblem, Units
 from spdict._learning.task.linear_term import LinearTerm
 from spdict._learning.task.options import Options
 from spdict._learning.task.predictor import Predictor, mapped
+from spdict._learning.task.sparse_batches import entries_per_signal
 from spdict._learning.task.state import Parameters
 from spdict._learning.task.targets import Task
 from spdict._learning.task.tuning import Fold, Outcome, Trials, loss_weight
@@ -88,7 +87,7 @@ def _target_scaling(options: Options, values: Array) -> Preprocessing:
     return Preprocessing(target_centre=centre, target_scale=np.where(scale > 0, scale, 1))
 
 
-def _median_norm(signals: Array) -> float:
+def _median_norm(signals: Signals) -> float:
     sizes = norms(signals)
     return float(np.median(sizes[sizes > 0])) if sizes.any() else 1.0
 
@@ -154,9 +153,7 @@ class Candidates:
     def _scalings(self) -> list[scaling.Scaling]:
         options = self.options
         X = self.raw.signals if isinstance(self.raw.signals, np.ndarray) else self.all.signals
-        checks.require(
-            X.min() or X.max(), "every signal in X is zero, so there is nothing to learn from"
-        )
+        initial.require_non_zero(X)
         centred = not options.positive_atoms  # such atoms could not represent centred signals
         if isinstance(options.Z, np.ndarray):  # a given map is in the units of X
             return [scaling.Statistics.of(X, centred).scaling(1.0, options.dtype)]
@@ -166,18 +163,16 @@ class Candidates:
         options, scaled = self.options, self.scalings[place]
         examples = self.raw._replace(signals=scaled(self.raw.signals))
         unlabelled = None if self.unlabelled is None else scaled(self.unlabelled)
-        count = min(UNSUPERVISED_SIGNALS, SAMPLE_ENTRIES // len(scaled.scale))
+        count = min(UNSUPERVISED_SIGNALS, SAMPLE_ENTRIES // entries_per_signal(examples.signals))
         sources = (part for part in (examples.signals, unlabelled) if part is not None)
-        samples = (
-            Shuffled((s,), 1).sample(self.seed, max(count, self.atom_count)) for s in sources
-        )
-        pool = np.vstack([sample[0].T for sample in samples]).T
+        count = max(count, self.atom_count)
+        pool = initial.pooled([initial.sample(part, self.seed, count) for part in sources])
         maps = initial.first_maps(options, pool, len(examples.targets))
         mapped_norm = _median_norm(mapped(maps[0], pool))
         lambda2 = LAMBDA2 if options.lambda2 is None else options.lambda2
         coder = Lasso(LAMBDA1, lambda2, positive=options.positive_codes is not False)
         predictor = Predictor(coder, options.bilinear, options.threads, CONSTANT * mapped_norm)
-        inputs = predictor.inputs(Parameters(pool[:, :0], Z=maps[0]), pool)
+        inputs = predictor.inputs(Parameters(np.empty((0, 0), pool.dtype), Z=maps[0]), pool)
         D = initial.unsupervised_atoms(
             inputs, coder, self.atom_count, options, self.seed, UNSUPERVISED_STEPS
         )
@@ -264,7 +259,8 @@ class Candidates:
         """
         trials, outcome = self.trials(*candidate[:3]), self.outcome(candidate)
         trained = trials.folds[0].trained
-        some = trained.take(np.arange(0, trained.size, trained.size // PROBE_SIGNALS + 1))
+        count = min(PROBE_SIGNALS, SAMPLE_ENTRIES // trained.signals.shape[0])
+        some = trained.take(np.arange(0, trained.size, trained.size // count + 1))
         signals = dense_columns(some.signals, slice(None))
         relevance = np.zeros(len(signals))
         for part, targets in zip(outcome.parameters, some.targets, strict=False):

@@ -11,10 +11,11 @@ from spdict._learning.batches import Batches, Shuffled
 from spdict._learning.task.examples import Samples, columns_of
 from spdict._learning.task.options import ClassWeight, Options
 from spdict._learning.task.screen import Screen
+from spdict._learning.task.sparse_batches import entries_per_signal
 from spdict._learning.task.targets import CLASSIFICATION
 
 PROBE_SIGNALS = 2000  # enough for medians and mean losses to a few percent
-SAMPLE_ENTRIES = 2**25  # this bounds the memory of a dense sample
+SAMPLE_ENTRIES = 2**25  # this bounds the memory of a sample
 # With more samples, repeats are evidence that new samples will be repeats too, so they stay apart.
 SMALL_TABLE = 60
 
@@ -68,7 +69,8 @@ class Feed:
     def __init__(self, source: Batches, options: Options, seed: int, is_automatic: bool) -> None:
         self._source, self._seed = source, seed
         class_weight = options.class_weight if len(source.parts) > 1 else None
-        probe_count = min(PROBE_SIGNALS, max(SAMPLE_ENTRIES // source.parts[0].shape[0], 500))
+        entries = entries_per_signal(source.parts[0])
+        probe_count = min(PROBE_SIGNALS, max(SAMPLE_ENTRIES // entries, 500))
         has_classes = options.loss_name in CLASSIFICATION
         if not isinstance(source, Shuffled):
             reference = source.sample(seed, probe_count)

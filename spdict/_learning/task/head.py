@@ -20,6 +20,7 @@ from spdict._base.columns import dense_columns
 from spdict._base.types import Array, Signals
 from spdict._learning.task.examples import Criterion, Targets, times
 from spdict._learning.task.predictor import Predictor
+from spdict._learning.task.sparse_batches import working_form
 from spdict._proximal.losses import Loss
 
 DIVERGED = 1e4  # this many loss units above a constant prediction, a model does not recover
@@ -73,8 +74,8 @@ def has_diverged(loss: float, constant_loss: float, loss_unit: float) -> bool:
     return not loss < constant_loss + DIVERGED * loss_unit
 
 
-def _root_mean_square(matrix: Array) -> float:
-    return float(np.sqrt(np.square(matrix).sum(axis=0).mean()))
+def _root_mean_square(matrix: Signals) -> float:
+    return float(np.sqrt((matrix**2).sum(axis=0).mean()))
 
 
 class Design(NamedTuple):
@@ -91,16 +92,17 @@ class Design(NamedTuple):
         codes = codes.astype(checks.FLOAT64)
         by_atom, count = codes.transposed(), codes.width
         means = by_atom.column_sums(by_atom.values) / count
-        dense, energy = np.empty((0, count)), 1.0
+        factors: Signals = np.empty((0, count))
+        energy = 1.0
         if predictor.bilinear:
-            dense = np.asfortranarray(dense_columns(signals, slice(None)), float)
-            means, energy = 0 * means, _root_mean_square(dense) ** 2 / len(dense)
+            factors = working_form(signals, checks.FLOAT64)
+            means, energy = 0 * means, _root_mean_square(factors) ** 2 / factors.shape[0]
         return cls(
-            lambda W: predictor.products(W, dense, codes),
-            lambda G: product(predictor.product_gradient(G, dense), by_atom, predictor.threads),
+            lambda W: predictor.products(W, factors, codes),
+            lambda G: product(predictor.product_gradient(G, factors), by_atom, predictor.threads),
             codes.outer(by_atom, energy / count),
             means,
-            len(dense) or 1,
+            factors.shape[0] or 1,
         )
 
     @classmethod

@@ -10,6 +10,7 @@ import numpy as np
 import scipy
 
 from spdict._base import checks
+from spdict._base.columns import cheapest_form, dense_columns, side_by_side
 from spdict._base.types import Array, Signals
 from spdict._coding.coders import Coder
 from spdict._learning import online
@@ -41,6 +42,24 @@ class Start(NamedTuple):
     preprocessing: Preprocessing = Preprocessing()
 
 
+def require_non_zero(signals: Signals) -> None:
+    checks.require(
+        signals.min() or signals.max(),
+        "every signal in X is zero, so there is nothing to learn from",
+    )
+
+
+def sample(signals: Signals, seed: int, count: int) -> Signals:
+    return Shuffled((signals,), 1, keeps_sparse=True).sample(seed, count)[0]
+
+
+def pooled(parts: Sequence[Signals]) -> Signals:
+    """Join signals. Dense ones stay column-major."""
+    if all(isinstance(part, np.ndarray) for part in parts):
+        return np.vstack([np.asarray(part).T for part in parts]).T
+    return cheapest_form(side_by_side(parts))
+
+
 def one_per_predictor(name: str, given: Array, shape: tuple[int, int], count: int) -> list[Array]:
     """`given` is one matrix for all the predictors, or has one for each, as a model has."""
     whole = given.size == count * math.prod(shape) and given.shape[-1] == shape[1]
@@ -51,18 +70,22 @@ def one_per_predictor(name: str, given: Array, shape: tuple[int, int], count: in
     return [np.array(part, order="F") for part in parts]
 
 
-def _principal_directions(signals: Array, count: int) -> Array:
+def _principal_directions(signals: Signals, count: int) -> Array:
     scaled = signals / signals.dtype.type(typical_norm(signals, signals.dtype))
-    if count <= signals.shape[1] < len(signals):
+    if not isinstance(scaled, np.ndarray) and count < min(scaled.shape):
+        start = np.cos(np.arange(min(scaled.shape)))  # any fixed vector without structure
+        return np.asarray(scipy.sparse.linalg.svds(scaled, count, v0=start)[0].T[::-1])
+    scaled = dense_columns(scaled, slice(None))
+    if count <= signals.shape[1] < signals.shape[0]:
         return np.asarray(scipy.linalg.svd(scaled, full_matrices=False)[0][:, :count].T)
     return np.asarray(np.linalg.eigh(scaled @ scaled.T)[1][:, : -count - 1 : -1].T)
 
 
-def first_maps(options: Options, signals: Array, count: int) -> Sequence[Array | None]:
+def first_maps(options: Options, signals: Signals, count: int) -> Sequence[Array | None]:
     if options.Z is None:
         return [None] * count
     given = _principal_directions(signals, options.Z) if isinstance(options.Z, int) else options.Z
-    shape = given.shape[-2], len(signals)
+    shape = given.shape[-2], signals.shape[0]
     return one_per_predictor("Z", given.astype(options.dtype), shape, count)
 
 
@@ -72,7 +95,7 @@ def unsupervised_atoms(
     """Learn atoms without the targets, for this many steps or until they converge."""
     constraint = unit_ball(options.positive_atoms)
     settings = online.Options(coder, count, options.dtype, constraint, until_converged=not steps)
-    source = Shuffled((signals,), UNSUPERVISED_BATCH)
+    source = Shuffled((signals,), UNSUPERVISED_BATCH, keeps_sparse=True)
     learner = online.OnlineLearner(source, settings, seed, options.threads)
     return Loop(options.verbose and not steps).run(learner, steps).arrays["D"]
 

@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from spdict._base.columns import dense_columns
 from spdict._base.types import Array, Signals
 from spdict._learning.batches import Batches, Shuffled
 from spdict._learning.loop import Step
@@ -19,6 +18,7 @@ from spdict._learning.task.feed import Feed
 from spdict._learning.task.head import HeadProblem, Units, has_diverged
 from spdict._learning.task.options import Options
 from spdict._learning.task.predictor import Predictor, ProjectedGradient, running_mean
+from spdict._learning.task.sparse_batches import working_form
 from spdict._learning.task.state import Parameters, TrainingState, settings_of
 
 # Both are in the units of the loss. A model is clearly worse than another if its loss on the probe
@@ -203,7 +203,7 @@ class TaskLearner:
         decay, mu = min(1, settings["t0"] / (t + 1)), self._mu(t)
         decay *= (state.backoff or 1) if is_automatic else 1
         rates = {name: rate * decay for name, rate in settings["rho"].items()}
-        signals = dense_columns(batch.signals, slice(None))
+        signals = working_form(batch.signals, self.options.dtype)
         pairs = zip(state.iterate, batch.targets, strict=True)
         steps = [self.optimiser.step(part, signals, y, unlabelled, mu, rates) for part, y in pairs]
         moved, losses = [step[0] for step in steps], [step[1] for step in steps]

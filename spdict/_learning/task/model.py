@@ -19,6 +19,7 @@ from spdict._learning import storage
 from spdict._learning.storage import FilePath, Progress, Record
 from spdict._learning.task.examples import Preprocessing
 from spdict._learning.task.predictor import Predictor
+from spdict._learning.task.sparse_batches import blocks_of
 from spdict._learning.task.state import Parameters, TrainingState, settings_of
 from spdict._learning.task.targets import Task
 
@@ -176,7 +177,7 @@ class TaskDrivenModel:
         signals = self._signals(X)
         if self.scaling is None:
             return [signals]
-        return (signals[:, block] for block in checks.column_blocks(signals.shape))
+        return (signals[:, block] for block in blocks_of(signals))
 
     def _scores(self, X: MatrixLike, numThreads: int) -> Array:
         predictor = Predictor.of(self._settings, thread_count(numThreads))

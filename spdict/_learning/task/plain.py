@@ -11,20 +11,18 @@ import math
 
 import numpy as np
 
-from spdict._base import checks
-from spdict._base.columns import dense_columns
 from spdict._base.scales import distances, median_column
-from spdict._base.types import Array, Signals
+from spdict._base.types import Signals
 from spdict._coding.coders import Lasso
 from spdict._kernels import kernels
 from spdict._learning.atoms import typical_norm
-from spdict._learning.batches import Shuffled
 from spdict._learning.task import initial, tuning
 from spdict._learning.task.examples import Examples, Preprocessing, Samples
 from spdict._learning.task.feed import PROBE_SIGNALS
 from spdict._learning.task.head import HeadProblem, Units
 from spdict._learning.task.options import Options
 from spdict._learning.task.predictor import Predictor, mapped
+from spdict._learning.task.sparse_batches import working_form
 from spdict._learning.task.state import Parameters
 from spdict._learning.task.targets import Task
 from spdict._learning.task.tuning import Fold, Outcome, Trials, grid_search, loss_weight
@@ -48,11 +46,11 @@ CLEAR_GAIN = 2.0  # in standard errors; among few held-out signals, a large step
 SAFETY_STEPS, SAFETY_FACTOR, HARMLESS = (4, 30), 1.5, 0.02
 
 
-def _spread(signals: Array, norm: float, seed: int) -> float:
+def _spread(signals: Signals, norm: float, seed: int) -> float:
     """Return the typical distance from the mean signal, which the codes must resolve."""
     mean_norm = float(np.linalg.norm(signals.mean(axis=1, dtype=float)))
     spread = math.sqrt(max(norm**2 - mean_norm**2, (LEAST_SPREAD * norm) ** 2))
-    some = Shuffled((signals,), 1).sample(seed, PROBE_SIGNALS)[0]
+    some = initial.sample(signals, seed, PROBE_SIGNALS)
     sizes = distances(some, median_column(some))
     if not sizes.any():
         return spread
@@ -71,20 +69,20 @@ def require_codes(predictor: Predictor, parameters: list[Parameters], signals: S
 
 
 def _first_parameters(
-    options: Options, signals: Array, unlabelled: Array | None, count: int, seed: int
+    options: Options, signals: Signals, unlabelled: Signals | None, count: int, seed: int
 ) -> tuple[Predictor, list[Parameters], float]:
     """Return the predictor, D and Z, and the typical norm of the signals that are coded."""
     maps = initial.first_maps(options, signals, count)
-    pool = signals if unlabelled is None else np.vstack([signals.T, unlabelled.T]).T
+    pool = signals if unlabelled is None else initial.pooled([signals, unlabelled])
     inputs = mapped(maps[0], pool)
     norm = typical_norm(inputs, options.dtype)
-    checks.require(inputs.any(), "every signal in X is zero, so there is nothing to learn from")
+    initial.require_non_zero(inputs)
     lambda1 = LAMBDA1 * _spread(inputs, norm, seed) if options.lambda1 is None else options.lambda1
     coder = Lasso(lambda1, options.lambda2 or 0.0, positive=bool(options.positive_codes))
     given, K = options.D, options.atom_count
     if given is None:
         given = initial.unsupervised_atoms(inputs, coder, K, options, seed, None)
-    atoms = initial.one_per_predictor("D", given.astype(options.dtype), (len(inputs), K), count)
+    atoms = initial.one_per_predictor("D", given.astype(options.dtype), (inputs.shape[0], K), count)
     if options.D is not None and "D" in options.learn:
         for D in atoms:
             kernels(D.dtype).project_atoms(D, unit_ball(options.positive_atoms), options.threads)
@@ -149,22 +147,20 @@ def searched_rates(
 def start(
     options: Options, task: Task, samples: Samples, pool: Signals | None, size: int, seed: int
 ) -> initial.Start:
-    def dense(matrix: Signals) -> Array:
-        return checks.column_major(dense_columns(matrix, slice(None)), options.dtype)
-
-    signals, unlabelled = dense(samples[0]), None if pool is None else dense(pool)
+    signals = working_form(samples[0], options.dtype)
+    unlabelled = None if pool is None else working_form(pool, options.dtype)
     examples = Examples(signals, Preprocessing().targets(task, samples))
     predictor, parameters, input_norm = _first_parameters(
         options, signals, unlabelled, task.predictors, seed
     )
-    require_codes(predictor, parameters, Shuffled((signals,), 1).sample(seed, PROBE_SIGNALS)[0])
+    require_codes(predictor, parameters, initial.sample(signals, seed, PROBE_SIGNALS))
     has_classes = task.classes is not None
     units = Units.of(
         options.loss, examples.targets[0], task.outputs, has_classes, options.intercept
     )
     problem = HeadProblem(options.loss, units, options.intercept, options.loss)
     if options.W is not None:
-        parameters = _with_given_weights(options, parameters, task.outputs, len(signals))
+        parameters = _with_given_weights(options, parameters, task.outputs, signals.shape[0])
     mu, trial_mu = initial.chosen_mu(options, pool is not None, units, input_norm)
     weight, signal_norm = loss_weight(trial_mu), typical_norm(signals, options.dtype)
     curvature = units.curvature * (input_norm * (signal_norm if options.bilinear else 1)) ** 2

@@ -12,19 +12,22 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from spdict._backend import cpu
 from spdict._backend.codes import Codes, product
 from spdict._backend.dictionary import SolverDictionary
 from spdict._backend.gradient import Backward
-from spdict._base import checks
-from spdict._base.columns import dense_columns, norms
+from spdict._base.columns import cheapest_form, dense_columns, norms, scaled
 from spdict._base.types import Array, Signals
 from spdict._coding.coders import Lasso
 from spdict._kernels import kernels
+from spdict._learning.task import sparse_batches
 from spdict._learning.task.examples import Targets
+from spdict._learning.task.sparse_batches import SparseBackward, blocks_of, working_form
 from spdict._learning.task.state import Parameters, Settings
 from spdict._proximal.losses import Loss
 from spdict._proximal.penalties import unit_ball
@@ -47,7 +50,7 @@ def running_mean(
     )
 
 
-def mapped(Z: Array | None, signals: Array) -> Array:
+def mapped(Z: Array | None, signals: Signals) -> Signals:
     return signals if Z is None else (signals.T @ Z.T).T
 
 
@@ -63,20 +66,22 @@ class Predictor:
         coder = Lasso(settings["lambda1"], settings["lambda2"], positive=settings["posAlpha"])
         return cls(coder, settings["bilinear"], threads, settings.get("constant"))
 
-    def inputs(self, part: Parameters, signals: Signals) -> Array:
+    def inputs(self, part: Parameters, signals: Signals) -> Signals:
         """Return what is coded: Z x, or with a constant c, (Z x, c) divided by its norm."""
-        dense = np.asfortranarray(dense_columns(signals, slice(None)), part.D.dtype)
-        inputs = mapped(part.Z, dense)
+        inputs = mapped(part.Z, working_form(signals, part.D.dtype))
         if self.constant is None:
             return inputs
         factors = (1 / np.hypot(norms(inputs), self.constant)).astype(inputs.dtype)
+        if not isinstance(inputs, np.ndarray):
+            last_row = sparse.csc_array(self.constant * factors[None])
+            return sparse.vstack([scaled(inputs, factors, inputs.dtype), last_row], format="csc")
         result = np.empty((len(inputs) + 1, len(factors)), inputs.dtype, order="F")
         np.multiply(inputs, factors, out=result[:-1])
         result[-1] = self.constant * factors
         return result
 
-    def mapped_gradient(self, inputs: Array, gradient: Array) -> Array:
-        """Turn the gradient in the inputs into the gradient in Z x."""
+    def mapped_gradient(self, inputs: Any, gradient: Array) -> Array:
+        """Turn the gradient in the inputs into the gradient in Z x. The inputs are dense."""
         if self.constant is None:
             return gradient
         tangent = gradient - inputs * np.einsum("ij,ij->j", inputs, gradient)
@@ -89,7 +94,7 @@ class Predictor:
         dictionary = dictionary or SolverDictionary(part.D)
         if part.Z is None and self.constant is None:
             return self.coder.encode(signals, dictionary, self.threads).codes
-        blocks = (self.inputs(part, signals[:, b]) for b in checks.column_blocks(signals.shape))
+        blocks = (self.inputs(part, signals[:, b]) for b in blocks_of(signals, part.D.shape[1]))
         return Codes.side_by_side(
             [self.coder.encode(block, dictionary, self.threads).codes for block in blocks]
         )
@@ -98,15 +103,17 @@ class Predictor:
         """Return whether any code is not zero. The first few signals usually settle that."""
         return any(self.codes(part, some).values.size for some in (signals[:, :3], signals))
 
-    def products(self, W: Array, signals: Array, codes: Codes) -> Array:
+    def products(self, W: Array, signals: Signals, codes: Codes) -> Array:
         """Return the predictions without their intercept, with one row per output."""
-        scores = product(W, codes, self.threads)
         if not self.bilinear:
-            return scores
-        forms = scores.T.reshape(codes.width, len(W) // len(signals), len(signals))
+            return product(W, codes, self.threads)
+        if not isinstance(signals, np.ndarray):
+            return sparse_batches.bilinear_forms(W, signals, codes)
+        forms = product(W, codes, self.threads).T
+        forms = forms.reshape(codes.width, len(W) // len(signals), len(signals))
         return np.asarray(np.einsum("ncm,mn->cn", forms, signals))
 
-    def predictions(self, part: Parameters, signals: Array, codes: Codes) -> Array:
+    def predictions(self, part: Parameters, signals: Signals, codes: Codes) -> Array:
         """The result is in float64, so that a large intercept costs no digits."""
         return np.add(self.products(part.W, signals, codes), part.intercept[:, None], order="F")
 
@@ -117,31 +124,49 @@ class Predictor:
         dictionaries: list[SolverDictionary] | None = None,
     ) -> list[Array]:
         """Return the predictions of each predictor, for any number of signals."""
-        height = max(signals.shape[0], len(parameters[0].W))
+        W = parameters[0].W
+        height = len(W) if isinstance(signals, np.ndarray) or not self.bilinear else W.shape[1]
         dictionaries = dictionaries or [SolverDictionary(part.D) for part in parameters]
         scores: list[list[Array]] = [[] for _ in parameters]
-        for block in checks.column_blocks((height, signals.shape[1])):
-            dense = dense_columns(signals, block)
+        for block in blocks_of(signals, height):
+            some = cheapest_form(signals[:, block])
             for blocks, part, dictionary in zip(scores, parameters, dictionaries, strict=True):
-                blocks.append(self.predictions(part, dense, self.codes(part, dense, dictionary)))
+                blocks.append(self.predictions(part, some, self.codes(part, some, dictionary)))
         return [np.hstack(blocks) for blocks in scores]
 
     def signal_gradient(
         self, part: Parameters, signals: Array, targets: Targets, loss: Loss
     ) -> Array:
         """Return the gradient of each sample's loss in Z x, through its code."""
-        inputs, codes = self.inputs(part, signals), self.codes(part, signals)
+        inputs = dense_columns(self.inputs(part, signals), slice(None))
+        codes = self.codes(part, signals)
         slopes = targets.slopes(loss, self.predictions(part, signals, codes))
         in_product = self.product_gradient(slopes, signals)
-        in_codes = kernels(part.D.dtype).sample_product(part.W, in_product, codes, self.threads)
-        ridge = self.coder.lambda2
-        backward = Backward.of(inputs, part.D, codes, in_codes, ridge, None, self.threads)
+        backward = self.backward(part, inputs, codes, in_product)
         return self.mapped_gradient(inputs, backward.signal_gradient)
 
-    def product_gradient(self, slopes: Array, signals: Array) -> Array:
+    def backward(
+        self,
+        part: Parameters,
+        inputs: Any,
+        codes: Codes,
+        in_product: Signals,
+        factors: Array | None = None,
+    ) -> Backward | SparseBackward:
+        """Pass the gradient in W @ codes back through the lasso."""
+        if isinstance(in_product, np.ndarray):
+            in_codes = kernels(part.D.dtype).sample_product(part.W, in_product, codes, self.threads)
+        else:
+            in_codes = sparse_batches.at_codes(part.W, in_product, codes)
+        kind = Backward if isinstance(inputs, np.ndarray) else SparseBackward
+        return kind.of(inputs, part.D, codes, in_codes, self.coder.lambda2, factors, self.threads)
+
+    def product_gradient(self, slopes: Array, signals: Signals) -> Signals:
         """Turn the gradient in the predictions into the gradient in W @ codes."""
         if not self.bilinear:
             return np.asfortranarray(slopes, signals.dtype)
+        if not isinstance(signals, np.ndarray):
+            return sparse_batches.outer_products(slopes, signals)
         outer = slopes.T.astype(signals.dtype)[:, :, None] * signals.T[:, None, :]
         return np.asfortranarray(outer.reshape(signals.shape[1], -1).T)
 
@@ -160,7 +185,7 @@ class ProjectedGradient:
     def step(
         self,
         part: Parameters,
-        signals: Array,
+        signals: Signals,
         targets: Targets,
         unlabelled: Signals | None,
         mu: float,
@@ -172,7 +197,7 @@ class ProjectedGradient:
         """
         predictor, threads = self.predictor, self.predictor.threads
         D, W, intercept, Z = part
-        signals = np.asfortranarray(signals, D.dtype)
+        signals = working_form(signals, D.dtype)
         count, weight = signals.shape[1], (1 - mu) / signals.shape[1]
         inputs, factors = predictor.inputs(part, signals), None
         if "D" in rates or "Z" in rates:
@@ -186,9 +211,7 @@ class ProjectedGradient:
         in_product = predictor.product_gradient(slopes, signals)
 
         if factors is not None:
-            in_codes = kernels(D.dtype).sample_product(W, in_product, codes, threads)
-            ridge = predictor.coder.lambda2
-            backward = Backward.of(inputs, D, codes, in_codes, ridge, factors, threads)
+            backward = predictor.backward(part, inputs, codes, in_product, factors)
         if "D" in rates:
             D = np.empty_like(D)
             backward.add_atom_gradient(part.D, -rates["D"] * weight, D)
@@ -217,7 +240,10 @@ class ProjectedGradient:
         threads = self.predictor.threads
         inputs = self.predictor.inputs(part, unlabelled)
         codes = self.predictor.coder.encode(inputs, SolverDictionary(part.D), threads).codes
-        residuals = product(part.D, codes, threads, weight=-1, base=inputs)
-        product(
-            residuals, codes.transposed(), threads, weight=rate / codes.width, base=out, out=out
-        )
+        weight = rate / codes.width
+        if isinstance(inputs, np.ndarray):
+            residuals = product(part.D, codes, threads, weight=-1, base=inputs)
+            product(residuals, codes.transposed(), threads, weight=weight, base=out, out=out)
+        else:
+            mixing = codes.to_array() @ codes.to_array().T
+            sparse_batches.add_residual_product(inputs, part.D, codes, mixing, weight, out, threads)

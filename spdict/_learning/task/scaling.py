@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from spdict._base import checks
-from spdict._base.columns import dense_columns, norms
+from spdict._base.columns import DENSE_FRACTION, norms
 from spdict._base.scales import EXTREME_FACTOR, ORDINARY_QUANTILE, median_column
 from spdict._base.types import Array, DType, Signals
+from spdict._learning.task.sparse_batches import blocks_of, working_form
 
 # Large values are data, and not errors, if they take more different values than both this fraction
 # of the samples and this count.
@@ -24,7 +26,6 @@ LEAST_DENSITY = 1 / 9
 ROUNDING = 4  # deviations up to this many units in the last place are rounding errors
 CLIP = 5.0  # the coder sees at most this many standard deviations
 SIMILAR = 2.0  # sizes within this ratio are too similar to be worth another candidate
-DENSE_FRACTION = 0.1  # with more non-zero entries than this, dense arithmetic is faster
 
 
 class Scaling(NamedTuple):
@@ -68,8 +69,7 @@ class Scaling(NamedTuple):
 
 
 def _column_norms(X: Signals) -> Array:
-    blocks = checks.column_blocks(X.shape)
-    return np.concatenate([norms(np.asfortranarray(dense_columns(X, b))) for b in blocks])
+    return np.concatenate([norms(working_form(X[:, block], X.dtype)) for block in blocks_of(X)])
 
 
 def _unit_norm(X: Signals) -> Signals:
@@ -84,19 +84,39 @@ def _quantile_places(sizes: Array, quantile: float) -> Array:
     return np.asarray(sizes.shape[1] - count + np.floor(quantile * (count - 1)), int)
 
 
-def largest_ordinary(sizes: Array) -> tuple[Array, Array]:
+def largest_ordinary(sizes: Array, count: int) -> tuple[Array, Array]:
     """Return the largest ordinary value of each sorted row, and whether the row has larger ones.
 
     Data often has a long tail, so only a few values that lie beyond a wide gap are not ordinary.
+    There are `count` samples. Some of their zeros may be left out of `sizes`.
     """
-    count = sizes.shape[1]
     following = np.append(sizes[:, 1:], sizes[:, -1:], axis=1)
     is_gap = following / EXTREME_FACTOR > sizes
-    is_gap &= np.arange(count) >= _quantile_places(sizes, ORDINARY_QUANTILE)
+    is_gap &= np.arange(sizes.shape[1]) >= _quantile_places(sizes, ORDINARY_QUANTILE)
     larger_values = np.cumsum((following > sizes)[:, ::-1], axis=1, dtype=np.int32)[:, ::-1]
     is_gap &= larger_values <= max(STRAY_FRACTION * count, STRAY_COUNT)
     has_strays = is_gap.any(axis=1)
     return sizes[np.arange(len(sizes)), np.where(has_strays, is_gap.argmax(axis=1), -1)], has_strays
+
+
+def _row_blocks(X: Signals) -> Iterator[tuple[slice | Array, Array]]:
+    """Yield the places of some rows, and their values in any order.
+
+    A sparse row gets only enough of its zeros that its median stays zero.
+    """
+    if isinstance(X, np.ndarray):
+        for block in checks.column_blocks(X.T.shape):
+            yield block, np.ascontiguousarray(X[block], float)
+        return
+    by_row = sparse.csr_array(X)
+    widths = np.minimum(2 ** np.ceil(np.log2(2 * np.diff(by_row.indptr) + 1)), X.shape[1])
+    for width in np.unique(widths).astype(int):
+        features = np.flatnonzero(widths == width)
+        for block in checks.column_blocks((width, len(features))):
+            some = by_row[features[block]]
+            rows = np.zeros((some.shape[0], width))
+            rows[np.arange(width) < np.diff(some.indptr)[:, None]] = some.data
+            yield features[block], rows
 
 
 class Statistics(NamedTuple):
@@ -109,25 +129,23 @@ class Statistics(NamedTuple):
 
     @classmethod
     def of(cls, X: Signals, centred: bool = True) -> Statistics:
-        by_feature = X.T if isinstance(X, np.ndarray) else sparse.csc_array(X.T)
-        blocks = (dense_columns(by_feature, b).T for b in checks.column_blocks(by_feature.shape))
-        parts = [
-            cls._of_rows(np.ascontiguousarray(block, float), X.dtype, centred) for block in blocks
-        ]
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+        table = np.empty((len(cls._fields), X.shape[0]))
+        for features, rows in _row_blocks(X):
+            table[:, features] = cls._of_rows(rows, X.shape[1], X.dtype, centred)
+        return cls(*table)
 
     @classmethod
-    def _of_rows(cls, rows: Array, dtype: DType, centred: bool) -> Statistics:
+    def _of_rows(cls, rows: Array, count: int, dtype: DType, centred: bool) -> Statistics:
         centre = median_column(rows) * centred
         sizes = abs(rows - centre)
         if dtype.kind == "f":
             sizes[sizes <= ROUNDING * np.finfo(dtype).eps * abs(centre)] = 0
         sizes.sort(axis=1)
         typical = np.take_along_axis(sizes, _quantile_places(sizes, SPREAD_QUANTILE), axis=1)
-        largest, has_strays = largest_ordinary(sizes)
+        largest, has_strays = largest_ordinary(sizes, count)
         # A feature without errors gets room for values beyond those seen, as in a trend.
         limit = largest * np.where(has_strays, 1, EXTREME_FACTOR)
-        density = np.count_nonzero(sizes, axis=1) / sizes.shape[1]
+        density = np.count_nonzero(sizes, axis=1) / count
         return cls(centre[:, 0], typical[:, 0] / GAUSSIAN_SPREAD, density, limit)
 
     @property

@@ -10,12 +10,12 @@ import math
 
 import numpy as np
 
-from spdict._base import checks
-from spdict._base.columns import dense_columns
+from spdict._base.columns import with_entries
 from spdict._base.scales import EXTREME_FACTOR, distances, median_column, ordinary_limit
 from spdict._base.types import Array, Signals
 from spdict._learning.task.examples import Samples
 from spdict._learning.task.scaling import Statistics, largest_ordinary
+from spdict._learning.task.sparse_batches import blocks_of, entries_per_signal
 
 # If most of a batch of at least this size looks extreme, then a stream has changed its scale.
 TELLING_BATCH = 10
@@ -29,18 +29,22 @@ class _Distance:
             statistics = Statistics.of(reference)
             self._centre, self._scales = statistics.centre[:, None], statistics.own_scales[:, None]
         else:
-            self._centre = median_column(dense_columns(reference, slice(None)))
+            self._centre = median_column(reference)
         self._standardises = standardises
 
     @np.errstate(over="ignore")
-    def _of_block(self, block: Array) -> Array:
-        if self._standardises:
-            return distances(block / self._scales, self._centre / self._scales)
-        return distances(block, self._centre)
+    def _of_block(self, block: Signals) -> Array:
+        if not self._standardises:
+            return distances(block, self._centre)
+        if isinstance(block, np.ndarray):
+            block = block / self._scales
+        else:
+            block = with_entries(block, block.data / self._scales[block.indices, 0])
+        return distances(block, self._centre / self._scales)
 
     def __call__(self, columns: Signals) -> Array:
-        blocks = checks.column_blocks((16, *columns.shape))  # small, so that they stay in cache
-        return np.concatenate([self._of_block(dense_columns(columns, block)) for block in blocks])
+        blocks = blocks_of(columns, 16 * entries_per_signal(columns))  # these stay in the cache
+        return np.concatenate([self._of_block(columns[:, block]) for block in blocks])
 
 
 class Screen:
@@ -60,7 +64,7 @@ class Screen:
             self._target_distance = _Distance(reference[1], standardises)
             target_sizes = self._target_distance(reference[1])
             self._large_target = ordinary_limit(target_sizes)
-            largest = largest_ordinary(np.sort(target_sizes)[None])[0].item()
+            largest = largest_ordinary(np.sort(target_sizes)[None], len(target_sizes))[0].item()
             self._target_limit = EXTREME_FACTOR * largest or math.inf
         groups, extreme = self._judged_targets(reference)
         self._sizes, self._groups = sizes[~extreme], groups[~extreme]

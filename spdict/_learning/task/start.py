@@ -9,6 +9,7 @@ from spdict._learning.storage import Progress
 from spdict._learning.task import automatic, plain
 from spdict._learning.task.feed import SAMPLE_ENTRIES, Feed
 from spdict._learning.task.options import Options
+from spdict._learning.task.sparse_batches import entries_per_signal
 from spdict._learning.task.state import Settings, TrainingState
 from spdict._learning.task.targets import CLASSIFICATION, Task
 
@@ -28,9 +29,7 @@ def usual_iterations(batches: Batches, is_automatic: bool) -> int:
 
 def _sample_size(batches: Batches, options: Options) -> int:
     signals = batches.parts[0]
-    entries = signals.shape[0] * (BILINEAR_MEMORY if options.bilinear else 1)
-    if options.is_automatic and not options.bilinear:  # then sparse signals stay sparse
-        entries = signals.size // signals.shape[1] + 1
+    entries = entries_per_signal(signals) * (BILINEAR_MEMORY if options.bilinear else 1)
     return int(min(max(SAMPLE_ENTRIES // entries, FEWEST_SIGNALS), MOST_SIGNALS))
 
 

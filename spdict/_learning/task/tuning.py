@@ -17,6 +17,7 @@ from spdict._learning.task.examples import Examples, columns_of, times
 from spdict._learning.task.head import EXACT, ROUGH, Design, HeadProblem, has_diverged
 from spdict._learning.task.options import Options
 from spdict._learning.task.predictor import Predictor, ProjectedGradient, running_mean
+from spdict._learning.task.sparse_batches import working_form
 from spdict._learning.task.state import Parameters
 
 FOLDS = 5  # so a trial holds out a fifth of the samples
@@ -212,7 +213,7 @@ class Trials:
             moved, means, labelled_at = list(start), list(start), self._batches(trained.size)
             for t, factor in enumerate(factors):
                 batch = trained.take(labelled_at(t))
-                signals = dense_columns(batch.signals, slice(None))
+                signals = working_form(batch.signals, options.dtype)
                 others = None if pool is None else columns_of(pool, unlabelled_at(t))
                 now = {name: rate * factor for name, rate in rates.items()}
                 for i, targets in enumerate(batch.targets):
