@@ -26,18 +26,18 @@ NAMES = "X", "D", "A", "grad_A"
 
 
 class Backward(NamedTuple):
-    """The gradient in a batch of signals, and the factors of the gradient in the atoms."""
+    """A batch of signals with their codes and beta, from which both gradients follow."""
 
-    codes_by_atom: Codes
-    beta_by_atom: Codes
-    residuals: Array
-    signal_gradient: Array
+    signals: Signals
+    atoms: Array
+    codes: Codes
+    beta: Codes
     threads: int
 
     @classmethod
     def of(
         cls,
-        signals: Array,
+        signals: Signals,
         atoms: Array,
         codes: Codes,
         code_gradient: Array,
@@ -49,27 +49,27 @@ class Backward(NamedTuple):
 
         `factors` may hold the inverse Cholesky factors that the coder ended with, for reuse.
         """
-        beta = codes.with_values(
-            kernels(atoms.dtype).solve_on_supports(
-                atoms, lambda2, codes.with_values(code_gradient), factors, threads
-            )
-        )
-        residuals = product(atoms, codes, threads, weight=-1, base=signals)
-        return cls(
-            codes.transposed(), beta.transposed(), residuals, product(atoms, beta, threads), threads
-        )
+        right_sides = codes.with_values(code_gradient)
+        beta = kernels(atoms.dtype).solve_on_supports(atoms, lambda2, right_sides, factors, threads)
+        return cls(signals, atoms, codes, codes.with_values(beta), threads)
+
+    @property
+    def signal_gradient(self) -> Array:
+        return product(self.atoms, self.beta, self.threads)
 
     def add_atom_gradient(self, base: Array, weight: float, out: Array) -> None:
         """Set `out` to base + weight * (the gradient in the atoms)."""
-        product(self.residuals, self.beta_by_atom, self.threads, weight=weight, base=base, out=out)
-        product(
-            self.signal_gradient,
-            self.codes_by_atom,
-            self.threads,
-            weight=-weight,
-            base=out,
-            out=out,
-        )
+        signals, atoms, codes, beta, threads = self
+        if isinstance(signals, np.ndarray):
+            kernels(atoms.dtype).add_atom_gradient(
+                out, base, weight, signals, atoms, codes, beta.values, threads
+            )
+            return
+        # The residuals would be dense, so this is X @ beta.T - D @ (A @ beta.T + beta @ A.T).
+        half = codes.to_array() @ beta.to_array().T
+        mixing = Codes.of(sparse.csc_array(half + half.T))
+        product(atoms, mixing, threads, weight=-weight, base=base, out=out)
+        product(signals, beta.transposed(), threads, weight=weight, base=out, out=out)
 
 
 def checked_matrices(

@@ -177,10 +177,12 @@ class Lasso(LassoOptions):
         factors: Array | None = None,
     ) -> Result:
         """Code any inputs. `dense` and `factors` are outputs, as in `CodingKernels.encode`."""
+        if factors is not None:
+            return cpu.encode(inputs, dictionary, self, threads, dense, factors)
         if not isinstance(inputs.signals, np.ndarray):
             return _solve_sparse(self, inputs, dictionary, threads, dense)
-        if dictionary.is_gram or inputs.mask is not None or factors is not None:
-            return cpu.encode(inputs, dictionary, self, threads, dense, factors)
+        if dictionary.is_gram or inputs.mask is not None:
+            return cpu.encode(inputs, dictionary, self, threads, dense)
         if not self.is_ridge_regression or isinstance(dictionary, SparseDictionary):
             return routes.solve(inputs, dictionary, self, threads, dense)
         codes = ridge_codes(inputs.signals, dictionary, self.lambda2, dense)

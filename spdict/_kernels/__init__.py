@@ -65,6 +65,7 @@ def _variant(instructions: str, dtype: DType) -> Kernels:
         "common.products",
         "updates.online",
         "coding.sensitivity",
+        "updates.atom_gradient",
         "updates.rank_one",
         "common.overlap",
     )

@@ -70,6 +70,7 @@ modules = {
   'proximal/fista': 'float64',
   'proximal/losses': 'float64',
   'proximal/operators': 'float64',
+  'updates/atom_gradient': 'both',
   'updates/online': 'both',
   'updates/rank_one': 'both',
 }

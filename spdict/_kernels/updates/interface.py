@@ -10,6 +10,19 @@ from spdict._kernels.proximal.interface import Terms
 
 
 class UpdateKernels(Protocol):
+    def add_atom_gradient(
+        self,
+        out: Array,
+        base: Array,
+        weight: float,
+        signals: Array,
+        atoms: Array,
+        codes: SparseColumns,
+        beta: Array,
+        threads: int,
+    ) -> None:
+        """out = base + weight * (the gradient in the atoms). `beta` has a value per non-zero."""
+
     def project_atoms(self, matrix: Array, constraint: Terms, threads: int) -> None:
         """Project each column, in place, on the set where the terms add up to at most 1."""
 

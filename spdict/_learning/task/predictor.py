@@ -27,7 +27,7 @@ from spdict._coding.coders import Lasso
 from spdict._kernels import kernels
 from spdict._learning.task import sparse_batches
 from spdict._learning.task.examples import Targets
-from spdict._learning.task.sparse_batches import SparseBackward, blocks_of, working_form
+from spdict._learning.task.sparse_batches import blocks_of, working_form
 from spdict._learning.task.state import Parameters, Settings
 from spdict._proximal.losses import Loss
 from spdict._proximal.penalties import unit_ball
@@ -148,18 +148,18 @@ class Predictor:
     def backward(
         self,
         part: Parameters,
-        inputs: Any,
+        inputs: Signals,
         codes: Codes,
         in_product: Signals,
         factors: Array | None = None,
-    ) -> Backward | SparseBackward:
+    ) -> Backward:
         """Pass the gradient in W @ codes back through the lasso."""
         if isinstance(in_product, np.ndarray):
             in_codes = kernels(part.D.dtype).sample_product(part.W, in_product, codes, self.threads)
         else:
             in_codes = sparse_batches.at_codes(part.W, in_product, codes)
-        kind = Backward if isinstance(inputs, np.ndarray) else SparseBackward
-        return kind.of(inputs, part.D, codes, in_codes, self.coder.lambda2, factors, self.threads)
+        ridge = self.coder.lambda2
+        return Backward.of(inputs, part.D, codes, in_codes, ridge, factors, self.threads)
 
     def product_gradient(self, slopes: Array, signals: Signals) -> Signals:
         """Turn the gradient in the predictions into the gradient in W @ codes."""
@@ -224,7 +224,7 @@ class ProjectedGradient:
             Z -= (rates["Z"] * weight) * (signals @ in_mapped.T).T
         if "W" in rates:
             W = W * (1 - rates["W"] * self.nu)
-            by_atom = codes.transposed() if factors is None else backward.codes_by_atom
+            by_atom = codes.transposed()
             product(in_product, by_atom, threads, weight=-rates["W"] * weight, base=W, out=W)
         if "intercept" in rates:
             intercept = intercept - rates["intercept"] * weight * slopes.sum(1)
@@ -242,8 +242,8 @@ class ProjectedGradient:
         codes = self.predictor.coder.encode(inputs, SolverDictionary(part.D), threads).codes
         weight = rate / codes.width
         if isinstance(inputs, np.ndarray):
-            residuals = product(part.D, codes, threads, weight=-1, base=inputs)
-            product(residuals, codes.transposed(), threads, weight=weight, base=out, out=out)
-        else:
-            mixing = codes.to_array() @ codes.to_array().T
-            sparse_batches.add_residual_product(inputs, part.D, codes, mixing, weight, out, threads)
+            inputs = product(part.D, codes, threads, weight=-1, base=inputs)
+        else:  # The residuals would be dense, so (X - D A) A^T is taken as X A^T - D (A A^T).
+            mixing = Codes.of(sparse.csc_array(codes.to_array() @ codes.to_array().T))
+            product(part.D, mixing, threads, weight=-weight, base=out, out=out)
+        product(inputs, codes.transposed(), threads, weight=weight, base=out, out=out)

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
-
 import numpy as np
 from scipy import sparse
 
-from spdict._backend.codes import Codes, product
+from spdict._backend.codes import Codes
 from spdict._base import checks
 from spdict._base.columns import cheapest_form, scaled
 from spdict._base.types import Array, CscArray, DType, Signals
-from spdict._kernels import kernels
 
 
 def working_form(signals: Signals, dtype: DType) -> Signals:
@@ -43,60 +40,3 @@ def bilinear_forms(W: Array, signals: CscArray, codes: Codes) -> Array:
 def outer_products(slopes: Array, signals: CscArray) -> CscArray:
     """Return the matrix whose columns are kron(slopes[:, i], signals[:, i])."""
     return sparse.vstack([scaled(signals, row, signals.dtype) for row in slopes], format="csc")
-
-
-def add_residual_product(
-    signals: CscArray,
-    atoms: Array,
-    left: Codes,
-    mixing: Any,
-    weight: float,
-    out: Array,
-    threads: int,
-) -> None:
-    """Add weight * (signals @ left.T - atoms @ mixing) to `out`, for a sparse p x p `mixing`."""
-    product(signals, left.transposed(), threads, weight=weight, base=out, out=out)
-    product(atoms, Codes.of(mixing.tocsc()), threads, weight=-weight, base=out, out=out)
-
-
-class SparseBackward(NamedTuple):
-    """The gradient in the atoms as X @ beta.T - D @ (A @ beta.T + beta @ A.T).
-
-    This equals the formula of `Backward`, but it needs no residuals, which would be dense.
-    """
-
-    signals: CscArray
-    atoms: Array
-    codes: Codes
-    beta: Codes
-    threads: int
-
-    @classmethod
-    def of(
-        cls,
-        signals: CscArray,
-        atoms: Array,
-        codes: Codes,
-        code_gradient: Array,
-        lambda2: float,
-        factors: Array | None,
-        threads: int,
-    ) -> SparseBackward:
-        right_sides = codes.with_values(code_gradient)
-        beta = kernels(atoms.dtype).solve_on_supports(atoms, lambda2, right_sides, factors, threads)
-        return cls(signals, atoms, codes, codes.with_values(beta), threads)
-
-    @property
-    def codes_by_atom(self) -> Codes:
-        return self.codes.transposed()
-
-    @property
-    def signal_gradient(self) -> Array:
-        return product(self.atoms, self.beta, self.threads)
-
-    def add_atom_gradient(self, base: Array, weight: float, out: Array) -> None:
-        out[...] = base
-        half = self.codes.to_array() @ self.beta.to_array().T
-        add_residual_product(
-            self.signals, self.atoms, self.beta, half + half.T, weight, out, self.threads
-        )
