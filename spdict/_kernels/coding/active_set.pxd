@@ -49,6 +49,7 @@ cdef struct ActiveSet:
     real* sines
     real* units  # zeros around one +1 and one -1, so that any unit vector is a slice of it
     const real* zeros  # padded
+    bint is_backward  # the direction of the last pass over all columns
     GramScratch scratch
     Speculation speculation
 
@@ -123,7 +124,7 @@ cdef inline double inverse_trace(const ActiveSet* active) noexcept nogil:
 
 cdef inline real pivot_of(ActiveSet* active, Py_ssize_t atom) noexcept nogil:
     """Return an atom's energy outside the span of the active atoms, or 0 if that is only noise."""
-    cdef real energy = active.problem.energies[atom] + active.dictionary.ridges[atom]
+    cdef real energy = active.problem.energies[atom] + <real>active.dictionary.ridges[atom]
     cdef real entry, pivot = energy
     cdef Py_ssize_t i
     for i in range(active.size):
@@ -131,6 +132,14 @@ cdef inline real pivot_of(ActiveSet* active, Py_ssize_t atom) noexcept nogil:
         active.row[i] = entry
         pivot -= entry * entry
     return pivot if pivot > PIVOT_EPSILONS * EPSILON * energy else 0
+
+
+cdef inline real known_pivot(ActiveSet* active, Py_ssize_t atom, real pivot) noexcept nogil:
+    """Do what `pivot_of` does, without a ridge, for a caller that has already computed the sum."""
+    cdef Py_ssize_t i
+    for i in range(active.size):
+        active.row[i] = active.columns[i][atom]
+    return pivot if pivot > PIVOT_EPSILONS * EPSILON * active.problem.energies[atom] else 0
 
 
 cdef inline void write_and_speculate(
@@ -154,6 +163,8 @@ cdef inline void write_and_speculate(
         products.count = k + list_column_terms(
             d, active.problem.observed, pair[t], products.columns + k, weights + k
         )
+    # The pass starts with the rows that the last one left in the cache. No sum depends on this.
+    products.is_backward = active.is_backward = not active.is_backward
     combine(&products, d.padded, 2)
 
 

@@ -10,18 +10,18 @@
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy
 
-from coding_constants cimport FEW_SIGNALS
+from coding_constants cimport FEW_SIGNALS, LARGEST_FLOAT32_SCALE
 
 from ..common.arrays cimport Sparse
 from ..common.blas cimport gemm
 from ..common.memory cimport Arena, allocate, allocate_zeros
-from ..common.simd cimport real
+from ..common.simd cimport LANES, real, splat, store, vec, whole_vectors
 from ..common.tiles cimport Combinations, combine
-from ..common.vectors cimport Combination, subtract
+from ..common.vectors cimport Combination, subtract, transpose_tile
+from .panels cimport PANEL_DEPTH, PANEL_VECTORS, Product, multiply_matrices, multiply_panel, panel_at
 
 cdef enum:
-    FEW_ATOMS = 32  # up to this many, a call of BLAS costs more than its arithmetic
-    SMALL_FOR_BLAS = 20000  # up to this many entries of D, OpenBLAS multiplies without packing
+    FEW_ATOMS = 32  # up to this many, a product is fast only with the transposed atoms
     BYTES_IN_CACHE = 524288  # what safely fits in the second-level cache
 
 
@@ -46,7 +46,7 @@ cdef struct Dictionary:
     double* ridges  # lambda2 for each scaled atom
     real* energies  # padded
     Weights weights  # for the plain l1 norm
-    real* rows  # padded x m: the transposed atoms; NULL if BLAS reads the atoms as they are
+    real* rows  # padded x m: the transposed atoms; NULL if products read the atoms in place
     Py_ssize_t row_stride
     const real** row_pointers
     Sparse sparse_rows  # takes the place of `rows` if D is sparse
@@ -101,31 +101,99 @@ cdef inline void correlate_by_rows(
     take_sums(d, sums, out)
 
 
+cdef inline void transpose_atoms(
+    const Dictionary* d, Py_ssize_t first, Py_ssize_t start, Py_ssize_t length, real* out,
+    Py_ssize_t stride,
+) noexcept nogil:
+    """Scale and transpose `length` entries of LANES atoms, with zeros after the last atom."""
+    cdef Py_ssize_t j, i = 0, count = min(d.p - first, LANES)
+    cdef const real* atoms = d.atoms + first * d.m + start
+    cdef const double* scales = d.scales + first
+    cdef bint by_tiles = count == LANES
+    for j in range(count):
+        by_tiles &= 1 / LARGEST_FLOAT32_SCALE < scales[j] < LARGEST_FLOAT32_SCALE
+    while by_tiles and length - i >= LANES:
+        transpose_tile(out + i * stride, stride, atoms + i, d.m, scales)
+        i += LANES
+    for i in range(i, length):
+        store(out + i * stride, splat(0))
+        for j in range(count):
+            out[i * stride + j] = scales[j] * atoms[j * d.m + i]
+
+
+cdef inline void multiply_transposing(
+    const Dictionary* d, Py_ssize_t first, Product whole
+) noexcept nogil:
+    """Take the left matrix from the atoms, from atom `first` on, one panel at a time."""
+    cdef vec entries[PANEL_VECTORS * PANEL_DEPTH]
+    cdef Product panel
+    cdef Py_ssize_t v, start, top = 0
+    whole.left = <real*>entries
+    while top < whole.height:
+        start = 0
+        while start < d.m:
+            panel = panel_at(&whole, top, start)
+            panel.left, panel.left_stride = <real*>entries, panel.height
+            for v in range(panel.height // LANES):
+                transpose_atoms(
+                    d, first + top + v * LANES, start, panel.depth, <real*>(entries + v),
+                    panel.height,
+                )
+            multiply_panel(panel)
+            start += PANEL_DEPTH
+        top += panel.height
+
+
+cdef inline bint prefers_blas(const Dictionary* d) noexcept nogil:
+    """Where our vectors are narrow, BLAS may have wider ones, or a matrix unit."""
+    return LANES * sizeof(real) < 32 and d.m * d.p * sizeof(real) > BYTES_IN_CACHE
+
+
+cdef inline void multiply_stored(const Dictionary* d, Product p) noexcept nogil:
+    """Compute a product whose left matrix is stored. One step of the right matrix must be 1."""
+    if not prefers_blas(d):
+        multiply_matrices(p)
+    elif p.right_down == 1:
+        gemm(b"NN", p.height, p.width, p.depth, 1, p.left, p.left_stride, p.right, p.right_across,
+             0, p.out, p.out_stride)
+    else:
+        gemm(b"NT", p.height, p.width, p.depth, 1, p.left, p.left_stride, p.right, p.right_down, 0,
+             p.out, p.out_stride)
+
+
+cdef inline void correlate_atoms(
+    const Dictionary* d, Py_ssize_t first, Py_ssize_t last, const real* signals, Py_ssize_t count,
+    real* out,
+) noexcept nogil:
+    """out = D[:, first:last].T @ signals, where `first` is a multiple of LANES."""
+    cdef Product product = Product(
+        out, d.padded, NULL, d.row_stride, signals, 1, d.m, whole_vectors(last - first), count, d.m,
+        False,
+    )
+    if d.rows != NULL:
+        product.left = d.rows + first
+        multiply_stored(d, product)
+    elif prefers_blas(d):  # then every scale is 1
+        gemm(b"TN", last - first, count, d.m, 1, d.atoms + first * d.m, d.m, signals, d.m, 0, out,
+             d.padded)
+    else:
+        multiply_transposing(d, first, product)
+
+
 cdef inline void correlate(
     const Dictionary* d, const real* signals, Py_ssize_t count, real* out
 ) noexcept nogil:
-    """out = D.T @ signals. BLAS packs D for each product, which is slow for a medium-sized D."""
+    """out = D.T @ signals"""
     cdef Combinations products
-    cdef Py_ssize_t t, first = 0
-    cdef bint is_medium = SMALL_FOR_BLAS < d.m * d.p <= BYTES_IN_CACHE // <Py_ssize_t>sizeof(real)
-    if d.rows == NULL:
-        gemm(b"TN", d.p, count, d.m, 1, d.atoms, d.m, signals, d.m, 0, out, d.padded)
-        return
-    if count >= FEW_SIGNALS and d.p > FEW_ATOMS and not is_medium:
-        gemm(b"NN", d.padded, count, d.m, 1, d.rows, d.row_stride, signals, d.m, 0, out, d.padded)
+    cdef Py_ssize_t i
+    if count >= FEW_SIGNALS or d.rows == NULL:
+        correlate_atoms(d, 0, d.p, signals, count, out)
         return
     products.columns, products.count, products.bases[0] = d.row_pointers, d.m, NULL
-    products.first_scale = 1
-    while first < count:
-        for t in range(min(count - first, 4)):
-            products.weights[t] = signals + (first + t) * d.m
-            products.outs[t] = out + (first + t) * d.padded
-        if count - first >= 4:
-            combine(&products, d.padded, 4)
-            first += 4
-        else:
-            combine(&products, d.padded, 1)
-            first += 1
+    products.first_scale, products.is_backward = 1, False
+    for i in range(count):
+        products.weights[0], products.outs[0] = signals + i * d.m, out + i * d.padded
+        combine(&products, d.padded, 1)
 
 
 cdef inline double sparse_energy(
@@ -147,7 +215,12 @@ cdef inline void observed_energies(
     """For each mask, write the energy of each atom on the observed entries."""
     cdef Py_ssize_t i, j
     if not is_sparse(d):
-        gemm(b"NN", d.padded, count, d.m, 1, d.squared_rows, d.padded, masks, d.m, 0, out, d.padded)
+        multiply_stored(
+            d,
+            Product(
+                out, d.padded, d.squared_rows, d.padded, masks, 1, d.m, d.padded, count, d.m, False
+            ),
+        )
         return
     for i in range(count):
         for j in range(d.padded):

@@ -17,16 +17,17 @@ from coding_constants cimport (
 
 from ..common.memory cimport Arena, allocate
 from ..common.simd cimport (
-    EPSILON, LANES, bits_and, bits_xor, lane_numbers, larger, load, real, splat, store, vec,
+    EPSILON, LANES, bits_and, bits_xor, inverse_sqrt, lane_numbers, larger, load, real, splat,
+    store, vec,
 )
-from ..common.vectors cimport Ratios, larger_ratios, largest_ratio, no_ratios, ratios
+from ..common.vectors cimport Ratios, larger_ratios, no_ratios, ratios
 from .active_set cimport (
     ActiveSet, add_atom, clear, drop_slot, init_active_set, isolate_slot, make_room, pivot_of,
     rows_in_use,
 )
 from .options cimport LassoOptions
 from .problem cimport Code, Problem
-from .speculation cimport note_runners_up
+from .speculation cimport choose_row
 
 
 cdef struct Lars:
@@ -42,7 +43,7 @@ cdef struct Lars:
     Py_ssize_t steps  # the events so far, which the caller counts
     Py_ssize_t event  # the row with the next event, or -1
     double event_lambda
-    double pivot  # of the atom that is about to enter
+    real pivot  # of the atom that is about to enter
     # On this segment: l1 norm = l1_offset - lambda * rate; error = least_error + lambda**2 * rate
     double l1_offset
     double least_error
@@ -106,8 +107,7 @@ cdef inline void update_and_scan(Lars* lars, const real* column, real z, real y)
     while row < rows:
         best = larger_ratios(best, event_lambdas(&u, row))
         row += LANES
-    note_runners_up(&lars.active.speculation, best)
-    lars.event = largest_ratio(best, &lars.event_lambda)
+    lars.event = choose_row(&lars.active.speculation, best, &lars.event_lambda)
 
 
 cdef inline void start_path(Lars* lars) noexcept nogil:
@@ -188,7 +188,7 @@ cdef inline bint enter(Lars* lars, Py_ssize_t atom) noexcept nogil:
     cdef Py_ssize_t slot = active.slots + active.size
     cdef real weight = active.problem.weights.padded[atom]
     cdef real sign = copysign(1, lars.offsets[atom])
-    cdef real inverse_root = 1 / sqrt(lars.pivot)
+    cdef real inverse_root = inverse_sqrt(lars.pivot)
     cdef real z = lars.offsets[atom] * inverse_root
     cdef real y = (sign * weight - lars.slopes[atom]) * inverse_root
     if not make_room(active):

@@ -5,20 +5,20 @@ cimport numpy as cnp
 from libc.math cimport INFINITY, sqrt
 from libc.string cimport memset
 
-from coding_constants cimport LARGEST_ATOM_ENERGY, LARGEST_FLOAT32_SCALE, LARGEST_PENALTY
+from coding_constants cimport LARGEST_ATOM_ENERGY, LARGEST_PENALTY
 
 from ..common.arrays cimport Sparse, reals
-from ..common.blas cimport gemm
 from ..common.memory cimport Arena, allocate, allocate_zeros
 from ..common.scheduler cimport (
     ATOM_NOT_FINITE, NO_MEMORY, OK, Status, ThreadPool, Worker, raise_failure, run_or_raise,
 )
-from ..common.simd cimport LANES, real, splat, spread_stride, store, whole_vectors
+from ..common.simd cimport LANES, real, spread_stride, whole_vectors
 from ..common.vectors cimport dot, transpose_tile, unit_scale
 from .dictionary cimport (
-    BYTES_IN_CACHE, FEW_ATOMS, Dictionary, Weights, atom_entries, entry_count, only_entry,
-    sparse_gram_column,
+    BYTES_IN_CACHE, FEW_ATOMS, Dictionary, Weights, atom_entries, correlate_atoms, entry_count,
+    multiply_stored, only_entry, sparse_gram_column, transpose_atoms,
 )
+from .panels cimport Product
 
 cdef enum:
     ATOMS_PER_TASK = 16  # a whole number of vectors on every instruction set
@@ -58,24 +58,6 @@ cdef inline void set_weights(Weights* weights, const Dictionary* d, bint are_giv
         padded[j] = 1
 
 
-cdef inline void transpose_atoms(Dictionary* d, Py_ssize_t first) noexcept nogil:
-    """Transpose as many atoms as a vector has lanes, with zeros after the last atom."""
-    cdef Py_ssize_t j, i = 0, count = min(d.p - first, LANES)
-    cdef bint by_tiles = count == LANES
-    for j in range(first, first + count):
-        by_tiles &= 1 / LARGEST_FLOAT32_SCALE < d.scales[j] < LARGEST_FLOAT32_SCALE
-    while by_tiles and d.m - i >= LANES:
-        transpose_tile(
-            d.rows + i * d.row_stride + first, d.row_stride, d.atoms + first * d.m + i, d.m,
-            d.scales + first,
-        )
-        i += LANES
-    for i in range(i, d.m):
-        store(d.rows + i * d.row_stride + first, splat(0))
-        for j in range(first, first + count):
-            d.rows[i * d.row_stride + j] = d.scales[j] * d.atoms[j * d.m + i]
-
-
 cdef inline Status scale_atoms(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
     cdef Dictionary* d = <Dictionary*>context
     cdef Py_ssize_t i, j, block, length, first = task * ATOMS_PER_TASK
@@ -108,12 +90,12 @@ cdef inline Status scale_atoms(void* context, Py_ssize_t task, Worker* worker) n
         d.ridges[j] = d.lambda2 * scale * scale
     if d.rows != NULL:
         for block in range(first // LANES, whole_vectors(last) // LANES):
-            transpose_atoms(d, block * LANES)
+            transpose_atoms(d, block * LANES, 0, d.m, d.rows + block * LANES, d.row_stride)
     return OK
 
 
 cdef inline Py_ssize_t tile_width(const Dictionary* d) noexcept nogil:
-    """BLAS packs the atoms for each tile of the Gram matrix, so many atoms need wide tiles."""
+    """The atoms are read again for each tile of the Gram matrix, so many atoms need wide tiles."""
     return min(NARROWEST_TILE * (1 + d.p // 512), <Py_ssize_t>TILE_HEIGHT)
 
 
@@ -153,11 +135,15 @@ cdef inline Status fill_gram(void* context, Py_ssize_t task, Worker* worker) noe
             for i in range(top, bottom):
                 d.gram[j * d.padded + i] = d.given_gram[j * d.p + i] * d.scales[i] * d.scales[j]
     elif d.rows == NULL:
-        gemm(b"TN", bottom - top, last - first, d.m, 1, d.atoms + top * d.m, d.m,
-             d.atoms + first * d.m, d.m, 0, tile, d.padded)
+        correlate_atoms(d, top, bottom, d.atoms + first * d.m, last - first, tile)
     else:
-        gemm(b"NT", bottom - top, last - first, d.m, 1, d.rows + top, d.row_stride,
-             d.rows + first, d.row_stride, 0, tile, d.padded)
+        multiply_stored(
+            d,
+            Product(
+                tile, d.padded, d.rows + top, d.row_stride, d.rows + first, d.row_stride, 1,
+                whole_vectors(bottom - top), last - first, d.m, False,
+            ),
+        )
     for j in range(first, last if bottom == d.p else first):
         memset(d.gram + j * d.padded + d.p, 0, (d.padded - d.p) * sizeof(real))
     mirror(d, max(top, last), bottom, first, last)

@@ -13,7 +13,7 @@ from libc.stdint cimport int32_t
 from coding_constants cimport LARGEST_INVERSE_TRACE, LARS_NOISE_EPSILONS, PENALTY, LassoMode
 
 from ..common.simd cimport (
-    EPSILON, LANES, larger, largest_lane, load, real, splat, store, vec, where_greater,
+    EPSILON, LANES, larger, largest_lane, load, real, splat, store, unrolled, vec, where_greater,
 )
 from .dictionary cimport Dictionary
 from .lars cimport lambda_at_bound
@@ -35,16 +35,21 @@ cdef struct PrimalDual:
     real values[MOST_ATOMS][16]
 
 
-cdef inline void solve_on_signs(
-    const Dictionary* d, const vec* signs, const vec* targets, vec* values
+cdef inline unrolled solve_on_signs(
+    const Dictionary* d, const vec* signs, vec[MOST_ATOMS]* sides, int count
 ) noexcept nogil:
-    """Solve by Gaussian elimination, with a row of the identity for each atom whose sign is 0."""
+    """Replace `count` right sides by the solutions, by Gaussian elimination.
+
+    The matrix is the Gram matrix, with a row of the identity for each atom whose sign is 0.
+    """
     cdef vec lower[MOST_ATOMS][MOST_ATOMS]
     cdef vec is_in, factor
     cdef Py_ssize_t i, j, k
+    cdef int s
     for i in range(d.p):
         is_in = signs[i] * signs[i]
-        values[i] = is_in * targets[i]
+        for s in range(count):
+            sides[s][i] = is_in * sides[s][i]
         for j in range(i):
             lower[i][j] = is_in * (signs[j] * signs[j]) * splat(d.gram[i * d.padded + j])
         lower[i][i] = splat(d.energies[i] + d.ridges[i]) * is_in + (splat(1) - is_in)
@@ -52,26 +57,27 @@ cdef inline void solve_on_signs(
         lower[j][j] = splat(1) / lower[j][j]
         for i in range(j + 1, d.p):
             factor = lower[i][j] * lower[j][j]
-            values[i] = values[i] - factor * values[j]
+            for s in range(count):
+                sides[s][i] = sides[s][i] - factor * sides[s][j]
             for k in range(j + 1, i + 1):
                 lower[i][k] = lower[i][k] - factor * lower[k][j]
     for j in range(d.p - 1, -1, -1):
-        for i in range(j + 1, d.p):
-            values[j] = values[j] - lower[i][j] * values[i]
-        values[j] = values[j] * lower[j][j]
+        for s in range(count):
+            for i in range(j + 1, d.p):
+                sides[s][j] = sides[s][j] - lower[i][j] * sides[s][i]
+            sides[s][j] = sides[s][j] * lower[j][j]
 
 
 cdef inline bint is_well_conditioned(const Dictionary* d) noexcept nogil:
     """If the whole Gram matrix is well conditioned, a small gradient proves a good fit."""
     cdef vec signs[MOST_ATOMS]
-    cdef vec unit[MOST_ATOMS]
     cdef vec column[MOST_ATOMS]
     cdef double trace = 0
     cdef Py_ssize_t i, j
     for j in range(d.p):
         for i in range(d.p):
-            signs[i], unit[i] = splat(1), splat(i == j)
-        solve_on_signs(d, signs, unit, column)
+            signs[i], column[i] = splat(1), splat(i == j)
+        solve_on_signs(d, signs, &column, 1)
         trace += fabs((<real*>&column[j])[0])
     return trace <= LARGEST_INVERSE_TRACE
 
@@ -91,28 +97,26 @@ cdef inline void solve_to_bound(
 ) noexcept nogil:
     """Along the segment of the path that has these signs, find the lambda that meets the bound."""
     cdef const Dictionary* d = problem.dictionary
-    cdef vec correlations[MOST_ATOMS]
     cdef vec subgradient[MOST_ATOMS]
-    cdef vec slopes[MOST_ATOMS]
-    cdef vec l1_offset = splat(0), least_error = load(lanes.energies), rate = splat(0)
+    cdef vec segment[2][MOST_ATOMS]  # the code is segment[0] - lambda * segment[1]
+    cdef vec lambdas, l1_offset = splat(0), least_error = load(lanes.energies), rate = splat(0)
     cdef Py_ssize_t j, lane
     for j in range(d.p):
-        correlations[j] = load(lanes.correlations[j])
-        subgradient[j] = signs[j] * splat(problem.weights.padded[j])
-    solve_on_signs(d, signs, correlations, values)
-    solve_on_signs(d, signs, subgradient, slopes)
+        segment[0][j] = load(lanes.correlations[j])
+        segment[1][j] = subgradient[j] = signs[j] * splat(problem.weights.padded[j])
+    solve_on_signs(d, signs, segment, 2)
     for j in range(d.p):
-        l1_offset = l1_offset + subgradient[j] * values[j]
-        least_error = least_error - correlations[j] * values[j]
-        rate = rate + subgradient[j] * slopes[j]
-    for lane in range(LANES):
-        if (<real*>&rate)[lane] > 0:
-            lanes.lambdas[lane] = lambda_at_bound(
-                mode, lanes.limits[lane], (<real*>&l1_offset)[lane],
-                (<real*>&least_error)[lane], (<real*>&rate)[lane],
-            )
+        l1_offset = l1_offset + subgradient[j] * segment[0][j]
+        least_error = least_error - load(lanes.correlations[j]) * segment[0][j]
+        rate = rate + subgradient[j] * segment[1][j]
+    for lane in range(LANES):  # without a branch on the rate, the compiler vectorises this loop
+        (<real*>&lambdas)[lane] = lambda_at_bound(
+            mode, lanes.limits[lane], (<real*>&l1_offset)[lane], (<real*>&least_error)[lane],
+            (<real*>&rate)[lane],
+        )
+    store(lanes.lambdas, where_greater(rate, splat(0), lambdas, load(lanes.lambdas)))
     for j in range(d.p):
-        values[j] = values[j] - load(lanes.lambdas) * slopes[j]
+        values[j] = segment[0][j] - load(lanes.lambdas) * segment[1][j]
 
 
 cdef inline void solve_lanes(
@@ -143,7 +147,9 @@ cdef inline void solve_lanes(
         if largest_lane(changes) == 0:
             break
         if options.mode == PENALTY:
-            solve_on_signs(d, signs, targets, values)
+            solve_on_signs(d, signs, &targets, 1)
+            for j in range(d.p):
+                values[j] = targets[j]
         else:
             solve_to_bound(lanes, problem, options.mode, signs, values)
     for j in range(d.p):

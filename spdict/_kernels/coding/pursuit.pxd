@@ -30,10 +30,10 @@ from ..common.simd cimport (
     EPSILON, LANES, inverse_sqrt, lane_numbers, lane_sum, larger, load, real, splat, store, vec,
     whole_vectors,
 )
-from ..common.vectors cimport Ratios, axpy, larger_ratios, largest_ratio, no_ratios, ratios
+from ..common.vectors cimport Ratios, axpy, larger_ratios, no_ratios, ratios
 from .active_set cimport (
-    ActiveSet, add_atom, clear, drop_slot, init_active_set, isolate_slot, make_room, pivot_of,
-    speculates, work_of_a_step,
+    ActiveSet, add_atom, clear, drop_slot, init_active_set, isolate_slot, known_pivot, make_room,
+    pivot_of, speculates, work_of_a_step,
 )
 from .cholesky cimport (
     SIGNAL, Cholesky, append, copy_code, correlation, energy_alone, form_projection_residual,
@@ -45,7 +45,7 @@ from .options cimport PursuitOptions
 from .output cimport emit
 from .primal_active_set cimport Primal, fit_non_negative, init_primal
 from .problem cimport Code, Problem, l1_norm
-from .speculation cimport note_runners_up
+from .speculation cimport choose_row
 from .workspace cimport Workspace, exact_error, has_spikes
 
 
@@ -142,7 +142,7 @@ cdef inline void predict_scores(Pursuit* pursuit, Py_ssize_t atom, real coeffici
     cdef Py_ssize_t lane, row
     cdef real value
     for lane in range(0 if overlaps == NULL else LANES):
-        row = <Py_ssize_t>pursuit.active.speculation.rows[lane]
+        row = pursuit.active.speculation.rows[lane]
         value = pursuit.correlations[row] - coefficient * overlaps[row]
         pursuit.active.speculation.numerators[lane] = value * value
 
@@ -268,11 +268,13 @@ cdef inline Status pursue(Pursuit* pursuit) noexcept nogil:
         else:
             best = update_and_score(s, slots, False)
         s.old_correlations, s.old_energies = s.correlations, s.energies
-        note_runners_up(&active.speculation, best)
-        atom = largest_ratio(best, &score)
+        atom = choose_row(&active.speculation, best, &score)
         if atom < 0:
             break
-        pivot = pivot_of(active, atom)
+        if is_forward and not positive:
+            pivot = known_pivot(active, atom, s.energies[atom])
+        else:
+            pivot = pivot_of(active, atom)
         if pivot == 0:
             return NOT_SOLVED
         inverse_root = inverse_sqrt(pivot)

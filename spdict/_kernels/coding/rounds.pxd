@@ -10,7 +10,7 @@ from ..common.memory cimport allocate_zeros
 from ..common.scheduler cimport OK, Status, ThreadPool, Worker, raise_failure, run_or_raise
 from ..common.simd cimport real
 from .chunk cimport LONGEST_PRODUCT, Signals
-from .dictionary cimport SMALL_FOR_BLAS, Dictionary
+from .dictionary cimport Dictionary
 from .options cimport Request, codes_per_signal, first_column
 from .output cimport Entries, Output
 from .solvers cimport Solvers, code_range, init_solver, init_solvers
@@ -19,8 +19,9 @@ cdef enum:
     CHUNKS_PER_ROUND = 64  # per thread; this limits the codes that wait to be packed
     SHORTEST_ROUND = 4  # chunks per thread, if each signal has many codes
     ENTRIES_IN_CACHE = 16384  # the signals and correlations of a chunk should not exceed this
-    LARGE_FOR_BLAS = 100000  # from this many entries of D on, packing it needs wide chunks
-    HUGE_COLUMN = 8192  # from this m + p on, memory matters more than the cost of packing
+    LARGE_DICTIONARY = 100000  # from this many entries of D on, reading it needs wide chunks
+    TILE_WIDTH = 8  # the product of panels.pxd takes up to this many signals at once
+    HUGE_COLUMN = 8192  # from this m + p on, memory matters more than the cost of reading D
     WIDEST_CHUNK = 1024
     FEWEST_CHUNKS = 16  # if there are enough signals, so that all threads get work
 
@@ -91,20 +92,19 @@ cdef inline Status pack_chunk(void* context, Py_ssize_t task, Worker* worker) no
 cdef inline Py_ssize_t choose_chunk_size(Py_ssize_t m, Py_ssize_t p, Py_ssize_t n) noexcept:
     """A chunk should give an efficient product, stay in cache, and leave work for all threads.
 
-    BLAS packs the dictionary for each product, so a larger dictionary needs wider chunks.
+    Each product reads the whole dictionary, so a larger dictionary needs wider chunks.
     """
     cdef Py_ssize_t entries = m * p, chunks = 1
-    cdef Py_ssize_t efficient = (
-        48 if entries <= SMALL_FOR_BLAS else 64 if entries < LARGE_FOR_BLAS else 192
-    )
+    cdef Py_ssize_t efficient = 48 if entries < LARGE_DICTIONARY else 192
     cdef Py_ssize_t narrowest = 16 if entries <= ENTRIES_IN_CACHE else 48
-    cdef Py_ssize_t size = 8 if m + p >= HUGE_COLUMN else ENTRIES_IN_CACHE // (m + p)
+    cdef Py_ssize_t size = TILE_WIDTH if m + p >= HUGE_COLUMN else ENTRIES_IN_CACHE // (m + p)
     cdef Py_ssize_t interruptible = <Py_ssize_t>(<double>LONGEST_PRODUCT / m / p)
     if m + p < HUGE_COLUMN:
         size = max(size, efficient)
     while chunks < FEWEST_CHUNKS and n >= 2 * chunks * narrowest:
         chunks *= 2
-    return max(min(size, interruptible, (n + chunks - 1) // chunks, <Py_ssize_t>WIDEST_CHUNK), 1)
+    size = min(size, (n + chunks - 1) // chunks, <Py_ssize_t>WIDEST_CHUNK)
+    return max(min((size + TILE_WIDTH - 1) // TILE_WIDTH * TILE_WIDTH, interruptible), 1)
 
 
 cdef inline int cut_chunks(Job* job, ThreadPool* pool, Py_ssize_t count) except -1:

@@ -6,22 +6,24 @@ from .simd cimport LANES, REGISTERS, in_register, load, prefetch, real, splat, s
 
 cdef struct Combinations:
     # outs[t] = bases[t] + sum(weights[t][i] * columns[i] for i in range(count))
-    real* outs[4]
-    const real* bases[4]  # the first is NULL if there are none
-    const real* weights[4]
+    real* outs[2]
+    const real* bases[2]  # the first is NULL if there are none
+    const real* weights[2]
     const real** columns
     Py_ssize_t count
     real first_scale  # of outs[0]
+    bint is_backward  # the last rows are computed first
 
 
 cdef inline unrolled combine_tile(
-    const Combinations* c, Py_ssize_t row, int targets, int vectors
+    const Combinations* c, Py_ssize_t done, Py_ssize_t length, int targets, int vectors
 ) noexcept nogil:
-    cdef vec sums[4][8]
-    cdef vec weights[4]
+    cdef vec sums[2][8]
+    cdef vec weights[2]
     cdef vec entries
     cdef const real* column
-    cdef Py_ssize_t i
+    cdef Py_ssize_t i, row = length - done - vectors * LANES if c.is_backward else done
+    cdef Py_ssize_t ahead = -2 * vectors if c.is_backward else 2 * vectors
     cdef int t, v
     for t in range(targets):
         for v in range(vectors):
@@ -31,7 +33,7 @@ cdef inline unrolled combine_tile(
     for i in range(c.count):
         column = c.columns[i] + row
         if targets == 2 and i < 2 * vectors and c.bases[0] != NULL:  # They are not in the cache.
-            prefetch(c.bases[i & 1] + row + (2 * vectors + (i >> 1)) * LANES)
+            prefetch(c.bases[i & 1] + row + (ahead + (i >> 1)) * LANES)
         for t in range(targets):
             weights[t] = splat(c.weights[t][i])
         for v in range(vectors):
@@ -49,13 +51,13 @@ cdef inline unrolled combine(const Combinations* c, Py_ssize_t length, int targe
     """Compute the combinations. `length` must be a multiple of LANES."""
     cdef Py_ssize_t row = 0
     while 8 * targets < REGISTERS and length - row >= 8 * LANES:
-        combine_tile(c, row, targets, 8)
+        combine_tile(c, row, length, targets, 8)
         row += 8 * LANES
     while 4 * targets < REGISTERS and length - row >= 4 * LANES:
-        combine_tile(c, row, targets, 4)
+        combine_tile(c, row, length, targets, 4)
         row += 4 * LANES
     while length - row >= 2 * LANES:
-        combine_tile(c, row, targets, 2)
+        combine_tile(c, row, length, targets, 2)
         row += 2 * LANES
     if row < length:
-        combine_tile(c, row, targets, 1)
+        combine_tile(c, row, length, targets, 1)
