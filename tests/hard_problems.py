@@ -128,9 +128,7 @@ def working_set_case(seed, dtype):
     rng = np.random.default_rng([seed, 1])
     m, n = 2 ** int(rng.integers(5, 9)), int(rng.integers(1, 3))
     case = lasso_case(seed, dtype, n, shape=(m, 2**20 * n // m))
-    case.B, options = None, case.options
-    if options["mode"] != 2 and case.W is None:  # LARS needs minutes for dense codes under a bound
-        options["lambda2"] = 0.0
+    case.B = None
     return case
 
 
@@ -150,17 +148,41 @@ def sparse_case(seed, dtype):
     return Case("sparse", X, D, options)
 
 
-def dense_code_case(seed, dtype):
+def dense_code_case(seed, dtype, n=20, shape=None):
     """A batch with a large ridge term and a small penalty."""
     rng = np.random.default_rng([seed, 2])
-    shape = int(2 ** rng.uniform(4, 8.5)), int(2 ** rng.uniform(8.3, 9))
-    kind, X, D, _ = draw_matrices(rng, dtype, 20, False, shape)
+    shape = shape or (int(2 ** rng.uniform(4, 8.5)), int(2 ** rng.uniform(8.3, 9)))
+    kind, X, D, _ = draw_matrices(rng, dtype, n, False, shape)
     options = {
         "lambda1": float(10 ** rng.uniform(-4, -1) * np.median(abs(D.T @ X).max(axis=0))),
         "lambda2": float(10 ** rng.uniform(-1.5, 1) * (D**2).sum(axis=0).mean()),
         "pos": bool(rng.random() < 0.3),
     }
     return Case(kind, X, D, options)
+
+
+def long_code_case(seed, dtype):
+    """The same for a few signals, with so many atoms that even several solves beat LARS."""
+    rng = np.random.default_rng([seed, 5])
+    return dense_code_case(seed, dtype, rng.choice([1, 6]), (int(2 ** rng.uniform(4, 7)), 1200))
+
+
+def bounded_case(seed, dtype):
+    """Dense codes under a bound that is near the l1 norm or the error of a penalised code."""
+    rng, case = np.random.default_rng([seed, 4]), long_code_case(seed, dtype)
+    options = case.options
+    A = spdict.lasso(case.X, case.D, dense=True, **options).astype(float)
+    errors = ((case.X - case.D @ A) ** 2).sum(axis=0) + options["lambda2"] * (A**2).sum(axis=0)
+    options["mode"] = int(rng.integers(2))
+    values = errors if options["mode"] else abs(A).sum(axis=0)
+    options["lambda1"] = values * rng.uniform(0.9, 1.1, len(values))
+    return case
+
+
+def masked_case(seed, dtype):
+    rng, case = np.random.default_rng([seed, 6]), long_code_case(seed, dtype)
+    case.B = rng.random(case.X.shape) < rng.uniform(0.2, 1)
+    return case
 
 
 def lasso_result(case):
@@ -173,6 +195,17 @@ def lasso_result(case):
         A = spdict.lasso(case.X, case.D, **case.options)
     weights = 1.0 if case.W is None else case.W
     return lasso_violation(case.X, case.D, A, W=weights, B=case.B, **case.options)
+
+
+def path_result(case):
+    """The worst violation for each signal, on a grid of penalties down to that of the case."""
+    options = {"lambda2": case.options.get("lambda2", 0), "pos": case.options["pos"]}
+    top = float(abs(case.D.T @ case.X).max()) or 1.0
+    smallest = case.options["lambda1"] if case.options.get("mode", 2) == 2 else 0
+    lambdas = np.geomspace(top, smallest or top / 50, 6)
+    codes = np.hstack(spdict.lasso_path(case.X, case.D, lambdas, dense=True, **options))
+    every = np.tile(case.X, len(lambdas)), case.D, codes, np.repeat(lambdas, case.X.shape[1])
+    return lasso_violation(*every, **options).reshape(len(lambdas), -1).max(axis=0)
 
 
 def omp_case(seed, dtype, n=8, large=False):

@@ -27,6 +27,11 @@ ROUTES = {
     "lasso, large dictionaries": (hard_problems.working_set_case, hard_problems.lasso_result),
     "lasso, large sparse dictionaries": (hard_problems.sparse_case, hard_problems.lasso_result),
     "lasso, dense codes": (hard_problems.dense_code_case, hard_problems.lasso_result),
+    "lasso, dense codes under a bound": (hard_problems.bounded_case, hard_problems.lasso_result),
+    "lassoMask, dense codes": (hard_problems.masked_case, hard_problems.lasso_result),
+    "lasso_path, large dictionaries": (hard_problems.working_set_case, hard_problems.path_result),
+    "lasso_path, large sparse dictionaries": (hard_problems.sparse_case, hard_problems.path_result),
+    "lasso_path, dense codes": (hard_problems.long_code_case, hard_problems.path_result),
 }
 LARGE = {"n": 300, "large": True}  # several chunks of signals, and hundreds of atoms
 SMALL_CALLS_PER_LARGE = 500

@@ -108,6 +108,15 @@ class Codes(NamedTuple):
         return Codes(*kernels(self.values.dtype).transpose(self, self.height), self.width)
 
 
+def as_sparse(codes: Array) -> Codes:
+    p, n = codes.shape
+    entries = codes.ravel("F")
+    places = np.flatnonzero(entries != 0)
+    starts = np.searchsorted(places, p * np.arange(n + 1)).astype(np.int64, copy=False)
+    rows = places - np.repeat(p * np.arange(n), np.diff(starts))
+    return Codes(entries[places], rows.astype(np.int32), starts, p)
+
+
 def for_kernels(matrix: Signals) -> Array | Codes:
     """Return an array as it is, and a sparse matrix in the form that the kernels read."""
     return matrix if isinstance(matrix, np.ndarray) else Codes.of(matrix)

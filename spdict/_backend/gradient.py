@@ -10,16 +10,17 @@ Reference: Mairal, Bach and Ponce, "Task-driven dictionary learning", 2012.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from spdict._backend.codes import Codes, product
+from spdict._backend.dictionary import stored_atoms
 from spdict._backend.threads import SerialBlas
 from spdict._base import checks
-from spdict._base.columns import dense_columns
-from spdict._base.types import Array, Signals
+from spdict._base.columns import dense_columns, selected
+from spdict._base.types import Array, DType, Signals
 from spdict._kernels import kernels
 
 NAMES = "X", "D", "A", "grad_A"
@@ -74,9 +75,9 @@ class Backward(NamedTuple):
 
 def checked_matrices(
     X: object, D: object, A: object, grad_A: object
-) -> tuple[Signals, Array, Signals, Signals]:
+) -> tuple[Signals, Signals, Signals, Signals]:
     signals = checks.signals("X", X)
-    atoms = checks.atoms("D", D, signals.shape[0], "X", signals.shape[1])
+    atoms = checks.fitting_atoms("D", stored_atoms(D), signals.shape[0], "X", signals.shape[1])
     codes, gradients = checks.signals("A", A), checks.signals("grad_A", grad_A)
     shape = atoms.shape[1], signals.shape[1]
     for name, given in (("A", codes.shape), ("grad_A", gradients.shape)):
@@ -84,27 +85,56 @@ def checked_matrices(
     return signals, atoms, codes, gradients
 
 
+def _on_support(codes: Any, gradients: Any, dtype: DType) -> tuple[Codes, Array]:
+    """Return the non-zero entries of the codes, and the gradient in each of them."""
+    matrix = sparse.csc_array(codes, dtype=dtype, copy=True)
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    support = Codes.of(matrix)
+    values = gradients[support.rows, support.columns] if matrix.nnz else []
+    return support, np.ravel(values).astype(dtype)
+
+
+def _dense_part(signals: Any, atoms: Any, codes: Codes) -> tuple[Array, Array, Array, Array, Codes]:
+    """For sparse atoms, the gradients are zero outside the used atoms and the rows in use.
+
+    Return these rows and these atoms, and then X, D and A on them.
+    """
+    used, places = np.unique(codes.rows, return_inverse=True)
+    atoms, is_read = atoms[:, used], np.full(atoms.shape[0], isinstance(signals, np.ndarray))
+    is_read[atoms.indices] = is_read[0] = True  # the kernels need at least one row
+    if not isinstance(signals, np.ndarray):
+        is_read[signals.indices] = True
+    rows = np.flatnonzero(is_read)
+    X, D = (
+        np.asfortranarray(dense_columns(matrix[rows], slice(None)), codes.values.dtype)
+        for matrix in (signals, atoms)
+    )
+    return rows, used, X, D, codes._replace(rows=places.astype(np.int32), height=len(used))
+
+
 def lasso_grad(given: tuple[object, ...], lambda2: float, threads: int) -> tuple[Array, Array]:
     """Return the gradients in X and D. `given` holds the user's X, D, A and grad_A."""
-    all_signals, given_atoms, all_codes, all_gradients = matrices = checked_matrices(*given)
+    all_signals, atoms, all_codes, all_gradients = matrices = checked_matrices(*given)
     for name, matrix in zip(NAMES, matrices, strict=True):
         checks.finite(name, matrix)
     dtype = checks.precision(*matrices)
-    atoms = np.asfortranarray(given_atoms, dtype)
+    atoms = np.asfortranarray(atoms, dtype) if isinstance(atoms, np.ndarray) else atoms
 
-    signal_gradient = np.empty(all_signals.shape, dtype, order="F")
+    signal_gradient = np.zeros(all_signals.shape, dtype, order="F")
     atom_gradient = np.zeros(atoms.shape, dtype, order="F")
     with SerialBlas():
         for block in checks.column_blocks((max(atoms.shape), all_signals.shape[1])):
-            support = sparse.csc_array(all_codes[:, block], dtype=dtype, copy=True)
-            support.sum_duplicates()
-            support.eliminate_zeros()
-            codes = Codes.of(support)
-            gradients = dense_columns(all_gradients, block)[codes.rows, codes.columns]
-            signals = np.asfortranarray(dense_columns(all_signals, block), dtype)
-            backward = Backward.of(
-                signals, atoms, codes, gradients.astype(dtype), lambda2, None, threads
-            )
-            backward.add_atom_gradient(atom_gradient, 1, atom_gradient)
-            signal_gradient[:, block] = backward.signal_gradient
+            codes, gradients = _on_support(all_codes[:, block], all_gradients[:, block], dtype)
+            if isinstance(atoms, np.ndarray):
+                X = np.asfortranarray(dense_columns(all_signals, block), dtype)
+                backward = Backward.of(X, atoms, codes, gradients, lambda2, None, threads)
+                backward.add_atom_gradient(atom_gradient, 1, atom_gradient)
+                signal_gradient[:, block] = backward.signal_gradient
+            elif len(gradients):
+                rows, used, X, D, codes = _dense_part(selected(all_signals, block), atoms, codes)
+                backward = Backward.of(X, D, codes, gradients, lambda2, None, threads)
+                backward.add_atom_gradient(part := np.zeros_like(D), 1, part)
+                atom_gradient.T[np.ix_(used, rows)] += part.T
+                signal_gradient[rows, block] = backward.signal_gradient
     return signal_gradient, atom_gradient

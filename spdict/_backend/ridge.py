@@ -10,9 +10,8 @@ import functools
 
 import numpy as np
 import scipy
-from scipy import sparse
 
-from spdict._backend.codes import Codes
+from spdict._backend.codes import Codes, as_sparse
 from spdict._backend.dictionary import SolverDictionary
 from spdict._base import checks, columns
 from spdict._base.constants.coding import GUARANTEED_ROUNDING, in_precision
@@ -70,14 +69,6 @@ class _Ridge:
             if not (np.isfinite(sizes).all() and np.all(errors <= self.rounding * sizes)):
                 return False
         return True
-
-
-def as_sparse(codes: Array) -> Codes:
-    p, n = codes.shape
-    rows = np.tile(np.arange(p, dtype=np.int32), n)
-    matrix = sparse.csc_array((codes.ravel("F"), rows, p * np.arange(n + 1)), codes.shape)
-    matrix.eliminate_zeros()
-    return Codes.of(matrix)
 
 
 def ridge_codes(

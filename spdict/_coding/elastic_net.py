@@ -7,7 +7,8 @@ support, and abs(g) <= thresholds elsewhere. The tolerances are those that LARS 
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -28,6 +29,8 @@ EPSILON, TINY = float(np.finfo(float).eps), float(np.finfo(float).tiny)
 # an accurate code, so the noise of an iterative method is accepted.
 NOISE_EPSILONS = 1 + UNPENALISED_GRADIENT_EPSILONS
 RIDGE_NOISE_EPSILONS = in_precision(GUARANTEED_ROUNDING, 8) / 100 / EPSILON
+# Below this fraction of an atom's squared norm, the ridge term does little for the conditioning.
+SMALLEST_RIDGE = 1e-3
 
 
 class ElasticNets(NamedTuple):
@@ -47,6 +50,13 @@ class ElasticNets(NamedTuple):
         signals = np.ascontiguousarray(part.signals.T, float)
         return cls(signals, thresholds, options.lambda2, options.positive, norms)
 
+    @property
+    def has_ridge(self) -> bool:
+        return bool(self.lambda2 > SMALLEST_RIDGE * np.mean(self.norms**2))
+
+    def at(self, lambda1: float) -> ElasticNets:
+        return self._replace(thresholds=np.full((len(self.signals), 1), lambda1))
+
     def of_rows(self, rows: Array) -> ElasticNets:
         return self._replace(signals=self.signals[rows], thresholds=self.thresholds[rows])
 
@@ -54,14 +64,12 @@ class ElasticNets(NamedTuple):
         """Return what must stay below the thresholds for an atom outside the support."""
         return gradients if self.positive else abs(gradients)
 
-    def residual(self, design: Design, code: Array) -> Array:
-        """Return x - D a as a column, for a block of one signal."""
-        support = np.flatnonzero(code != 0)
-        return np.asarray(self.signals.T - design.multiply(support, code[support, None]))
+    def residuals(self, design: Design, codes: Array) -> Array:
+        used = np.flatnonzero(codes.any(axis=0))
+        return np.asarray(self.signals - design.multiply(used, codes.T[used]).T)
 
-    def gradients(self, design: Design, code: Array, residual: Array) -> Array:
-        """Return g as a row, for a block of one signal."""
-        return np.asarray(design.correlate(residual).T - self.lambda2 * code)
+    def gradients(self, design: Design, codes: Array, residuals: Array) -> Array:
+        return np.asarray(design.correlate(residuals.T).T - self.lambda2 * codes)
 
     def violations(self, codes: Array, gradients: Array) -> Array:
         """Return each code's largest error in g over its tolerance. At most 1 is optimal.
@@ -83,3 +91,7 @@ class ElasticNets(NamedTuple):
             allowed = np.where(allowed > 0, allowed, noise)
         errors /= allowed
         return np.asarray(errors.max(axis=1, initial=0))
+
+
+# It takes the problems, and None or codes to start from. It returns codes, and which are optimal.
+Solver: TypeAlias = Callable[[ElasticNets, Array | None], tuple[Array, Array]]

@@ -6,10 +6,12 @@ conditions of the whole problem, and chooses the atoms on which the next solve w
 The first method solves on the set by coordinate descent and Newton steps
 (_proximal/working_set.py). If it gives up, a dense elastic-net code goes to dual_newton.py. The
 last method runs LARS on a set that grows. It is slower, but it also accepts a bound in place of a
-penalty, and coherent atoms.
+penalty, and coherent atoms. A dense elastic-net code under a bound goes to bounds.py instead.
 """
 
 from __future__ import annotations
+
+import functools
 
 import numpy as np
 import scipy
@@ -20,7 +22,7 @@ from spdict._backend.cpu import Inputs
 from spdict._backend.dictionary import SolverDictionary
 from spdict._base.constants.coding import LassoMode
 from spdict._base.types import Array
-from spdict._coding import dual_newton
+from spdict._coding import bounds, dual_newton
 from spdict._coding.elastic_net import TINY, ElasticNets
 from spdict._kernels.coding.interface import LassoOptions
 from spdict._proximal import working_set
@@ -31,6 +33,7 @@ from spdict._proximal.separable import Coordinates, Separable
 AIM = 0.3  # The descent aims at this fraction of the tolerance. A Newton step goes far beyond it.
 LARS_SPEEDUP = 2  # The factor of LARS is in the cache, so a unit of work does this many operations.
 ROUND_WORK = 20 * CALL_WORK  # the Python code of a round
+SEARCH_ROUNDS = 4  # Each solve in the search for a bound costs at least this many rounds.
 FREE_ROUNDS = 12  # A route may cost this many rounds more than LARS would.
 # Coordinate descent crawls on coherent atoms. It gives up if, in a sample of its support, most
 # atoms have less than this fraction of their energy outside the span of the others.
@@ -50,8 +53,9 @@ def _budget(design: Design, size: int) -> float:
     return lars_work(design.shape[1], size, design.work) + FREE_ROUNDS * (design.work + ROUND_WORK)
 
 
-def _has_ridge(problem: ElasticNets) -> bool:
-    return bool(problem.lambda2 > INDEPENDENT_ENERGY * np.mean(problem.norms**2))
+def is_crowded(design: Design, problem: ElasticNets, code: Array) -> bool:
+    """Whether this code has so many atoms that it is a case for dual_newton.py."""
+    return problem.has_ridge and int(np.count_nonzero(code)) > CROWDED * design.shape[0]
 
 
 class Descent:
@@ -64,7 +68,7 @@ class Descent:
     def __init__(self, design: Design, problem: ElasticNets, correlations: Array) -> None:
         self.design, self.problem, self.energies = design, problem, problem.norms**2
         self.quadratic, self.work, self.tested_size = Quadratic(design), 0.0, SAMPLE_SIZE // 2
-        self.has_ridge = _has_ridge(problem)
+        self.has_ridge = problem.has_ridge
         self.slopes, self.gradient = -problem.signals.T, -correlations
         self.drifts = np.zeros(len(correlations))  # bounds on the errors of `gradient`
 
@@ -75,7 +79,7 @@ class Descent:
 
     def check(self, W: Array) -> working_set.Check:
         problem, code, old = self.problem, W[:, 0], self.slopes
-        self.slopes = -problem.residual(self.design, code)
+        self.slopes = -problem.residuals(self.design, W.T).T
         self.drifts += np.linalg.norm(self.slopes - old) * problem.norms
         is_safe = problem.magnitudes(-self.gradient[:, 0]) + self.drifts < problem.thresholds[0]
         self._update(np.flatnonzero(~is_safe | (code != 0)))
@@ -96,12 +100,13 @@ class Descent:
         W[columns] = self.quadratic.minimise(
             penalty.on(columns), W[columns], self.gradient[columns], self.slopes, accuracy
         )
-        return self._should_continue(np.flatnonzero(W != 0))
+        return self._should_continue(W[:, 0])
 
-    def _should_continue(self, support: Array) -> bool:
+    def _should_continue(self, code: Array) -> bool:
+        support = np.flatnonzero(code != 0)
         m, size = self.design.shape[0], len(support)
         self.work += self.quadratic.work + self.design.work + ROUND_WORK
-        if self.has_ridge and size > CROWDED * m:
+        if is_crowded(self.design, self.problem, code):
             return False
         if not self.has_ridge and size >= 2 * self.tested_size:
             self.tested_size = size
@@ -114,7 +119,7 @@ class Descent:
         return self.work < _budget(self.design, size if self.has_ridge else min(size, m))
 
 
-def _by_descent(design: Design, problem: ElasticNets, correlations: Array) -> tuple[Array, bool]:
+def _by_descent(design: Design, problem: ElasticNets, correlations: Array, start: Array) -> tuple[Array, bool]:
     """Return the code, and whether it is optimal. `correlations` is D.T @ x, as a column."""
     m, p = design.shape
     penalty = Coordinates(
@@ -122,7 +127,7 @@ def _by_descent(design: Design, problem: ElasticNets, correlations: Array) -> tu
         np.full(p, float(problem.lambda2)),
         np.full(p, problem.positive),
     )
-    W, descent = np.zeros((p, 1)), Descent(design, problem, correlations)
+    W, descent = start[:, None].copy(), Descent(design, problem, correlations)
     is_optimal = working_set.solve(descent, penalty, W, AIM).is_solved
     # Dependent atoms allow many codes. LARS finds one with at most m atoms.
     return W[:, 0], is_optimal and (problem.lambda2 > 0 or int(np.count_nonzero(W)) <= m)
@@ -146,7 +151,7 @@ def _lars_on(
 
 
 def _by_lars(
-    design: Design, problem: ElasticNets, options: LassoOptions, guess: Array
+    design: Design, problem: ElasticNets, options: LassoOptions, guess: Array, most_work: float
 ) -> tuple[Array, bool]:
     """Start from the support of `guess`. Return the code, and whether it is optimal.
 
@@ -159,7 +164,7 @@ def _by_lars(
     if np.count_nonzero(is_chosen) > 2 * m:  # the descent has spread the code over similar atoms
         is_chosen = weights == 0
     while True:
-        gradient = problem.gradients(design, code, problem.residual(design, code))
+        gradient = problem.gradients(design, code[None], problem.residuals(design, code[None]))
         magnitudes = problem.magnitudes(gradient[0])
         if options.mode != LassoMode.PENALTY:
             counts = is_chosen & (weights > 0)
@@ -177,7 +182,7 @@ def _by_lars(
         is_chosen[np.argpartition(-excess, count)[:count]] = True
         columns = np.flatnonzero(is_chosen)
         work += design.work + ROUND_WORK + design.gram_work(columns) + lars_work(total, size, 0)
-        if work > _budget(design, size + count * (not is_exact)):
+        if work > min(_budget(design, size + count * (not is_exact)), most_work):
             return code, False
         try:
             code = _lars_on(design, columns, problem.signals[0], weights, options)
@@ -186,18 +191,35 @@ def _by_lars(
         is_exact = True
 
 
+def _with_penalty(
+    design: Design, correlations: Array, problem: ElasticNets, start: Array | None
+) -> tuple[Array, Array]:
+    """A `Solver` for one signal. `correlations` is D.T @ x, as a column."""
+    code, is_optimal = np.zeros(design.shape[1]) if start is None else start[0], False
+    has_l1 = bool(problem.thresholds.any())
+    if has_l1 and not is_crowded(design, problem, code):
+        code, is_optimal = _by_descent(design, problem, correlations, code)
+    if not is_optimal and (problem.has_ridge if has_l1 else problem.lambda2 > 0):
+        return dual_newton.solve(design, problem, problem.residuals(design, code[None]))
+    return code[None], np.array([is_optimal])
+
+
 def solve(
     design: Design, problem: ElasticNets, options: LassoOptions, correlations: Array | None
-) -> tuple[Array, bool]:
-    """Return the code, and whether it is optimal. `correlations` is D.T @ x, if that is known."""
-    code, is_optimal, has_l1 = np.zeros(design.shape[1]), False, bool(problem.thresholds.any())
-    if options.mode == LassoMode.PENALTY and has_l1:
-        if correlations is None:
-            correlations = design.correlate(problem.signals.T)
-        code, is_optimal = _by_descent(design, problem, correlations)
-    is_dense = _has_ridge(problem) if has_l1 else problem.lambda2 > 0
-    if options.mode == LassoMode.PENALTY and is_dense and not is_optimal:
-        code, is_optimal = dual_newton.solve(design, problem, code)
-    if has_l1 and not is_optimal:
-        code, is_optimal = _by_lars(design, problem, options, code)
-    return code, is_optimal
+) -> tuple[Array, Array]:
+    """Return the code as a row, and whether it is optimal. `correlations` is D.T @ x, or None."""
+    if options.mode != LassoMode.PENALTY:
+        search_work = bounds.USUAL_SOLVES * SEARCH_ROUNDS * (design.work + ROUND_WORK)
+        most_work = search_work if problem.has_ridge else np.inf
+        code, is_optimal = _by_lars(design, problem, options, np.zeros(design.shape[1]), most_work)
+        if is_optimal or not problem.has_ridge:
+            return code[None], np.array([is_optimal])
+    if correlations is None:
+        correlations = design.correlate(problem.signals.T)
+    solver = functools.partial(_with_penalty, design, correlations)
+    if options.mode != LassoMode.PENALTY:
+        return bounds.search(solver, design, problem, options.mode)
+    codes, are_optimal = solver(problem, None)
+    if problem.thresholds.any() and not are_optimal[0]:
+        codes[0], are_optimal[0] = _by_lars(design, problem, options, codes[0], np.inf)
+    return codes, are_optimal

@@ -7,17 +7,20 @@ join the set, and the path is followed again for the codes that failed.
 
 The cost of LARS grows with the cube of the support. For large supports, or for a few penalties, the
 descent solves for each penalty in turn instead, and starts from the code of its neighbour.
+Elastic-net codes with many more atoms than D has rows are solved in blocks of neighbouring
+penalties by dual_newton.py, so that one pass over the atoms serves a whole block.
 """
 
 from __future__ import annotations
 
 import bisect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
 
 import numpy as np
 
 from spdict._backend import cpu
-from spdict._backend.codes import Codes
+from spdict._backend.codes import Codes, as_sparse, product
 from spdict._backend.cpu import Inputs
 from spdict._backend.dictionary import SolverDictionary
 from spdict._base import checks
@@ -25,7 +28,7 @@ from spdict._base.constants.coding import GRAM_ERROR_EPSILONS
 from spdict._base.types import Array
 from spdict._coding import dual_newton
 from spdict._coding.elastic_net import EPSILON, TINY, TOLERANCE, ElasticNets
-from spdict._coding.large_lasso import AIM, Descent, lars_work
+from spdict._coding.large_lasso import AIM, Descent, is_crowded, lars_work
 from spdict._kernels.coding.interface import LassoOptions
 from spdict._proximal import working_set
 from spdict._proximal.design import Design
@@ -39,7 +42,15 @@ SMALLEST_SET, CHEAP_FRACTION = 1.3, 0.25
 NEAR = 0.95  # An atom joins the set if its gradient comes to this fraction of its threshold.
 # Between two corners, the bound on a typical atom's gradient may lose this fraction of lambda1.
 LARGEST_DETOUR = 0.25
+# If many more atoms are near, an even sample of at least this many joins. The nearest ones alone may
+# all be copies of one atom.
+SAMPLE_SIZE = 200
+# A block for Newton's method has at most this many penalties, within this factor of the last block.
+BLOCK_SIZE, BLOCK_RANGE = 24, 4.0
 WARM_FRACTION = 0.3  # A descent from a neighbouring penalty costs this fraction of the first one.
+
+
+Solved: TypeAlias = tuple[Array, Codes]  # some indices into the grid, and their codes
 
 
 class _Survey(Descent):
@@ -60,13 +71,10 @@ class _Survey(Descent):
     def move_to(self, lambda1: float, slack: float = 1.0) -> bool:
         """Improve `code`. Return whether it is a solution within `slack` times the tolerance."""
         problem, ones = self.problem, np.ones(len(self.code))
-        self.problem = problem._replace(thresholds=np.full((1, 1), lambda1))
+        self.problem = problem.at(lambda1)
         self.slack, self.work = slack, 0.0
         penalty = Coordinates(lambda1 * ones, problem.lambda2 * ones, problem.positive * ones > 0)
-        is_solved = working_set.solve(self, penalty, self.code[:, None], AIM * slack).is_solved
-        if self.has_ridge and not is_solved:  # the support has outgrown the rows of D
-            self.code, is_solved = dual_newton.solve(self.design, self.problem, self.code)
-        return is_solved
+        return working_set.solve(self, penalty, self.code[:, None], AIM * slack).is_solved
 
 
 def _corners(points: Array, images: Array, places: Array, limit: float) -> tuple[list[int], float]:
@@ -107,6 +115,10 @@ class _WorkingSet:
 
     def add(self, atoms: Array) -> None:
         old, self.atoms = len(self.atoms), np.concatenate([self.atoms, atoms])
+        if isinstance(self.design.matrix, Codes):  # this is faster than SciPy's sparse product
+            columns = Codes.of(self.design.matrix.to_array()[:, self.atoms])
+            self.gram = columns.transposed().outer(columns)
+            return
         gram = np.empty((len(self.atoms), len(self.atoms)), order="F")
         gram[:old, :old] = self.gram
         if len(atoms):
@@ -122,21 +134,22 @@ class _WorkingSet:
         return codes.to_array().toarray()
 
     def _ratios(self, codes: Array, grid: Array, others: Array | None = None) -> Array:
-        """Return the gradients of some other atoms, or of all atoms, over their thresholds."""
-        used, design = codes.any(axis=1), self.design
-        atoms, codes = self.atoms[used], codes[used]
-        chosen = slice(None) if others is None else others
+        """Return the gradients of some other atoms, or of all, over lambda1, in a row per code."""
+        used, design, signal = codes.any(axis=1), self.design, self.problem.signals
+        atoms, points = self.atoms[used], (codes[used] / grid).T
         if isinstance(design.matrix, Codes):
-            matrix = design.matrix.to_array()
-            products = (matrix if others is None else matrix[:, others]).T @ (
-                matrix[:, atoms] @ codes
-            )
+            by_row = Codes.of(design.matrix.to_array()[:, atoms]).transposed()
+            base = np.multiply(signal, 1 / grid[:, None], order="F")
+            residuals = product(np.asfortranarray(points), by_row, 1, weight=-1, base=base, out=base)
+            matrix = design.matrix if others is None else Codes.of(design.matrix.to_array()[:, others])
+            ratios = product(residuals, matrix, design.threads)
         elif others is None:
-            products = design.correlate(design.multiply(atoms, codes))
-        else:
-            left, right = (np.asarray(design.copy_of(part), float) for part in (others, atoms))
-            products = np.linalg.multi_dot([left.T, right, codes])
-        return self.problem.magnitudes(self.correlations[chosen] - products) / grid
+            residuals = np.subtract(signal.T / grid, design.multiply(atoms, points.T), order="F")
+            ratios = design.correlate(residuals).T
+        else:  # the first row stands for the signal
+            left, right = (np.asarray(design.copy_of(part), float) for part in (atoms, others))
+            ratios = np.linalg.multi_dot([np.c_[1 / grid, -points], np.r_[signal, left.T], right])
+        return self.problem.magnitudes(ratios)
 
     def check(self, codes: Array, grid: Array) -> tuple[Array, Array]:
         """Return which codes the other atoms leave optimal, and the next atoms for the set.
@@ -148,23 +161,37 @@ class _WorkingSet:
         size = np.max(np.linalg.norm(self.problem.signals) / grid + abs(points) @ norms[self.atoms])
         limit = LARGEST_DETOUR / (np.median(norms) + TINY)
         corners, detour = _corners(points, points @ self.gram, 1 / grid, limit)
-        bounds = self._ratios(codes[:, corners], grid[corners]).max(axis=1)
+        bounds = self._ratios(codes[:, corners], grid[corners]).max(axis=0)
         bounds += norms * (detour + np.sqrt(GRAM_ERROR_EPSILONS * EPSILON) * size)
         bounds[self.atoms] = 0
-        doubtful, passed = np.flatnonzero(~(bounds < NEAR)), np.ones(len(grid), bool)
-        entries = int(self.design.work / len(norms)) + len(
-            grid
-        )  # of a copied atom and its gradients
-        for block in checks.column_blocks((entries, len(doubtful))):
+        doubtful = np.flatnonzero(~(bounds < NEAR))
+        entries = int(self.design.work / len(norms)) + len(grid)  # of an atom and its gradients
+        worst, culprits = np.zeros(len(grid)), np.zeros(len(grid), np.int64)
+        for block in checks.column_blocks((entries, len(doubtful))) if len(doubtful) else []:
             others = doubtful[block]
-            ratios = self._ratios(codes, grid, others) + EPSILON * size * norms[others, None]
-            passed &= np.all(ratios <= 1 + TOLERANCE, axis=0)
-            bounds[others] = ratios.max(axis=1)
-        near = np.flatnonzero(bounds >= NEAR)  # On coherent atoms, these can be very many.
-        return passed, near[np.argsort(-bounds[near], kind="stable")[: len(self.atoms)]]
+            ratios = self._ratios(codes, grid, others)
+            ratios += EPSILON * size * norms[others]
+            peaks = ratios.max(axis=1)
+            culprits = np.where(peaks > worst, others[ratios.argmax(axis=1)], culprits)
+            worst = np.maximum(worst, peaks)
+            bounds[others] = ratios.max(axis=0)
+        count = max(int(np.count_nonzero(codes.any(axis=1))), SAMPLE_SIZE)
+        new = np.union1d(_newcomers(bounds, count), culprits[worst > 1 + TOLERANCE])
+        return worst <= 1 + TOLERANCE, new
 
 
-def _by_lars(survey: _Survey, grid: Array, work_per_penalty: float) -> Iterator[tuple[int, Array]]:
+def _newcomers(ratios: Array, count: int) -> Array:
+    """Choose at most `count` atoms, and prefer those that violate the conditions.
+
+    Clarkson, "Las Vegas algorithms for linear and integer programming when the dimension is small",
+    1995, shows why a sample of the violators leaves few of them.
+    """
+    near = np.flatnonzero(ratios >= NEAR)
+    ranked, violators = near[np.argsort(-ratios[near], kind="stable")], np.count_nonzero(ratios > 1 + TOLERANCE)
+    return ranked[:count] if violators <= count else ranked[np.arange(count) * violators // count]
+
+
+def _by_lars(survey: _Survey, grid: Array, work_per_penalty: float) -> Iterator[Solved]:
     """Give up on the penalties that are left if they would cost more than this work for each."""
     design, chosen, left = survey.design, _WorkingSet(survey), np.arange(len(grid))
     size = int(np.count_nonzero(survey.code))
@@ -187,31 +214,81 @@ def _by_lars(survey: _Survey, grid: Array, work_per_penalty: float) -> Iterator[
         except ArithmeticError:  # the Gram matrix holds too few digits for these atoms
             return
         passed, new = chosen.check(codes, grid[left])
-        for index, values in zip(left[passed], codes.T[passed], strict=True):
-            code = np.zeros(design.shape[1])
-            code[atoms] = values
-            yield index, code
+        order = np.argsort(atoms).astype(np.int32)
+        found = as_sparse(codes[order][:, passed])
+        rows = atoms[order].astype(np.int32)[found.rows]
+        yield left[passed], found._replace(rows=rows, height=design.shape[1])
         if passed.all() or not len(new):
             return
         left, size = left[~passed], np.count_nonzero(codes[:, ~passed], axis=0).max()
 
 
-def solutions(
-    design: Design, problem: ElasticNets, correlations: Array, grid: Array
-) -> Iterator[tuple[int, Array]]:
-    """Yield an index into the decreasing, positive penalties and its code, for those it can solve.
+def _by_newton(survey: _Survey, grid: Array, goes_to_top: bool) -> Iterator[Solved]:
+    """Raise the penalty from its smallest value, to the top or until the descent is the easier way.
 
-    `correlations` is D.T @ x, as a column. Each code is valid until the next one is asked for.
+    The residuals of a block start on the line through two residuals of the last block.
     """
-    survey, left = _Survey(design, problem, correlations), set(range(len(grid)))
-    descends = survey.move_to(grid[-1], ROUGH_ERROR / TOLERANCE)
-    for index, code in _by_lars(survey, grid, WARM_FRACTION * survey.work if descends else np.inf):
-        left.remove(index)
-        yield index, code
+    design, problem, end = survey.design, survey.problem, len(grid)
+    lambda1, residual = grid[-1], problem.residuals(design, survey.code[None])
+    slope = (problem.signals - residual) / problem.magnitudes(survey.correlations).max()
+    while end:
+        count = np.count_nonzero(grid[:end] <= BLOCK_RANGE * lambda1)
+        block = np.arange(end - min(max(count, 1), BLOCK_SIZE), end)
+        lambdas, end = grid[block, None], block[0]
+        problems = problem._replace(signals=problem.signals.repeat(len(block), 0), thresholds=lambdas)
+        codes, is_optimal = dual_newton.solve(design, problems, residual + (lambdas - lambda1) * slope)
+        yield block[is_optimal], as_sparse(codes[is_optimal].T)
+        if not is_optimal[0]:
+            return
+        survey.code, last = codes[0], residual
+        if not (goes_to_top or is_crowded(design, problem, survey.code)):
+            return
+        residual = problem.residuals(design, codes[:1])
+        slope = (residual - last) / (lambdas[0] - lambda1) if lambdas[0] > lambda1 else slope
+        lambda1 = lambdas[0]
+
+
+def _by_descent(survey: _Survey, grid: Array) -> Iterator[Solved]:
     # Dependent atoms allow many codes. LARS finds one with at most m atoms.
-    most_atoms = np.inf if problem.lambda2 > 0 else design.shape[0]
-    for index in sorted(left, reverse=True):
-        if not (descends and survey.move_to(grid[index])):
+    most_atoms = np.inf if survey.problem.lambda2 > 0 else survey.design.shape[0]
+    for index in reversed(range(len(grid))):
+        if not survey.move_to(grid[index]):
             return
         if np.count_nonzero(survey.code) <= most_atoms:
-            yield index, survey.code
+            yield np.array([index]), as_sparse(survey.code[:, None])
+
+
+def solve(
+    design: Design, problem: ElasticNets, correlations: Array, grid: Array
+) -> tuple[Codes, Array]:
+    """Return the codes for the decreasing penalties, and which of them are optimal.
+
+    `correlations` is D.T @ x, as a column.
+    """
+    survey, is_solved = _Survey(design, problem, correlations), np.zeros(len(grid), bool)
+    found: list[Solved] = []
+
+    def run(method: Callable[..., Iterator[Solved]], *arguments: float) -> None:
+        if len(left := np.flatnonzero(~is_solved & (grid > 0))):
+            for solved, codes in method(survey, grid[left], *arguments):
+                is_solved[left[solved]] = True
+                found.append((left[solved], codes))
+
+    descends = survey.move_to(grid[grid > 0][-1], ROUGH_ERROR / TOLERANCE)
+    has_strong_ridge = problem.lambda2 >= working_set.STRONG_RIDGE * np.mean(problem.norms**2)
+    if problem.has_ridge and (not descends or is_crowded(design, problem, survey.code)):
+        run(_by_newton, has_strong_ridge)
+        descends = bool(is_solved.any())
+    run(_by_lars, WARM_FRACTION * survey.work if descends else np.inf)
+    if descends and not has_strong_ridge:
+        run(_by_descent)
+    if problem.has_ridge:
+        run(_by_newton, True)
+    if grid[-1] == 0 and problem.lambda2 > 0:
+        codes, is_solved[-1:] = dual_newton.solve(design, problem.at(0), problem.signals)
+        found.append((np.array([len(grid) - 1]), as_sparse(codes.T)))
+    zeros = as_sparse(np.zeros((0, len(grid))))._replace(height=design.shape[1])
+    if not found:
+        return zeros, is_solved
+    indices, parts = zip(*found, strict=True)
+    return zeros.with_columns(np.concatenate(indices), Codes.side_by_side(parts)), is_solved

@@ -1,7 +1,8 @@
 """Choose the method for a grid of penalties, by the rules of routes.py.
 
 The general method is one pass of LARS, which writes a code at each penalty (grid.pxd). A few
-signals with a large dictionary are solved on working sets (large_path.py).
+signals with a large dictionary are solved on working sets (large_path.py). A batch of dense
+elastic-net codes is solved for one penalty after the other, if that costs less than LARS.
 """
 
 from __future__ import annotations
@@ -9,75 +10,64 @@ from __future__ import annotations
 import numpy as np
 
 from spdict._backend import cpu
-from spdict._backend.codes import Codes
+from spdict._backend.codes import Codes, as_sparse
 from spdict._backend.cpu import Inputs, Result
 from spdict._backend.dictionary import SolverDictionary
-from spdict._backend.threads import in_order
-from spdict._base import checks
 from spdict._base.types import Array
-from spdict._coding import large_path
-from spdict._coding.elastic_net import ElasticNets
-from spdict._coding.routes import LassoCall, has_safe_scale, is_large, rounded
+from spdict._coding import large_path, routes
+from spdict._coding.elastic_net import ElasticNets, Solver
 from spdict._kernels import kernels
 from spdict._kernels.coding.interface import LassoOptions
 from spdict._proximal.design import Design
 
+SHARED_FRACTION = 0.1  # On a working set, one more penalty costs about this fraction of a solve.
 
-class _GridCall(LassoCall):
-    """Its options are those of the smallest positive penalty, which decides the cost."""
+
+class _GridCall(routes.LassoCall):
+    """Each signal has one code per penalty, in adjacent columns.
+
+    The options are those of the smallest positive penalty, which decides the cost.
+    """
 
     grid: Array
 
-    def _solutions(
-        self, design: Design, problem: ElasticNets, first: Array | None
-    ) -> dict[int, Codes]:
-        """Return the codes that working sets find, by their index in the grid."""
-        found: dict[int, Codes] = {}
-        if not has_safe_scale(abs(problem.signals).max()):
-            return found
-        correlations = design.correlate(problem.signals.T) if first is None else first
-        positive = self.grid[self.grid > 0]
-        for index, code in large_path.solutions(design, problem, correlations, positive):
-            rows = np.flatnonzero(code != 0).astype(np.int32)
-            codes, is_in_range = rounded(code[None, rows], np.ones(1, bool), self.dictionary.dtype)
-            if is_in_range[0]:
-                found[index] = codes._replace(rows=rows, height=len(code))
-        return found
+    def _solves_per_signal(self, shares_passes: bool) -> float:
+        return 1 + (len(self.grid) - 1) * (SHARED_FRACTION if shares_passes else 1)
 
-    def _on_working_sets(self) -> Result | None:
-        inputs, dictionary, options, threads = self
-        n, (design, norms, first) = self.signal_count, self._first_pass()
-        if not has_safe_scale(norms).all():  # LARS rescales such atoms, or reports them
-            return None
-        checks.finite("X", inputs.signals)
-        design.threads = threads if n == 1 else 1  # the threads take different signals
+    def _on_working_set(
+        self, design: Design, problem: ElasticNets, block: slice, correlations: Array | None
+    ) -> tuple[Codes, Array]:
+        if correlations is None:
+            correlations = design.correlate(problem.signals.T)
+        return large_path.solve(design, problem, correlations, self.grid)
 
-        def solve_signal(signal: int) -> Codes:
-            block = slice(signal, signal + 1)
-            with np.errstate(all="ignore"):  # each thread has its own setting
-                problem = ElasticNets.of(inputs, options, norms, block)
-                found = self._solutions(design, problem, None if signal else first)
-            parts = list(found.values())
-            if left := [k for k in range(len(self.grid)) if k not in found]:  # LARS takes these
-                own = inputs.of_columns(block)._replace(first_column=signal)
-                rest = cpu.encode(own, dictionary, options._replace(grid=self.grid[left]), 1)
-                parts.append(rest.codes)
-            return Codes.of(Codes.side_by_side(parts).to_array()[:, np.argsort([*found, *left])])
+    def _by_solver(self, solver: Solver, design: Design, problems: ElasticNets) -> tuple[Codes, Array]:
+        codes, parts, are_optimal = None, [], []
+        for lambda1 in self.grid:
+            codes, is_optimal = solver(problems.at(lambda1), codes)
+            parts.append(as_sparse(codes.T))
+            are_optimal.append(is_optimal)
+        order = np.arange(len(parts) * len(problems.signals)).reshape(len(parts), -1).T.ravel()
+        return Codes.of(Codes.side_by_side(parts).to_array()[:, order]), np.ravel(are_optimal, "F")
 
-        paths = list(in_order(solve_signal, range(n), threads)) if n > 1 else [solve_signal(0)]
-        return Result(Codes.side_by_side(paths))
+    def _by_lars(self, failed: Array) -> tuple[Array, Result]:
+        signals, indices = map(np.unique, np.divmod(failed, len(self.grid)))
+        inputs = self.inputs.of_columns(signals, keeps_sparse=True)
+        options = self.options._replace(grid=self.grid[indices])
+        columns = (len(self.grid) * signals[:, None] + indices).ravel()
+        return columns, cpu.encode(inputs, self.dictionary, options, self.threads)
 
 
 def solve(
     inputs: Inputs, dictionary: SolverDictionary, options: LassoOptions, grid: Array, threads: int
 ) -> list[Codes]:
     """Return the codes for each of the decreasing penalties. The caller holds SerialBlas."""
-    result = None
-    if grid[0] > 0 and is_large(dictionary, inputs.signals.shape[1]):
-        call = _GridCall(inputs, dictionary, options._replace(lambda1=grid[grid > 0][-1]), threads)
+    result, smallest = None, options._replace(lambda1=grid[grid > 0].min(initial=grid[0]))
+    if grid[0] > 0 and (route := routes.choose(inputs, dictionary, smallest)):
+        call = _GridCall(inputs, dictionary, smallest, threads)
         call.grid = grid
         with np.errstate(all="ignore"):
-            result = call.on_large_dictionary()
+            result = route(call)
     if result is None:
         result = cpu.encode(inputs, dictionary, options._replace(grid=grid), threads)
     values, rows, starts = kernels(dictionary.dtype).deal(result.codes, len(grid), threads)

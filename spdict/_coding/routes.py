@@ -1,15 +1,14 @@
 """Choose the method for a call of the lasso, from its shapes and from the work done so far.
 
 LARS is the general method. A few signals with a large dictionary are solved on working sets
-(large_lasso.py), and dense elastic-net codes by guessing their signs (sign_guessing.py). A signal
-that such a route does not solve is left to LARS, and counted as a fallback. The unit of work is
-that of _proximal/design.py.
+(large_lasso.py), and dense elastic-net codes by guessing their signs (sign_guessing.py). Under a
+bound, dense codes need several such solves (bounds.py). A signal that such a route does not solve
+is left to LARS, and counted as a fallback. The unit of work is that of _proximal/design.py.
 """
 
 from __future__ import annotations
 
 import bisect
-import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
@@ -18,19 +17,19 @@ import numpy as np
 import scipy
 
 from spdict._backend import cpu
-from spdict._backend.codes import Codes
+from spdict._backend.codes import Codes, as_sparse
 from spdict._backend.cpu import Inputs, Result
 from spdict._backend.dictionary import SolverDictionary, SparseDictionary
-from spdict._backend.ridge import as_sparse
 from spdict._backend.threads import SerialBlas, in_order
 from spdict._base import checks
 from spdict._base.checks import FLOAT64
+from spdict._base.columns import dense_columns, with_entries
 from spdict._base.constants.coding import FEW_SIGNALS, LassoMode
 from spdict._base.types import Array, DType, Signals
-from spdict._coding import large_lasso, sign_guessing
+from spdict._coding import bounds, large_lasso, sign_guessing
 from spdict._coding.dual_newton import CACHED_WORK
-from spdict._coding.elastic_net import TINY, ElasticNets
-from spdict._kernels.coding.interface import LassoOptions
+from spdict._coding.elastic_net import SMALLEST_RIDGE, TINY, ElasticNets, Solver
+from spdict._kernels.coding.interface import LassoOptions, for_columns
 from spdict._proximal.design import BLAS_SPEEDUP, SPARSE_ENTRY_WORK, Design
 
 # A working set pays if a pass over D costs this much, which is about the Python code of one round.
@@ -48,8 +47,8 @@ MOST_PROBES = 8  # and on at most this many signals.
 SAMPLED_COLUMNS = 4  # These are enough to tell the scale of the signals or of the atoms.
 SAFE_NORM = 1e60  # The routes do not rescale. Within this factor of 1, their products are in range.
 
-# It solves a block of the signals. It returns the codes as rows, and which of them are optimal.
-Route: TypeAlias = Callable[[ElasticNets, slice], tuple[Array, Array]]
+# It solves a block of the signals. It returns their codes, and which of them are optimal.
+Route: TypeAlias = Callable[[ElasticNets, slice], tuple[Codes, Array]]
 
 
 def _pass_work(dictionary: SolverDictionary) -> int:
@@ -58,15 +57,16 @@ def _pass_work(dictionary: SolverDictionary) -> int:
     return dictionary.matrix.size
 
 
-def has_safe_scale(norms: Array) -> Array:
+def _has_safe_scale(norms: Array) -> Array:
     return np.asarray((norms == 0) | ((norms > 1 / SAFE_NORM) & (norms < SAFE_NORM)))
 
 
-def rounded(codes: Array, is_optimal: Array, dtype: DType) -> tuple[Codes, Array]:
+def _rounded(codes: Codes, dtype: DType) -> tuple[Codes, Array]:
     """Rounding keeps a code within the guarantee of its type, unless a value leaves its range."""
-    sizes, limits = abs(codes), np.finfo(dtype)
-    is_in_range = (sizes == 0) | ((limits.tiny <= sizes) & (sizes <= limits.max))
-    return as_sparse(codes.astype(dtype, copy=False).T), is_optimal & is_in_range.all(axis=1)
+    sizes, limits, is_in_range = abs(codes.values), np.finfo(dtype), np.ones(codes.width, bool)
+    outside = np.flatnonzero(~((limits.tiny <= sizes) & (sizes <= limits.max)))
+    is_in_range[np.searchsorted(codes.starts, outside, "right") - 1] = False
+    return codes.astype(dtype), is_in_range
 
 
 class LassoCall(NamedTuple):
@@ -81,19 +81,49 @@ class LassoCall(NamedTuple):
     def signal_count(self) -> int:
         return int(self.inputs.signals.shape[1])
 
-    def _options_of(self, chosen: slice | Array) -> LassoOptions:
-        if isinstance(lambda1 := self.options.lambda1, np.ndarray):
-            return self.options._replace(lambda1=lambda1[chosen])
-        return self.options
+    def _solves_per_signal(self, shares_passes: bool) -> float:
+        """Return the cost of a signal on a route, in solves with one penalty."""
+        searches = self.options.mode != LassoMode.PENALTY and self.options.lambda2 > 0
+        return bounds.USUAL_SOLVES if searches else 1
+
+    def _surely_reach(self, chosen: Array, size: int) -> bool:
+        """Whether a cheap estimate, which is usually too low, gives most codes `size` atoms.
+
+        It takes the residual to be t * x, with the best t for the dual problem (dual_newton.py) on
+        the `size` most correlated atoms. This is the usual answer if the ridge term is strong.
+        """
+        inputs, options = self.inputs, for_columns(self.options, chosen)
+        if options.mode != LassoMode.PENALTY or not options.lambda2 or inputs.mask is not None:
+            return False
+        signals = dense_columns(inputs.signals, chosen)
+        correlations = signals.T @ self.dictionary.matrix
+        magnitudes = np.maximum(correlations, 0) if options.positive else abs(correlations)
+        top = -np.partition(-magnitudes, size, axis=1)[:, : size + 1]
+        energies = options.lambda2 * np.sum(signals**2, axis=0)
+        t = (energies + options.lambda1 * top.sum(axis=1)) / (energies + np.sum(top**2, axis=1))
+        return bool(2 * np.count_nonzero(t * top[:, -1] > options.lambda1) >= len(chosen))
+
+    def _paths_reach(self, chosen: Array, size: int, has_gram: bool) -> bool:
+        """Whether LARS finds that most of these codes have at least `size` atoms."""
+        dictionary = self.dictionary
+        if has_gram:  # These few signals use the Gram matrix that the whole call would need.
+            dictionary.prepared(self.options.lambda2, True, False, self.threads)
+            dictionary = type(dictionary)(dictionary.matrix, is_reused=True)
+            dictionary.cache = self.dictionary.cache
+        limited = for_columns(self.options, chosen)._replace(max_atoms=size)
+        try:
+            probe = cpu.encode(self.inputs.of_columns(chosen), dictionary, limited, self.threads)
+        except (ValueError, ArithmeticError):  # LARS will report it, with the right column
+            return False
+        return bool(2 * np.count_nonzero(probe.codes.sizes >= size) >= len(chosen))
 
     def _beats_lars(self, work: Callable[[int], float]) -> bool:
         """Whether a route pays, if a code of a given size costs it this work.
 
-        LARS follows the paths of a few signals up to the size at which the two costs are equal.
-        The route pays if at least half of them get that far.
+        It does if at least half of a few signals reach the size at which LARS costs as much.
         """
         dictionary, n, p = self.dictionary, self.signal_count, self.dictionary.atom_count
-        has_gram = dictionary.uses_gram(n, False)
+        has_gram = self.inputs.mask is None and dictionary.uses_gram(n, False)
         column_work = 0 if has_gram else _pass_work(dictionary) / large_lasso.LARS_SPEEDUP
 
         def pays(size: int) -> bool:
@@ -102,18 +132,9 @@ class LassoCall(NamedTuple):
         if not pays(largest := int(LARGEST_BREAK_EVEN * p)):
             return False
         size = bisect.bisect(range(largest), False, key=pays)
-        if has_gram:  # These few signals use the Gram matrix that the whole call would need.
-            dictionary.prepared(self.options.lambda2, True, False, self.threads)
-            dictionary = type(dictionary)(dictionary.matrix, is_reused=True)
-            dictionary.cache = self.dictionary.cache
         count = min(1 + n // SIGNALS_PER_PROBE, MOST_PROBES)
         chosen = np.arange(n // (2 * count), n, n // count)[:count]
-        limited = self._options_of(chosen)._replace(max_atoms=size)
-        try:
-            probe = cpu.encode(self.inputs.of_columns(chosen), dictionary, limited, self.threads)
-        except (ValueError, ArithmeticError):  # LARS will report it, with the right column
-            return False
-        return bool(2 * np.count_nonzero(probe.codes.sizes >= size) >= count)
+        return self._surely_reach(chosen, size) or self._paths_reach(chosen, size, has_gram)
 
     def _first_pass(self) -> tuple[Design, Array, Array]:
         """Return D, the norms of its atoms, and their correlations with the first signal."""
@@ -142,10 +163,11 @@ class LassoCall(NamedTuple):
             block = slice(first, first + width)
             with np.errstate(all="ignore"):  # each thread has its own setting
                 problems = ElasticNets.of(inputs, options, norms, block)
-                is_safe = has_safe_scale(abs(problems.signals).max(axis=1))
+                is_safe = _has_safe_scale(abs(problems.signals).max(axis=1))
                 problems = problems._replace(signals=problems.signals * is_safe[:, None])
                 codes, is_optimal = route(problems, block)
-                return rounded(codes, is_optimal & is_safe, dictionary.dtype)
+                codes, is_in_range = _rounded(codes, dictionary.dtype)
+            return codes, is_optimal & is_in_range & is_safe.repeat(codes.width // len(is_safe))
 
         firsts = range(0, self.signal_count, width)
         blocks = in_order(solve_block, firsts, threads) if len(firsts) > 1 else [solve_block(0)]
@@ -153,12 +175,18 @@ class LassoCall(NamedTuple):
         codes, failed = Codes.side_by_side(parts), np.flatnonzero(~np.concatenate(are_optimal))
         if not len(failed):
             return Result(codes)
-        rest = cpu.encode(inputs.of_columns(failed), dictionary, self._options_of(failed), threads)
-        return Result(codes.with_columns(failed, rest.codes), rest.repairs, len(failed))
+        columns, rest = self._by_lars(failed)
+        return Result(codes.with_columns(columns, rest.codes), rest.repairs, len(failed))
+
+    def _by_lars(self, failed: Array) -> tuple[Array, Result]:
+        """Solve at least these columns of the result. Return which ones, and their codes."""
+        inputs, options = self.inputs.of_columns(failed), for_columns(self.options, failed)
+        return failed, cpu.encode(inputs, self.dictionary, options, self.threads)
 
     def _working_sets_pay(self) -> bool:
         overhead = min(self.signal_count, SERIAL_FACTOR) * LARGE_DICTIONARY
-        return self._beats_lars(lambda _: USUAL_ROUNDS * (_pass_work(self.dictionary) + overhead))
+        rounds = USUAL_ROUNDS * self._solves_per_signal(shares_passes=True)
+        return self._beats_lars(lambda _: rounds * (_pass_work(self.dictionary) + overhead))
 
     def on_large_dictionary(self) -> Result | None:
         """The steps of LARS on sparse atoms are cheap, so it may be faster for a batch."""
@@ -169,24 +197,60 @@ class LassoCall(NamedTuple):
     def on_working_sets_if_dense(self) -> Result | None:
         return self._on_working_sets() if self._working_sets_pay() else None
 
-    def _on_working_sets(self) -> Result | None:
-        n = self.signal_count
-        design, norms, first = self._first_pass()
-        if not has_safe_scale(norms).all():  # LARS rescales such atoms, or reports them
-            return None
-        design.threads = self.threads if n == 1 else 1  # the threads take different signals
+    def _on_working_set(
+        self, design: Design, problem: ElasticNets, block: slice, correlations: Array | None
+    ) -> tuple[Codes, Array]:
+        options = for_columns(self.options, block)
+        codes, is_optimal = large_lasso.solve(design, problem, options, correlations)
+        return as_sparse(codes.T), is_optimal
 
-        def route(problem: ElasticNets, block: slice) -> tuple[Array, Array]:
-            known = None if block.start else first
-            code, is_optimal = large_lasso.solve(design, problem, self._options_of(block), known)
-            return code[None], np.array([is_optimal])
+    def _on_working_sets(self) -> Result | None:
+        design, norms, first = self._first_pass()
+        if not _has_safe_scale(norms).all():  # LARS rescales such atoms, or reports them
+            return None
+        design.threads = self.threads if self.signal_count == 1 else 1  # each takes other signals
+
+        def route(problem: ElasticNets, block: slice) -> tuple[Codes, Array]:
+            is_known = not block.start and problem.signals.any()  # an unsafe signal is now zero
+            return self._on_working_set(design, problem, block, first if is_known else None)
 
         return self._run(route, 1, norms)
 
+    def one_by_one_if_dense(self) -> Result | None:
+        """Under a mask, each signal has a dictionary of its own, whose hidden rows are zero."""
+        inputs, dictionary, options, threads = self
+        if inputs.mask is None or not self._working_sets_pay():
+            return None
+        mask, matrix = inputs.mask, dictionary.matrix
+        checks.finite("X", inputs.signals, mask)
+        checks.finite("D", matrix)
+
+        def solve_signal(i: int) -> Result:
+            if isinstance(matrix, np.ndarray):
+                atoms = np.multiply(matrix, mask[:, i, None], order="F")
+            else:
+                atoms = with_entries(matrix, matrix.data * mask[matrix.indices, i])
+            own = slice(i, i + 1)
+            signal = np.where(mask[:, own], dense_columns(inputs.signals, own), 0)
+            unmasked = Inputs(signal, first_column=inputs.first_column + i)
+            return solve(unmasked, type(dictionary)(atoms), for_columns(options, own), 1, None)
+
+        codes, *counts = zip(*in_order(solve_signal, range(self.signal_count), threads), strict=True)
+        return Result(Codes.side_by_side(codes), *map(sum, counts))
+
     def _guessing_pays(self, condition: float) -> bool:
         (m, p), n = self.dictionary.matrix.shape, self.signal_count
-        work = functools.partial(sign_guessing.work_per_signal, m, p, n, condition)
-        return condition <= sign_guessing.LARGEST_CONDITION and self._beats_lars(work)
+        solves = self._solves_per_signal(shares_passes=False)
+        return condition <= sign_guessing.LARGEST_CONDITION and self._beats_lars(
+            lambda size: solves * sign_guessing.work_per_signal(m, p, n, condition, size)
+        )
+
+    def _by_solver(self, solver: Solver, design: Design, problems: ElasticNets) -> tuple[Codes, Array]:
+        if self.options.mode == LassoMode.PENALTY:
+            codes, is_optimal = solver(problems, None)
+        else:
+            codes, is_optimal = bounds.search(solver, design, problems, self.options.mode)
+        return as_sparse(codes.T), is_optimal
 
     def by_guessing_signs(self) -> Result | None:
         """The first test costs little. It takes the best condition number that the shape allows."""
@@ -195,16 +259,17 @@ class LassoCall(NamedTuple):
         if not self._guessing_pays(1 + max(p / m, 1) * norm * norm / lambda2):
             return None
         design, norms, _ = self._first_pass()
-        if not has_safe_scale(norms).all():
+        if not _has_safe_scale(norms).all():
             return None
         guesser = sign_guessing.SignGuesser(design, lambda2, norms, n)
         if not self._guessing_pays(guesser.condition):
             return None
         width = math.ceil(n / math.ceil(n / sign_guessing.SIGNALS_PER_BLOCK))  # equal blocks
-        return self._run(lambda problems, _: guesser.solve(problems), width, norms)
+        design.threads = 1  # the threads take different blocks
+        return self._run(lambda problems, _: self._by_solver(guesser.solve, design, problems), width, norms)
 
 
-def is_large(dictionary: SolverDictionary, n: int) -> bool:
+def _is_large(dictionary: SolverDictionary, n: int) -> bool:
     """Whether working sets cost less than the steps of LARS, or than its Gram matrix."""
     p, work = dictionary.atom_count, _pass_work(dictionary)
     if not 0 < LARGE_DICTIONARY * min(n, SERIAL_FACTOR) <= work:
@@ -215,11 +280,12 @@ def is_large(dictionary: SolverDictionary, n: int) -> bool:
     return not dictionary.is_reused and n * USUAL_ROUNDS * (work + LARGE_DICTIONARY) < gram_work
 
 
-def _typical_norm(matrix: Signals) -> float:
+def _typical_norm(matrix: Signals, mask: Array | None = None) -> float:
     """Estimate the root mean square of the norms of the columns, from a few of them."""
     if isinstance(matrix, np.ndarray):
-        sample = matrix[:, :: 1 + matrix.shape[1] // SAMPLED_COLUMNS]
-        entries, count = sample.ravel("K"), sample.shape[1]
+        columns = slice(None, None, 1 + matrix.shape[1] // SAMPLED_COLUMNS)
+        sample = matrix[:, columns] if mask is None else matrix[:, columns][mask[:, columns]]
+        entries, count = sample.ravel("K"), len(range(matrix.shape[1])[columns])
     else:
         entries, count = matrix.data, matrix.shape[1]
     return float(scipy.linalg.blas.dnrm2(entries)) / math.sqrt(count) if entries.size else 0.0
@@ -227,10 +293,12 @@ def _typical_norm(matrix: Signals) -> float:
 
 def _ridge_matters(inputs: Inputs, dictionary: SolverDictionary, options: LassoOptions) -> bool:
     """Compare lambda2 * abs(a) with lambda1, for a code that has as many atoms as D has rows."""
-    lambda1, m = options.lambda1, inputs.signals.shape[0]
+    lambda1, m, norm = options.lambda1, inputs.signals.shape[0], _typical_norm(dictionary.matrix)
+    if options.mode != LassoMode.PENALTY:  # the penalty that meets the bound is not known
+        return options.lambda2 > SMALLEST_RIDGE * norm * norm
     lambda1 = float(lambda1.min()) if isinstance(lambda1, np.ndarray) else lambda1
-    ridge = options.lambda2 * _typical_norm(inputs.signals) / math.sqrt(m)
-    return ridge > WEAK_RIDGE * lambda1 * _typical_norm(dictionary.matrix)
+    ridge = options.lambda2 * _typical_norm(inputs.signals, inputs.mask) / math.sqrt(m)
+    return ridge > WEAK_RIDGE * lambda1 * norm
 
 
 def _has_route(options: LassoOptions) -> bool:
@@ -240,6 +308,28 @@ def _has_route(options: LassoOptions) -> bool:
     return options.follows_whole_path and ends_early and not options.refit
 
 
+def choose(
+    inputs: Inputs, dictionary: SolverDictionary, options: LassoOptions
+) -> Callable[[LassoCall], Result | None] | None:
+    """Return the route to try before LARS, if there is one."""
+    n, has_mask = inputs.signals.shape[1], inputs.mask is not None
+    if not has_mask and _pass_work(dictionary) >= LARGE_DICTIONARY and _is_large(dictionary, n):
+        route = LassoCall.on_large_dictionary
+    elif not (
+        options.lambda2 > 0
+        and n * dictionary.atom_count**3 >= CUBIC_WORK
+        and _ridge_matters(inputs, dictionary, options)
+    ):
+        return None
+    elif has_mask:
+        route = LassoCall.one_by_one_if_dense
+    elif n >= FEW_SIGNALS and not isinstance(dictionary, SparseDictionary):
+        route = LassoCall.by_guessing_signs
+    else:
+        route = LassoCall.on_working_sets_if_dense
+    return route if _has_route(options) else None
+
+
 def solve(
     inputs: Inputs,
     dictionary: SolverDictionary,
@@ -247,24 +337,11 @@ def solve(
     threads: int,
     dense: Array | None,
 ) -> Result:
-    """Code signals without a mask, in a dictionary that has its atoms."""
-    n, work = inputs.signals.shape[1], _pass_work(dictionary)
-    if work >= LARGE_DICTIONARY and is_large(dictionary, n):
-        route = LassoCall.on_large_dictionary
-    elif (
-        options.lambda2 > 0
-        and n * dictionary.atom_count**3 >= CUBIC_WORK
-        and options.mode == LassoMode.PENALTY
-        and _ridge_matters(inputs, dictionary, options)
-    ):
-        has_products = n >= FEW_SIGNALS and not isinstance(dictionary, SparseDictionary)
-        route = LassoCall.by_guessing_signs if has_products else LassoCall.on_working_sets_if_dense
-    else:
-        return cpu.encode(inputs, dictionary, options, threads, dense)
-    with SerialBlas(), np.errstate(all="ignore"):
-        result = (
-            route(LassoCall(inputs, dictionary, options, threads)) if _has_route(options) else None
-        )
+    """Code signals in a dictionary that has its atoms."""
+    result = None
+    if route := choose(inputs, dictionary, options):
+        with SerialBlas(), np.errstate(all="ignore"):
+            result = route(LassoCall(inputs, dictionary, options, threads))
     if result is None:
         return cpu.encode(inputs, dictionary, options, threads, dense)
     if dense is not None:

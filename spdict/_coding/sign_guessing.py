@@ -24,7 +24,8 @@ import scipy
 
 from spdict._backend.dictionary import ATOMS_PER_SIGNAL
 from spdict._base.types import Array
-from spdict._coding.elastic_net import TINY, ElasticNets
+from spdict._coding import conjugate_gradients
+from spdict._coding.elastic_net import ElasticNets
 from spdict._proximal.design import BLAS_SPEEDUP, CALL_WORK, Design
 from spdict._proximal.quadratic import MAX_GRAM_SIZE
 from spdict._proximal.separable import MAX_FACTOR_SIZE, factor_work
@@ -81,14 +82,6 @@ def work_per_signal(m: int, p: int, count: int, condition: float, size: int) -> 
     return (FIRST_STEPS + GUESS_STEPS) * root * step + solves + checks + set_up / count
 
 
-def _row_products(left: Array, right: Array) -> Array:
-    return np.asarray(np.einsum("ij,ij->i", left, right)[:, None])
-
-
-def _row_scales(rows: Array) -> Array:
-    return np.asarray(np.maximum(np.sqrt(_row_products(rows, rows)), TINY))
-
-
 class SignGuesser:
     """What the method derives from a dense dictionary and lambda2 > 0.
 
@@ -130,7 +123,8 @@ class SignGuesser:
         self, problems: ElasticNets, correlations: Array, start: Array, curvature: float, steps: int
     ) -> Array:
         """Run FISTA with the constant momentum that suits a strongly convex problem."""
-        scales, root = _row_scales(problems.signals), math.sqrt(curvature / self.least_curvature)
+        scales = conjugate_gradients.row_scales(problems.signals)
+        root = math.sqrt(curvature / self.least_curvature)
         targets = (correlations / scales / self.norms).astype(np.float32)
         upper = (problems.thresholds / scales / self.norms / curvature).astype(np.float32)
         lower = np.float32(-np.inf) if problems.positive else -upper
@@ -150,23 +144,18 @@ class SignGuesser:
 
     def _by_conjugate_gradients(self, is_used: Array, right_sides: Array) -> Array:
         """Solve the systems of all rows at once, to the accuracy of float32."""
-        right_sides = right_sides / self.norms
-        scales, mask = _row_scales(right_sides), is_used.astype(np.float32)
-        residuals = (right_sides / scales).astype(np.float32)
-        solutions, directions = np.zeros_like(residuals), residuals.copy()
-        energies, tiny = _row_products(residuals, residuals), np.finfo(np.float32).tiny
-        for _ in range(math.ceil(CONJUGATE_STEPS * math.sqrt(self.condition))):
-            images = self._times_hessian(directions)
-            images *= mask
-            lengths = energies / np.maximum(_row_products(directions, images), tiny)
-            residuals -= np.multiply(images, lengths, out=images)
-            solutions += np.multiply(directions, lengths, out=images)
-            old, energies = energies, _row_products(residuals, residuals)
-            if not energies.max() > REDUCTION**2:
-                break
-            directions *= energies / np.maximum(old, tiny)
-            directions += residuals
-        return np.asarray(solutions * scales / self.norms)
+        mask = is_used.astype(np.float32)
+
+        def times_systems(rows: Array) -> Array:
+            product = self._times_hessian(rows)
+            product *= mask
+            return product
+
+        steps = math.ceil(CONJUGATE_STEPS * math.sqrt(self.condition))
+        solutions = conjugate_gradients.solve(
+            times_systems, right_sides / self.norms, REDUCTION, steps, np.float32
+        )
+        return np.asarray(solutions / self.norms)
 
     def _by_cholesky(self, is_used: Array, right_sides: Array) -> Array:
         """A wide support has a smaller system, by the Woodbury identity."""
@@ -197,15 +186,17 @@ class SignGuesser:
             return self._by_conjugate_gradients(is_used, right_sides)
         return self._by_cholesky(is_used, right_sides)
 
-    def _gradients(self, problems: ElasticNets, codes: Array) -> Array:
-        residuals = problems.signals - codes @ self.atoms
-        return np.asarray(residuals @ self.atoms.T - self.lambda2 * codes)
+    def _gradients(self, correlations: Array, codes: Array) -> Array:
+        fits = codes @ self.atoms @ self.atoms.T if self.hessian is None else codes @ self.gram
+        return np.asarray(correlations - fits - self.lambda2 * codes)
 
-    def _finish(self, problems: ElasticNets, guesses: Array) -> tuple[Array, Array]:
+    def _finish(
+        self, problems: ElasticNets, correlations: Array, guesses: Array
+    ) -> tuple[Array, Array]:
         """Run the primal-dual active-set method. Return the codes, and which are optimal."""
         codes, violations = guesses.copy(), np.full(len(guesses), np.inf)
         rows, signs, new = np.arange(len(codes)), np.sign(guesses), guesses
-        gradients = self._gradients(problems, new)
+        gradients = self._gradients(correlations, new)
         for _ in range(ROUNDS_PER_GUESS):
             enters = (signs == 0) & (problems.magnitudes(gradients) > problems.thresholds)
             signs = signs + enters * np.sign(gradients)
@@ -214,7 +205,7 @@ class SignGuesser:
             new = new + self._corrections(is_used, errors)
             signs *= signs * new > 0
             new *= signs != 0
-            gradients = self._gradients(problems, new)
+            gradients = self._gradients(correlations[rows], new)
             codes[rows], violations[rows] = new, problems.violations(new, gradients)
             if not len(left := np.flatnonzero(violations[rows] > AIM)):
                 break
@@ -222,11 +213,12 @@ class SignGuesser:
             signs, new, gradients = signs[left], new[left], gradients[left]
         return codes, violations <= 1
 
-    def solve(self, problems: ElasticNets) -> tuple[Array, Array]:
+    def solve(self, problems: ElasticNets, start: Array | None) -> tuple[Array, Array]:
         """Return the codes, and which of them are optimal."""
         correlations = problems.signals @ self.atoms.T
         codes = np.zeros(correlations.shape)
-        guesses = self._guess(problems, correlations, codes, self.curvature, FIRST_STEPS)
+        start = codes if start is None else start
+        guesses = self._guess(problems, correlations, start, self.curvature, FIRST_STEPS)
         # The supports have roughly formed, and the lower curvature on them allows longer steps.
         largest = guesses[np.count_nonzero(guesses, axis=1).argmax()]
         curvature = self._curvature_on(largest != 0)
@@ -237,7 +229,7 @@ class SignGuesser:
         for _ in range(GUESSES):
             part = problems.of_rows(rows)
             guess = self._guess(part, correlations[rows], guesses[rows], curvature, GUESS_STEPS)
-            codes[rows], is_optimal[rows] = self._finish(part, guess)
+            codes[rows], is_optimal[rows] = self._finish(part, correlations[rows], guess)
             if curvature == self.curvature:  # with longer steps, FISTA may have diverged
                 guesses[rows] = guess
             curvature, rows = self.curvature, np.flatnonzero(~is_optimal)
