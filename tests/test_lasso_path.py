@@ -1,4 +1,5 @@
 import pickle
+from unittest import mock
 
 import hard_problems
 import numpy as np
@@ -9,7 +10,7 @@ from scipy import sparse
 
 import spdict
 from spdict._backend import cpu
-from spdict._coding import large_path
+from spdict._coding import large_path, path_routes, routes
 
 D, X = gaussian(12, 30), gaussian(12, 150, seed=1)
 
@@ -136,6 +137,33 @@ def test_large_problems_are_solved_on_working_sets(shape, size, options, dtype, 
     assert_allclose(ratios[codes != 0], np.sign(codes[codes != 0]), tolerance)
     assert (ratios if options.get("pos") else abs(ratios)).max() <= 1 + tolerance
     assert codes.min() >= 0 or not options.get("pos")
+
+
+@pytest.mark.parametrize("n", [1, 6], ids=["working set", "guessed signs"])
+@pytest.mark.parametrize(
+    "options", [{"lambda2": 2.0}, {"lambda2": 2.0, "pos": True}, {"lambda2": 0.2}]
+)
+def test_dense_codes_do_not_need_lars(options, n, dtype, monkeypatch):
+    monkeypatch.delattr(path_routes._GridCall, "_by_lars")
+    monkeypatch.delattr(routes.LassoCall, "_by_lars")
+    signals, atoms = gaussian(30, n, seed=1).astype(dtype), gaussian(30, 3000).astype(dtype)
+    lambdas = np.r_[np.geomspace(0.8, 1e-4, 30 // n), 0]
+    calls = mock.Mock(wraps=routes._rounded)
+    monkeypatch.setattr(routes, "_rounded", calls)
+    codes = np.hstack(spdict.lasso_path(signals, atoms, lambdas, dense=True, **options))
+    assert calls.called, "no route was taken"
+    assert_optimal(np.tile(signals, len(lambdas)), atoms, codes, np.repeat(lambdas, n), **options)
+
+
+def test_nearly_equal_atoms_need_a_small_working_set(monkeypatch):
+    def encode(inputs, dictionary, *rest, original=cpu.encode):
+        assert dictionary.atom_count < 1500
+        return original(inputs, dictionary, *rest)
+
+    monkeypatch.setattr(cpu, "encode", encode)
+    case = hard_problems.working_set_case(4, np.float64)
+    assert (case.kind, case.D.shape) == ("bumps", (64, 32768))
+    assert hard_problems.path_result(case).max() <= 1
 
 
 def test_atoms_that_the_first_working_set_misses_are_found(monkeypatch):

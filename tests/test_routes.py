@@ -169,7 +169,62 @@ def test_threads_extreme_signals_and_bad_input(shape, n, lambda1, fallbacks):
         spdict.lasso(X, D, lambda1=lambda1, lambda2=1)
 
 
-@pytest.mark.parametrize("make", [hard_problems.working_set_case, hard_problems.dense_code_case])
+@pytest.mark.parametrize("n", [1, 6], ids=["working set", "guessed signs"])
+@pytest.mark.parametrize("pos", [False, True])
+@pytest.mark.parametrize("mode", [0, 1])
+def test_a_bound_gives_the_dense_code_of_its_penalty(mode, pos, n, dtype, fallbacks):
+    X, D = problem((40, 2000), n, dtype)
+    options = {"lambda2": 2.0, "pos": pos, "dense": True}
+    expected = spdict.lasso(dense(X), dense(D), lambda1=1e-3, **options)
+    errors = ((X - D @ expected) ** 2).sum(axis=0) + 2 * (expected**2).sum(axis=0)
+    bounds = errors if mode else abs(expected).sum(axis=0)
+    A = spdict.lasso(X, D, lambda1=bounds, mode=mode, **options)
+    assert fallbacks == [0, 0]
+    assert_optimal(X, D, A, bounds, lambda2=2.0, pos=pos, mode=mode)
+    assert abs(A - expected).max() < 1e-7
+
+
+@pytest.mark.parametrize("n", [1, 6])
+@pytest.mark.parametrize(("mode", "bound"), [(0, 100.0), (1, 1e-9), (1, 0.0)])
+def test_a_bound_beyond_the_path_gives_ridge_regression(mode, bound, n, fallbacks):
+    X, D = problem((40, 2000), n)
+    A = spdict.lasso(X, D, lambda1=bound, lambda2=2.0, mode=mode, dense=True)
+    assert fallbacks == [0]
+    assert abs(A - D.T @ np.linalg.solve(D @ D.T + 2 * np.eye(40), X)).max() < 1e-9
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csc_array])
+@pytest.mark.parametrize(("mode", "lambda1"), [(0, 4.0), (1, 0.5), (2, 1e-3)])
+def test_dense_codes_under_a_mask(mode, lambda1, form, dtype, fallbacks, rng):
+    X, D = problem((40, 3000), 3, dtype)
+    D *= rng.random(D.shape) < 0.09
+    B = rng.random(X.shape) < [0, 0.7, 0.8]
+    options = {"lambda1": lambda1, "lambda2": 20.0, "mode": mode}
+    A = spdict.lassoMask(np.where(B, X, np.nan).astype(dtype), form(D), B, **options)
+    assert fallbacks[-2:] == [0, 0]
+    assert A.dtype == dtype
+    assert_optimal(X, D, A, B=B, **options)
+    X[B[:, 2].argmax(), 2] = np.nan
+    with pytest.raises(ValueError, match=r"X has NaN or infinity .*2"):
+        spdict.lassoMask(X, form(D), B, **options)
+
+
+def test_a_strong_ridge_term_needs_no_trial_of_lars(fallbacks, monkeypatch):
+    monkeypatch.delattr(routes.cpu, "encode")
+    X, D = problem(DENSE, 50)
+    assert_optimal(X, D, spdict.lasso(X, D, lambda1=1e-3, lambda2=1.0), 1e-3, lambda2=1.0)
+    assert fallbacks == [0]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        hard_problems.working_set_case,
+        hard_problems.dense_code_case,
+        hard_problems.bounded_case,
+        hard_problems.masked_case,
+    ],
+)
 def test_hard_problems(make, dtype, fallbacks):
     for seed in range(5):
         assert hard_problems.lasso_result(make(seed, dtype)).max() <= 1, seed

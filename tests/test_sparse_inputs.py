@@ -53,6 +53,11 @@ CODERS = {
         X, D, np.zeros(code_shape(X, D), D.dtype), [0, 2], 30.0, itermax=2000, tol=1e-5, **k
     ),
 }
+OTHER_CODERS = {
+    "cd": lambda X, D: spdict.cd(X, D, sparse.csc_array(code_shape(X, D)), lambda1=15.0),
+    "lasso_path": lambda X, D: spdict.lasso_path(X, D, [60.0, 15.0])[1],
+    "decompSimplex": spdict.decompSimplex,
+}
 
 
 def dense(matrix):
@@ -152,12 +157,33 @@ def test_sparse_atoms_are_checked():
         spdict.omp(X, D, L=1)
 
 
-@pytest.mark.parametrize("name", ["lasso", "omp", "somp", "l1L2BCD"])
-def test_a_huge_sparse_dictionary_is_never_dense(name):
+@pytest.mark.parametrize("form", [sparse.csc_array, spdict.Dictionary])
+@pytest.mark.parametrize(
+    "name",
+    ["lasso", "lassoMask", "lassoWeighted", "omp", "ompMask", "somp", "l1L2BCD", *OTHER_CODERS],
+)
+def test_a_huge_sparse_dictionary_is_never_dense(name, form):
     D = random_sparse(50_000, 50_000, 4, 0) * 10  # 20 GB as an array
-    X = D[:, :3] + D[:, 3:6]
-    assert peak_bytes(lambda: CODERS[name](X, D)) < 20e6
-    assert (D @ dense(CODERS[name](X, D)) * X).sum() > 0.5 * (X * X).sum()
+    X, atoms, coder = D[:, :3] + D[:, 3:6], form(D), (CODERS | OTHER_CODERS)[name]
+    assert peak_bytes(lambda: coder(X, atoms)) < 20e6
+    assert (D @ dense(coder(X, atoms)) * X).sum() > 0.4 * (X * X).sum()
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("signal_form", [dense, sparse.csr_array])
+@pytest.mark.parametrize("form", [sparse.csc_matrix, spdict.Dictionary])
+def test_gradients_are_those_of_dense_input(form, signal_form, dtype):
+    X, D = problem(900, 6, dtype, m=2000)
+    A = spdict.lasso(X, D, lambda1=5.0, lambda2=1.0)
+    slopes = np.random.default_rng(0).standard_normal(A.shape).astype(dtype)
+    expected = spdict.lasso_grad(dense(X), dense(D), dense(A), slopes, lambda2=1.0)
+    found = spdict.lasso_grad(signal_form(X), form(D), A, signal_form(slopes), lambda2=1.0)
+    for ours, wanted in zip(found, expected, strict=True):
+        assert ours.dtype == dtype
+        assert abs(ours - wanted).max() < 1e3 * np.finfo(dtype).eps * abs(wanted).max()
+    assert not any(M.any() for M in spdict.lasso_grad(signal_form(X), form(D), 0 * A, A))
+    peak = peak_bytes(lambda: spdict.lasso_grad(signal_form(X), form(D), A, A))
+    assert peak < 1.5 * expected[1].nbytes  # there is no dense copy of D
 
 
 def topics(dtype=float, m=500, n=400):

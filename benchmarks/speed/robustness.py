@@ -38,41 +38,37 @@ SMALL_CALLS_PER_LARGE = 500
 
 
 def count_failures(coder, dtype, cases, **size):
-    """The instruction sets take turns."""
+    """The instruction sets take turns. The last two counts are those of the routes of lasso."""
     make, solve = (CODERS | ROUTES)[coder]
     variants, counts = _kernels.runtime.instruction_sets(), collections.Counter()
+
+    def counting(call, *arguments, run=routes.LassoCall._run):
+        result = run(call, *arguments)
+        counts.update(routed=call.signal_count, fallbacks=result.fallbacks)
+        return result
+
     for seed in range(cases):
         _kernels.instruction_set = variants[seed % len(variants)]
         case = make(seed, dtype, **size)
         counts["signals"] += case.X.shape[1]
         try:
-            wrong = np.count_nonzero(~(solve(case) <= 1))
+            with mock.patch.object(routes.LassoCall, "_run", counting):
+                wrong = np.count_nonzero(~(solve(case) <= 1))
             counts["wrong"] += wrong
         except ArithmeticError:
             wrong = 1
             counts["refused"] += 1
         if wrong:
             print(f"seed {seed}: {case.kind}, {case.options}", file=sys.stderr)
-    return counts["signals"], counts["wrong"], counts["refused"]
+    return [counts[key] for key in ("signals", "wrong", "refused", "routed", "fallbacks")]
 
 
-def check_routes(cases):
-    """The last two columns show that the routes were used, and how often LARS had to finish."""
+def check(coders, cases, **size):
     names = "dictionaries", "signals", "wrong codes", "calls refused"
-    reporting.header("problems", "type", *names, "signals on a route", "fallbacks")
-    run, counts = routes.LassoCall._run, collections.Counter()
-
-    def counting(call, *arguments):
-        result = run(call, *arguments)
-        counts.update(routed=call.signal_count, fallbacks=result.fallbacks)
-        return result
-
-    with mock.patch.object(routes.LassoCall, "_run", counting):
-        for name in ROUTES:
-            for dtype in ("float64", "float32"):
-                counts.clear()
-                failures = count_failures(name, dtype, cases)
-                reporting.row(name, dtype, cases, *failures, counts["routed"], counts["fallbacks"])
+    reporting.header("problems", "type", *names, "signals on a route", "codes left to LARS")
+    for coder in coders:
+        for dtype in ("float64", "float32"):
+            reporting.row(coder, dtype, cases, *count_failures(coder, dtype, cases, **size))
 
 
 def by_scikit_learn(X, D, lambda1, pos):
@@ -118,13 +114,14 @@ def compare_with_peers(cases):
 def main():
     parser = reporting.parser(__doc__, needs_data=False)
     parser.add_argument("--cases", type=int, default=250_000, help="for each coder and precision")
-    cases = parser.parse_args().cases
-    for count, size in ((cases, {}), (math.ceil(cases / SMALL_CALLS_PER_LARGE), LARGE)):
-        reporting.header("coder", "type", "dictionaries", "signals", "wrong codes", "calls refused")
-        for coder in CODERS:
-            for dtype in ("float64", "float32"):
-                reporting.row(coder, dtype, count, *count_failures(coder, dtype, count, **size))
-    check_routes(math.ceil(cases / SMALL_CALLS_PER_LARGE))
+    parser.add_argument("--large", type=int, help="run only large calls, this many of each kind")
+    arguments = parser.parse_args()
+    cases, large = arguments.cases, arguments.large
+    check(CODERS, large or math.ceil(cases / SMALL_CALLS_PER_LARGE), **LARGE)
+    check(ROUTES, large or math.ceil(cases / SMALL_CALLS_PER_LARGE))
+    if large:
+        return
+    check(CODERS, cases)
     with np.errstate(all="ignore"):
         compare_with_peers(min(cases, 10_000))
 

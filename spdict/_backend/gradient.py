@@ -19,11 +19,22 @@ from spdict._backend.codes import Codes, product
 from spdict._backend.dictionary import stored_atoms
 from spdict._backend.threads import SerialBlas
 from spdict._base import checks
-from spdict._base.columns import dense_columns, selected
+from spdict._base.columns import dense_columns
 from spdict._base.types import Array, DType, Signals
 from spdict._kernels import kernels
 
 NAMES = "X", "D", "A", "grad_A"
+
+
+def _used_part(atoms: Any, codes: Codes) -> tuple[Array, Codes]:
+    """Return dense atoms, and the codes in them. A sparse D loses unused columns and rows."""
+    if isinstance(atoms, np.ndarray):
+        return atoms, codes
+    used = np.union1d(codes.rows, 0)  # the kernels need at least one atom and one row
+    atoms = atoms[:, used]
+    places = np.searchsorted(used, codes.rows).astype(np.int32)
+    part = atoms[np.union1d(atoms.indices, 0)].toarray(order="F")
+    return part, codes._replace(rows=places, height=len(used))
 
 
 class Backward(NamedTuple):
@@ -39,7 +50,7 @@ class Backward(NamedTuple):
     def of(
         cls,
         signals: Array,
-        atoms: Array,
+        atoms: Signals,
         codes: Codes,
         code_gradient: Array,
         lambda2: float,
@@ -50,11 +61,9 @@ class Backward(NamedTuple):
 
         `factors` may hold the inverse Cholesky factors that the coder ended with, for reuse.
         """
-        beta = codes.with_values(
-            kernels(atoms.dtype).solve_on_supports(
-                atoms, lambda2, codes.with_values(code_gradient), factors, threads
-            )
-        )
+        used, sides = _used_part(atoms, codes.with_values(code_gradient))
+        solve = kernels(atoms.dtype).solve_on_supports
+        beta = codes.with_values(solve(used, lambda2, sides, factors, threads))
         residuals = product(atoms, codes, threads, weight=-1, base=signals)
         return cls(
             codes.transposed(), beta.transposed(), residuals, product(atoms, beta, threads), threads
@@ -95,46 +104,23 @@ def _on_support(codes: Any, gradients: Any, dtype: DType) -> tuple[Codes, Array]
     return support, np.ravel(values).astype(dtype)
 
 
-def _dense_part(signals: Any, atoms: Any, codes: Codes) -> tuple[Array, Array, Array, Array, Codes]:
-    """For sparse atoms, the gradients are zero outside the used atoms and the rows in use.
-
-    Return these rows and these atoms, and then X, D and A on them.
-    """
-    used, places = np.unique(codes.rows, return_inverse=True)
-    atoms, is_read = atoms[:, used], np.full(atoms.shape[0], isinstance(signals, np.ndarray))
-    is_read[atoms.indices] = is_read[0] = True  # the kernels need at least one row
-    if not isinstance(signals, np.ndarray):
-        is_read[signals.indices] = True
-    rows = np.flatnonzero(is_read)
-    X, D = (
-        np.asfortranarray(dense_columns(matrix[rows], slice(None)), codes.values.dtype)
-        for matrix in (signals, atoms)
-    )
-    return rows, used, X, D, codes._replace(rows=places.astype(np.int32), height=len(used))
-
-
 def lasso_grad(given: tuple[object, ...], lambda2: float, threads: int) -> tuple[Array, Array]:
     """Return the gradients in X and D. `given` holds the user's X, D, A and grad_A."""
     all_signals, atoms, all_codes, all_gradients = matrices = checked_matrices(*given)
     for name, matrix in zip(NAMES, matrices, strict=True):
         checks.finite(name, matrix)
     dtype = checks.precision(*matrices)
-    atoms = np.asfortranarray(atoms, dtype) if isinstance(atoms, np.ndarray) else atoms
+    atoms = (
+        np.asfortranarray(atoms, dtype) if isinstance(atoms, np.ndarray) else atoms.astype(dtype)
+    )
 
-    signal_gradient = np.zeros(all_signals.shape, dtype, order="F")
+    signal_gradient = np.empty(all_signals.shape, dtype, order="F")
     atom_gradient = np.zeros(atoms.shape, dtype, order="F")
     with SerialBlas():
         for block in checks.column_blocks((max(atoms.shape), all_signals.shape[1])):
             codes, gradients = _on_support(all_codes[:, block], all_gradients[:, block], dtype)
-            if isinstance(atoms, np.ndarray):
-                X = np.asfortranarray(dense_columns(all_signals, block), dtype)
-                backward = Backward.of(X, atoms, codes, gradients, lambda2, None, threads)
-                backward.add_atom_gradient(atom_gradient, 1, atom_gradient)
-                signal_gradient[:, block] = backward.signal_gradient
-            elif len(gradients):
-                rows, used, X, D, codes = _dense_part(selected(all_signals, block), atoms, codes)
-                backward = Backward.of(X, D, codes, gradients, lambda2, None, threads)
-                backward.add_atom_gradient(part := np.zeros_like(D), 1, part)
-                atom_gradient.T[np.ix_(used, rows)] += part.T
-                signal_gradient[rows, block] = backward.signal_gradient
+            signals = np.asfortranarray(dense_columns(all_signals, block), dtype)
+            backward = Backward.of(signals, atoms, codes, gradients, lambda2, None, threads)
+            backward.add_atom_gradient(atom_gradient, 1, atom_gradient)
+            signal_gradient[:, block] = backward.signal_gradient
     return signal_gradient, atom_gradient

@@ -45,7 +45,9 @@ def _excess(design: Design, problems: ElasticNets, mode: LassoMode, codes: Array
     return np.asarray(errors - problems.thresholds)
 
 
-def _next_lambdas(old: _Point, new: _Point, low: Array, high: Array, top: Array, power: int) -> Array:
+def _next_lambdas(
+    old: _Point, new: _Point, low: Array, high: Array, top: Array, power: int
+) -> Array:
     """`low` is negative until some penalty has been too small."""
     slopes = (new.excess - old.excess) / (new.lambdas**power - old.lambdas**power)
     secant = np.fmax(new.lambdas**power - new.excess / slopes, 0) ** (1 / power)
@@ -57,7 +59,9 @@ def _next_lambdas(old: _Point, new: _Point, low: Array, high: Array, top: Array,
 
 def _on_line(old: _Point, new: _Point, lambdas: Array) -> Array:
     """Predict the codes at these penalties."""
-    fractions = np.nan_to_num((lambdas - new.lambdas) / (old.lambdas - new.lambdas), posinf=0, neginf=0)
+    fractions = np.nan_to_num(
+        (lambdas - new.lambdas) / (old.lambdas - new.lambdas), posinf=0, neginf=0
+    )
     codes = new.codes + fractions * (old.codes - new.codes)
     return np.asarray(codes * (codes * new.codes > 0))
 

@@ -6,11 +6,10 @@ Hestenes and Stiefel, "Methods of conjugate gradients for solving linear systems
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from spdict._base.types import Array
+from spdict._base.types import Array, DType
 from spdict._coding.elastic_net import TINY
 
 
@@ -27,7 +26,7 @@ def solve(
     right_sides: Array,
     reductions: float | Array,
     most_steps: int,
-    dtype: type[np.floating[Any]],
+    dtype: DType,
 ) -> Array:
     """Iterate in `dtype`, until the norm of each residual has fallen by its factor."""
     scales, tiny = row_scales(right_sides), np.finfo(dtype).tiny

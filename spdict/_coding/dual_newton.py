@@ -21,6 +21,7 @@ import functools
 
 import numpy as np
 
+from spdict._base.checks import FLOAT32, FLOAT64
 from spdict._base.types import Array
 from spdict._coding import conjugate_gradients
 from spdict._coding.elastic_net import ElasticNets
@@ -36,7 +37,7 @@ SETTLED = 5e-4
 AIM = 0.3  # The steps then aim at this fraction of the tolerance.
 FLAT = 0.01  # The search ends where the slope has fallen to this fraction.
 CACHED_WORK = 2**16  # A block of atoms of this size is still in the cache for a second product.
-# If the trace of the Hessian is larger, the rounding of float32 could hide its smallest eigenvalues.
+# Above this trace, the rounding of float32 could hide the smallest eigenvalues of the Hessian.
 LARGEST_SINGLE_TRACE = 1e6
 
 
@@ -64,16 +65,17 @@ class _Hessians:
         self.is_copied |= is_wanted
 
     def solve(self, is_used: Array, right_sides: Array, accuracies: Array) -> Array:
-        design, is_wanted = self.design, is_used.any(axis=0)
+        design, is_wanted = self.design, np.asarray(is_used.any(axis=0))
         is_single = np.sum(self.norms[is_wanted] ** 2) <= LARGEST_SINGLE_TRACE * self.lambda2
+        parts: list[tuple[Array, Array]]
         if is_single and isinstance(design.matrix, np.ndarray):
             self._copy(design.matrix, is_wanted)
             parts = [(atoms, is_used[:, block].astype(np.float32)) for block, atoms in self.copies]
-            product, dtype = self._times_copies, np.dtype(np.float32).type
+            product, dtype = self._times_copies, FLOAT32
         else:
             blocks = self._blocks(is_wanted, CACHED_WORK)
             parts = [(block, is_used.T[block] / self.lambda2) for block in blocks]
-            product, dtype = self._times_design, np.dtype(float).type
+            product, dtype = self._times_design, FLOAT64
         times = functools.partial(product, parts)
         return conjugate_gradients.solve(times, right_sides, accuracies, CONJUGATE_STEPS, dtype)
 
@@ -127,7 +129,9 @@ def solve(design: Design, problems: ElasticNets, residuals: Array) -> tuple[Arra
         accuracies = np.minimum(changed, ROUGH)
         if (is_settled := changed <= SETTLED).any():
             part, settled = problems.of_rows(is_settled), new[is_settled]
-            violations = part.violations(settled, part.gradients(design, settled, actual[is_settled]))
+            violations = part.violations(
+                settled, part.gradients(design, settled, actual[is_settled])
+            )
             is_optimal[rows[is_settled]] = violations <= 1
             accuracies[is_settled] = np.clip(AIM / violations, FINEST, ROUGH)
         if not (left := ~is_optimal[rows]).any():

@@ -31,6 +31,7 @@ NOISE_EPSILONS = 1 + UNPENALISED_GRADIENT_EPSILONS
 RIDGE_NOISE_EPSILONS = in_precision(GUARANTEED_ROUNDING, 8) / 100 / EPSILON
 # Below this fraction of an atom's squared norm, the ridge term does little for the conditioning.
 SMALLEST_RIDGE = 1e-3
+SMALLEST_DUAL_RIDGE = 1e-6  # dual_newton.py divides by lambda2, and needs at least this fraction.
 
 
 class ElasticNets(NamedTuple):
@@ -50,9 +51,17 @@ class ElasticNets(NamedTuple):
         signals = np.ascontiguousarray(part.signals.T, float)
         return cls(signals, thresholds, options.lambda2, options.positive, norms)
 
+    def ridge_exceeds(self, fraction: float) -> bool:
+        """Compare lambda2 with the mean squared norm of the atoms."""
+        return bool(self.lambda2 * len(self.norms) > fraction * (self.norms @ self.norms))
+
     @property
     def has_ridge(self) -> bool:
-        return bool(self.lambda2 > SMALLEST_RIDGE * np.mean(self.norms**2))
+        return self.ridge_exceeds(SMALLEST_RIDGE)
+
+    @property
+    def allows_dual(self) -> bool:
+        return self.ridge_exceeds(SMALLEST_DUAL_RIDGE)
 
     def at(self, lambda1: float) -> ElasticNets:
         return self._replace(thresholds=np.full((len(self.signals), 1), lambda1))

@@ -4,9 +4,9 @@ Each step of LARS reads all of D. Here D is read a few times only: each pass che
 conditions of the whole problem, and chooses the atoms on which the next solve works.
 
 The first method solves on the set by coordinate descent and Newton steps
-(_proximal/working_set.py). If it gives up, a dense elastic-net code goes to dual_newton.py. The
-last method runs LARS on a set that grows. It is slower, but it also accepts a bound in place of a
-penalty, and coherent atoms. A dense elastic-net code under a bound goes to bounds.py instead.
+(_proximal/working_set.py). If it gives up, LARS runs on a set that grows. That is slower, but it
+also accepts a bound in place of a penalty, and coherent atoms. Dense elastic-net codes suit neither
+method, and go to dual_newton.py. Under a bound, bounds.py first has to find their penalty.
 """
 
 from __future__ import annotations
@@ -55,7 +55,7 @@ def _budget(design: Design, size: int) -> float:
 
 def is_crowded(design: Design, problem: ElasticNets, code: Array) -> bool:
     """Whether this code has so many atoms that it is a case for dual_newton.py."""
-    return problem.has_ridge and int(np.count_nonzero(code)) > CROWDED * design.shape[0]
+    return problem.allows_dual and int(np.count_nonzero(code)) > CROWDED * design.shape[0]
 
 
 class Descent:
@@ -119,7 +119,9 @@ class Descent:
         return self.work < _budget(self.design, size if self.has_ridge else min(size, m))
 
 
-def _by_descent(design: Design, problem: ElasticNets, correlations: Array, start: Array) -> tuple[Array, bool]:
+def _by_descent(
+    design: Design, problem: ElasticNets, correlations: Array, start: Array
+) -> tuple[Array, bool]:
     """Return the code, and whether it is optimal. `correlations` is D.T @ x, as a column."""
     m, p = design.shape
     penalty = Coordinates(
@@ -150,6 +152,24 @@ def _lars_on(
     return code
 
 
+def newcomers(excess: Array, count: int) -> Array:
+    """Choose at most `count` atoms, by how much they violate the optimality conditions.
+
+    The worst violators may all be near copies of one atom. So if there are too many, half of the
+    places go to an even sample of them. Such a sample leaves few violators (Clarkson, "Las Vegas
+    algorithms for linear and integer programming when the dimension is small", 1995).
+    """
+    if count >= len(excess):
+        return np.arange(len(excess))
+    violators, half = np.flatnonzero(excess > 0), count // 2
+    if len(violators) <= count:
+        return np.argpartition(-excess, count)[:count]
+    violators = violators[np.argpartition(-excess[violators], half)]
+    rest = np.sort(violators[half:])
+    sample = rest[np.arange(count - half) * len(rest) // (count - half)]
+    return np.concatenate([violators[:half], sample])
+
+
 def _by_lars(
     design: Design, problem: ElasticNets, options: LassoOptions, guess: Array, most_work: float
 ) -> tuple[Array, bool]:
@@ -172,6 +192,8 @@ def _by_lars(
             problem = problem._replace(thresholds=multiplier * weights[None])
         if is_exact and problem.violations(code[None], gradient)[0] <= 1:
             return code, True
+        if is_exact and is_crowded(design, problem, code):
+            return code, False
         excess = (magnitudes - problem.thresholds[0]) / np.maximum(problem.norms, TINY)
         excess[is_chosen] = -np.inf
         size = int(np.count_nonzero(code[is_chosen]))
@@ -179,7 +201,7 @@ def _by_lars(
         total = int(np.count_nonzero(is_chosen)) + count
         if total > min(LARGEST_SET * p, MAX_GRAM_SIZE) or (is_exact and not excess.max() > 0):
             return code, False
-        is_chosen[np.argpartition(-excess, count)[:count]] = True
+        is_chosen[newcomers(excess, count)] = True
         columns = np.flatnonzero(is_chosen)
         work += design.work + ROUND_WORK + design.gram_work(columns) + lars_work(total, size, 0)
         if work > min(_budget(design, size + count * (not is_exact)), most_work):
@@ -199,7 +221,12 @@ def _with_penalty(
     has_l1 = bool(problem.thresholds.any())
     if has_l1 and not is_crowded(design, problem, code):
         code, is_optimal = _by_descent(design, problem, correlations, code)
-    if not is_optimal and (problem.has_ridge if has_l1 else problem.lambda2 > 0):
+    if has_l1 and not is_optimal and not problem.has_ridge:
+        options = LassoOptions(
+            float(problem.thresholds.max()), problem.lambda2, positive=problem.positive
+        )
+        code, is_optimal = _by_lars(design, problem, options, code, np.inf)
+    if not is_optimal and (problem.allows_dual or not has_l1):
         return dual_newton.solve(design, problem, problem.residuals(design, code[None]))
     return code[None], np.array([is_optimal])
 
@@ -208,18 +235,17 @@ def solve(
     design: Design, problem: ElasticNets, options: LassoOptions, correlations: Array | None
 ) -> tuple[Array, Array]:
     """Return the code as a row, and whether it is optimal. `correlations` is D.T @ x, or None."""
+    code, is_optimal = np.zeros(design.shape[1]), False
     if options.mode != LassoMode.PENALTY:
         search_work = bounds.USUAL_SOLVES * SEARCH_ROUNDS * (design.work + ROUND_WORK)
-        most_work = search_work if problem.has_ridge else np.inf
-        code, is_optimal = _by_lars(design, problem, options, np.zeros(design.shape[1]), most_work)
-        if is_optimal or not problem.has_ridge:
+        if np.all(options.lambda1):
+            most_work = search_work if problem.has_ridge else np.inf
+            code, is_optimal = _by_lars(design, problem, options, code, most_work)
+        if is_optimal or not problem.allows_dual:
             return code[None], np.array([is_optimal])
     if correlations is None:
         correlations = design.correlate(problem.signals.T)
     solver = functools.partial(_with_penalty, design, correlations)
     if options.mode != LassoMode.PENALTY:
         return bounds.search(solver, design, problem, options.mode)
-    codes, are_optimal = solver(problem, None)
-    if problem.thresholds.any() and not are_optimal[0]:
-        codes[0], are_optimal[0] = _by_lars(design, problem, options, codes[0], np.inf)
-    return codes, are_optimal
+    return solver(problem, None)

@@ -28,7 +28,7 @@ from spdict._base.constants.coding import GRAM_ERROR_EPSILONS
 from spdict._base.types import Array
 from spdict._coding import dual_newton
 from spdict._coding.elastic_net import EPSILON, TINY, TOLERANCE, ElasticNets
-from spdict._coding.large_lasso import AIM, Descent, is_crowded, lars_work
+from spdict._coding.large_lasso import AIM, Descent, is_crowded, lars_work, newcomers
 from spdict._kernels.coding.interface import LassoOptions
 from spdict._proximal import working_set
 from spdict._proximal.design import Design
@@ -42,9 +42,7 @@ SMALLEST_SET, CHEAP_FRACTION = 1.3, 0.25
 NEAR = 0.95  # An atom joins the set if its gradient comes to this fraction of its threshold.
 # Between two corners, the bound on a typical atom's gradient may lose this fraction of lambda1.
 LARGEST_DETOUR = 0.25
-# If many more atoms are near, an even sample of at least this many joins. The nearest ones alone may
-# all be copies of one atom.
-SAMPLE_SIZE = 200
+FEWEST_NEWCOMERS = 200  # A round has room for this many new atoms, or for as many as the codes use.
 # A block for Newton's method has at most this many penalties, within this factor of the last block.
 BLOCK_SIZE, BLOCK_RANGE = 24, 4.0
 WARM_FRACTION = 0.3  # A descent from a neighbouring penalty costs this fraction of the first one.
@@ -140,8 +138,12 @@ class _WorkingSet:
         if isinstance(design.matrix, Codes):
             by_row = Codes.of(design.matrix.to_array()[:, atoms]).transposed()
             base = np.multiply(signal, 1 / grid[:, None], order="F")
-            residuals = product(np.asfortranarray(points), by_row, 1, weight=-1, base=base, out=base)
-            matrix = design.matrix if others is None else Codes.of(design.matrix.to_array()[:, others])
+            residuals = product(
+                np.asfortranarray(points), by_row, 1, weight=-1, base=base, out=base
+            )
+            matrix = (
+                design.matrix if others is None else Codes.of(design.matrix.to_array()[:, others])
+            )
             ratios = product(residuals, matrix, design.threads)
         elif others is None:
             residuals = np.subtract(signal.T / grid, design.multiply(atoms, points.T), order="F")
@@ -175,20 +177,11 @@ class _WorkingSet:
             culprits = np.where(peaks > worst, others[ratios.argmax(axis=1)], culprits)
             worst = np.maximum(worst, peaks)
             bounds[others] = ratios.max(axis=0)
-        count = max(int(np.count_nonzero(codes.any(axis=1))), SAMPLE_SIZE)
-        new = np.union1d(_newcomers(bounds, count), culprits[worst > 1 + TOLERANCE])
+        count = max(int(np.count_nonzero(codes.any(axis=1))), FEWEST_NEWCOMERS)
+        near = np.flatnonzero(bounds >= NEAR)
+        new = near[newcomers(bounds[near] - 1 - TOLERANCE, count)]
+        new = np.union1d(new, culprits[worst > 1 + TOLERANCE])
         return worst <= 1 + TOLERANCE, new
-
-
-def _newcomers(ratios: Array, count: int) -> Array:
-    """Choose at most `count` atoms, and prefer those that violate the conditions.
-
-    Clarkson, "Las Vegas algorithms for linear and integer programming when the dimension is small",
-    1995, shows why a sample of the violators leaves few of them.
-    """
-    near = np.flatnonzero(ratios >= NEAR)
-    ranked, violators = near[np.argsort(-ratios[near], kind="stable")], np.count_nonzero(ratios > 1 + TOLERANCE)
-    return ranked[:count] if violators <= count else ranked[np.arange(count) * violators // count]
 
 
 def _by_lars(survey: _Survey, grid: Array, work_per_penalty: float) -> Iterator[Solved]:
@@ -218,7 +211,9 @@ def _by_lars(survey: _Survey, grid: Array, work_per_penalty: float) -> Iterator[
         found = as_sparse(codes[order][:, passed])
         rows = atoms[order].astype(np.int32)[found.rows]
         yield left[passed], found._replace(rows=rows, height=design.shape[1])
-        if passed.all() or not len(new):
+        survey.code = np.zeros(design.shape[1])
+        survey.code[atoms] = codes[:, -1]
+        if passed.all() or not len(new) or is_crowded(design, survey.problem, survey.code):
             return
         left, size = left[~passed], np.count_nonzero(codes[:, ~passed], axis=0).max()
 
@@ -232,11 +227,15 @@ def _by_newton(survey: _Survey, grid: Array, goes_to_top: bool) -> Iterator[Solv
     lambda1, residual = grid[-1], problem.residuals(design, survey.code[None])
     slope = (problem.signals - residual) / problem.magnitudes(survey.correlations).max()
     while end:
-        count = np.count_nonzero(grid[:end] <= BLOCK_RANGE * lambda1)
+        count = int(np.count_nonzero(grid[:end] <= BLOCK_RANGE * lambda1))
         block = np.arange(end - min(max(count, 1), BLOCK_SIZE), end)
         lambdas, end = grid[block, None], block[0]
-        problems = problem._replace(signals=problem.signals.repeat(len(block), 0), thresholds=lambdas)
-        codes, is_optimal = dual_newton.solve(design, problems, residual + (lambdas - lambda1) * slope)
+        problems = problem._replace(
+            signals=problem.signals.repeat(len(block), 0), thresholds=lambdas
+        )
+        codes, is_optimal = dual_newton.solve(
+            design, problems, residual + (lambdas - lambda1) * slope
+        )
         yield block[is_optimal], as_sparse(codes[is_optimal].T)
         if not is_optimal[0]:
             return
@@ -275,14 +274,14 @@ def solve(
                 found.append((left[solved], codes))
 
     descends = survey.move_to(grid[grid > 0][-1], ROUGH_ERROR / TOLERANCE)
-    has_strong_ridge = problem.lambda2 >= working_set.STRONG_RIDGE * np.mean(problem.norms**2)
+    has_strong_ridge = problem.ridge_exceeds(working_set.STRONG_RIDGE)
     if problem.has_ridge and (not descends or is_crowded(design, problem, survey.code)):
         run(_by_newton, has_strong_ridge)
         descends = bool(is_solved.any())
     run(_by_lars, WARM_FRACTION * survey.work if descends else np.inf)
     if descends and not has_strong_ridge:
         run(_by_descent)
-    if problem.has_ridge:
+    if problem.has_ridge or is_crowded(design, problem, survey.code):
         run(_by_newton, True)
     if grid[-1] == 0 and problem.lambda2 > 0:
         codes, is_solved[-1:] = dual_newton.solve(design, problem.at(0), problem.signals)

@@ -41,7 +41,9 @@ class _GridCall(routes.LassoCall):
             correlations = design.correlate(problem.signals.T)
         return large_path.solve(design, problem, correlations, self.grid)
 
-    def _by_solver(self, solver: Solver, design: Design, problems: ElasticNets) -> tuple[Codes, Array]:
+    def _by_solver(
+        self, solver: Solver, design: Design, problems: ElasticNets
+    ) -> tuple[Codes, Array]:
         codes, parts, are_optimal = None, [], []
         for lambda1 in self.grid:
             codes, is_optimal = solver(problems.at(lambda1), codes)

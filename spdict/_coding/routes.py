@@ -235,7 +235,9 @@ class LassoCall(NamedTuple):
             unmasked = Inputs(signal, first_column=inputs.first_column + i)
             return solve(unmasked, type(dictionary)(atoms), for_columns(options, own), 1, None)
 
-        codes, *counts = zip(*in_order(solve_signal, range(self.signal_count), threads), strict=True)
+        codes, *counts = zip(
+            *in_order(solve_signal, range(self.signal_count), threads), strict=True
+        )
         return Result(Codes.side_by_side(codes), *map(sum, counts))
 
     def _guessing_pays(self, condition: float) -> bool:
@@ -245,7 +247,9 @@ class LassoCall(NamedTuple):
             lambda size: solves * sign_guessing.work_per_signal(m, p, n, condition, size)
         )
 
-    def _by_solver(self, solver: Solver, design: Design, problems: ElasticNets) -> tuple[Codes, Array]:
+    def _by_solver(
+        self, solver: Solver, design: Design, problems: ElasticNets
+    ) -> tuple[Codes, Array]:
         if self.options.mode == LassoMode.PENALTY:
             codes, is_optimal = solver(problems, None)
         else:
@@ -266,7 +270,9 @@ class LassoCall(NamedTuple):
             return None
         width = math.ceil(n / math.ceil(n / sign_guessing.SIGNALS_PER_BLOCK))  # equal blocks
         design.threads = 1  # the threads take different blocks
-        return self._run(lambda problems, _: self._by_solver(guesser.solve, design, problems), width, norms)
+        return self._run(
+            lambda problems, _: self._by_solver(guesser.solve, design, problems), width, norms
+        )
 
 
 def _is_large(dictionary: SolverDictionary, n: int) -> bool:
@@ -302,9 +308,8 @@ def _ridge_matters(inputs: Inputs, dictionary: SolverDictionary, options: LassoO
 
 
 def _has_route(options: LassoOptions) -> bool:
-    """A limit, a refit and the end of the path at lambda1 = 0 need LARS itself."""
-    is_strongly_convex = options.lambda2 > 0 and options.mode == LassoMode.PENALTY
-    ends_early = is_strongly_convex or bool(np.all(options.lambda1))
+    """A limit, a refit and the end of a path without a ridge term need LARS itself."""
+    ends_early = options.lambda2 > 0 or bool(np.all(options.lambda1))
     return options.follows_whole_path and ends_early and not options.refit
 
 

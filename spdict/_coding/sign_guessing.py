@@ -23,6 +23,7 @@ import numpy as np
 import scipy
 
 from spdict._backend.dictionary import ATOMS_PER_SIGNAL
+from spdict._base.checks import FLOAT32
 from spdict._base.types import Array
 from spdict._coding import conjugate_gradients
 from spdict._coding.elastic_net import ElasticNets
@@ -153,7 +154,7 @@ class SignGuesser:
 
         steps = math.ceil(CONJUGATE_STEPS * math.sqrt(self.condition))
         solutions = conjugate_gradients.solve(
-            times_systems, right_sides / self.norms, REDUCTION, steps, np.float32
+            times_systems, right_sides / self.norms, REDUCTION, steps, FLOAT32
         )
         return np.asarray(solutions / self.norms)
 
