@@ -10,26 +10,38 @@ Reference: Mairal, Bach and Ponce, "Task-driven dictionary learning", 2012.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from spdict._backend.codes import Codes, product
+from spdict._backend.dictionary import stored_atoms
 from spdict._backend.threads import SerialBlas
 from spdict._base import checks
 from spdict._base.columns import dense_columns
-from spdict._base.types import Array, Signals
+from spdict._base.types import Array, DType, Signals
 from spdict._kernels import kernels
 
 NAMES = "X", "D", "A", "grad_A"
+
+
+def _used_part(atoms: Any, codes: Codes) -> tuple[Array, Codes]:
+    """Return dense atoms, and the codes in them. A sparse D loses unused columns and rows."""
+    if isinstance(atoms, np.ndarray):
+        return atoms, codes
+    used = np.union1d(codes.rows, 0)  # the kernels need at least one atom and one row
+    atoms = atoms[:, used]
+    places = np.searchsorted(used, codes.rows).astype(np.int32)
+    part = atoms[np.union1d(atoms.indices, 0)].toarray(order="F")
+    return part, codes._replace(rows=places, height=len(used))
 
 
 class Backward(NamedTuple):
     """A batch of signals with their codes and beta, from which both gradients follow."""
 
     signals: Signals
-    atoms: Array
+    atoms: Signals
     codes: Codes
     beta: Codes
     threads: int
@@ -38,7 +50,7 @@ class Backward(NamedTuple):
     def of(
         cls,
         signals: Signals,
-        atoms: Array,
+        atoms: Signals,
         codes: Codes,
         code_gradient: Array,
         lambda2: float,
@@ -49,8 +61,8 @@ class Backward(NamedTuple):
 
         `factors` may hold the inverse Cholesky factors that the coder ended with, for reuse.
         """
-        right_sides = codes.with_values(code_gradient)
-        beta = kernels(atoms.dtype).solve_on_supports(atoms, lambda2, right_sides, factors, threads)
+        used, sides = _used_part(atoms, codes.with_values(code_gradient))
+        beta = kernels(atoms.dtype).solve_on_supports(used, lambda2, sides, factors, threads)
         return cls(signals, atoms, codes, codes.with_values(beta), threads)
 
     @property
@@ -60,12 +72,12 @@ class Backward(NamedTuple):
     def add_atom_gradient(self, base: Array, weight: float, out: Array) -> None:
         """Set `out` to base + weight * (the gradient in the atoms)."""
         signals, atoms, codes, beta, threads = self
-        if isinstance(signals, np.ndarray):
+        if isinstance(signals, np.ndarray) and isinstance(atoms, np.ndarray):
             kernels(atoms.dtype).add_atom_gradient(
                 out, base, weight, signals, atoms, codes, beta.values, threads
             )
             return
-        # The residuals would be dense, so this is X @ beta.T - D @ (A @ beta.T + beta @ A.T).
+        # Without the dense residuals, this is X @ beta.T - D @ (A @ beta.T + beta @ A.T).
         half = codes.to_array() @ beta.to_array().T
         mixing = Codes.of(sparse.csc_array(half + half.T))
         product(atoms, mixing, threads, weight=-weight, base=base, out=out)
@@ -74,9 +86,9 @@ class Backward(NamedTuple):
 
 def checked_matrices(
     X: object, D: object, A: object, grad_A: object
-) -> tuple[Signals, Array, Signals, Signals]:
+) -> tuple[Signals, Signals, Signals, Signals]:
     signals = checks.signals("X", X)
-    atoms = checks.atoms("D", D, signals.shape[0], "X", signals.shape[1])
+    atoms = checks.fitting_atoms("D", stored_atoms(D), signals.shape[0], "X", signals.shape[1])
     codes, gradients = checks.signals("A", A), checks.signals("grad_A", grad_A)
     shape = atoms.shape[1], signals.shape[1]
     for name, given in (("A", codes.shape), ("grad_A", gradients.shape)):
@@ -84,27 +96,33 @@ def checked_matrices(
     return signals, atoms, codes, gradients
 
 
+def _on_support(codes: Any, gradients: Any, dtype: DType) -> tuple[Codes, Array]:
+    """Return the non-zero entries of the codes, and the gradient in each of them."""
+    matrix = sparse.csc_array(codes, dtype=dtype, copy=True)
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    support = Codes.of(matrix)
+    values = gradients[support.rows, support.columns] if matrix.nnz else []
+    return support, np.ravel(values).astype(dtype)
+
+
 def lasso_grad(given: tuple[object, ...], lambda2: float, threads: int) -> tuple[Array, Array]:
     """Return the gradients in X and D. `given` holds the user's X, D, A and grad_A."""
-    all_signals, given_atoms, all_codes, all_gradients = matrices = checked_matrices(*given)
+    all_signals, atoms, all_codes, all_gradients = matrices = checked_matrices(*given)
     for name, matrix in zip(NAMES, matrices, strict=True):
         checks.finite(name, matrix)
     dtype = checks.precision(*matrices)
-    atoms = np.asfortranarray(given_atoms, dtype)
+    atoms = (
+        np.asfortranarray(atoms, dtype) if isinstance(atoms, np.ndarray) else atoms.astype(dtype)
+    )
 
     signal_gradient = np.empty(all_signals.shape, dtype, order="F")
     atom_gradient = np.zeros(atoms.shape, dtype, order="F")
     with SerialBlas():
         for block in checks.column_blocks((max(atoms.shape), all_signals.shape[1])):
-            support = sparse.csc_array(all_codes[:, block], dtype=dtype, copy=True)
-            support.sum_duplicates()
-            support.eliminate_zeros()
-            codes = Codes.of(support)
-            gradients = dense_columns(all_gradients, block)[codes.rows, codes.columns]
+            codes, gradients = _on_support(all_codes[:, block], all_gradients[:, block], dtype)
             signals = np.asfortranarray(dense_columns(all_signals, block), dtype)
-            backward = Backward.of(
-                signals, atoms, codes, gradients.astype(dtype), lambda2, None, threads
-            )
+            backward = Backward.of(signals, atoms, codes, gradients, lambda2, None, threads)
             backward.add_atom_gradient(atom_gradient, 1, atom_gradient)
             signal_gradient[:, block] = backward.signal_gradient
     return signal_gradient, atom_gradient
