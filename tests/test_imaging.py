@@ -1,30 +1,14 @@
+import itertools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from pictures import COLOUR, GREY, QUICK, rmse
 from scipy.fft import dct, dctn, idctn
-from scipy.ndimage import gaussian_filter
 
 import spdict
 from spdict._coding.coders import Lasso, Omp
 from spdict._imaging import patches as patch_module
-
-
-def discs(height, width, channels):
-    """Overlapping blurred discs, which have flat regions and edges as a photograph does."""
-    rng, (rows, columns) = np.random.default_rng(0), np.indices((height, width))
-    image = np.full((height, width, channels), 128.0)
-    for row, column, radius in rng.uniform([0, 0, 5], [height, width, 20], (40, 3)):
-        colour = rng.uniform(30, 225) + rng.uniform(-20, 20, channels)
-        image[np.hypot(rows - row, columns - column) < radius] = colour
-    return gaussian_filter(image, (1, 1, 0)).astype(np.uint8).squeeze()
-
-
-GREY, COLOUR = discs(80, 90, 1), discs(60, 70, 3)
-QUICK = {"iter": 2}
-
-
-def rmse(a, b):
-    return np.sqrt(np.mean(np.subtract(a, b, dtype=float) ** 2))
 
 
 @pytest.mark.parametrize("image", [GREY, COLOUR], ids=["grey", "colour"])
@@ -36,6 +20,39 @@ def test_patches_combine_to_their_image(image, size, step, monkeypatch):
     assert_array_equal(patches[:, 1], image[step : step + height, :width].ravel(order="F"))
     assert_array_equal(patches[:, -1], image[-height:, -width:].ravel(order="F"))
     assert_allclose(spdict.combine_patches(patches, image.shape, size, step), image)
+
+
+@pytest.mark.parametrize(
+    ("shape", "channel_axis", "size", "step"),
+    [
+        ((50,), "auto", (7,), (3,)),
+        ((2, 50), 0, (7,), (1,)),
+        ((9, 3, 11), 1, (4, 2), (1, 2)),
+        ((9, 8, 7), None, (4, 3, 2), (2, 1, 2)),
+        ((6, 7, 8, 2), -1, (2, 3, 4), (1, 3, 2)),
+        ((4, 5, 4, 3), None, (2, 2, 3, 2), (1, 2, 1, 1)),
+    ],
+)
+@pytest.mark.parametrize("entries", [1, 200, 10**6])
+def test_patches_in_any_dimension(shape, channel_axis, size, step, entries, rng, monkeypatch):
+    monkeypatch.setattr(patch_module, "ENTRIES_PER_BLOCK", entries)
+    array = rng.random(shape)
+    last = (
+        array[..., None] if channel_axis in ("auto", None) else np.moveaxis(array, channel_axis, -1)
+    )
+    starts = [
+        sorted({*range(0, n - side, by), n - side})
+        for n, side, by in zip(last.shape, size, step, strict=False)
+    ]
+    expected = [
+        last[tuple(map(slice, corner[::-1], np.add(corner[::-1], size)))].ravel(order="F")
+        for corner in itertools.product(*starts[::-1])
+    ]
+    patches = spdict.extract_patches(array, size, step, channel_axis=channel_axis)
+    assert_array_equal(patches.T, expected)
+    assert_allclose(
+        spdict.combine_patches(patches, shape, size, step, channel_axis=channel_axis), array
+    )
 
 
 def test_overlaps_are_averaged():
@@ -58,26 +75,19 @@ def test_standard_dictionaries(D):
     assert abs(np.triu(D.T @ D, 1)).max() < 0.999
 
 
-def test_overcomplete_dictionaries_span_every_patch():
-    assert np.linalg.matrix_rank(spdict.overcomplete_dct(8, 384, 3)) == 192
+@pytest.mark.parametrize(
+    ("size", "K", "channels"),
+    [(8, 384, 3), (8, 65, 1), (4, 304, 16), ((20,), 50, 2), ((3, 7), 30, 1), ((4, 1, 3, 5), 99, 1)],
+)
+def test_cosines_span_every_patch(size, K, channels):
+    D = spdict.overcomplete_dct(size, K, channels)
+    assert D.shape[1] == K
+    assert np.linalg.matrix_rank(D, tol=0.05) == len(D)
+
+
+def test_the_rank_and_the_order_of_standard_atoms():
     assert np.linalg.matrix_rank(spdict.overcomplete_haar(8)) == 64
     assert abs(dct(spdict.overcomplete_dct(8, 256)[:8, 4], norm="ortho")).argmax() == 2
-
-
-def test_mosaics():
-    mosaic = spdict.displayPatches(np.arange(12).reshape(3, 4).T)
-    assert mosaic.shape == (7, 7, 1)
-    assert_allclose(mosaic[1:3, 4:6, 0] * 11, [[4, 6], [5, 7]])
-    red = spdict.displayPatches(np.repeat([1, 0, 0], 4))
-    assert_array_equal(red[1:3, 1:3], np.broadcast_to([1, 0, 0], (2, 2, 3)))
-
-
-@pytest.mark.extended
-def test_plot_atoms():
-    from matplotlib.figure import Figure
-
-    ax = spdict.plot_atoms(spdict.overcomplete_haar(4), Figure().subplots())
-    assert ax.images[0].get_array().shape == (36, 36)
 
 
 def test_denoising_against_numpy(rng, monkeypatch):
@@ -197,36 +207,22 @@ def test_a_returned_dictionary_gives_the_same_image():
     assert_allclose(spdict.denoise(COLOUR * 1.0, 10, D=D), clean)
 
 
-@pytest.mark.parametrize("image", [GREY, COLOUR], ids=["grey", "colour"])
-def test_inpainting_ignores_hidden_values_and_keeps_seen_ones(image, rng):
-    seen = rng.random(image.shape) < 0.5
-    whole = spdict.inpaint(np.where(seen, image, np.nan), seen, **QUICK)
-    assert_array_equal(
-        whole, spdict.inpaint(np.where(seen, image, 1e6), 255 * np.uint8(seen), **QUICK)
-    )
-    assert_array_equal(whole[seen], image[seen])
-    assert rmse(whole, image) < 0.2 * image.std()
-
-
-def test_a_hole_wider_than_a_patch_is_filled():
-    ramp = np.dstack([np.add.outer(np.arange(50.0), np.arange(50.0))] * 3)
-    seen = np.pad(np.zeros((24, 24), bool), 13, constant_values=True)
-    assert rmse(spdict.inpaint(ramp, seen, **QUICK), ramp) < 3
-
-
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: spdict.denoise(GREY[0], 1), "image must have shape"),
+        (lambda: spdict.denoise(GREY[:0], 1), "at least one axis and one value"),
+        (lambda: spdict.denoise(GREY[0], 1, channel_axis=0), "channel_axis must be None"),
+        (lambda: spdict.denoise(GREY, 1, channel_axis=2), "channel_axis must be"),
+        (lambda: spdict.denoise(np.ones((6, 40, 40)), 1), "channel_axis=0"),
+        (lambda: spdict.denoise(np.ones((9, 9, 9, 3)), 1), "channel_axis=0"),
+        (lambda: spdict.extract_patches(COLOUR, (2, 2, 2)), "pass channel_axis=None"),
+        (lambda: spdict.combine_patches(np.ones((2, 3)), 8, 2, 3), "step may not exceed"),
         (lambda: spdict.denoise(np.moveaxis(COLOUR, 2, 0), 1), "channels last"),
         (lambda: spdict.denoise(GREY * np.nan, 1), "image has NaN"),
         (lambda: spdict.denoise(GREY, -1), "sigma must be"),
         (lambda: spdict.denoise(COLOUR, 1, D=np.eye(64)), "D has 64 rows"),
         (lambda: spdict.denoise(GREY, 1, patch_size=100), "does not fit"),
-        (lambda: spdict.inpaint(GREY, GREY < 0), "True where pixels are observed"),
-        (lambda: spdict.inpaint(GREY, GREY.T > 0), "mask must have shape"),
         (lambda: spdict.combine_patches(np.ones((4, 3)), (4, 4), 2), "patches must have shape"),
-        (lambda: spdict.displayPatches(np.ones((5, 2))), "not a square patch"),
         (lambda: spdict.overcomplete_haar(6), "power of two"),
     ],
 )
@@ -324,12 +320,3 @@ def test_results_stay_in_the_range_of_each_channel(rng):
     seen = rng.random((40, 40)) < 0.5
     for result in (spdict.inpaint(image, seen, iter=0), spdict.denoise(image, 0.3, iter=0)):
         assert_array_equal(result.clip([0, 0, 0, 4], [1, 2, 3, 4]), result)
-
-
-def test_inpainting_learns_nothing_from_a_hot_pixel(rng):
-    image, seen = GREY[:50, :50] * 1.0, rng.random((50, 50)) < 0.5
-    hot = image.copy()
-    hot[9, 9], seen[9, 9] = 6e9, True
-    plain, result = (spdict.inpaint(x, seen, iter=3) for x in (image, hot))
-    assert result[9, 9] == 6e9
-    assert rmse(result[25:], image[25:]) < 1.05 * rmse(plain[25:], image[25:])

@@ -39,7 +39,7 @@ class ChannelStatistics(NamedTuple):
         """Measure the observed pixels."""
         channels = (
             _measure_channel(pixels[..., c], None if observed is None else observed[..., c])
-            for c in range(pixels.shape[2])
+            for c in range(pixels.shape[-1])
         )
         return cls(*map(np.array, zip(*channels, strict=True)))
 

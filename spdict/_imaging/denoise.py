@@ -8,20 +8,22 @@ units of sigma, so that the result does not depend on the units or the offset of
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Unpack, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from spdict._backend.threads import SerialBlas, in_order, thread_count
+from spdict._backend.threads import SerialBlas, thread_count
 from spdict._base import checks
 from spdict._base.types import Array, DType, Seed
 from spdict._coding.coders import Omp
 from spdict._imaging import restoration, wiener
 from spdict._imaging.channels import ChannelStatistics
-from spdict._imaging.patches import Corners, Grid, overlap_add, patches_at
-from spdict._imaging.pixels import column_blocks, in_type_of, row_blocks, shaped_like
+from spdict._imaging.layout import ChannelAxis, read_pixels
+from spdict._imaging.patches import Grid
+from spdict._imaging.pixels import Window, in_type_of, row_blocks
 from spdict._imaging.restoration import CommonOptions, PatchCoder, Training
 
 LARGEST_TRAINING_RMS = 2.0  # in units of the contrast; the patches of photographs stay under it
@@ -60,36 +62,8 @@ class NoisyImage:
             self.stats.normalised(pixels, self.units, self.max_distance), self.dtype
         )
 
-    def patches(self, grid: Grid, corners: Corners) -> Array:
-        """Return the normalised patches at these corners, which are sorted by column."""
-        shape = math.prod(grid.shape) * self.pixels.shape[2], len(corners.tops)
-        patches = np.empty(shape, self.dtype, order="F")
-        for columns in column_blocks(self.pixels):
-            within = slice(*np.searchsorted(corners.lefts, [columns.start, columns.stop]))
-            tops, lefts = corners.where(within)
-            block = self.normalised(self.pixels[:, columns.start : columns.stop + grid.shape[1]])
-            patches[:, within] = patches_at(block, grid.shape, Corners(tops, lefts - columns.start))
-        return patches
-
-    def sparse_estimate(
-        self, coder: PatchCoder, grid: Grid, noisy_weight: float, threads: int
-    ) -> Array:
-        """Return the weighted mean of the coded patches. Each thread works on its own block."""
-
-        def restore(block: tuple[slice, Corners]) -> tuple[slice, Array]:
-            columns, corners = block
-            pixels = self.normalised(self.pixels[:, columns])
-            patches = coder.approximate(patches_at(pixels, grid.shape, corners))
-            return columns, overlap_add(pixels.shape, patches, grid.shape, corners)
-
-        sums = np.zeros(self.pixels.shape, self.dtype, order="F")
-        for columns, block_sums in in_order(restore, grid.blocks(coder.channels), threads):
-            sums[:, columns] += block_sums
-        down, across = grid.coverage(self.dtype)
-        for rows in row_blocks(sums):
-            sums[rows] += noisy_weight * self.normalised(self.pixels[rows])
-            sums[rows] /= down[rows] * across + noisy_weight
-        return sums
+    def read(self, window: Window) -> Array:
+        return self.normalised(self.pixels[window])
 
     def image_from(self, estimate: Array, with_wiener: bool, threads: int) -> Array:
         """Apply the second stage, and return to the units and the type of the image."""
@@ -135,9 +109,10 @@ def denoise(
     image: ArrayLike,
     sigma: float,
     *,
+    channel_axis: ChannelAxis = "auto",
     D: ArrayLike | None = None,
     K: int | None = None,
-    patch_size: int | None = None,
+    patch_size: int | Sequence[int] | None = None,
     iter: int | None = None,
     gain: float | None = None,
     noisy_weight: float | None = None,
@@ -163,6 +138,9 @@ def denoise(
         The image, of integers or floats in any range.
     sigma : float
         The standard deviation of the noise, in the units of the image.
+    channel_axis : int, None or "auto", default="auto"
+        The axis that holds the channels. None means that every axis is spatial, as in a volume.
+        "auto" means the last axis of a 3-D array, and None for a 1-D or 2-D array.
     D : array of shape (patch_size**2 * channels, K), or Dictionary, default=None
         The atoms, for patches from which the mean of each channel has been subtracted. They have
         the layout of `extract_patches`. By default, a dictionary is learned from the image.
@@ -221,29 +199,30 @@ def denoise(
     >>> bool(spdict.denoise(noisy, 10).std() < 2)
     True
     """
-    pixels = checks.image(image)
+    pixels, layout = read_pixels(image, channel_axis)
     checks.finite("image", pixels)
-    sigma, channels = checks.number("sigma", sigma), pixels.shape[2]
+    sigma, channels = checks.number("sigma", sigma), layout.channels
     stats = ChannelStatistics.of(pixels)
     contrast, in_other_units = stats.common_contrast(sigma)
     ratio = contrast / sigma if sigma else math.inf
     dtype = checks.FLOAT32 if ratio < FLOAT32_CONTRAST else checks.FLOAT64
     default_side = PATCH_SIZE if ratio > LOW_CONTRAST else LOW_CONTRAST_PATCH_SIZE
-    atoms, side = restoration.starting_atoms(D, K, patch_size, default_side, pixels.shape, dtype)
+    usual = restoration.fitted(default_side, layout.spatial_shape)
+    atoms, shape = restoration.starting_atoms(D, K, patch_size, usual, pixels.shape, dtype)
     default_gain, default_weight = (
         1 + GAIN_MARGIN / math.sqrt(len(atoms)),
         NOISY_WEIGHT_FACTOR * ratio,
     )
     margin = default_gain if gain is None else checks.positive("gain", gain)
     weight = default_weight if noisy_weight is None else checks.number("noisy_weight", noisy_weight)
-    noisy_entries = side**2 * np.count_nonzero(~in_other_units)
+    noisy_entries = math.prod(shape) * np.count_nonzero(~in_other_units)
     pursuit = Omp.checked(1, None, noisy_entries * margin**2, None, rule)
     threads, iterations = thread_count(numThreads), restoration.iteration_count(iter, D, ITERATIONS)
     training_count = checks.integer("training_patches", training_patches, 1)
     exact, verbose = checks.flag("exact", exact), checks.flag("verbose", verbose)
     with_wiener = checks.flag("second_stage", second_stage)
     with_dictionary = checks.flag("return_dictionary", return_dictionary)
-    rng, grid = np.random.default_rng(checks.seed(seed)), Grid.over(pixels.shape, (side, side))
+    rng, grid = np.random.default_rng(checks.seed(seed)), Grid.over(layout.spatial_shape, shape)
 
     if ratio > ROUNDING_CONTRAST:
         clean = pixels.copy()
@@ -256,20 +235,24 @@ def denoise(
         )
         with SerialBlas():
             if iterations:
-                patches = noisy.patches(grid, grid.sample(training_count, rng))
+                corners = grid.sample(training_count, rng)
+                patches = restoration.read_patches(noisy.read, pixels, shape, corners, dtype)
                 largest = max(LARGEST_TRAINING_RMS * ratio, CLEAR_RMS)
                 training = Training(pursuit, iterations, exact, verbose, threads)
                 atoms = training.learn(atoms, patches, channels, largest)
                 del patches
             coder = PatchCoder(atoms, pursuit, channels, threads=1)
-            estimate = noisy.sparse_estimate(coder, grid, weight, threads)
+            estimate = restoration.average_patches(
+                noisy.read, grid, coder, weight, threads, verbose
+            )
             clean = noisy.image_from(estimate, with_wiener, threads)
             del estimate
     for channel in np.flatnonzero(in_other_units):
         clean[..., channel] = denoise(
             pixels[..., channel],
             sigma,
-            patch_size=side,
+            channel_axis=None,
+            patch_size=shape,
             iter=iterations,
             gain=gain,
             noisy_weight=noisy_weight,
@@ -281,5 +264,5 @@ def denoise(
             numThreads=numThreads,
             verbose=verbose,
         )
-    clean = shaped_like(image, clean)
+    clean = layout.result_like(image, clean)
     return (clean, atoms.astype(checks.precision(pixels))) if with_dictionary else clean

@@ -1,14 +1,16 @@
-"""Standard dictionaries for square patches."""
+"""Standard dictionaries for patches."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from spdict._base import checks
 from spdict._base.columns import unit_columns
 from spdict._base.types import Array
+from spdict._imaging.layout import Shape, per_axis
 
 
 def cosine_basis(size: int) -> Array:
@@ -25,32 +27,58 @@ def cosines(size: int, count: int) -> Array:
     return waves
 
 
-def _lowest_cosines(size: int, count: int) -> Array:
-    """Return the `count` products of two cosines that have the lowest frequencies."""
-    across = math.isqrt(count - 1) + 1
-    waves = cosines(size, across)
-    frequencies = np.hypot(*np.indices((across, across))).ravel()
-    return np.kron(waves, waves)[:, np.sort(np.argsort(frequencies, kind="stable")[:count])]
+def _frequency_counts(shape: Shape, count: int) -> Shape:
+    """Return how many cosines each axis needs for `count` products, in proportion to its side."""
+    longest = max(shape)
+    along_longest = 1
+    while True:
+        counts = tuple(-(-along_longest * side // longest) if side > 1 else 1 for side in shape)
+        if math.prod(counts) >= count:
+            return counts
+        along_longest += 1
 
 
-def overcomplete_dct(size: int, K: int, channels: int = 1) -> Array:
-    """Return a dictionary of two-dimensional cosines for square patches.
+def _lowest_cosines(shape: Shape, count: int) -> Array:
+    """Return the `count` products of one cosine per axis that have the lowest frequencies."""
+    if max(shape) == 1:
+        return np.ones((1, count))
+    counts = _frequency_counts(shape, count)
+    indices = np.array(np.unravel_index(np.arange(math.prod(counts)), counts, order="F"))
+    frequencies = np.square(indices.T * (math.lcm(*counts) / np.array(counts))).sum(axis=1)
+    # `side` evenly spaced frequencies per axis form a basis, which is kept whole if there is room.
+    in_basis = [
+        np.isin(numbers, np.rint(np.arange(side) * waves / side))
+        for side, waves, numbers in zip(shape, counts, indices, strict=True)
+    ]
+    is_spare = ~np.all(in_basis, axis=0) & (count >= math.prod(shape))
+    chosen = indices[:, np.sort(np.lexsort((frequencies, is_spare))[:count])]
+    atoms = np.ones((1, count))
+    for side, waves, numbers in zip(shape, counts, chosen, strict=True):
+        atoms = (cosines(side, waves)[:, None, numbers] * atoms).reshape(-1, count)
+    return atoms
 
-    Each atom is a product of two cosines, as in the denoising method of Elad and Aharon (2006).
+
+def overcomplete_dct(size: int | Sequence[int], K: int, channels: int = 1) -> Array:
+    """Return a dictionary of cosines for the patches of a signal, an image or a volume.
+
+    Each atom is a product of one cosine per axis, as in the denoising method of Elad and Aharon
+    (2006). The atoms span all patches if there are at least as many atoms as entries in a patch.
 
     Parameters
     ----------
-    size : int
-        The side of a patch, in pixels.
+    size : int or sequence of int
+        The side of a square patch, or one side per spatial axis: ``(32,)`` for a signal, and
+        ``(4, 4, 4)`` for a volume.
     K : int
-        The number of atoms. If it is not a square number, the highest frequencies are left out.
+        The number of atoms. If they do not fill a grid of frequencies, as 256 = 16 x 16 do, the
+        highest frequencies are left out.
     channels : int, default=1
-        The number of colour channels. With several, most atoms are grey, and each difference
-        between colours gets up to ``size**2`` atoms.
+        The number of colour channels. With several, each difference between colours gets up to one
+        atom per pixel of a patch, and the other atoms are grey.
 
     Returns
     -------
-    array of shape (size**2 * channels, K)
+    array of shape (pixels per patch * channels, K)
         The atoms, of unit norm. The first is constant.
 
     Examples
@@ -59,12 +87,15 @@ def overcomplete_dct(size: int, K: int, channels: int = 1) -> Array:
     >>> spdict.overcomplete_dct(8, 256).shape
     (64, 256)
     """
-    size, count = checks.integer("size", size, 1), checks.integer("K", K, 1, checks.MOST_ATOMS)
+    sides = checks.real_array("size", size)
+    is_one_number = sides.size == 1 and sides.ndim != 1  # MATLAB's numbers are 1 x 1 matrices
+    shape = per_axis("size", sides, 2 if is_one_number else max(sides.size, 1))
+    count, pixels = checks.integer("K", K, 1, checks.MOST_ATOMS), math.prod(shape)
     channels = checks.integer("channels", channels, 1)
     colours = cosine_basis(channels)
-    each = min(size**2, count // (2 * channels))
+    each = pixels if count >= pixels * channels else count // (2 * channels)
     counts = [count - each * (channels - 1)] + [each] * (channels - 1)
-    parts = [np.kron(colours[:, [c]], _lowest_cosines(size, n)) for c, n in enumerate(counts) if n]
+    parts = [np.kron(colours[:, [c]], _lowest_cosines(shape, n)) for c, n in enumerate(counts) if n]
     return unit_columns(np.hstack(parts), checks.FLOAT64)
 
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 import itertools
 import math
 import statistics
+from collections.abc import Sequence
 from typing import Literal, Unpack, overload
 
 import numpy as np
@@ -22,8 +23,9 @@ from spdict._base.types import Array, Seed
 from spdict._coding.coders import Lasso
 from spdict._imaging import restoration
 from spdict._imaging.channels import ChannelStatistics
+from spdict._imaging.layout import ChannelAxis, read_pixels
 from spdict._imaging.patches import Grid, overlap_add, patches_at
-from spdict._imaging.pixels import column_blocks, in_type_of, row_blocks, shaped_like
+from spdict._imaging.pixels import column_blocks, in_type_of, row_blocks
 from spdict._imaging.restoration import CommonOptions, PatchCoder, Training
 
 # These values suit photographs.
@@ -70,19 +72,19 @@ def _fill_once(values: Array, known: Array, grid: Grid, coder: PatchCoder) -> No
     channels = values.shape[2]
     sums = np.zeros(values.shape, values.dtype, order="F")
     weights = np.zeros(values.shape, values.dtype, order="F")
-    for columns, corners in grid.blocks(channels, ENTRIES_PER_BLOCK):
-        if known[:, columns].all() or not known[:, columns].any():
+    for window, corners in grid.blocks(channels, ENTRIES_PER_BLOCK):
+        if known[window].all() or not known[window].any():
             continue
-        mask = patches_at(known[:, columns].astype(values.dtype), grid.shape, corners) > 0
+        mask = patches_at(known[window].astype(values.dtype), grid.shape, corners) > 0
         counts = np.count_nonzero(mask.T.reshape(mask.shape[1], channels, -1), axis=2)
         fraction = counts.sum(axis=1) / len(mask)
         useful = (fraction > 0) & (fraction < 1)
-        corners, mask = corners.where(useful), mask.T[useful].T
-        patches = coder.approximate(patches_at(values[:, columns], grid.shape, corners), mask)
+        corners, mask = corners[:, useful], mask.T[useful].T
+        patches = coder.approximate(patches_at(values[window], grid.shape, corners), mask)
         # The weight of a patch is the square of its known fraction, and 0 in an unknown channel.
         weight = ((counts[useful] > 0) * fraction[useful, None] ** 2).astype(values.dtype)
         weight = np.repeat(weight, len(mask) // channels, axis=1).T
-        for total, part in ((sums[:, columns], patches * weight), (weights[:, columns], weight)):
+        for total, part in ((sums[window], patches * weight), (weights[window], weight)):
             total[...] += overlap_add(total.shape, part, grid.shape, corners)
     for columns in column_blocks(values):
         reached = (weights[:, columns] > 0) & ~known[:, columns]
@@ -124,9 +126,10 @@ def inpaint(
     image: ArrayLike,
     mask: ArrayLike,
     *,
+    channel_axis: ChannelAxis = "auto",
     D: ArrayLike | None = None,
     K: int | None = None,
-    patch_size: int | None = None,
+    patch_size: int | Sequence[int] | None = None,
     iter: int | None = None,
     lambda1: float | None = None,
     seed: Seed = 0,
@@ -149,6 +152,8 @@ def inpaint(
     mask : array of bool, of shape (height, width) or the shape of the image
         True where the image is **observed**, as in `lassoMask`. scikit-image and OpenCV mark the
         holes instead.
+    channel_axis : int, None or "auto", default="auto"
+        The axis that holds the channels. "auto" means the last axis of a 3-D array.
     D : array of shape (patch_size**2 * channels, K), or Dictionary, default=None
         The atoms, for patches from which the mean of each channel has been subtracted. They have
         the layout of `extract_patches`. By default, a dictionary is learned from the image.
@@ -188,7 +193,10 @@ def inpaint(
     >>> float(spdict.inpaint(image, ~np.isnan(image))[5, 5])
     7.0
     """
-    pixels = checks.image(image)
+    pixels, layout = read_pixels(image, channel_axis)
+    checks.require(pixels.ndim == 3, "image must have two spatial axes")
+    if np.ndim(mask) == 3:
+        mask = read_pixels(mask, layout.channel_axis or channel_axis)[0]
     observed = checks.image_mask(mask, pixels.shape)
     checks.finite("image", pixels, observed)
     stats = ChannelStatistics.of(pixels, observed)
@@ -197,7 +205,10 @@ def inpaint(
     tint = min(statistics.pstdev(stats.centre[~in_other_units].tolist()), LARGEST_TINT * contrast)
     contrast, dtype = math.hypot(contrast, tint) or 1.0, checks.FLOAT32
     units = np.where(in_other_units, stats.contrast, contrast)
-    atoms, side = restoration.starting_atoms(D, K, patch_size, PATCH_SIZE, pixels.shape, dtype)
+    usual = (min(PATCH_SIZE, *layout.spatial_shape),) * 2
+    atoms, shape = restoration.starting_atoms(D, K, patch_size, usual, pixels.shape, dtype)
+    side = shape[0]
+    checks.require(shape[1] == side, "inpainting needs square patches")
     checks.require(side > 1, "inpainting needs patches, and an image, at least 2 pixels on a side")
     penalty = FILLING_LAMBDA1 if lambda1 is None else checks.number("lambda1", lambda1) / contrast
     threads, iterations = thread_count(numThreads), restoration.iteration_count(iter, D, ITERATIONS)
@@ -205,7 +216,7 @@ def inpaint(
         Lasso(LEARNING_LAMBDA1), iterations, False, checks.flag("verbose", verbose), threads
     )
     with_dictionary = checks.flag("return_dictionary", return_dictionary)
-    rng, grid = np.random.default_rng(checks.seed(seed)), Grid.over(pixels.shape, (side, side))
+    rng, grid = np.random.default_rng(checks.seed(seed)), Grid.over(layout.spatial_shape, shape)
 
     values = np.empty(pixels.shape, dtype, order="F")
     for columns in column_blocks(pixels):
@@ -213,7 +224,7 @@ def inpaint(
         values[:, columns] = stats.normalised(part, units, LARGEST_VALUE * units)
     with SerialBlas():
         if iterations:
-            coarse = Grid.over(pixels.shape, grid.shape, max(side // FIRST_FILL_OVERLAP, 1))
+            coarse = Grid.over(layout.spatial_shape, shape, max(side // FIRST_FILL_OVERLAP, 1))
             # Atoms learned from a hot pixel would fit single pixels everywhere in the image.
             hot = _hot_pixels(values, stats.max_distance / units)
             hot_values, trusted = values[hot], observed
@@ -230,5 +241,5 @@ def inpaint(
         estimate = in_type_of(stats.restored(values[rows], units), pixels)
         whole[rows] = pixels[rows]
         np.copyto(whole[rows], estimate, casting="unsafe", where=~observed[rows])
-    whole = shaped_like(image, whole)
+    whole = layout.result_like(image, whole)
     return (whole, atoms.astype(checks.precision(pixels))) if with_dictionary else whole

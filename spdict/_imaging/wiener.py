@@ -7,26 +7,27 @@ patches are then averaged, with weights that are inverse to the noise variance l
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from spdict._backend.threads import in_order
 from spdict._base.types import Array
 from spdict._imaging.dictionaries import cosine_basis
-from spdict._imaging.patches import Corners, Grid, overlap_add, patches_at
+from spdict._imaging.patches import Grid, overlap_add, patches_at
+from spdict._imaging.pixels import Window
 
 SIDE = 8  # the usual size of a block for the cosine transform
 
 
 def _filter_plane(noisy: Array, guide: Array, threads: int) -> Array:
-    shape = min(SIDE, noisy.shape[0]), min(SIDE, noisy.shape[1])
-    grid = Grid.over(noisy.shape, shape)
-    basis = np.kron(cosine_basis(shape[1]), cosine_basis(shape[0])).astype(noisy.dtype)
+    shape = tuple(min(SIDE, length) for length in noisy.shape[:-1])
+    grid = Grid.over(noisy.shape[:-1], shape)
+    basis = functools.reduce(np.kron, map(cosine_basis, shape[::-1])).astype(noisy.dtype)
 
-    def filter_block(block: tuple[slice, Corners]) -> tuple[slice, Array, Array]:
-        columns, corners = block
-        spectra, gains = (
-            patches_at(x[:, columns], shape, corners).T @ basis for x in (noisy, guide)
-        )
+    def filter_block(block: tuple[Window, Array]) -> tuple[Window, Array, Array]:
+        window, corners = block
+        spectra, gains = (patches_at(x[window], shape, corners).T @ basis for x in (noisy, guide))
         gains *= gains
         gains /= gains + 1
         gains[:, 0] = 1
@@ -34,15 +35,15 @@ def _filter_plane(noisy: Array, guide: Array, threads: int) -> Array:
         spectra *= gains
         spectra *= patch_weights[:, None]
         sums, weights = (
-            overlap_add(noisy[:, columns].shape, part.T, shape, corners)
+            overlap_add(noisy[window].shape, part.T, shape, corners)
             for part in (spectra @ basis.T, np.repeat(patch_weights[:, None], len(basis), axis=1))
         )
-        return columns, sums, weights
+        return window, sums, weights
 
     sums, weights = np.zeros_like(noisy), np.zeros_like(noisy)
-    for columns, block_sums, block_weights in in_order(filter_block, grid.blocks(1), threads):
-        sums[:, columns] += block_sums
-        weights[:, columns] += block_weights
+    for window, block_sums, block_weights in in_order(filter_block, grid.blocks(1), threads):
+        sums[window] += block_sums
+        weights[window] += block_weights
     return sums / weights
 
 
@@ -51,10 +52,10 @@ def wiener_filtered(noisy: Array, guide: Array, threads: int) -> Array:
 
     Both images have shape (rows, columns, channels), and are in units of sigma.
     """
-    colours = cosine_basis(noisy.shape[2]).astype(noisy.dtype)
+    colours = cosine_basis(noisy.shape[-1]).astype(noisy.dtype)
     noisy, guide = (np.asfortranarray(np.tensordot(x, colours, 1)) for x in (noisy, guide))
     planes = [
         _filter_plane(noisy[..., c : c + 1], guide[..., c : c + 1], threads)
         for c in range(len(colours))
     ]
-    return np.tensordot(np.dstack(planes), colours.T, 1)
+    return np.tensordot(np.concatenate(planes, axis=-1), colours.T, 1)

@@ -45,13 +45,10 @@ class CommonKernels(Protocol):
     def transpose(self, codes: SparseColumns, row_count: int) -> tuple[Array, Array, Array]: ...
 
     def move_patches(
-        self,
-        image: Array,
-        patches: Array,
-        tops: Array,
-        lefts: Array,
-        height: int,
-        width: int,
-        adding: bool,
+        self, image: Array, patches: Array, corners: Array, runs: Array, length: int, adding: bool
     ) -> None:
-        """Add each column to the (rows, columns, channels) image at its corner, or cut it out."""
+        """Add each column of `patches` to the image, or cut it out of the image.
+
+        A patch consists of runs of `length` adjacent values. In the memory of the image, run j of
+        patch i starts at index corners[i] + runs[j].
+        """

@@ -1,4 +1,4 @@
-"""Patches cut from an image, or added back onto it."""
+"""Patches cut from an array of any number of dimensions, or added back onto it."""
 
 cimport numpy as cnp
 
@@ -8,24 +8,22 @@ from .simd cimport real
 cnp.import_array()
 
 
-def move_patches(cnp.ndarray image, cnp.ndarray patches, cnp.ndarray tops, cnp.ndarray lefts,
-                 Py_ssize_t height, Py_ssize_t width, bint adding):
+def move_patches(cnp.ndarray image, cnp.ndarray patches, cnp.ndarray corners, cnp.ndarray runs,
+                 Py_ssize_t length, bint adding):
     cdef real* pixels = reals(image)
     cdef real* entries = reals(patches)
-    cdef const cnp.npy_intp* top = <cnp.npy_intp*>data_of(tops, cnp.NPY_INTP)
-    cdef const cnp.npy_intp* left = <cnp.npy_intp*>data_of(lefts, cnp.NPY_INTP)
-    cdef Py_ssize_t rows = image.shape[0], columns = image.shape[1], channels = image.shape[2]
-    cdef Py_ssize_t patch, channel, i, j, count = patches.shape[1]
+    cdef const cnp.npy_intp* corner = <cnp.npy_intp*>data_of(corners, cnp.NPY_INTP)
+    cdef const cnp.npy_intp* offset = <cnp.npy_intp*>data_of(runs, cnp.NPY_INTP)
+    cdef Py_ssize_t patch, i, j, count = corners.shape[0], run_count = runs.shape[0]
     cdef real* run
     with nogil:
         for patch in range(count):
-            for channel in range(channels):
-                for j in range(width):
-                    run = pixels + (channel * columns + left[patch] + j) * rows + top[patch]
-                    if adding:
-                        for i in range(height):
-                            run[i] += entries[i]
-                    else:
-                        for i in range(height):
-                            entries[i] = run[i]
-                    entries += height
+            for j in range(run_count):
+                run = pixels + corner[patch] + offset[j]
+                if adding:
+                    for i in range(length):
+                        run[i] += entries[i]
+                else:
+                    for i in range(length):
+                        entries[i] = run[i]
+                entries += length
