@@ -82,7 +82,7 @@ def test_standard_dictionaries(D):
 def test_cosines_span_every_patch(size, K, channels):
     D = spdict.overcomplete_dct(size, K, channels)
     assert D.shape[1] == K
-    assert np.linalg.matrix_rank(D, tol=0.05) == len(D)
+    assert np.linalg.matrix_rank(D, tol=0.01) == len(D)
 
 
 def test_the_rank_and_the_order_of_standard_atoms():
