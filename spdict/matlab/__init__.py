@@ -4,42 +4,92 @@ A struct is a dict, or any form of it that `scipy.io.loadmat` returns. `nargout`
 outputs.
 """
 
-from spdict.matlab._ksvd import KSVD, ksvd, omp, omp2
-from spdict.matlab._spams import (
+from typing import TYPE_CHECKING
+
+from spdict.matlab._blocks import (
+    col2imstep,
+    countcover,
+    im2colstep,
+    mexCombinePatches,
+    mexExtractPatches,
+    my_im2col,
+    reggrid,
+    sampgrid,
+)
+from spdict.matlab._denoise_image import denoiseImageDCT, denoiseImageGlobal, denoiseImageKSVD
+from spdict.matlab._denoising import ksvddenoise, ompdenoise, ompdenoise1, ompdenoise2, ompdenoise3
+from spdict.matlab._dictionaries import (
+    dictdist,
+    normcols,
+    odct2dict,
+    odct3dict,
+    odctdict,
+    odctndict,
+)
+from spdict.matlab._display import displayDictionaryElementsAsImage, imnormalize, showdict
+from spdict.matlab._ksvd_toolbox import KSVD, MOD, OMP, OMPerr
+from spdict.matlab._ksvdbox import ksvd
+from spdict.matlab._means import add_dc, remove_dc
+from spdict.matlab._mex_coding import (
+    mexCD,
+    mexDecompSimplex,
+    mexL1L2BCD,
+    mexLasso,
+    mexLassoMask,
+    mexLassoWeighted,
+    mexOMP,
+    mexOMPMask,
+    mexSOMP,
+)
+from spdict.matlab._mex_helpers import (
     displayPatches,
-    mexArchetypalAnalysis,
     mexBayer,
     mexCalcAAt,
     mexCalcXAt,
     mexCalcXtY,
     mexCalcXY,
     mexCalcXYt,
-    mexCD,
     mexConjGrad,
-    mexDecompSimplex,
-    mexFistaFlat,
     mexInvSym,
-    mexL1L2BCD,
-    mexLasso,
-    mexLassoMask,
-    mexLassoWeighted,
     mexNormalize,
-    mexOMP,
-    mexOMPMask,
-    mexProximalFlat,
-    mexSOMP,
     mexSort,
-    mexSparseProject,
+)
+from spdict.matlab._mex_learning import (
+    mexArchetypalAnalysis,
     mexTrainDL,
     mexTrainDL_Memory,
     nmf,
     nnsc,
 )
+from spdict.matlab._mex_proximal import (
+    mexFistaFlat,
+    mexProximalFlat,
+    mexRidgeRegression,
+    mexSparseProject,
+)
+from spdict.matlab._ompbox import omp, omp2
+
+if not TYPE_CHECKING:  # a type checker should still report unknown names
+    from spdict.matlab._missing import missing_function as __getattr__  # noqa: F401
 
 __all__ = [
     "KSVD",
+    "MOD",
+    "OMP",
+    "OMPerr",
+    "add_dc",
+    "col2imstep",
+    "countcover",
+    "denoiseImageDCT",
+    "denoiseImageGlobal",
+    "denoiseImageKSVD",
+    "dictdist",
+    "displayDictionaryElementsAsImage",
     "displayPatches",
+    "im2colstep",
+    "imnormalize",
     "ksvd",
+    "ksvddenoise",
     "mexArchetypalAnalysis",
     "mexBayer",
     "mexCD",
@@ -48,8 +98,10 @@ __all__ = [
     "mexCalcXY",
     "mexCalcXYt",
     "mexCalcXtY",
+    "mexCombinePatches",
     "mexConjGrad",
     "mexDecompSimplex",
+    "mexExtractPatches",
     "mexFistaFlat",
     "mexInvSym",
     "mexL1L2BCD",
@@ -60,13 +112,28 @@ __all__ = [
     "mexOMP",
     "mexOMPMask",
     "mexProximalFlat",
+    "mexRidgeRegression",
     "mexSOMP",
     "mexSort",
     "mexSparseProject",
     "mexTrainDL",
     "mexTrainDL_Memory",
+    "my_im2col",
     "nmf",
     "nnsc",
+    "normcols",
+    "odct2dict",
+    "odct3dict",
+    "odctdict",
+    "odctndict",
     "omp",
     "omp2",
+    "ompdenoise",
+    "ompdenoise1",
+    "ompdenoise2",
+    "ompdenoise3",
+    "reggrid",
+    "remove_dc",
+    "sampgrid",
+    "showdict",
 ]

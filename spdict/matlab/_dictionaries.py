@@ -19,12 +19,16 @@ from spdict.matlab._structs import finite_matrix, outputs, whole_numbers
 
 
 def _atoms_per_axis(sides: tuple[int, ...], total: int) -> list[int]:
-    """Round up side * (total / prod(sides))**(1/p). Integers keep a whole root exact."""
-    p, volume = len(sides), math.prod(sides)
-    return [
-        bisect.bisect_left(range(total * side + 1), total * side**p, key=lambda k: k**p * volume)
-        for side in sides
-    ]
+    """Round up side * (total / prod(sides))**(1/p). Integers keep a whole root exact.
+
+    An axis of length one does not count, because all its cosines are the same.
+    """
+    p, volume = sum(side > 1 for side in sides), math.prod(sides)
+
+    def rounded_up(side: int) -> int:
+        return bisect.bisect_left(range(total * side), total * side**p, key=lambda k: k**p * volume)
+
+    return [rounded_up(side) if side > 1 else 1 for side in sides]
 
 
 def odctndict(n: ArrayLike, L: ArrayLike, p: int | None = None) -> Array:
@@ -158,8 +162,8 @@ def dictdist(
 ) -> float | tuple[float, float]:
     """Measure how well a learned dictionary recovers the true one.
 
-    The MATLAB call is ``[dist, ratio] = dictdist(approxD, D, epsilon)``. The distance of a true atom
-    is one minus its largest absolute cosine with a learned atom.
+    The MATLAB call is ``[dist, ratio] = dictdist(approxD, D, epsilon)``. The distance of a true
+    atom is one minus its largest absolute cosine with a learned atom.
 
     Parameters
     ----------

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Literal, TypeAlias, cast, overload
+from typing import Any, Literal, TypeAlias, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +16,7 @@ from spdict._learning.ksvd.published import Method, PublishedLearner
 from spdict._learning.loop import Loop
 from spdict.matlab._dictionaries import dictdist
 from spdict.matlab._ksvdbox import training_data, warn_if_untrained
-from spdict.matlab._structs import fields, option, outputs
+from spdict.matlab._structs import fields, option, wants_two_outputs
 
 _Outputs: TypeAlias = Array | tuple[Array, dict[str, Any]]
 
@@ -26,9 +26,10 @@ _FIELDS = (
 )
 
 
-def error_limits(name: str, errorGoal: object, rows: int) -> dict[str, Any]:
+def error_coder(name: str, errorGoal: object, rows: int) -> Omp:
     """Translate an error per entry. The toolbox gives a code at most half as many atoms as rows."""
-    return {"eps": rows * checks.number(name, errorGoal) ** 2, "L": math.ceil(rows / 2)}
+    bound = rows * checks.number(name, errorGoal) ** 2
+    return Omp.checked(1, math.ceil(rows / 2), bound, None, "classical")
 
 
 def OMP(D: MatrixLike, X: MatrixLike, L: ArrayLike) -> CscMatrix:
@@ -87,25 +88,26 @@ def OMPerr(D: MatrixLike, X: MatrixLike, errorGoal: ArrayLike) -> CscMatrix:
     array([3., 2., 0., 0.])
     """
     signals = checks.signals("X", X)
-    limits = error_limits("errorGoal", errorGoal, signals.shape[0])
-    return spdict.omp(signals, D, limits["L"], limits["eps"], rule="classical")
+    coder = error_coder("errorGoal", errorGoal, signals.shape[0])
+    return spdict.omp(signals, D, coder.max_atoms, coder.max_error, rule="classical")
 
 
 def _method(given: dict[str, Any], rows: int, update: Literal["exact", "least squares"]) -> Method:
     if checks.flag("param.errorFlag", given.get("errorFlag", False)):
-        limits = error_limits("param.errorGoal", given.get("errorGoal"), rows)
+        coder = error_coder("param.errorGoal", given.get("errorGoal"), rows)
     else:
-        limits = {"L": checks.integer("param.L", given.get("L"), 1), "eps": None}
+        coder = Omp.checked(
+            1, checks.integer("param.L", given.get("L"), 1), None, None, "classical"
+        )
     has_constant = checks.flag("param.preserveDCAtom", given.get("preserveDCAtom", False))
-    coder = Omp.checked(1, limits["L"], limits["eps"], None, "classical")
+    checks.require(rows > 1 or not has_constant, "param.preserveDCAtom needs two rows or more")
     return Method(coder, update, constant_atom=has_constant)
 
 
 def _start(given: dict[str, Any], data: Array, free_count: int) -> Array:
     method = given.get("InitializationMethod", "DataElements")
-    if option("param.InitializationMethod", method, ("DataElements", "GivenMatrix")) == (
-        "DataElements"
-    ):
+    method = option("param.InitializationMethod", method, ("DataElements", "GivenMatrix"))
+    if method == "DataElements":
         return data
     name = "param.initialDictionary"
     start = checks.finite_atoms(name, given.get("initialDictionary"), len(data), "Data")
@@ -122,7 +124,7 @@ def _train(
     given, data = fields("param", param, _FIELDS), training_data("Data", Data)
     count = checks.integer("param.K", given.get("K"), 1, checks.MOST_ATOMS)
     iterations = checks.integer("param.numIteration", given.get("numIteration"), 1)
-    method, wants_output = _method(given, len(data), update), checks.integer("nargout", nargout, 1, 2) > 1
+    method, wants_output = _method(given, len(data), update), wants_two_outputs(nargout)
     start = _start(given, data, count - method.constant_atom)
     truth, ratios = given.get("TrueDictionary"), []
     if truth is not None:

@@ -16,7 +16,7 @@ from spdict._coding.coders import Omp
 from spdict._learning.fit import Problem
 from spdict._learning.ksvd.published import LARGEST_COSINE, Method, PublishedLearner
 from spdict._learning.loop import Callback, Loop
-from spdict.matlab._ompbox import atom_limit
+from spdict.matlab._ompbox import atom_limit, has_messages
 from spdict.matlab._structs import fields, finite_matrix, option, outputs, plain, warn
 
 _Outputs: TypeAlias = (
@@ -52,15 +52,16 @@ def warn_if_untrained(data: Array, history: dict[str, list[float]], bound: str) 
         warn(f"every code is zero, so the atoms are only training signals: lower {bound}")
 
 
-def _coder(given: dict[str, Any]) -> Omp:
+def _coding(given: dict[str, Any]) -> tuple[Omp, str]:
+    """Return the coder, and the name of the figure that training lowers."""
     checks.require(given.keys() & {"Tdata", "Edata"}, "give params.Tdata or params.Edata")
     mode = given.get("codemode", "sparsity" if "Tdata" in given else "error")
     if option("params.codemode", mode, ("sparsity", "error")) == "sparsity":
         most_atoms = checks.integer("params.Tdata", given.get("Tdata"), 1)
-        return Omp.checked(1, most_atoms, None, None, "classical")
+        return Omp.checked(1, most_atoms, None, None, "classical"), "rmse"
     bound = checks.number("params.Edata", given.get("Edata")) ** 2
     limit = atom_limit("params.maxatoms", given.get("maxatoms"))
-    return Omp.checked(1, limit, bound, None, "classical")
+    return Omp.checked(1, limit, bound, None, "classical"), "atoms"
 
 
 def _start(given: dict[str, Any], data: Array) -> tuple[int, Array | None]:
@@ -94,7 +95,9 @@ def iterations(given: dict[str, Any]) -> int:
     return checks.integer("params.iternum", given.get("iternum", ITERNUM))
 
 
-def _validation(testdata: object, rows: int, coder: Omp, figure: str, into: list[float]) -> Callback:
+def _validation(
+    testdata: object, rows: int, coder: Omp, figure: str, into: list[float]
+) -> Callback:
     """Return a callback that records the figure of the test signals."""
     signals = training_data("params.testdata", testdata)
     checks.require_rows("params.testdata", signals, rows, "params.data has")
@@ -114,8 +117,8 @@ def _shows_progress(verbose: object, msgdelta: object) -> bool:
     arguments = [plain(value) for value in (verbose, msgdelta) if value is not None]
     texts = [value for value in arguments if isinstance(value, str)]
     numbers = [value for value in arguments if not isinstance(value, str)]
-    has_messages = any([checks.number("msgdelta", value, -math.inf) > 0 for value in numbers])
-    return any(texts) if texts else has_messages
+    is_asked = [has_messages("msgdelta", number) for number in numbers]
+    return any(texts or is_asked)
 
 
 @overload
@@ -199,15 +202,15 @@ def ksvd(
     (8, 12)
     """
     given, count = box_fields(params, _FIELDS), checks.integer("nargout", nargout, 1, 4)
-    data, coder = training_data("params.data", given.get("data")), _coder(given)
-    is_by_error = str(given.get("codemode", "")).lower() == "error" or "Tdata" not in given
-    figure = "atoms" if is_by_error else "rmse"
+    data, (coder, figure) = training_data("params.data", given.get("data")), _coding(given)
     test_figures: list[float] = []
     callback = None
     if count == 4 and "testdata" in given:
         callback = _validation(given["testdata"], len(data), coder, figure, test_figures)
     learner = learner_for(given, data, coder, seed)
-    D, history = learner.train(iterations(given), Loop(_shows_progress(verbose, msgdelta), callback))
+    D, history = learner.train(
+        iterations(given), Loop(_shows_progress(verbose, msgdelta), callback)
+    )
     warn_if_untrained(data, history, "params.Edata")
     codes = learner.final_codes(D).to_csc() if count > 1 else None
     results = D, codes, np.array(history.get(figure, [])), np.array(test_figures)

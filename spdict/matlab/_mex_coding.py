@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from typing import Any, Literal, cast, overload
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 import spdict
 from spdict._base import checks
-from spdict._base.columns import stays_sparse
-from spdict._base.structs import is_struct
 from spdict._base.types import Array, CscMatrix, MatrixLike
-from spdict.matlab._spams import call, keywords, wants_two_outputs
-from spdict.matlab._structs import fields, is_empty, outputs
+from spdict.matlab._spams import call
+from spdict.matlab._structs import wants_two_outputs
 
 
 @overload
@@ -364,5 +361,3 @@ def mexDecompSimplex(X: MatrixLike, Z: MatrixLike, param: object = None) -> CscM
     array([1., 0.])
     """
     return cast("CscMatrix", call(spdict.decompSimplex, param, X=X, Z=Z))
-
-

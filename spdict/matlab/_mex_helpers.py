@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, cast, overload
+from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 import spdict
 from spdict._base import checks
-from spdict._base.columns import stays_sparse
-from spdict._base.structs import is_struct
-from spdict._base.types import Array, CscMatrix, MatrixLike
-from spdict.matlab._spams import call, keywords, wants_two_outputs
-from spdict.matlab._structs import fields, is_empty, outputs
+from spdict._base.types import Array, MatrixLike
+from spdict.matlab._structs import fields
 
 
 def displayPatches(D: ArrayLike) -> Array:
@@ -54,7 +50,7 @@ def mexConjGrad(A: MatrixLike, b: ArrayLike, *rest: Any) -> Array:
         The right-hand side.
     *rest : tuple
         Optionally the starting point, the tolerance and the largest number of steps, in that order.
-        See `spdict.conjGrad`.
+        An empty one keeps its default. See `spdict.conjGrad`.
 
     Returns
     -------
@@ -68,7 +64,9 @@ def mexConjGrad(A: MatrixLike, b: ArrayLike, *rest: Any) -> Array:
     >>> matlab.mexConjGrad(2 * np.eye(2), [1, 2]).ravel()
     array([0.5, 1. ])
     """
-    return spdict.conjGrad(A, b, *rest)[:, None]
+    checks.require(len(rest) <= 3, "call mexConjGrad(A, b, x0, tol, itermax)")
+    given = fields("arguments", dict(zip(("x0", "tol", "itermax"), rest, strict=False)))
+    return spdict.conjGrad(A, b, **given)[:, None]
 
 
 mexBayer = spdict.bayer

@@ -4,16 +4,12 @@ from __future__ import annotations
 
 from typing import Any, Literal, cast, overload
 
-import numpy as np
-from numpy.typing import ArrayLike
-
 import spdict
 from spdict._base import checks
-from spdict._base.columns import stays_sparse
 from spdict._base.structs import is_struct
 from spdict._base.types import Array, CscMatrix, MatrixLike
-from spdict.matlab._spams import call, keywords, wants_two_outputs
-from spdict.matlab._structs import fields, is_empty, outputs
+from spdict.matlab._spams import call
+from spdict.matlab._structs import fields, is_empty, outputs, wants_two_outputs
 
 
 @overload
@@ -250,5 +246,3 @@ def mexArchetypalAnalysis(
         "Array | tuple[Array, CscMatrix] | tuple[Array, CscMatrix, CscMatrix]",
         outputs(call(spdict.archetypalAnalysis, param, X=X, Z0=start, returnAB=True), nargout),
     )
-
-

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, Literal, cast, overload
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 import spdict
 from spdict._base import checks
-from spdict._base.columns import stays_sparse
-from spdict._base.structs import is_struct
-from spdict._base.types import Array, CscMatrix, MatrixLike
-from spdict.matlab._spams import SPAMS_FIELDS, call, call_proximal, wants_two_outputs
-from spdict.matlab._structs import fields, is_empty, outputs
+from spdict._base.columns import cheapest_form
+from spdict._base.types import Array, CscArray, MatrixLike
+from spdict._linalg import STEPS_PER_UNKNOWN
+from spdict.matlab._spams import SPAMS_FIELDS, call, call_proximal
+from spdict.matlab._structs import fields, finite_matrix, wants_two_outputs, warn
+
+RIDGE_TOLERANCE = 1e-12  # ill-conditioned data can lose six more digits in the coefficients
 
 
 def mexSparseProject(U: MatrixLike, param: object) -> Array:
@@ -143,3 +145,60 @@ def mexFistaFlat(
     )
 
 
+def _sparse_ridge(targets: Array, design: CscArray, weight: float, given: dict[str, Any]) -> Array:
+    """Solve by LSMR, which needs only products with the design matrix."""
+    from scipy.sparse.linalg import lsmr  # slow to import
+
+    tol = checks.number("param.tol", given.get("tol", RIDGE_TOLERANCE))
+    usual_steps = STEPS_PER_UNKNOWN * min(design.shape)
+    steps = checks.integer("param.itermax", given.get("itermax", usual_steps), 1)
+    W = np.empty((design.shape[1], targets.shape[1]), checks.precision(targets, design), order="F")
+    matrix, most_steps = design.astype(float), 0
+    for j, y in enumerate(targets.T):
+        W[:, j], _, taken, *_ = lsmr(matrix, y.astype(float), math.sqrt(weight), tol, tol, 0, steps)
+        most_steps = max(most_steps, taken)
+    if most_steps == steps:
+        warn(f"mexRidgeRegression did not reach tol={tol:g} within itermax={steps}")
+    return W
+
+
+def mexRidgeRegression(Y: MatrixLike, X: MatrixLike, W0: MatrixLike, param: object) -> Array:
+    """Minimise ``|y - Xw|^2 + lambda*|w|^2`` for each column y of Y.
+
+    The MATLAB call is ``W = mexRidgeRegression(Y, X, W0, param)``. A dense problem is solved
+    exactly, and a large sparse one by an iterative method.
+
+    Parameters
+    ----------
+    Y : array of shape (m, n)
+        The targets, with one column per problem.
+    X : array or sparse matrix of shape (m, p)
+        The design matrix, with one row per observation.
+    W0 : array of shape (p, n)
+        SPAMS starts from these coefficients. The result does not depend on them.
+    param : dict or struct
+        ``lambda`` is the weight of the penalty, 0 by default. ``numThreads`` limits the threads of
+        the exact method. ``tol``, 1e-12 by default, is the relative accuracy of the iterative
+        method, and ``itermax`` limits its steps.
+
+    Returns
+    -------
+    array of shape (p, n)
+        The coefficients.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from spdict import matlab
+    >>> matlab.mexRidgeRegression([3.0, 0.2], np.eye(2), [0, 0], {"lambda": 1}).ravel()
+    array([1.5, 0.1])
+    """
+    given = fields("param", param, ("lambda", "tol", "itermax", "numThreads"), others=SPAMS_FIELDS)
+    weight = checks.number("param.lambda", given.get("lambda", 0))
+    targets, design = finite_matrix("Y", Y), cheapest_form(checks.signals("X", X))
+    checks.finite("X", checks.fitting_atoms("X", design, len(targets), "Y", targets.shape[1]))
+    checks.shaped("W0", W0, (design.shape[1], targets.shape[1]), "like X.T @ Y")
+    if not isinstance(design, np.ndarray):
+        return _sparse_ridge(targets, design, weight, given)
+    threads = given.get("numThreads", -1)
+    return spdict.lasso(targets, design, lambda1=0, lambda2=weight, numThreads=threads, dense=True)

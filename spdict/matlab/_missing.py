@@ -24,6 +24,7 @@ MISSING = {
     "solverPoisson": "such form. Use mexFistaFlat with param.loss = 'poisson' and param.pos",
     "KSVD_NN": _NON_NEGATIVE,
     "NN_BP": _NON_NEGATIVE,
+    "gererateSyntheticDictionaryAndData": "generator of test data. Draw it with numpy.random",
 }
 
 

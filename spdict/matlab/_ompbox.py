@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import time
-from typing import Any, overload
+from typing import Any, cast, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,6 +28,11 @@ def atom_limit(name: str, maxatoms: object) -> int | None:
     return int(checks.number(name, limit, 1))
 
 
+def has_messages(name: str, seconds: object) -> bool:
+    """Read the time between progress messages. If it is not positive, there are none."""
+    return checks.number(name, seconds, -np.inf) > 0
+
+
 def _is_on(options: dict[str, Any], name: str) -> bool:
     return option(name, options.get(name, "off"), ("on", "off")) == "on"
 
@@ -42,12 +48,13 @@ def _require_unit_atoms(problem: dict[str, Any]) -> None:
 
 def _solve(problem: dict[str, Any], options: dict[str, Any], **limits: Any) -> CscMatrix | Array:
     is_full = option("gammamode", options.get("gammamode", "sparse"), ("sparse", "full")) == "full"
-    has_messages = checks.number("messages", options.get("messages", -1), -np.inf) > 0
-    reports = _is_on(options, "profile") or has_messages
+    reports = _is_on(options, "profile") | has_messages("messages", options.get("messages", -1))
     if _is_on(options, "checkdict"):
         _require_unit_atoms(problem)
     began = time.perf_counter()
-    codes: CscMatrix | Array = spdict.omp(**problem, **limits, rule="classical", dense=is_full)
+    codes = cast(
+        "CscMatrix | Array", spdict.omp(**problem | limits, rule="classical", dense=is_full)
+    )
     if reports:
         print(f"omp: {codes.shape[1]} signals coded in {time.perf_counter() - began:.3g} seconds")
     return codes
@@ -60,22 +67,27 @@ def _from_correlations(DtX: object, G: object) -> dict[str, Any]:
     return {"Q": gram, "q": correlations}
 
 
-def _are_energies(first: object, second: Any, G: Any) -> bool:
+def _shape(name: str, value: Any) -> tuple[int, ...]:
+    return tuple((value if hasattr(value, "shape") else arrays.unwrapped(name, value)).shape)
+
+
+def _are_energies(first: object, second: object, G: object) -> bool:
     """Tell whether the arguments are ``DtX, XtX, G`` and not ``D, X, G``.
 
     In MATLAB, XtX is the argument with one row. A NumPy vector may be XtX or one signal, so the
     shapes decide. If all three are square, D is recognised by its Gram matrix.
     """
-    if second.ndim > 2 or (second.ndim == 2 and second.shape[0] != 1):
+    shape = _shape("X", second)
+    if len(shape) > 1 and shape[:-1] != (1,):
         return False
-    rows, columns = (matrix := checks.matrix("D", first)).shape
-    if second.ndim != 1 and rows > 1:
+    rows, columns = (*_shape("D", first), 1, 1)[:2]
+    if len(shape) != 1 and rows > 1:
         return True
-    if is_empty(G) or np.shape(G) != (rows, rows) or second.size != columns:
+    if is_empty(G) or _shape("G", G) != (rows, rows) or math.prod(shape) != columns:
         return False
     if rows != columns:
         return True
-    gram = checks.matrix("G", G)
+    matrix, gram = checks.matrix("D", first), checks.matrix("G", G)
     return bool(abs(matrix.T @ matrix - gram).max() > GRAM_TOLERANCE * abs(gram).max())
 
 
@@ -185,11 +197,10 @@ def omp2(
     array([3., 0.])
     """
     given = named_options(pairs, options, (*_OPTIONS, "maxatoms"))
-    second = arrays.unwrapped("X", X)
-    problem = {"D": D, "X": second}
-    if _are_energies(D, second, G):
+    problem: dict[str, Any] = {"D": D, "X": X}
+    if _are_energies(D, X, G):
         problem = _from_correlations(D, G)
-        energies = checks.real_array("XtX", second).reshape(1, -1)
+        energies = checks.real_array("XtX", X).reshape(1, -1)
         checks.shaped("XtX", energies, (1, problem["q"].shape[1]), "like a row of DtX")
         # The Gram form reads only the norms of the signals.
         problem["X"] = np.sqrt(checks.non_negative("XtX", energies))

@@ -10,7 +10,7 @@ from typing import Any
 import spdict
 from spdict._base import checks
 from spdict._base.types import Array
-from spdict.matlab._structs import fields, warn_of_misspellings
+from spdict.matlab._structs import fields, intended_field, wants_two_outputs, warn_of_misspellings
 
 _SPELLINGS = {
     "lambda": "lambda1",
@@ -58,7 +58,10 @@ def _check_fields(function: Callable[..., Any], given: dict[str, Any]) -> None:
     spellings = _fields_of(function)
     if "lambda" in spellings and function not in (spdict.omp, spdict.ompMask):
         has_default = "regul" in spellings and "lambda1" not in given
-        checks.require("lambda" in given or has_default, "param.lambda is required")
+        if not ("lambda" in given or has_default):
+            near = [field for field in given if intended_field(field, tuple(spellings)) == "lambda"]
+            hint = "".join(f": param.{field} is not read" for field in near[:1])
+            raise ValueError(f"param.lambda is required{hint}")
     if "loss" in spellings:
         for field in _SHIFT_FIELDS.keys() & given.keys():
             if checks.number(f"param.{field}", given[field]) != _SHIFT_FIELDS[field]:
@@ -74,10 +77,6 @@ def call(function: Callable[..., Any], param: object, **arguments: Any) -> Any:
     warn_of_misspellings("param", given, spellings, SPAMS_FIELDS)
     options = {spellings[field]: value for field, value in given.items() if field in spellings}
     return function(**options | arguments)
-
-
-def wants_two_outputs(nargout: object) -> bool:
-    return checks.integer("nargout", nargout, 1, 2) > 1
 
 
 def call_proximal(

@@ -41,7 +41,7 @@ def warn(message: str) -> None:
 
 
 @functools.lru_cache(256)
-def _intended(field: str, known: tuple[str, ...]) -> str | None:
+def intended_field(field: str, known: tuple[str, ...]) -> str | None:
     """Return the known field of which this may be a misspelling.
 
     Letter case and underscores do not count. The first letter must agree, because a typing mistake
@@ -63,7 +63,7 @@ def warn_of_misspellings(
     """
     for field in given:
         if field not in known and field not in others:
-            intended = _intended(str(field), tuple(known))
+            intended = intended_field(str(field), tuple(known))
             if intended is not None and intended not in given:
                 warn(f"{name}.{field} is an unknown field and is ignored: did you mean {intended}?")
 
@@ -111,7 +111,7 @@ def finite_matrix(name: str, value: object) -> Array:
 
 
 def whole_numbers(name: str, value: object, count: int | None = None) -> tuple[int, ...]:
-    """Return a vector of positive integers. If `count` is given, one number stands for that many."""
+    """Return positive integers. If `count` is given, one number stands for that many."""
     numbers = tuple(checks.integer(name, item, 1) for item in checks.real_array(name, value).flat)
     if count is None:
         checks.require(numbers, f"{name} is empty")
@@ -119,6 +119,10 @@ def whole_numbers(name: str, value: object, count: int | None = None) -> tuple[i
     expected = "one number" if count == 1 else f"one number or {count} numbers"
     checks.require(len(numbers) in (1, count), f"{name} must be {expected}, not {len(numbers)}")
     return numbers * (count // len(numbers))
+
+
+def wants_two_outputs(nargout: object) -> bool:
+    return checks.integer("nargout", nargout, 1, 2) > 1
 
 
 def outputs(results: tuple[Any, ...], nargout: object) -> Any:
