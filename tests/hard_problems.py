@@ -129,8 +129,8 @@ def working_set_case(seed, dtype):
     m, n = 2 ** int(rng.integers(5, 9)), int(rng.integers(1, 3))
     case = lasso_case(seed, dtype, n, shape=(m, 2**20 * n // m))
     case.B, options = None, case.options
-    if options["mode"] != 2 and options.get("lambda2") == 1e-3:
-        options["lambda2"] = 0.0  # on nearly equal atoms, only LARS solves this, in minutes
+    if options["mode"] != 2 and options.get("lambda2", 1) < 1:
+        options["lambda2"] = 0.0  # a loose bound with a weak ridge term can take LARS minutes
     return case
 
 
