@@ -181,9 +181,10 @@ class Lasso(LassoOptions):
             return cpu.encode(inputs, dictionary, self, threads, dense, factors)
         if not isinstance(inputs.signals, np.ndarray):
             return _solve_sparse(self, inputs, dictionary, threads, dense)
-        if dictionary.is_gram or inputs.mask is not None:
+        if dictionary.is_gram:
             return cpu.encode(inputs, dictionary, self, threads, dense)
-        if not self.is_ridge_regression or isinstance(dictionary, SparseDictionary):
+        has_closed_form = self.is_ridge_regression and inputs.mask is None
+        if not has_closed_form or isinstance(dictionary, SparseDictionary):
             return routes.solve(inputs, dictionary, self, threads, dense)
         codes = ridge_codes(inputs.signals, dictionary, self.lambda2, dense)
         if codes is not None:

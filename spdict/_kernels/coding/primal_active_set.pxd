@@ -45,6 +45,7 @@ cdef struct Primal:
     Code* code  # the current code, which belongs to the Cholesky factor
     Worker* worker
     char* states  # one per atom
+    double* excesses  # one per atom; they stay valid while the code does not move
     double* direction
     double lam  # the lambda that is being solved for
     double error  # of the current code, with the ridge term
@@ -59,6 +60,7 @@ cdef inline void init_primal(Primal* primal, Cholesky* cholesky, Worker* worker)
     primal.problem, primal.cholesky, primal.code = cholesky.problem, cholesky, &cholesky.code
     primal.worker = worker
     primal.states = <char*>allocate(&worker.arena, p, 1)
+    primal.excesses = <double*>allocate(&worker.arena, p, sizeof(double))
     primal.direction = <double*>allocate(&worker.arena, p, sizeof(double))
 
 
@@ -202,21 +204,39 @@ cdef inline void reset_candidates(Primal* primal) noexcept nogil:
         primal.states[primal.code.atoms[i]] = EXAMINED
 
 
-cdef inline Py_ssize_t worst_violator(
-    const Primal* primal, double tolerance, double* sign, double* excess
-) noexcept nogil:
-    """Return the candidate whose correlation with the residual exceeds its limit most, or -1."""
-    cdef Py_ssize_t j, worst = -1
-    cdef double value, limit, over
-    excess[0] = 0
+cdef inline void measure_excesses(Primal* primal) noexcept nogil:
+    """Store by how much the correlation of each candidate with the residual exceeds its limit."""
+    cdef Py_ssize_t j
+    cdef double value
     for j in range(primal.problem.dictionary.p):
+        primal.excesses[j] = -INFINITY
         if primal.states[j] == CANDIDATE:
             value = correlation(primal.cholesky, j)
-            limit = primal.lam * primal.problem.weights.values[j]
-            over = (value if primal.options.positive else fabs(value)) - limit
-            if over > max(excess[0], tolerance + LAMBDA_NOISE * limit):
-                worst, excess[0], sign[0] = j, over, copysign(1, value)
+            value = value if primal.options.positive else fabs(value)
+            primal.excesses[j] = value - primal.lam * primal.problem.weights.values[j]
+
+
+cdef inline Py_ssize_t worst_violator(const Primal* primal, double tolerance) noexcept nogil:
+    """Return the candidate with the largest excess above the tolerance, or -1."""
+    cdef Py_ssize_t j, worst = -1
+    cdef double largest = max(tolerance, 0.0)
+    for j in range(primal.problem.dictionary.p):
+        if primal.excesses[j] > largest and primal.excesses[j] > (
+            tolerance + LAMBDA_NOISE * (primal.lam * primal.problem.weights.values[j])
+        ):
+            worst, largest = j, primal.excesses[j]
     return worst
+
+
+cdef inline Py_ssize_t next_candidate(
+    const Primal* primal, Py_ssize_t first, double least
+) noexcept nogil:
+    """Return the first candidate from `first` on with an excess above `least`, or -1."""
+    cdef Py_ssize_t j
+    for j in range(first, primal.problem.dictionary.p):
+        if primal.excesses[j] > least:
+            return j
+    return -1
 
 
 cdef inline double smallest_useful_correlation(Primal* primal, bint last_was_useful) noexcept nogil:
@@ -236,8 +256,8 @@ cdef inline double smallest_useful_correlation(Primal* primal, bint last_was_use
 
 cdef inline Status solve_at(Primal* primal, double lam) noexcept nogil:
     """Solve the problem with the penalty `lam`, starting from the current code."""
-    cdef Py_ssize_t worst, _attempt
-    cdef double tolerance, least, sign = 0, excess = 0
+    cdef Py_ssize_t worst, _attempt, last_tried = 0
+    cdef double tolerance, least, sign, excess = 0
     cdef bint moved = True
     cdef Status status
     primal.lam = lam
@@ -247,16 +267,22 @@ cdef inline Status solve_at(Primal* primal, double lam) noexcept nogil:
             if status != OK:
                 return status
             reset_candidates(primal)
+            measure_excesses(primal)
+            last_tried = 0
         else:
             stationarity_gap(primal)
         tolerance = least = 2 * primal.rounding  # that of the support and that of the new atom
         if lam == 0 and EPSILON > DBL_EPSILON:
             tolerance *= EPSILON / DBL_EPSILON * FLOAT32_FIT_EPSILONS
             least = min(max(least, smallest_useful_correlation(primal, moved)), tolerance)
-        worst = worst_violator(primal, least, &sign, &excess)
+        if moved or excess > tolerance or lam > 0:
+            worst = worst_violator(primal, least)
+        else:  # No violator is left. A search for the worst of the rest would cost p**2 in all.
+            worst = last_tried = next_candidate(primal, last_tried, least)
         if worst < 0:
             return OK
-        primal.states[worst] = EXAMINED
+        sign, excess = copysign(1, correlation(primal.cholesky, worst)), primal.excesses[worst]
+        primal.states[worst], primal.excesses[worst] = EXAMINED, -INFINITY
         status = add_to_support(primal, worst, sign, excess, tolerance, &moved)
         if status != OK:
             return status
@@ -315,7 +341,7 @@ cdef inline bint step_to_bound(Primal* primal, double shift) noexcept nogil:
     On a very coherent support, a change of lambda that a solve would lose in rounding still moves
     the code.
     """
-    cdef double gap, tolerance, sign, excess
+    cdef double gap, tolerance
     cdef int _round
     cdef Py_ssize_t i
     for _round in range(NEWTON_STEPS):
@@ -330,7 +356,8 @@ cdef inline bint step_to_bound(Primal* primal, double shift) noexcept nogil:
             reset_candidates(primal)
             gap = stationarity_gap(primal)
             tolerance = STALLED_ROUNDINGS * primal.rounding + primal.angle * primal.problem.norm
-            return gap <= tolerance and worst_violator(primal, tolerance, &sign, &excess) < 0
+            measure_excesses(primal)
+            return gap <= tolerance and worst_violator(primal, tolerance) < 0
     return False
 
 
