@@ -50,13 +50,13 @@ def encode(
     dense: Array | None = None,
     factors: Array | None = None,
     tracing: bool = False,
+    allows_gram: bool = True,
 ) -> Result:
     """Code the signals. `dense` and `factors` are outputs, as in `CodingKernels.encode`."""
     lambda2 = options.lambda2 if isinstance(options, LassoOptions) else 0.0
     has_mask = inputs.mask is not None
-    with_gram = not has_mask and dictionary.uses_gram(
-        inputs.signals.shape[1], inputs.start is not None
-    )
+    n, is_iterative = inputs.signals.shape[1], inputs.start is not None
+    with_gram = allows_gram and not has_mask and dictionary.uses_gram(n, is_iterative)
     if isinstance(inputs.signals, np.ndarray):
         prepared = dictionary.prepared(lambda2, with_gram, has_mask, threads)
     else:

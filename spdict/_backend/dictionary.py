@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from spdict._backend.codes import for_kernels
+from spdict._backend.quantisation import quantise
 from spdict._backend.threads import SerialBlas
 from spdict._backend.transfer import on_host
 from spdict._base import checks
@@ -15,7 +16,7 @@ from spdict._base.columns import SMALL_ENTRIES, cheapest_form
 from spdict._base.constants.coding import FEW_SIGNALS
 from spdict._base.types import Array, DType, MatrixLike, Signals
 from spdict._kernels import kernels
-from spdict._kernels.coding.interface import Prepared
+from spdict._kernels.coding.interface import Prepared, Quantised
 
 T = TypeVar("T")
 
@@ -67,12 +68,14 @@ class SolverDictionary:
 
     def uses_gram(self, signal_count: int, is_iterative: bool) -> bool:
         """Whether a call without a mask stores the Gram matrix, or computes columns on demand."""
-        p = self.atom_count
-        has_many = signal_count >= FEW_SIGNALS and signal_count >= p // ATOMS_PER_SIGNAL
         return self.is_gram or (
-            (self.is_reused or has_many or is_iterative)
-            and p * p * self.dtype.itemsize <= LARGEST_GRAM_BYTES
+            (self.is_reused or is_iterative or self.gram_pays(signal_count))
+            and self.atom_count**2 * self.dtype.itemsize <= LARGEST_GRAM_BYTES
         )
+
+    def gram_pays(self, signal_count: int) -> bool:
+        """Whether these signals alone are worth the cost of the Gram matrix."""
+        return signal_count >= FEW_SIGNALS and signal_count >= self.atom_count // ATOMS_PER_SIGNAL
 
     def prepared(
         self,
@@ -101,6 +104,12 @@ class SolverDictionary:
             return self.remember(key, variant.PreparedDictionary(*arguments))
         with SerialBlas():  # a call on a few signals does not hold it
             return self.remember(key, variant.PreparedDictionary(*arguments))
+
+    def quantised(self, threads: int) -> Quantised:
+        """Return the form that the scans read, for dense atoms. It is built on first use."""
+        key = kernels(self.dtype), "quantised"
+        found: Quantised | None = self.cache.get(key)
+        return self.remember(key, quantise(self.matrix, threads)) if found is None else found
 
 
 class SparseDictionary(SolverDictionary):

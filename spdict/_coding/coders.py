@@ -20,7 +20,7 @@ from spdict._base import checks
 from spdict._base.columns import norms as column_norms
 from spdict._base.constants.coding import FEW_SIGNALS, LassoMode, Rule
 from spdict._base.types import Array, DType, Signals
-from spdict._coding import routes
+from spdict._coding import scanning
 from spdict._kernels.coding.interface import (
     LassoOptions,
     OmpOptions,
@@ -182,7 +182,7 @@ class Lasso(LassoOptions):
         if dictionary.is_gram or inputs.mask is not None or factors is not None:
             return cpu.encode(inputs, dictionary, self, threads, dense, factors)
         if not self.is_ridge_regression or isinstance(dictionary, SparseDictionary):
-            return routes.solve(inputs, dictionary, self, threads, dense)
+            return scanning.solve_lasso(inputs, dictionary, self, threads, dense)
         codes = ridge_codes(inputs.signals, dictionary, self.lambda2, dense)
         if codes is not None:
             return Result(codes)
@@ -234,7 +234,14 @@ class Omp(OmpOptions):
 
     @classmethod
     def checked(
-        cls, count: int, L: object, eps: object, lambda1: object, rule: object, pos: object = False
+        cls,
+        count: int,
+        L: object,
+        eps: object,
+        lambda1: object,
+        rule: object,
+        pos: object = False,
+        approximate: object = False,
     ) -> Self:
         """Check the public options of a call on `count` signals."""
         if L is None and eps is None and lambda1 is None:
@@ -248,6 +255,7 @@ class Omp(OmpOptions):
             0.0 if lambda1 is None else checks.per_signal("lambda1", lambda1, count),
             RULES[checks.choice("rule", rule, RULES)],
             checks.flag("pos", pos),
+            checks.flag("approximate", approximate),
         )
 
     @property
@@ -263,12 +271,28 @@ class Omp(OmpOptions):
     ) -> Result:
         if not isinstance(inputs.signals, np.ndarray):
             return _solve_sparse(self, inputs, dictionary, threads, dense)
-        return cpu.encode(inputs, dictionary, self, threads, dense)
+        return scanning.solve_pursuit(inputs, dictionary, self, threads, dense)
 
     def encode(
-        self, X: Signals, dictionary: SolverDictionary, threads: int, *, mask: Array | None = None
+        self,
+        X: Signals,
+        dictionary: SolverDictionary,
+        threads: int,
+        *,
+        mask: Array | None = None,
+        start: Codes | None = None,
     ) -> Result:
-        return self.solve(Inputs(X, mask), dictionary, threads)
+        """Return the codes. The approximate pursuit can `start` from the atoms of earlier codes.
+
+        It then builds no Gram matrix, even if the earlier codes are empty. With a mask, or with
+        sparse signals or atoms, the pursuit is exact and starts afresh.
+        """
+        if start is None or not isinstance(X, np.ndarray):
+            return self.solve(Inputs(X, mask), dictionary, threads)
+        checks.require(self.approximate, "only the approximate pursuit can start from codes")
+        fits = (start.height, start.width) == (dictionary.atom_count, X.shape[1])
+        checks.require(fits, "the codes to start from must have the shape of the result")
+        return scanning.solve_pursuit(Inputs(X, mask), dictionary, self, threads, None, start)
 
     def objective(self, codes: Codes, squared_errors: Array) -> Array:
         if np.any(self.lambda1):

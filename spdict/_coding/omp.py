@@ -23,6 +23,7 @@ class _Keywords(TypedDict, total=False):
 
 
 class _OmpKeywords(_Keywords, total=False):
+    approximate: bool
     device: str | None
     Q: MatrixLike | None
     q: MatrixLike | None
@@ -62,7 +63,7 @@ def omp(X: MatrixLike | None = ..., D: MatrixLike | None = ..., L: ArrayLike | N
     eps: ArrayLike | None = ..., lambda1: ArrayLike | None = ...,
     return_reg_path: bool = ..., numThreads: int = ..., *, rule: RuleName = ...,
     dense: bool = ..., device: str | None = ..., Q: MatrixLike | None = ...,
-    q: MatrixLike | None = ..., pos: bool = ...
+    q: MatrixLike | None = ..., pos: bool = ..., approximate: bool = ...
 ) -> CscMatrix | Array | tuple[CscMatrix | Array, Array]: ...  # fmt: skip
 def omp(
     X: MatrixLike | None = None,
@@ -79,6 +80,7 @@ def omp(
     Q: MatrixLike | None = None,
     q: MatrixLike | None = None,
     pos: bool = False,
+    approximate: bool = False,
 ) -> CscMatrix | Array | tuple[CscMatrix | Array, Array]:
     """Find sparse codes greedily, by orthogonal matching pursuit.
 
@@ -125,6 +127,11 @@ def omp(
         Whether the coefficients must be non-negative. Only atoms whose correlation with the
         residual is positive can then enter. After each step, the code is the non-negative
         least-squares fit on the chosen atoms, and atoms whose coefficient is zero leave.
+    approximate : bool, default=False
+        Whether the atoms may be chosen from short lists of the most correlated ones. With many
+        thousands of atoms this is several times faster, and the squared error is typically a few
+        percent larger. The limits hold as usual, and each code is the least-squares fit on its
+        atoms. The exact method is used wherever it is faster, on a GPU, and with `return_reg_path`.
 
     Returns
     -------
@@ -151,6 +158,8 @@ def omp(
     has_gram = Q is not None or q is not None
     if has_gram and D is not None:
         raise ValueError("give either D, or Q and q, but not both")
+    if checks.flag("approximate", approximate):  # the path must end at the code
+        approximate = not checks.flag("return_reg_path", return_reg_path)
     if devices.wants_gpu(device, X, D):
         L, eps, lambda1 = map(devices.on_host, (L, eps, lambda1))
         on_gpu: CscMatrix | Array = devices.solve_on_gpu(
@@ -168,7 +177,7 @@ def omp(
     if X is None and eps is not None:
         raise ValueError("eps needs X, because the error depends on the norms of the signals")
     call = calls.with_gram(X, Q, q) if has_gram else calls.with_atoms(X, D)
-    coder = Omp.checked(call.signal_count, L, eps, lambda1, rule, pos)
+    coder = Omp.checked(call.signal_count, L, eps, lambda1, rule, pos, approximate)
     return _solve(call, coder, return_reg_path, numThreads, dense)
 
 

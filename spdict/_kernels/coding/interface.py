@@ -49,6 +49,7 @@ class OmpOptions(NamedTuple):
     lambda1: PerSignal = 0.0  # the price of an atom
     rule: Rule = Rule.FORWARD_SELECTION
     positive: bool = False
+    approximate: bool = False  # allows the shortlist pursuit, where that is faster
 
 
 T = TypeVar("T", bound=LassoOptions | OmpOptions)
@@ -89,8 +90,32 @@ class Prepared(Protocol):
         """Return the squared errors for dense atoms, or None if the Gram matrix is not stored."""
 
 
+class Quantised(Protocol):
+    """The atoms of a dictionary in 8-bit integers. It never changes."""
+
+    @property
+    def is_in_range(self) -> bool:
+        """Whether the norms of the atoms allow scans. If not, this object must not be used."""
+
+
+class ScanPlan(NamedTuple):
+    """The settings of a coder that scans. The lasso reads only the first."""
+
+    block_width: int  # the number of signals that share a scan; no result depends on it
+    # The exact pursuit gives a signal up if its steps confirm more atoms than this, on average.
+    exact_products: float = math.inf
+    listed_atoms: int = 0  # a multiple of 4 for the shortlist pursuit, and 0 for the exact one
+    steps_per_scan: int = 1
+    replaced_atoms: int = 0  # of a warm start
+    ratio: float = 0.0
+
+
+Scanned: TypeAlias = tuple[tuple[Array, Array, Array], Array]
+
+
 class CodingKernels(Protocol):
-    single_calls: object  # a capsule for cython_api.pyx
+    single_calls: object  # a capsule for cython_api.pyx and `scan_lasso`
+    products_per_instruction: int  # of 8-bit integers, in a scan on this processor
 
     def PreparedDictionary(
         self,
@@ -132,6 +157,35 @@ class CodingKernels(Protocol):
         `factors` receives the inverse Cholesky factor of that signal's support. With `tracing`
         there is one signal, and the points of its path are stacked in one column.
         """
+
+    def QuantisedDictionary(self, matrix: Array, directions: Array, threads: int) -> Quantised:
+        """Round the atoms, apart from their parts along the orthonormal columns of `directions`."""
+
+    def scan_pursuit(
+        self,
+        inputs: tuple[Any, ...],
+        quantised: Quantised,
+        options: OmpOptions,
+        plan: ScanPlan,
+        start: SparseColumns | None,
+        threads: int,
+    ) -> Scanned:
+        """Return the codes of dense signals as `encode` does, and which signals were solved.
+
+        The others have empty codes. Each limit in `options` must be an array. The shortlist pursuit
+        starts from the atoms of `start`.
+        """
+
+    def scan_lasso(
+        self,
+        inputs: tuple[Any, ...],
+        quantised: Quantised,
+        options: LassoOptions,
+        plan: ScanPlan,
+        calls: object,
+        threads: int,
+    ) -> Scanned:
+        """The same for a lasso that follows its whole path. `calls` is `single_calls`."""
 
     def deal(self, codes: SparseColumns, count: int, threads: int) -> tuple[Array, Array, Array]:
         """Reorder the columns of the codes, so that ``codes[:, k::count]`` are adjacent for each k.
