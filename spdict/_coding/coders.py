@@ -20,7 +20,7 @@ from spdict._base import checks
 from spdict._base.columns import norms as column_norms
 from spdict._base.constants.coding import FEW_SIGNALS, LassoMode, Rule
 from spdict._base.types import Array, DType, Signals
-from spdict._coding import scanning
+from spdict._coding import scan_costs, scanning
 from spdict._kernels.coding.interface import (
     LassoOptions,
     OmpOptions,
@@ -116,11 +116,12 @@ def _solve_sparse(
     dense: Array | None,
 ) -> Result:
     """Code sparse signals. A solver outside the kernels gets one dense block at a time."""
-    if not isinstance(coder, Lasso):
-        return cpu.encode(inputs, dictionary, coder, threads, dense)
     m, n = inputs.signals.shape
-    is_dense = _needs_dense_signals(coder, inputs, dictionary)
-    gram = None if is_dense else _precise_gram(coder, inputs, dictionary)
+    if isinstance(coder, Lasso):
+        is_dense = _needs_dense_signals(coder, inputs, dictionary)
+        gram = None if is_dense else _precise_gram(coder, inputs, dictionary)
+    else:
+        is_dense, gram = scan_costs.scanned_pursuit(inputs, dictionary, coder) is not None, None
     if not is_dense and gram is None:
         return cpu.encode(inputs, dictionary, coder, threads, dense)
     results = []

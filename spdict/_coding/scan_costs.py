@@ -15,15 +15,12 @@ import numpy as np
 from spdict._backend.cpu import Inputs
 from spdict._backend.dictionary import SolverDictionary, SparseDictionary
 from spdict._base.constants.coding import FEW_SIGNALS, Rule
-from spdict._base.constants.scanning import LONGEST_ATOM
+from spdict._base.constants.scanning import LONGEST_ATOM, STEPS_PER_SCAN, SURPLUS_FRACTION
 from spdict._kernels import kernels
 from spdict._kernels.coding.interface import LassoOptions, OmpOptions
 
-SMALLEST_SCANNED = 2**18  # A dictionary with fewer entries stays in the cache, and needs no scans.
-VECTORS_PER_SCAN = 48  # With this many, a scan is limited by arithmetic and not by memory.
-# The shortlist pursuit. These were chosen on validation data, for an error within 4% of the exact.
-LISTED_ATOMS = 32
-STEPS_PER_SCAN = 4
+FEWEST_ATOMS = 1024  # With fewer atoms, the candidates of a scan are a large fraction of them.
+SMALLEST_GAIN = 1.25  # An approximation must promise this speed-up, as the model is not more exact.
 USUAL_SIZE = 32  # The model assumes codes of this size if no limit on the atoms is given.
 LASSO_ROUNDS = 4  # Such a code of the lasso needs about this many scans.
 
@@ -91,21 +88,39 @@ def can_scan(inputs: Inputs, dictionary: SolverDictionary) -> bool:
     return has_dense_atoms and is_plain and 0 < m <= LONGEST_ATOM and n > 0
 
 
+def vectors_per_signal(options: OmpOptions) -> int:
+    """Exact forward selection scans the newest basis vector as well as the residual."""
+    return 2 if options.rule == Rule.FORWARD_SELECTION and not options.approximate else 1
+
+
+def _is_large(inputs: Inputs, dictionary: SolverDictionary) -> bool:
+    return dictionary.atom_count >= FEWEST_ATOMS and can_scan(inputs, dictionary)
+
+
 def scanned_pursuit(
     inputs: Inputs, dictionary: SolverDictionary, options: OmpOptions
 ) -> OmpOptions | None:
     """Return the options of the fastest pursuit that scans, or None if scans do not pay."""
-    if dictionary.matrix.size < SMALLEST_SCANNED or not can_scan(inputs, dictionary):
+    if not _is_large(inputs, dictionary):
         return None
-    costs = Costs(dictionary, inputs.signals.shape[1], code_size(dictionary, options))
-    vectors = 2 if options.rule == Rule.FORWARD_SELECTION else 1
-    general, exact = costs.without_scans(), costs.with_scans(costs.size, vectors, EXACT_STEP)
-    if options.approximate:
-        listed = costs.with_scans(math.ceil(costs.size / STEPS_PER_SCAN), 1, LISTED_STEP)
-        if listed < min(general, exact):
-            return options
-    return options._replace(approximate=False) if exact < general else None
+    exact, size = options._replace(approximate=False), code_size(dictionary, options)
+    costs = Costs(dictionary, inputs.signals.shape[1], size)
+    general = costs.without_scans()
+    confirmed = costs.with_scans(size, vectors_per_signal(exact), EXACT_STEP)
+    listed = costs.with_scans(math.ceil(size * (1 + SURPLUS_FRACTION) / STEPS_PER_SCAN), 1, LISTED_STEP)
+    if options.approximate and SMALLEST_GAIN * listed < min(general, confirmed):
+        return options
+    return exact if confirmed < general else None
 
 
 def lasso_pays(inputs: Inputs, dictionary: SolverDictionary, options: LassoOptions) -> bool:
-    return False
+    """The options that concern the path, and its end at lambda1 = 0, need the whole dictionary."""
+    if not _is_large(inputs, dictionary):
+        return False
+    n = inputs.signals.shape[1]
+    is_plain = options.follows_whole_path and not options.refit and options.grid is None
+    # For a few signals, the working sets of routes.py read D less often than quantising does.
+    if not (is_plain and np.all(options.lambda1) and (n >= FEW_SIGNALS or dictionary.is_reused)):
+        return False
+    costs = Costs(dictionary, n, USUAL_SIZE)
+    return costs.with_scans(LASSO_ROUNDS, 1, SET_STEP) < costs.without_scans()

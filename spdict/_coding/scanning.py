@@ -16,7 +16,6 @@ from spdict._backend import cpu
 from spdict._backend.codes import Codes
 from spdict._backend.cpu import Inputs, Result
 from spdict._backend.dictionary import SolverDictionary
-from spdict._base.constants.coding import Rule
 from spdict._base.types import Array
 from spdict._coding import routes, scan_costs
 from spdict._kernels import kernels
@@ -24,19 +23,18 @@ from spdict._kernels.coding.interface import (
     LassoOptions,
     OmpOptions,
     Scanned,
-    ScanPlan,
     for_columns,
 )
 
 T = TypeVar("T", LassoOptions, OmpOptions)
 
-OVERRIDE = {}
+VECTORS_PER_SCAN = 48  # With this many, a scan is limited by arithmetic and not by memory.
 BLOCK_BYTES = 2**26  # A block is narrower if the bases of its signals would take more memory.
 NARROWEST_BLOCK = 6  # The widest tile of a scan has this many vectors.
 # Confirming more than this fraction of the atoms takes longer than a step with a Gram matrix.
 MOST_CONFIRMED = 1 / 8
-# A warm start replaces the atoms of one scan, or this fraction of the code if that is more.
-REPLACED_FRACTION = 1 / 8
+PROBES = 3  # The lasso first tries this many signals,
+SIGNALS_PER_PROBE = 8  # if the call has this many times more.
 
 
 def _block_width(n: int, threads: int, widest: int) -> int:
@@ -78,22 +76,11 @@ def _written(result: Result, dense: Array | None) -> Result:
     return result
 
 
-def _pursuit_plan(
-    dictionary: SolverDictionary, options: OmpOptions, n: int, threads: int, allows_gram: bool
-) -> ScanPlan:
-    m, p = dictionary.matrix.shape
-    size = scan_costs.code_size(dictionary, options)
-    widest = scan_costs.VECTORS_PER_SCAN
-    if options.rule == Rule.FORWARD_SELECTION and not options.approximate:
-        widest //= 2  # each signal has two vectors
-    widest = min(widest, BLOCK_BYTES // math.ceil(size * (m + size) * dictionary.dtype.itemsize))
-    width = _block_width(n, threads, widest)
-    if not options.approximate:
-        has_alternative = allows_gram and dictionary.uses_gram(n, False)
-        return ScanPlan(width, MOST_CONFIRMED * p if has_alternative else math.inf)
-    steps = scan_costs.STEPS_PER_SCAN
-    replaced = steps * max(int(REPLACED_FRACTION * size / steps), 1)
-    return ScanPlan(width, math.inf, scan_costs.LISTED_ATOMS, steps, replaced)._replace(**OVERRIDE)
+def _pursuit_width(dictionary: SolverDictionary, options: OmpOptions, n: int, threads: int) -> int:
+    m, size = dictionary.matrix.shape[0], scan_costs.code_size(dictionary, options)
+    basis_bytes = math.ceil(size * (m + size) * dictionary.dtype.itemsize)
+    widest = VECTORS_PER_SCAN // scan_costs.vectors_per_signal(options)
+    return _block_width(n, threads, min(widest, BLOCK_BYTES // basis_bytes))
 
 
 def scan_pursuit(
@@ -117,32 +104,62 @@ def scan_pursuit(
 
     if not quantised.is_in_range:
         return solve_rest(inputs, slice(None))
+    has_alternative = allows_gram and dictionary.uses_gram(n, False)
     scanned = kernels(dictionary.dtype).scan_pursuit(
         inputs,
         quantised,
         _with_arrays(options, ["max_atoms", "max_error", "lambda1"], n),
-        _pursuit_plan(dictionary, options, n, threads, allows_gram),
         None if start is None else start.astype(dictionary.dtype),
+        _pursuit_width(dictionary, options, n, threads),
+        MOST_CONFIRMED * dictionary.atom_count if has_alternative else math.inf,
         threads,
     )
     return _completed(scanned, inputs, dictionary.atom_count, solve_rest)
+
+
+def _on_working_sets(
+    inputs: Inputs, dictionary: SolverDictionary, options: LassoOptions, threads: int
+) -> Scanned:
+    n, variant = inputs.signals.shape[1], kernels(dictionary.dtype)
+    return variant.scan_lasso(
+        inputs,
+        dictionary.quantised(threads),
+        _with_arrays(options, ["lambda1"], n),
+        variant.single_calls,
+        _block_width(n, threads, VECTORS_PER_SCAN),
+        threads,
+    )
+
+
+def _suits_working_sets(
+    inputs: Inputs, dictionary: SolverDictionary, options: LassoOptions, threads: int
+) -> bool:
+    """Try a few signals of a large batch, because the codes may be too dense for the sets."""
+    n = inputs.signals.shape[1]
+    if not dictionary.quantised(threads).is_in_range:
+        return False
+    if n < SIGNALS_PER_PROBE * PROBES:
+        return True
+    chosen = (2 * np.arange(PROBES) + 1) * n // (2 * PROBES)
+    probe = inputs.of_columns(chosen)
+    try:
+        _, is_solved = _on_working_sets(probe, dictionary, for_columns(options, chosen), threads)
+    except ValueError:  # the whole call will report it, with the right column
+        return True
+    return bool(2 * is_solved.sum() > PROBES)
 
 
 def scan_lasso(
     inputs: Inputs, dictionary: SolverDictionary, options: LassoOptions, threads: int
 ) -> Result:
     """Code by scans, whatever they cost."""
-    n, quantised = inputs.signals.shape[1], dictionary.quantised(threads)
 
     def solve_rest(rest: Inputs, columns: Array | slice) -> Result:
         return routes.solve(rest, dictionary, for_columns(options, columns), threads, None)
 
-    if not quantised.is_in_range:
-        return solve_rest(inputs, slice(None))
-    variant = kernels(dictionary.dtype)
-    plan = ScanPlan(_block_width(n, threads, scan_costs.VECTORS_PER_SCAN))
-    per_signal = _with_arrays(options, ["lambda1"], n)
-    scanned = variant.scan_lasso(inputs, quantised, per_signal, plan, variant.single_calls, threads)
+    if not _suits_working_sets(inputs, dictionary, options, threads):
+        return solve_rest(inputs, slice(None))._replace(fallbacks=inputs.signals.shape[1])
+    scanned = _on_working_sets(inputs, dictionary, options, threads)
     return _completed(scanned, inputs, dictionary.atom_count, solve_rest)
 
 

@@ -106,13 +106,16 @@ cdef inline void load_code(Basis* basis) noexcept nogil:
     read_code(&basis.pursuit)
 
 
+cdef inline double error_rounding(const Basis* basis) noexcept nogil:
+    return ENERGY_NOISE_EPSILONS * EPSILON * basis.size * basis.size
+
+
 cdef inline void check_limits(Basis* basis) noexcept nogil:
     """Finish if the code has enough atoms, or if its error is small enough."""
     cdef Pursuit* pursuit = &basis.pursuit
     cdef Py_ssize_t k = pursuit.active.size
     cdef double error = basis.error, max_error = pursuit.options.max_error
-    cdef double rounding = ENERGY_NOISE_EPSILONS * EPSILON * basis.size * basis.size
-    if max_error > 0 and k > 0 and fabs(error - max_error) < rounding:
+    if max_error > 0 and k > 0 and fabs(error - max_error) < error_rounding(basis):
         load_code(basis)
         error = exact_error(pursuit.space)
     if (k >= min(pursuit.options.max_atoms, basis.problem.rank)

@@ -98,18 +98,7 @@ class Quantised(Protocol):
         """Whether the norms of the atoms allow scans. If not, this object must not be used."""
 
 
-class ScanPlan(NamedTuple):
-    """The settings of a coder that scans. The lasso reads only the first."""
-
-    block_width: int  # the number of signals that share a scan; no result depends on it
-    # The exact pursuit gives a signal up if its steps confirm more atoms than this, on average.
-    exact_products: float = math.inf
-    listed_atoms: int = 0  # a multiple of 4 for the shortlist pursuit, and 0 for the exact one
-    steps_per_scan: int = 1
-    replaced_atoms: int = 0  # of a warm start
-    ratio: float = 0.0
-
-
+# The values, rows and column starts of the codes, and whether each signal was solved.
 Scanned: TypeAlias = tuple[tuple[Array, Array, Array], Array]
 
 
@@ -166,14 +155,16 @@ class CodingKernels(Protocol):
         inputs: tuple[Any, ...],
         quantised: Quantised,
         options: OmpOptions,
-        plan: ScanPlan,
         start: SparseColumns | None,
+        width: int,
+        credit: float,
         threads: int,
     ) -> Scanned:
-        """Return the codes of dense signals as `encode` does, and which signals were solved.
+        """Code dense signals. Those that are not solved get empty codes.
 
-        The others have empty codes. Each limit in `options` must be an array. The shortlist pursuit
-        starts from the atoms of `start`.
+        Each limit in `options` must be an array. The approximate pursuit starts from the atoms of
+        `start`. `width` signals share each scan, and no result depends on that number. The exact
+        pursuit gives a signal up if it needs more than `credit` exact products per step.
         """
 
     def scan_lasso(
@@ -181,8 +172,8 @@ class CodingKernels(Protocol):
         inputs: tuple[Any, ...],
         quantised: Quantised,
         options: LassoOptions,
-        plan: ScanPlan,
         calls: object,
+        width: int,
         threads: int,
     ) -> Scanned:
         """The same for a lasso that follows its whole path. `calls` is `single_calls`."""

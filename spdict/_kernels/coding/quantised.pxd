@@ -20,7 +20,7 @@ from ..common.scheduler cimport (
     OK, Status, ThreadPool, Worker, raise_failure, run_or_raise, task_count,
 )
 from ..common.simd cimport (
-    EPSILON, LANES, lane_sum, larger, largest_lane, load, real, splat, store, vec,
+    EPSILON, LANES, lane_sum, larger, largest_lane, load, prefetch, real, splat, store, vec,
 )
 from ..common.vectors cimport axpy, dot, multiply
 from .dictionary cimport Dictionary, atom_entries
@@ -28,6 +28,8 @@ from .preparation cimport find_scales
 
 cdef enum:
     PADDING = 16  # a whole number of vectors on every instruction set, and of groups
+    CACHE_LINE = 64
+    PREFETCHED_BYTES = 2048  # The processor itself prefetches the rest of a longer atom.
 
 
 cdef struct Rounding:
@@ -65,6 +67,13 @@ cdef inline void unit_atom(const Quantised* q, Py_ssize_t atom, real* out) noexc
     """Write an atom at unit norm. The padding of `out` must be zero already."""
     cdef const Dictionary* d = &q.dictionary
     multiply(out, atom_entries(d, atom), d.scales[atom], d.m)
+
+
+cdef inline void prefetch_atom(const Quantised* q, Py_ssize_t atom) noexcept nogil:
+    cdef const char* entries = <const char*>atom_entries(&q.dictionary, atom)
+    cdef Py_ssize_t line, size = min(q.dictionary.m * sizeof(real), <size_t>PREFETCHED_BYTES)
+    for line in range(size // CACHE_LINE):
+        prefetch(entries + line * CACHE_LINE)
 
 
 cdef inline void round_vector(

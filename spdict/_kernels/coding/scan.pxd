@@ -21,12 +21,13 @@ from libc.string cimport memcpy
 from coding_constants cimport ENERGY_NOISE_EPSILONS
 
 from ..common.int8 cimport (
-    GROUP_BYTES, PANEL, Int8Products, greater_bits, int8_products, lowest_bit,
+    GROUP_BYTES, PANEL, Int8Products, count_bits, greater_bits, int8_products, lowest_bit,
 )
 from ..common.memory cimport Arena, allocate, allocate_zeros
 from ..common.scheduler cimport Worker, should_stop
 from ..common.simd cimport (
     EPSILON, LANES, bits_and, bits_xor, larger, load, prefetch, real, splat, store, unrolled, vec,
+    whole_vectors,
 )
 from ..common.vectors cimport dot
 from .quantised cimport Quantised, Rounding, round_vector
@@ -77,7 +78,7 @@ cdef struct Scanner:
 
 
 cdef inline void init_query(Query* query, Py_ssize_t most_wanted, Arena* arena) noexcept nogil:
-    cdef Py_ssize_t capacity = most_wanted + SPARE_CANDIDATES + PANEL
+    cdef Py_ssize_t capacity = most_wanted + SPARE_CANDIDATES + PANEL + LANES
     query.atoms = <int32_t*>allocate(arena, capacity, sizeof(int32_t))
     query.scores = <real*>allocate(arena, capacity, sizeof(real))
 
@@ -116,30 +117,39 @@ cdef inline void submit(Scanner* scanner, Query* query) noexcept nogil:
         add_vector(scanner, query.direction)
 
 
-cdef inline void keep_best(Query* query) noexcept nogil:
-    """Keep the wanted number of candidates, and raise the threshold to the best of the others.
+cdef inline Py_ssize_t count_above(const real* scores, Py_ssize_t count, real bar) noexcept nogil:
+    cdef Py_ssize_t block, above = 0
+    for block in range(whole_vectors(count) // LANES):
+        above += count_bits(greater_bits(load(scores + block * LANES), splat(bar)))
+    return above
 
-    The threshold is found by bisection on the scores themselves. Counting has no branches.
+
+cdef inline void keep_best(Query* query) noexcept nogil:
+    """Keep the wanted number of candidates, and raise the threshold to where they were cut off.
+
+    The cut is found by bisection on the scores themselves. Ties go to the lowest index.
     """
-    cdef const real* scores = query.scores
+    cdef real* scores = query.scores
     cdef real score, low = -INFINITY, high = INFINITY
-    cdef Py_ssize_t i, j, count = query.count, kept = 0
-    cdef int32_t above, ties = <int32_t>query.wanted
+    cdef Py_ssize_t i, block, above, ties, count = query.count, kept = 0
+    cdef uint64_t between
     if count <= query.wanted:
         return
+    store(scores + count, splat(-INFINITY))
+    for block in range(whole_vectors(count) // LANES):
+        while True:
+            between = greater_bits(load(scores + block * LANES), splat(low))
+            between &= greater_bits(splat(high), load(scores + block * LANES))
+            if not between:
+                break
+            score = scores[block * LANES + lowest_bit(between)]
+            above = count_above(scores, count, score)
+            low = score if above > query.wanted else low
+            high = high if above > query.wanted else score
+    ties = query.wanted - count_above(scores, count, high)
     for i in range(count):
         score = scores[i]
-        if low < score < high:
-            above = 0
-            for j in range(count):
-                above += scores[j] > score
-            if above <= query.wanted:
-                high, ties = score, <int32_t>query.wanted - above
-            else:
-                low = score
-    for i in range(count):
-        score = scores[i]
-        query.atoms[kept], query.scores[kept] = query.atoms[i], score
+        query.atoms[kept], scores[kept] = query.atoms[i], score
         ties -= score == high
         kept += (score > high) | ((score == high) & (ties >= 0))
     query.count, query.threshold = kept, high
@@ -205,7 +215,7 @@ cdef inline unrolled score_panel(
 
 
 cdef inline bint scan(Scanner* scanner) noexcept nogil:
-    """Answer the submitted queries, and forget them. Return False if the call must stop."""
+    """Answer the submitted queries. Return False if the call must stop."""
     cdef const Quantised* q = scanner.atoms
     cdef Int8Products job = Int8Products(
         NULL, scanner.integers, scanner.totals, q.groups, scanner.products
@@ -213,7 +223,6 @@ cdef inline bint scan(Scanner* scanner) noexcept nogil:
     cdef Py_ssize_t panel, i, place, count = scanner.count, vector_count = scanner.vector_count
     cdef Query* query
     cdef real* products
-    scanner.count = scanner.vector_count = 0
     for panel in range(q.panels):
         if should_stop(scanner.worker, <double>PANEL * q.length * vector_count):
             return False

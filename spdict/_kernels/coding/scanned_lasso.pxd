@@ -16,7 +16,8 @@ from coding_constants cimport (
     ERROR_BOUND, GRADIENT_TOLERANCE, GUARANTEED_ROUNDING, PENALTY, SMALLEST_ENERGY,
 )
 from scanning_constants cimport (
-    KEPT_CORRELATION, LARGEST_SET, NEW_ATOMS, PRUNED_ROUNDS, SET_SIZE_STEP, UNCONFIRMED_ROUNDS,
+    GRAM_FROM_FRACTION, KEPT_CORRELATION, LARGEST_SET, NEW_ATOMS, PRUNED_ROUNDS, SET_SIZE_STEP,
+    SET_SIZES, UNCONFIRMED_ROUNDS,
 )
 
 from ..common.memory cimport Arena, allocate, allocate_zeros
@@ -32,9 +33,6 @@ from .quantised cimport Quantised
 from .scan cimport WEIGHTED_BOUND, Query, init_query, keep_best
 from .single_calls cimport SingleCalls
 from .workspace cimport Workspace
-
-cdef enum:
-    SET_SIZES = 16  # LARGEST_SET / SET_SIZE_STEP
 
 
 cdef struct SetSolver:
@@ -92,8 +90,8 @@ cdef inline void start_working_set(WorkingSet* ws) noexcept nogil:
     ws.lam = lambda1 if ws.request.lasso.mode == PENALTY else 0
     for r in range(ws.quantised.dictionary.m):
         ws.residual[r] = ws.rounded_residual[r] = ws.problem.signal[r]
-    cdef bint is_within_bound = ws.request.lasso.mode == ERROR_BOUND and ws.problem.energy <= lambda1
-    ws.progress = FINISHED if is_within_bound or ws.problem.energy == 0 else RUNNING
+    cdef double allowed_error = lambda1 if ws.request.lasso.mode == ERROR_BOUND else 0
+    ws.progress = FINISHED if ws.problem.energy <= allowed_error else RUNNING
 
 
 cdef inline double magnitude_of(const WorkingSet* ws, Py_ssize_t atom, double ridge) noexcept nogil:
@@ -121,7 +119,7 @@ cdef inline void filter_candidates(Query* query) noexcept nogil:
     ws.filtered = query.count
 
 
-cdef inline void ask_for_violators(WorkingSet* ws) noexcept nogil:
+cdef inline Query* ask_for_violators(WorkingSet* ws) noexcept nogil:
     """An atom within the tolerances of the check counts as a violator, so the check decides."""
     cdef Query* query = &ws.query
     cdef double lam = ws.lam / ws.quantised.largest_norm
@@ -129,6 +127,7 @@ cdef inline void ask_for_violators(WorkingSet* ws) noexcept nogil:
     query.score, query.positive = WEIGHTED_BOUND, ws.request.lasso.positive
     query.noise, query.threshold = 0, (KEPT_CORRELATION * lam)**2
     query.wanted, query.reduce = max(ws.code.size // 2, <Py_ssize_t>NEW_ATOMS), filter_candidates
+    return query
 
 
 cdef inline bint solve_on_set(WorkingSet* ws, SetSolver* solver) noexcept nogil:
@@ -136,6 +135,7 @@ cdef inline bint solve_on_set(WorkingSet* ws, SetSolver* solver) noexcept nogil:
     cdef const Dictionary* d = &ws.quantised.dictionary
     cdef Py_ssize_t i, padded = SET_SIZE_STEP * task_count(ws.size, SET_SIZE_STEP)
     cdef void** handle = solver.handles + padded // SET_SIZE_STEP - 1
+    cdef bint with_gram = ws.code.size > GRAM_FROM_FRACTION * ws.size
     if handle[0] == NULL:
         handle[0] = solver.calls.create(d.m, padded)
     for i in range(ws.size):
@@ -143,7 +143,7 @@ cdef inline bint solve_on_set(WorkingSet* ws, SetSolver* solver) noexcept nogil:
     memset(solver.atoms + ws.size * d.m, 0, (padded - ws.size) * d.m * sizeof(real))
     return (
         handle[0] != NULL
-        and solver.calls.set_atoms(handle[0], solver.atoms, solver.lambda2, 3 * ws.code.size > ws.size) == OK
+        and solver.calls.set_atoms(handle[0], solver.atoms, solver.lambda2, with_gram) == OK
         and solver.calls.solve(handle[0], &ws.request, ws.problem.signal, solver.code) == OK
     )
 

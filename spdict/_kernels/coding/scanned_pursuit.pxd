@@ -78,7 +78,7 @@ cdef inline void confirm_candidates(Query* query) noexcept nogil:
     pursuit.basis.pursuit.space.worker.work += (credit - pursuit.credit) * pursuit.atoms.length
 
 
-cdef inline void ask_for_best(ScannedPursuit* pursuit) noexcept nogil:
+cdef inline Query* ask_for_best(ScannedPursuit* pursuit) noexcept nogil:
     """Prepare the query of the next step."""
     cdef Query* query = &pursuit.query
     cdef const Basis* basis = &pursuit.basis
@@ -92,6 +92,7 @@ cdef inline void ask_for_best(ScannedPursuit* pursuit) noexcept nogil:
     query.score = PROJECTED_BOUND if is_forward and basis.steps > 0 else BOUND
     query.positive, query.noise = basis.pursuit.options.positive, squared_noise(basis)
     query.threshold, query.wanted, query.reduce, pursuit.best = 0, 0, confirm_candidates, -1
+    return query
 
 
 cdef inline void take_best(ScannedPursuit* pursuit) noexcept nogil:

@@ -21,4 +21,5 @@ cdef extern from "int8.h" nogil:
     bint has_vnni()
     void int8_products(const Int8Products* job, Py_ssize_t count)
     uint64_t greater_bits(vec a, vec b)
+    int count_bits "__builtin_popcountll"(uint64_t bits)
     int lowest_bit "__builtin_ctzll"(uint64_t bits)
