@@ -23,6 +23,7 @@ cdef struct ScannedPursuit:
     const Quantised* atoms
     int32_t best  # the atom whose exact score is the threshold of the query, or -1
     double credit  # the signal is given up after this many more exact products
+    Py_ssize_t enough  # the shortlist pursuit needs no further scan once it has this many atoms
     real* atom
     real* direction
 

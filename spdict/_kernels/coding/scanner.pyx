@@ -152,7 +152,7 @@ cdef void start_pursuit(const Job* job, Block* block, Py_ssize_t i) noexcept nog
     if starts != NULL:
         start_from(pursuit, job.start.rows + starts[column], starts[column + 1] - starts[column])
     if job.is_approximate:
-        allow_surplus(&pursuit.basis)
+        allow_surplus(pursuit)
     check_limits(&pursuit.basis)
 
 

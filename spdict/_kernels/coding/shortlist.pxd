@@ -7,13 +7,13 @@
 #
 # A warm start refits the atoms of an earlier code, eliminates some of them, and continues.
 
-from libc.math cimport INFINITY, ceil, fabs, sqrt
+from libc.math cimport INFINITY, fabs, sqrt
 from libc.stdint cimport int32_t
 
 from coding_constants cimport ENERGY_NOISE_EPSILONS, FORWARD_SELECTION, LARGEST_INVERSE_TRACE
 from scanning_constants cimport (
-    FEWEST_REPLACED, LARGEST_ESTIMATE_ERROR, LISTED_ATOMS, REPLACED_FRACTION, STEPS_PER_SCAN,
-    SURPLUS_FRACTION,
+    FEWEST_REPLACED, LARGEST_DRIFT, LARGEST_ESTIMATE_ERROR, LISTED_ATOMS, REPLACED_FRACTION,
+    STEPS_PER_SCAN, SURPLUS_FRACTION,
 )
 
 from ..common.memory cimport Arena, allocate, allocate_zeros
@@ -22,10 +22,12 @@ from ..common.simd cimport EPSILON, real
 from ..common.vectors cimport dot
 from .active_set cimport ActiveSet
 from .basis cimport (
-    GIVEN_UP, RUNNING, Basis, drop_negative, enter, error_rounding, inner_products, is_active,
-    leave, normalise_column, orthogonalise, product_tile, project, squared_noise, take_step,
+    FINISHED, GIVEN_UP, RUNNING, Basis, drop_negative, enter, error_rounding, inner_products,
+    is_active, leave, normalise_column, orthogonalise, product_tile, project, squared_noise,
+    take_step,
 )
 from .options cimport PursuitOptions
+from .pursuit cimport Pursuit
 from .quantised cimport Quantised, prefetch_atom, unit_atom
 from .scan cimport ESTIMATE, Query, keep_best
 from .scanned_pursuit cimport ScannedPursuit
@@ -108,22 +110,23 @@ cdef inline bint is_informative(
     return errors <= LARGEST_ESTIMATE_ERROR**2 * dot(listed.correlations, listed.correlations, count)
 
 
-cdef inline void take_listed(ScannedPursuit* pursuit, Shortlist* listed) noexcept nogil:
-    """Take steps among the atoms that the scan has listed."""
+cdef inline void take_steps(ScannedPursuit* pursuit, Shortlist* listed) noexcept nogil:
+    """Take steps among the listed atoms, until the list is out of date.
+
+    That is soon if each step removes much of the error, as it does in few dimensions.
+    """
     cdef Basis* basis = &pursuit.basis
     cdef ActiveSet* active = &basis.pursuit.active
     cdef Py_ssize_t step, i, best, count = pursuit.query.count
     cdef real z
     cdef real* column
-    read_shortlist(pursuit, listed)
-    if not is_informative(pursuit, listed) or best_listed(pursuit, listed) < 0:
-        basis.progress = GIVEN_UP
-        return
     for step in range(STEPS_PER_SCAN):
         best = best_listed(pursuit, listed)
         if best < 0:
             return
         z = listed.correlations[best] / sqrt(listed.energies[best])
+        if step * z * z > LARGEST_DRIFT * basis.error:
+            return
         if step > 0 and <double>z * z <= 2 * basis.pursuit.options.lambda1:
             return  # only a fresh list can show that no atom is worth its price
         for i in range(active.size):
@@ -138,6 +141,18 @@ cdef inline void take_listed(ScannedPursuit* pursuit, Shortlist* listed) noexcep
             listed.correlations[i] -= z * column[i]
             listed.energies[i] -= column[i] * column[i]
         listed.energies[best] = -INFINITY
+
+
+cdef inline void take_listed(ScannedPursuit* pursuit, Shortlist* listed) noexcept nogil:
+    """Act on the answer of the scan."""
+    cdef Basis* basis = &pursuit.basis
+    read_shortlist(pursuit, listed)
+    if is_informative(pursuit, listed) and best_listed(pursuit, listed) >= 0:
+        take_steps(pursuit, listed)
+    else:
+        basis.progress = GIVEN_UP
+    if basis.pursuit.active.size >= pursuit.enough:
+        basis.progress = FINISHED
 
 
 cdef inline Py_ssize_t least_useful(Basis* basis, double* rise) noexcept nogil:
@@ -204,9 +219,10 @@ cdef inline void start_from(
     eliminate(basis, count - max(<Py_ssize_t>(REPLACED_FRACTION * count), FEWEST_REPLACED))
 
 
-cdef inline void allow_surplus(Basis* basis) noexcept nogil:
-    """Raise the limit on the atoms, so that the last scan is used to the full."""
-    cdef Py_ssize_t k = basis.pursuit.active.size, most = basis.pursuit.options.max_atoms
-    cdef Py_ssize_t scans = <Py_ssize_t>ceil((most - k) * (1 + SURPLUS_FRACTION) / STEPS_PER_SCAN)
+cdef inline void allow_surplus(ScannedPursuit* pursuit) noexcept nogil:
+    """Raise the limit on the atoms, so that the last scan can be used to the full."""
+    cdef Pursuit* fit = &pursuit.basis.pursuit
+    cdef Py_ssize_t most = fit.options.max_atoms
+    pursuit.enough = most + <Py_ssize_t>(SURPLUS_FRACTION * (most - fit.active.size))
     # In a short code, a larger surplus would replace the greedy choice rather than improve it.
-    basis.pursuit.options.max_atoms = min(k + scans * STEPS_PER_SCAN, most + most // 2)
+    fit.options.max_atoms += most // 2
