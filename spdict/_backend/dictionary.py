@@ -134,8 +134,10 @@ class Dictionary:
     Gram matrix from one call to the next, which makes calls on a few signals much faster. It cannot
     be changed, it can be shared between threads, and it can be pickled.
 
-    The Gram matrix is built at the first call, if it takes at most 1 GiB. Each value of `lambda2`
-    needs its own preparation, and so do masks. The last three preparations are kept.
+    The Gram matrix is built at the first call that gains from it, if it takes at most 1 GiB. Many
+    thousands of atoms are also kept in 8-bit integers, in which the coders search them. That copy
+    counts as one preparation. Each value of `lambda2` needs its own Gram matrix, and masks need
+    their own preparation too. The last three preparations are kept.
 
     Parameters
     ----------

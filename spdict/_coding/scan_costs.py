@@ -14,7 +14,7 @@ import numpy as np
 
 from spdict._backend.cpu import Inputs
 from spdict._backend.dictionary import SolverDictionary, SparseDictionary
-from spdict._base.constants.coding import FEW_SIGNALS, Rule
+from spdict._base.constants.coding import FEW_SIGNALS, LassoMode, Rule
 from spdict._base.constants.scanning import LONGEST_ATOM, STEPS_PER_SCAN
 from spdict._kernels import kernels
 from spdict._kernels.coding.interface import LassoOptions, OmpOptions
@@ -22,7 +22,9 @@ from spdict._kernels.coding.interface import LassoOptions, OmpOptions
 FEWEST_ATOMS = 1536  # With fewer atoms, the candidates of a scan are a large fraction of them.
 SMALLEST_GAIN = 1.25  # An approximation must promise this speed-up, as the model is not more exact.
 USUAL_SIZE = 32  # The model assumes codes of this size if no limit on the atoms is given.
-LASSO_ROUNDS = 4  # Such a code of the lasso needs about this many scans.
+ATOMS_PER_ENTRY = 2  # The lasso scans only dictionaries that are this overcomplete.
+FEWEST_ROUNDS = 2  # It needs this many scans,
+ATOMS_PER_ROUND = 16  # and one more for this many atoms of the code.
 ENTRIES_PER_STEP = 48  # A shortlist lasts for about one step per this many entries of the signal.
 
 # The general coders, in float32. In float64 they cost twice as much.
@@ -123,14 +125,22 @@ def scanned_pursuit(
     return exact if confirmed < general else None
 
 
-def lasso_pays(inputs: Inputs, dictionary: SolverDictionary, options: LassoOptions) -> bool:
-    """The options that concern the path, and its end at lambda1 = 0, need the general coder."""
+def lasso_pays(
+    inputs: Inputs, dictionary: SolverDictionary, options: LassoOptions, size: float = USUAL_SIZE
+) -> bool:
+    """Whether scans are the fastest method for codes of this size."""
     if not _may_pay(inputs, dictionary):
         return False
-    n = inputs.signals.shape[1]
+    m, n = inputs.signals.shape
     is_plain = options.follows_whole_path and not options.refit and options.grid is None
-    # For a few signals, the working sets of routes.py take less time than quantising D.
-    if not (is_plain and np.all(options.lambda1) and (n >= FEW_SIGNALS or dictionary.is_reused)):
+    if not (is_plain and np.all(options.lambda1)):  # the path and its end need all the atoms
         return False
-    costs = Costs(dictionary, n, USUAL_SIZE)
-    return costs.with_scans(LASSO_ROUNDS, LASSO_WORK) < costs.without_scans()
+    # The working sets of routes.py are faster for long atoms, and for too few signals to be worth
+    # quantising D.
+    if dictionary.atom_count < ATOMS_PER_ENTRY * m or not (n >= FEW_SIGNALS or dictionary.is_reused):
+        return False
+    rounds = FEWEST_ROUNDS + size / ATOMS_PER_ROUND
+    if options.mode == LassoMode.ERROR_BOUND:  # the first sets cannot meet the bound
+        rounds *= 2
+    costs = Costs(dictionary, n, size)
+    return costs.with_scans(rounds, LASSO_WORK) < costs.without_scans()

@@ -16,6 +16,7 @@ from spdict._backend import cpu
 from spdict._backend.codes import Codes
 from spdict._backend.cpu import Inputs, Result
 from spdict._backend.dictionary import SolverDictionary
+from spdict._backend.threads import SerialBlas
 from spdict._base.types import Array
 from spdict._coding import routes, scan_costs
 from spdict._kernels import kernels
@@ -33,11 +34,11 @@ BLOCK_BYTES = 2**26  # A block is narrower if the bases of its signals would tak
 NARROWEST_BLOCK = 6  # The widest tile of a scan has this many vectors.
 # Confirming more than this fraction of the atoms takes longer than a step with a Gram matrix.
 MOST_CONFIRMED = 1 / 8
-PROBES = 3  # The lasso first tries this many signals,
-SIGNALS_PER_PROBE = 8  # if the call has this many times more.
+SIGNALS_PER_PROBE = 12  # The lasso first tries one signal in this many,
+MOST_PROBES = 5  # and at most this many signals.
 
 
-def _block_width(n: int, threads: int, widest: int) -> int:
+def _block_width(n: int, threads: int, widest: int = VECTORS_PER_SCAN) -> int:
     """Return a width that gives every thread the same number of nearly equal blocks."""
     blocks = threads * math.ceil(n / (threads * max(widest, NARROWEST_BLOCK)))
     return NARROWEST_BLOCK * math.ceil(n / (NARROWEST_BLOCK * blocks))
@@ -121,44 +122,42 @@ def _on_working_sets(
     inputs: Inputs, dictionary: SolverDictionary, options: LassoOptions, threads: int
 ) -> Scanned:
     n, variant = inputs.signals.shape[1], kernels(dictionary.dtype)
-    return variant.scan_lasso(
-        inputs,
-        dictionary.quantised(threads),
-        _with_arrays(options, ["lambda1"], n),
-        variant.single_calls,
-        _block_width(n, threads, VECTORS_PER_SCAN),
-        threads,
-    )
+    per_signal, width = _with_arrays(options, ["lambda1"], n), _block_width(n, threads)
+    with SerialBlas():  # a call on a few signals does not hold it
+        quantised = dictionary.quantised(threads)
+        return variant.scan_lasso(inputs, quantised, per_signal, variant.single_calls, width, threads)
 
 
 def _suits_working_sets(
     inputs: Inputs, dictionary: SolverDictionary, options: LassoOptions, threads: int
 ) -> bool:
-    """Try a few signals of a large batch, because the codes may be too dense for the sets."""
+    """Measure the size of the codes on a few signals, because dense codes need other methods."""
     n = inputs.signals.shape[1]
     if not dictionary.quantised(threads).is_in_range:
         return False
-    if n < SIGNALS_PER_PROBE * PROBES:
+    if not (count := min(n // SIGNALS_PER_PROBE, MOST_PROBES)):
         return True
-    chosen = (2 * np.arange(PROBES) + 1) * n // (2 * PROBES)
-    probe = inputs.of_columns(chosen)
+    chosen = (2 * np.arange(count) + 1) * n // (2 * count)
     try:
-        _, is_solved = _on_working_sets(probe, dictionary, for_columns(options, chosen), threads)
+        (values, *_), is_solved = _on_working_sets(
+            inputs.of_columns(chosen), dictionary, for_columns(options, chosen), threads
+        )
     except ValueError:  # the whole call will report it, with the right column
         return True
-    return bool(2 * is_solved.sum() > PROBES)
+    solved = int(is_solved.sum())
+    return 2 * solved > count and scan_costs.lasso_pays(
+        inputs, dictionary, options, max(len(values) / solved, scan_costs.USUAL_SIZE)
+    )
 
 
 def scan_lasso(
     inputs: Inputs, dictionary: SolverDictionary, options: LassoOptions, threads: int
 ) -> Result:
-    """Code by scans, whatever they cost."""
+    """Code by scans, whatever they cost. The norms of the atoms must be in range."""
 
-    def solve_rest(rest: Inputs, columns: Array | slice) -> Result:
+    def solve_rest(rest: Inputs, columns: Array) -> Result:
         return routes.solve(rest, dictionary, for_columns(options, columns), threads, None)
 
-    if not _suits_working_sets(inputs, dictionary, options, threads):
-        return solve_rest(inputs, slice(None))._replace(fallbacks=inputs.signals.shape[1])
     scanned = _on_working_sets(inputs, dictionary, options, threads)
     return _completed(scanned, inputs, dictionary.atom_count, solve_rest)
 
@@ -188,6 +187,7 @@ def solve_lasso(
     dense: Array | None,
 ) -> Result:
     """Code dense signals without a mask by the fastest method."""
-    if scan_costs.lasso_pays(inputs, dictionary, options):
+    may_pay = scan_costs.lasso_pays(inputs, dictionary, options)
+    if may_pay and _suits_working_sets(inputs, dictionary, options, threads):
         return _written(scan_lasso(inputs, dictionary, options, threads), dense)
     return routes.solve(inputs, dictionary, options, threads, dense)

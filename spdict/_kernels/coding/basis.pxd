@@ -13,8 +13,8 @@ from libc.stdint cimport int32_t
 from libc.string cimport memcpy
 
 from coding_constants cimport (
-    CORRELATION_NOISE_EPSILONS, ENERGY_NOISE_EPSILONS, LARGEST_INVERSE_TRACE, PIVOT_EPSILONS,
-    SPARE_STEPS, STEPS_PER_ATOM,
+    CORRELATION_NOISE_EPSILONS, ENERGY_NOISE_EPSILONS, LARGEST_ATOM_ENERGY, LARGEST_INVERSE_TRACE,
+    PIVOT_EPSILONS, SPARE_STEPS, STEPS_PER_ATOM,
 )
 from scanning_constants cimport SECOND_PASS_BELOW
 
@@ -259,9 +259,11 @@ cdef inline Py_ssize_t take_step(
 
 cdef inline bint read_accurate_code(Basis* basis) noexcept nogil:
     """Put the code into the workspace. Return False if it needs double precision."""
+    # The limit of pursuit.pxd refers to atoms that may be this much longer than these.
+    cdef double limit = LARGEST_ATOM_ENERGY * LARGEST_INVERSE_TRACE
     load_code(basis)
     return (
         basis.progress == FINISHED
-        and inverse_trace(&basis.pursuit.active) <= LARGEST_INVERSE_TRACE
+        and inverse_trace(&basis.pursuit.active) <= limit
         and not has_spikes(basis.pursuit.space, basis.error)
     )
