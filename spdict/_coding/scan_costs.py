@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spdict._backend.cpu import Inputs
-from spdict._backend.dictionary import SolverDictionary, SparseDictionary
+from spdict._backend.dictionary import SolverDictionary
 from spdict._base.constants.coding import FEW_SIGNALS, LassoMode, Rule
 from spdict._base.constants.scanning import LONGEST_ATOM, STEPS_PER_SCAN
 from spdict._kernels import kernels
@@ -28,24 +28,33 @@ ATOMS_PER_ROUND = 16  # and one more for this many atoms of the code.
 ENTRIES_PER_STEP = 48  # A shortlist lasts for about one step per this many entries of the signal.
 
 # The general coders, in float32. In float64 they cost twice as much.
-PRODUCT = 1 / 56  # a multiply-add in BLAS
-GRAM_ENTRY = 1.5  # new memory for an entry of the Gram matrix
+PRODUCT = 1 / 72  # a multiply-add in BLAS
+GRAM_ENTRY = 1.0  # new memory for an entry of the Gram matrix
 GRAM_STEP = 0.7  # a step, per atom
 GRAM_TERM = 0.022  # and per pair of an atom and an active atom
-READING = 1 / 8  # reading an entry of D from memory
+LARGE_GRAM_BYTES = 2**27  # A step with a larger matrix misses every cache,
+LARGE_GRAM_FACTOR = 1.4  # and costs this much more.
 TRANSPOSING = 0.5  # preparing an entry of D, if there is no Gram matrix
+# Reading a byte of the atoms, if all of them fit in the last-level cache, and if they do not.
+CACHE_BYTES = 2**24
+CACHED_BYTE = 1 / 110
+UNCACHED_BYTE = 1 / 32
 # The scans.
 COMMON_DIRECTIONS = 5e5  # finding them, once per dictionary
 QUANTISING = 0.8  # an entry of D
-# A multiply-add, for each number of products per instruction. These include the fact that the
-# general coders are also slower on narrow vectors.
-SCANNING = {64: 1 / 420, 8: 1 / 105, 4: 1 / 28}
+# A multiply-add, for each number of products per instruction. These allow for the general coders
+# being slower on narrow vectors too. The value for Arm's 16 is an estimate.
+SCANNING = {64: 1 / 450, 16: 1 / 200, 8: 1 / 105, 2: 1 / 28}
 SCORING = 0.22  # an atom, in float32
 # The floating-point work between two scans, per entry of a signal with a code of the usual size.
 EXACT_WORK = 5.5
 SHORTLIST_WORK = 33.0
 LASSO_WORK = 64.0
 EXTRA_ENTRIES = 128  # The fixed part of that work equals this many entries.
+
+
+def _reading(byte_count: int) -> float:
+    return byte_count * (CACHED_BYTE if byte_count <= CACHE_BYTES else UNCACHED_BYTE)
 
 
 class Costs(NamedTuple):
@@ -64,17 +73,21 @@ class Costs(NamedTuple):
 
     def without_scans(self) -> float:
         (m, p), size = self.dictionary.matrix.shape, self.size
-        cost = p * size * (GRAM_STEP + GRAM_TERM * size / 2)
+        steps = self.precision * p * size * (GRAM_STEP + GRAM_TERM * size / 2)
+        one_pass = _reading(self.dictionary.matrix.nbytes)
         if self.dictionary.uses_gram(self.n, False):
-            cost += self._per_signal(p * p * (PRODUCT * m / 2 + GRAM_ENTRY))
+            preparation = p * p * (PRODUCT * m / 2 + GRAM_ENTRY)
+            if p * p * self.dictionary.dtype.itemsize > LARGE_GRAM_BYTES:
+                steps *= LARGE_GRAM_FACTOR
         else:
-            cost += self._per_signal(TRANSPOSING * m * p) + READING * m * p * size
-        return float(self.precision * (cost + m * p * max(PRODUCT, READING / self.n)))
+            preparation, steps = TRANSPOSING * m * p, steps + size * one_pass
+        product = max(self.precision * PRODUCT * m * p, one_pass / self.n)
+        return float(self._per_signal(self.precision * preparation) + product + steps)
 
     def with_scans(self, scans: float, work: float) -> float:
         m, p = self.dictionary.matrix.shape
         product = SCANNING[kernels(self.dictionary.dtype).products_per_instruction]
-        integers = m * p * max(product, READING / 4 / self.n)
+        integers = max(m * p * product, _reading(m * p) / self.n)
         work *= (m + EXTRA_ENTRIES) * (1 + self.size / USUAL_SIZE) / 2
         preparation = self._per_signal(QUANTISING * m * p + COMMON_DIRECTIONS)
         return float(preparation + scans * (integers + self.precision * (SCORING * p + work)))
@@ -93,7 +106,7 @@ def vectors_per_signal(options: OmpOptions) -> int:
 
 
 def can_scan(inputs: Inputs, dictionary: SolverDictionary) -> bool:
-    has_dense_atoms = not (dictionary.is_gram or isinstance(dictionary, SparseDictionary))
+    has_dense_atoms = type(dictionary) is SolverDictionary and not dictionary.is_gram
     m, n = inputs.signals.shape
     is_plain = inputs.mask is None and inputs.weights is None
     return has_dense_atoms and is_plain and 0 < m <= LONGEST_ATOM and n > 0
@@ -137,7 +150,9 @@ def lasso_pays(
         return False
     # The working sets of routes.py are faster for long atoms, and for too few signals to be worth
     # quantising D.
-    if dictionary.atom_count < ATOMS_PER_ENTRY * m or not (n >= FEW_SIGNALS or dictionary.is_reused):
+    if dictionary.atom_count < ATOMS_PER_ENTRY * m or not (
+        n >= FEW_SIGNALS or dictionary.is_reused
+    ):
         return False
     rounds = FEWEST_ROUNDS + size / ATOMS_PER_ROUND
     if options.mode == LassoMode.ERROR_BOUND:  # the first sets cannot meet the bound

@@ -125,7 +125,9 @@ def _on_working_sets(
     per_signal, width = _with_arrays(options, ["lambda1"], n), _block_width(n, threads)
     with SerialBlas():  # a call on a few signals does not hold it
         quantised = dictionary.quantised(threads)
-        return variant.scan_lasso(inputs, quantised, per_signal, variant.single_calls, width, threads)
+        return variant.scan_lasso(
+            inputs, quantised, per_signal, variant.single_calls, width, threads
+        )
 
 
 def _suits_working_sets(

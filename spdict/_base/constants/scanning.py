@@ -17,12 +17,15 @@ SECOND_PASS_BELOW = 0.5
 
 # The shortlist pursuit. These were chosen on validation data, as the fastest settings whose error
 # is within 4% of the exact pursuit's.
-LISTED_ATOMS = 40  # a multiple of 4
+LISTED_ATOMS = 36  # a multiple of 4
 STEPS_PER_SCAN = 6
+SPARE_DEVIATIONS = (
+    2.0  # A scan keeps this many standard deviations more candidates than it expects.
+)
 # A list is out of date when the number of its steps, times the fraction of the error that the next
 # step would remove, exceeds this.
 LARGEST_DRIFT = 0.25
-SURPLUS_FRACTION = 1 / 40  # The pursuit adds at least this fraction more atoms than it keeps.
+SURPLUS_FRACTION = 1 / 16  # The pursuit adds at least this fraction more atoms than it keeps.
 REPLACED_FRACTION = 0.125  # A warm start replaces this fraction of the atoms,
 FEWEST_REPLACED = 4  # and at least this many, which one scan can do with their surplus.
 # A list is of no use if the errors of its estimates exceed this fraction of the correlations.

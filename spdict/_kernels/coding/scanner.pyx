@@ -14,7 +14,7 @@ from coding_constants cimport ERROR_BOUND, FORWARD_SELECTION, LassoMode, Rule
 from scanning_constants cimport LISTED_ATOMS
 
 from ..common.arrays cimport Sparse, data_of, matrix_of, new_vector, real_type, reals, sparse_of
-from ..common.int8 cimport INTEGER_LANES, has_vnni
+from ..common.int8 cimport PLAIN_PRODUCTS, has_vnni
 from ..common.memory cimport Arena, allocate, allocate_zeros, release
 from ..common.scheduler cimport (
     NO_MEMORY, OK, STOPPED, Scheduler, Status, ThreadPool, Worker, raise_failure, run_or_raise,
@@ -42,7 +42,7 @@ from .workspace cimport Workspace, init_workspace
 
 cnp.import_array()
 
-products_per_instruction = 64 if has_vnni() else INTEGER_LANES
+products_per_instruction = 64 if has_vnni() else PLAIN_PRODUCTS
 
 
 cdef class QuantisedDictionary:

@@ -9,11 +9,12 @@
 
 from libc.math cimport INFINITY, fabs, sqrt
 from libc.stdint cimport int32_t
+from libc.string cimport memcpy
 
 from coding_constants cimport ENERGY_NOISE_EPSILONS, FORWARD_SELECTION, LARGEST_INVERSE_TRACE
 from scanning_constants cimport (
     FEWEST_REPLACED, LARGEST_DRIFT, LARGEST_ESTIMATE_ERROR, LISTED_ATOMS, REPLACED_FRACTION,
-    STEPS_PER_SCAN, SURPLUS_FRACTION,
+    SPARE_DEVIATIONS, STEPS_PER_SCAN, SURPLUS_FRACTION,
 )
 
 from ..common.memory cimport Arena, allocate, allocate_zeros
@@ -48,10 +49,22 @@ cdef inline void init_shortlist(Shortlist* listed, const Quantised* q, Arena* ar
         listed.atoms[i] = <real*>allocate_zeros(arena, q.length, sizeof(real))
 
 
+cdef inline void keep_likely(Query* query) noexcept nogil:
+    """Early in a scan, keep only as many candidates as are likely to stay in the list.
+
+    The threshold then rises sooner. If the best atoms are all early ones, the list is shorter.
+    """
+    cdef double seen = query.atoms[query.count - 1] + 1.0 if query.count else 0
+    cdef double expected = LISTED_ATOMS * seen / (<ScannedPursuit*>query).atoms.dictionary.p
+    cdef double likely = expected + SPARE_DEVIATIONS * sqrt(expected) + STEPS_PER_SCAN
+    query.wanted = <Py_ssize_t>min(likely, LISTED_ATOMS)
+    keep_best(query)
+
+
 cdef inline Query* ask_for_shortlist(ScannedPursuit* pursuit) noexcept nogil:
     cdef Query* query = &pursuit.query
     query.score, query.positive = ESTIMATE, pursuit.basis.pursuit.options.positive
-    query.noise, query.threshold, query.wanted, query.reduce = 0, 0, LISTED_ATOMS, keep_best
+    query.noise, query.threshold, query.wanted, query.reduce = 0, 0, 0, keep_likely
     return query
 
 
@@ -59,28 +72,27 @@ cdef inline void read_shortlist(ScannedPursuit* pursuit, Shortlist* listed) noex
     """Compute the correlations, the coordinates and the energies of the listed atoms."""
     cdef const Query* query = &pursuit.query
     cdef const ActiveSet* active = &pursuit.basis.pursuit.active
-    cdef Py_ssize_t i, j, count = query.count, k = active.size
-    cdef real* column
+    cdef Py_ssize_t i, j, tile, count = query.count, k = active.size
+    cdef real* residual = pursuit.basis.pursuit.correlations
+    cdef const real* vectors[4]
+    cdef const real* column
     for i in range(count):
         prefetch_atom(pursuit.atoms, query.atoms[min(i + 2, count - 1)])
         unit_atom(pursuit.atoms, query.atoms[i], listed.atoms[i])
-        listed.energies[i] = 1
-    inner_products(listed.atoms, count, query.residual, active.slots, listed.correlations)
-    for j in range(k // 4):
+        listed.energies[i] = -INFINITY if is_active(&pursuit.basis, query.atoms[i]) else 1
+    for tile in range(k // 4 + 1):  # The residual follows the basis vectors.
+        for j in range(4):
+            vectors[j] = active.columns[4 * tile + j] if 4 * tile + j < k else residual
         for i in range((count + 3) // 4):
             product_tile(
-                <const real**>listed.atoms + 4 * i, <const real**>active.columns + 4 * j,
-                active.slots, listed.coordinates + 4 * (j * LISTED_ATOMS + i), LISTED_ATOMS, 4, 4,
+                <const real**>listed.atoms + 4 * i, vectors, active.slots,
+                listed.coordinates + 4 * (tile * LISTED_ATOMS + i), LISTED_ATOMS, 4, 4,
             )
+    memcpy(listed.correlations, listed.coordinates + k * LISTED_ATOMS, count * sizeof(real))
     for j in range(k):
         column = listed.coordinates + j * LISTED_ATOMS
-        if j >= k & -4:
-            inner_products(listed.atoms, count, active.columns[j], active.slots, column)
         for i in range(count):
             listed.energies[i] -= column[i] * column[i]
-    for i in range(count):
-        if is_active(&pursuit.basis, query.atoms[i]):
-            listed.energies[i] = -INFINITY
 
 
 cdef inline Py_ssize_t best_listed(
@@ -107,7 +119,8 @@ cdef inline bint is_informative(
     for i in range(count):
         error = sqrt(pursuit.query.scores[i]) - fabs(listed.correlations[i])
         errors += error * error
-    return errors <= LARGEST_ESTIMATE_ERROR**2 * dot(listed.correlations, listed.correlations, count)
+    cdef real total = dot(listed.correlations, listed.correlations, count)
+    return errors <= LARGEST_ESTIMATE_ERROR**2 * total
 
 
 cdef inline void take_steps(ScannedPursuit* pursuit, Shortlist* listed) noexcept nogil:

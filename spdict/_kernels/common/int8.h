@@ -36,15 +36,22 @@ PRIMITIVE int32_t group_of(const Int8Products *job, ptrdiff_t vector, ptrdiff_t 
 #define INTEGER_LANES 4
 #endif
 typedef int32_t ints __attribute__((vector_size(4 * INTEGER_LANES)));
-typedef int8_t bytes __attribute__((vector_size(4 * INTEGER_LANES)));
+typedef int32_t unaligned_ints __attribute__((vector_size(4 * INTEGER_LANES), aligned(4)));
 
-#ifdef __AVX2__
+#if defined(__AVX2__)
+#define PLAIN_PRODUCTS 8 /* per instruction, on average */
 PRIMITIVE ints add_products(ints sums, ints a, ints b) {
     __m256i magnitudes = _mm256_abs_epi8((__m256i)a);
     __m256i pairs = _mm256_maddubs_epi16(magnitudes, _mm256_sign_epi8((__m256i)b, (__m256i)a));
     return sums + (ints)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
 }
+#elif defined(__aarch64__) && defined(__ARM_FEATURE_DOTPROD)
+#define PLAIN_PRODUCTS 16
+PRIMITIVE ints add_products(ints sums, ints a, ints b) {
+    return (ints)vdotq_s32((int32x4_t)sums, (int8x16_t)a, (int8x16_t)b);
+}
 #else
+#define PLAIN_PRODUCTS 2
 typedef int16_t shorts __attribute__((vector_size(16)));
 typedef uint16_t unsigned_shorts __attribute__((vector_size(16)));
 typedef uint32_t unsigned_ints __attribute__((vector_size(16)));
@@ -63,7 +70,7 @@ PRIMITIVE void plain_tile(const Int8Products *job, ptrdiff_t first, int count) {
         for (ptrdiff_t group = 0; group < job->groups; group++) {
             const uint8_t *entries = job->panel + group * GROUP_BYTES + 4 * atom;
             UNROLLED for (int a = 0; a < 2; a++)
-                atoms[a] = (ints)(((const bytes *)entries)[a] ^ (int8_t)-128);
+                atoms[a] = ((const unaligned_ints *)entries)[a] ^ (int32_t)0x80808080;
             UNROLLED for (int v = 0; v < count; v++) {
                 ints vector = group_of(job, first + v, group) + (ints){0};
                 UNROLLED for (int a = 0; a < 2; a++)

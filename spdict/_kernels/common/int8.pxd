@@ -9,7 +9,7 @@ cdef extern from "int8.h" nogil:
     enum:
         PANEL
         GROUP_BYTES
-        INTEGER_LANES
+        PLAIN_PRODUCTS
 
     ctypedef struct Int8Products:
         const uint8_t* panel
