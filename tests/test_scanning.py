@@ -123,7 +123,8 @@ def test_atoms_leave_a_non_negative_code(rule):
     X, D = (abs(A) ** 3 for A in problem("gaussian", np.float64, n=40))
     coder = Omp(45, rule=rule, positive=True)
     result, expected = scanned(X, D, coder), with_gram(X, D, coder)
-    assert result.fallbacks < 4 and result.codes.values.min() > 0
+    assert result.fallbacks < 4
+    assert result.codes.values.min() > 0
     assert_same(result.codes[1:], expected[1:])
 
 
@@ -203,7 +204,8 @@ def test_approximate_codes_are_nearly_as_good(rule, positive, dtype):
     X, D = problem("gaussian", dtype, m=250, p=1000, n=13)
     coder = Omp(14, rule=rule, positive=positive)
     result = scanned(X, D, coder._replace(approximate=True))
-    assert result.fallbacks == 0 and np.all(result.codes.sizes == 14)
+    assert result.fallbacks == 0
+    assert np.all(result.codes.sizes == 14)
     assert (result.codes.values.min() > 0) == positive
     assert_least_squares(X, D, result.codes)
     exact = with_gram(X, D, coder)
@@ -236,7 +238,8 @@ def test_a_warm_start_improves_on_its_codes_without_a_gram_matrix(positive, dtyp
     dictionary = SolverDictionary(moved, is_reused=True)
     warm = coder.encode(X, dictionary, 1, start=exact).codes
     assert [key[1] for key in dictionary.cache] == ["quantised"]
-    assert np.all(warm.sizes <= 24) and (warm.values.min() > 0) == positive
+    assert np.all(warm.sizes <= 24)
+    assert (warm.values.min() > 0) == positive
     assert_least_squares(X, moved, warm)
     assert errors(X, moved, warm).mean() < errors(X, moved, exact).mean()
     assert (warm.to_array() * exact.to_array()).nnz > 0.7 * len(exact.rows)

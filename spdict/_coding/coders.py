@@ -7,7 +7,7 @@ SerialBlas.
 from __future__ import annotations
 
 import math
-from typing import Protocol, Self
+from typing import Protocol, Self, cast
 
 import numpy as np
 
@@ -133,7 +133,8 @@ def _solve_sparse(
         if gram is None:
             results.append(options.solve(part, dictionary, threads, out))
         else:
-            precise = precise_gram.encode(part, dictionary.matrix, gram, options, threads)
+            lasso = cast(Lasso, options)
+            precise = precise_gram.encode(part, dictionary.matrix, gram, lasso, threads)
             results.append(_rounded(precise, dictionary.dtype, out))
     codes, *counts = zip(*results, strict=True)
     return Result(Codes.side_by_side(codes), *map(sum, counts))

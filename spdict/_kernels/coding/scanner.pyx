@@ -91,7 +91,8 @@ cdef struct Job:
 
 
 cdef void init_pursuits(const Job* job, Block* block, Arena* arena) noexcept nogil:
-    cdef bint with_energies = not job.is_approximate and job.request.pursuit.rule == FORWARD_SELECTION
+    cdef bint is_forward = job.request.pursuit.rule == FORWARD_SELECTION
+    cdef bint with_energies = is_forward and not job.is_approximate
     cdef Py_ssize_t i
     if job.is_approximate:
         init_shortlist(&block.shortlist, job.atoms, arena)
