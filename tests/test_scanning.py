@@ -213,6 +213,15 @@ def test_approximate_codes_are_nearly_as_good(rule, positive, dtype):
     assert errors(X, D, result.codes).mean() < 1.04 * errors(X, D, exact).mean()
 
 
+@pytest.mark.usefixtures("each_variant")
+def test_approximate_forward_selection_sees_past_outlying_features(dtype):
+    X, D = problem("outliers", dtype, m=120, p=1500, n=20)
+    result = scanned(X, D, Omp(8, approximate=True))
+    classical = with_gram(X, D, Omp(8, rule=Rule.CLASSICAL_OMP))
+    assert result.fallbacks == 0
+    assert errors(X, D, result.codes).mean() < errors(X, D, classical).mean()
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_approximate_codes_keep_their_limits(kind, dtype):
     X, D = problem(kind, dtype)

@@ -129,9 +129,10 @@ def omp(
         least-squares fit on the chosen atoms, and atoms whose coefficient is zero leave.
     approximate : bool, default=False
         Whether the atoms may be chosen from short lists of the most correlated ones. With many
-        thousands of atoms this is several times faster, and the squared error is typically a few
-        percent larger. The limits hold as usual, and each code is the least-squares fit on its
-        atoms. The exact method is used wherever it is faster, on a GPU, and with `return_reg_path`.
+        thousands of atoms this is several times faster. The squared error is a few percent larger
+        on centred embeddings, and up to 30% larger if a few directions hold most of the variance.
+        The limits hold as usual, and each code is the least-squares fit on its atoms. The exact
+        method is used wherever it is faster, on a GPU, and with `return_reg_path`.
 
     Returns
     -------

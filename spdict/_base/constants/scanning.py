@@ -25,6 +25,7 @@ SPARE_DEVIATIONS = (
 # A list is out of date when the number of its steps, times the fraction of the error that the next
 # step would remove, exceeds this.
 LARGEST_DRIFT = 0.25
+SMALLEST_REMAINDER = 0.05  # It is also out of date when only this fraction of the error is left.
 SURPLUS_FRACTION = 1 / 16  # The pursuit adds at least this fraction more atoms than it keeps.
 REPLACED_FRACTION = 0.125  # A warm start replaces this fraction of the atoms,
 FEWEST_REPLACED = 4  # and at least this many, which one scan can do with their surplus.

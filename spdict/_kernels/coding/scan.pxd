@@ -19,6 +19,7 @@ from libc.stdint cimport int8_t, int32_t, uint64_t
 from libc.string cimport memcpy
 
 from coding_constants cimport ENERGY_NOISE_EPSILONS
+from scanning_constants cimport MOST_DIRECTIONS
 
 from ..common.int8 cimport (
     GROUP_BYTES, PANEL, Int8Products, count_bits, greater_bits, int8_products, lowest_bit,
@@ -39,7 +40,8 @@ cdef enum:
 
 cdef enum Score:
     ESTIMATE  # the estimated squared correlation with the unit atom
-    BOUND  # an upper bound on that
+    PROJECTED_ESTIMATE  # the same, divided by the result of `estimated_energies`
+    BOUND  # an upper bound on the squared correlation
     PROJECTED_BOUND  # the same, divided by the lower bound on the energy
     WEIGHTED_BOUND  # the same as BOUND, for the atom at its relative norm
 
@@ -51,6 +53,7 @@ cdef struct Query:
     real noise  # is subtracted from each squared correlation
     const real* direction  # for PROJECTED_BOUND: the unit vector that the span has just gained
     real* energies  # for PROJECTED_BOUND: the lower bounds
+    real[MOST_DIRECTIONS] outside  # for PROJECTED_ESTIMATE: the directions' energies outside
     real threshold
     Py_ssize_t wanted
     void (*reduce)(Query* query) noexcept nogil  # must leave at most `wanted` candidates
@@ -180,6 +183,22 @@ cdef inline unrolled estimate(
         out[v] = larger(out[v], splat(0))
 
 
+cdef inline vec estimated_energies(
+    const Quantised* q, const Query* query, Py_ssize_t atom
+) noexcept nogil:
+    """Estimate the energies outside the span, for the vector of atoms that starts at this one.
+
+    Only the common directions are taken to have a part inside the span.
+    """
+    cdef const real* loadings = q.loadings + atom // PANEL * q.rank * PANEL + atom % PANEL
+    cdef vec part = load(q.rounded_norms + atom), total = part * part
+    cdef Py_ssize_t i
+    for i in range(q.rank):
+        part = load(loadings + i * PANEL)
+        total = total + part * part * splat(query.outside[i])
+    return larger(total, splat(ENERGY_NOISE_EPSILONS * EPSILON))
+
+
 cdef inline unrolled score_panel(
     const Quantised* q, Py_ssize_t panel, Query* query, const Rounded* vectors, real* products,
     Score score,
@@ -191,7 +210,8 @@ cdef inline unrolled score_panel(
     cdef real* energies = query.energies + panel * PANEL if score == PROJECTED_BOUND else NULL
     cdef Py_ssize_t v, place, count = query.count, first = panel * PANEL
     cdef uint64_t bits = 0
-    estimate(q, panel, vectors, products, query.positive, score != ESTIMATE, values)
+    cdef bint with_bound = score != ESTIMATE and score != PROJECTED_ESTIMATE
+    estimate(q, panel, vectors, products, query.positive, with_bound, values)
     if score == PROJECTED_BOUND:
         estimate(q, panel, vectors + 1, products + PANEL, False, True, overlaps)
     for v in range(PANEL // LANES):
@@ -199,6 +219,8 @@ cdef inline unrolled score_panel(
         if score == WEIGHTED_BOUND:
             value = value * load(q.relative_norms + first + v * LANES)
         value = value * value - noise
+        if score == PROJECTED_ESTIMATE:
+            value = value / estimated_energies(q, query, first + v * LANES)
         if score == PROJECTED_BOUND:
             prefetch(energies + PANEL + v * LANES)
             energy = load(energies + v * LANES) - overlaps[v] * overlaps[v]
@@ -233,6 +255,8 @@ cdef inline bint scan(Scanner* scanner) noexcept nogil:
             query, products = scanner.queries[i], scanner.products + place * PANEL
             if query.score == ESTIMATE:
                 score_panel(q, panel, query, scanner.vectors + place, products, ESTIMATE)
+            elif query.score == PROJECTED_ESTIMATE:
+                score_panel(q, panel, query, scanner.vectors + place, products, PROJECTED_ESTIMATE)
             elif query.score == BOUND:
                 score_panel(q, panel, query, scanner.vectors + place, products, BOUND)
             elif query.score == WEIGHTED_BOUND:

@@ -1,6 +1,6 @@
 # Shortlist pursuit, an approximation of the pursuit of pursuit.pxd.
 #
-# One scan lists the atoms with the largest estimated correlations. Several exact steps follow, in
+# One scan lists the atoms with the largest estimated scores. Several exact steps follow, in
 # which only the listed atoms compete. After each step the code is still the least-squares fit on
 # its atoms, so only the choice of the atoms is approximate. The pursuit takes a few more atoms than
 # the code may have, and backward elimination then removes the least useful ones.
@@ -14,13 +14,12 @@ from libc.string cimport memcpy
 from coding_constants cimport ENERGY_NOISE_EPSILONS, FORWARD_SELECTION, LARGEST_INVERSE_TRACE
 from scanning_constants cimport (
     FEWEST_REPLACED, LARGEST_DRIFT, LARGEST_ESTIMATE_ERROR, LISTED_ATOMS, REPLACED_FRACTION,
-    SPARE_DEVIATIONS, STEPS_PER_SCAN, SURPLUS_FRACTION,
+    SMALLEST_REMAINDER, SPARE_DEVIATIONS, STEPS_PER_SCAN, SURPLUS_FRACTION,
 )
 
 from ..common.memory cimport Arena, allocate, allocate_zeros
 from ..common.scheduler cimport should_stop
-from ..common.simd cimport EPSILON, real
-from ..common.vectors cimport dot
+from ..common.simd cimport EPSILON, LANES, real, vec
 from .active_set cimport ActiveSet
 from .basis cimport (
     FINISHED, GIVEN_UP, RUNNING, Basis, drop_negative, enter, error_rounding, inner_products,
@@ -30,7 +29,7 @@ from .basis cimport (
 from .options cimport PursuitOptions
 from .pursuit cimport Pursuit
 from .quantised cimport Quantised, prefetch_atom, unit_atom
-from .scan cimport ESTIMATE, Query, keep_best
+from .scan cimport ESTIMATE, PROJECTED_ESTIMATE, Query, estimated_energies, keep_best
 from .scanned_pursuit cimport ScannedPursuit
 
 
@@ -63,7 +62,14 @@ cdef inline void keep_likely(Query* query) noexcept nogil:
 
 cdef inline Query* ask_for_shortlist(ScannedPursuit* pursuit) noexcept nogil:
     cdef Query* query = &pursuit.query
-    query.score, query.positive = ESTIMATE, pursuit.basis.pursuit.options.positive
+    cdef const Quantised* q = pursuit.atoms
+    cdef Basis* basis = &pursuit.basis
+    cdef bint projects = basis.pursuit.options.rule == FORWARD_SELECTION and q.rank > 0
+    cdef Py_ssize_t i
+    for i in range(q.rank if projects else 0):
+        query.outside[i] = project(basis, q.directions + i * q.length)
+    query.score = PROJECTED_ESTIMATE if projects else ESTIMATE
+    query.positive = basis.pursuit.options.positive
     query.noise, query.threshold, query.wanted, query.reduce = 0, 0, 0, keep_likely
     return query
 
@@ -114,12 +120,17 @@ cdef inline bint is_informative(
     const ScannedPursuit* pursuit, const Shortlist* listed
 ) noexcept nogil:
     """Are the errors of the estimates in the list small, compared with the correlations?"""
-    cdef real error, errors = 0
-    cdef Py_ssize_t i, count = pursuit.query.count
-    for i in range(count):
-        error = sqrt(pursuit.query.scores[i]) - fabs(listed.correlations[i])
-        errors += error * error
-    cdef real total = dot(listed.correlations, listed.correlations, count)
+    cdef const Query* query = &pursuit.query
+    cdef real value, errors = 0, total = 0
+    cdef vec energies
+    cdef Py_ssize_t i
+    for i in range(query.count):
+        value = fabs(listed.correlations[i])
+        if query.score == PROJECTED_ESTIMATE:
+            energies = estimated_energies(pursuit.atoms, query, query.atoms[i] & -LANES)
+            value /= sqrt((<real*>&energies)[query.atoms[i] % LANES])
+        errors += (sqrt(query.scores[i]) - value)**2
+        total += value * value
     return errors <= LARGEST_ESTIMATE_ERROR**2 * total
 
 
@@ -131,6 +142,7 @@ cdef inline void take_steps(ScannedPursuit* pursuit, Shortlist* listed) noexcept
     cdef Basis* basis = &pursuit.basis
     cdef ActiveSet* active = &basis.pursuit.active
     cdef Py_ssize_t step, i, best, count = pursuit.query.count
+    cdef double lowest_error = SMALLEST_REMAINDER * basis.error
     cdef real z
     cdef real* column
     for step in range(STEPS_PER_SCAN):
@@ -138,7 +150,7 @@ cdef inline void take_steps(ScannedPursuit* pursuit, Shortlist* listed) noexcept
         if best < 0:
             return
         z = listed.correlations[best] / sqrt(listed.energies[best])
-        if step * z * z > LARGEST_DRIFT * basis.error:
+        if step * z * z > LARGEST_DRIFT * basis.error or basis.error < lowest_error:
             return
         if step > 0 and <double>z * z <= 2 * basis.pursuit.options.lambda1:
             return  # only a fresh list can show that no atom is worth its price
