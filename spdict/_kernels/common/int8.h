@@ -29,6 +29,11 @@ PRIMITIVE int32_t group_of(const Int8Products *job, ptrdiff_t vector, ptrdiff_t 
     return entries;
 }
 
+PRIMITIVE void prefetch_next_panel(const Int8Products *job, ptrdiff_t offset) {
+    uintptr_t address = (uintptr_t)job->panel + job->groups * GROUP_BYTES + offset;
+    __builtin_prefetch((const void *)address, 0, 2);
+}
+
 /* The plain path. `add_products` adds the product of four pairs of bytes to each lane. */
 #ifdef __AVX2__
 #define INTEGER_LANES 8
@@ -69,6 +74,7 @@ PRIMITIVE void plain_tile(const Int8Products *job, ptrdiff_t first, int count) {
         ints sums[4][2] = {{{0}}}, atoms[2];
         for (ptrdiff_t group = 0; group < job->groups; group++) {
             const uint8_t *entries = job->panel + group * GROUP_BYTES + 4 * atom;
+            prefetch_next_panel(job, group * GROUP_BYTES + 4 * atom);
             UNROLLED for (int a = 0; a < 2; a++)
                 atoms[a] = ((const unaligned_ints *)entries)[a] ^ (int32_t)0x80808080;
             UNROLLED for (int v = 0; v < count; v++) {
@@ -97,12 +103,12 @@ static void plain_products(const Int8Products *job, ptrdiff_t count) {
 WITH_VNNI PRIMITIVE void vnni_tile(const Int8Products *job, ptrdiff_t first, int count) {
     __m512i sums[6][4], atoms[4];
     /* Each of the first four tiles fetches a quarter of the next panel. */
-    uintptr_t next = (uintptr_t)job->panel + job->groups * (GROUP_BYTES + first / 6 % 4 * 64);
+    ptrdiff_t quarter = first / 6 % 4 * 64 * job->groups;
     UNROLLED for (int v = 0; v < count; v++)
         UNROLLED for (int a = 0; a < 4; a++)
             sums[v][a] = _mm512_set1_epi32(-128 * job->sums[first + v]);
     for (ptrdiff_t group = 0; group < job->groups; group++) {
-        __builtin_prefetch((const void *)(next + 64 * group), 0, 2);
+        prefetch_next_panel(job, quarter + 64 * group);
         UNROLLED for (int a = 0; a < 4; a++)
             atoms[a] = _mm512_loadu_si512(job->panel + group * GROUP_BYTES + 64 * a);
         UNROLLED for (int v = 0; v < count; v++) {
