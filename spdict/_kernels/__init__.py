@@ -68,6 +68,7 @@ def _variant(instructions: str, dtype: DType) -> Kernels:
         "updates.atom_gradient",
         "updates.rank_one",
         "common.overlap",
+        "coding.scanner",
     )
     return cast(Kernels, _Variant(modules, f"{instructions}_{dtype.name}"))
 
