@@ -49,6 +49,7 @@ class OmpOptions(NamedTuple):
     lambda1: PerSignal = 0.0  # the price of an atom
     rule: Rule = Rule.FORWARD_SELECTION
     positive: bool = False
+    approximate: bool = False  # allows the shortlist pursuit, where that is faster
 
 
 T = TypeVar("T", bound=LassoOptions | OmpOptions)
@@ -89,8 +90,21 @@ class Prepared(Protocol):
         """Return the squared errors for dense atoms, or None if the Gram matrix is not stored."""
 
 
+class Quantised(Protocol):
+    """The atoms of a dictionary in 8-bit integers. It never changes."""
+
+    @property
+    def is_in_range(self) -> bool:
+        """Whether the norms of the atoms allow scans. If not, this object must not be used."""
+
+
+# The values, rows and column starts of the codes, and whether each signal was solved.
+Scanned: TypeAlias = tuple[tuple[Array, Array, Array], Array]
+
+
 class CodingKernels(Protocol):
-    single_calls: object  # a capsule for cython_api.pyx
+    single_calls: object  # a capsule for cython_api.pyx and `scan_lasso`
+    products_per_instruction: int  # of 8-bit integers, in a scan on this processor
 
     def PreparedDictionary(
         self,
@@ -132,6 +146,37 @@ class CodingKernels(Protocol):
         `factors` receives the inverse Cholesky factor of that signal's support. With `tracing`
         there is one signal, and the points of its path are stacked in one column.
         """
+
+    def QuantisedDictionary(self, matrix: Array, directions: Array, threads: int) -> Quantised:
+        """Round the atoms, apart from their parts along the orthonormal columns of `directions`."""
+
+    def scan_pursuit(
+        self,
+        inputs: tuple[Any, ...],
+        quantised: Quantised,
+        options: OmpOptions,
+        start: SparseColumns | None,
+        width: int,
+        credit: float,
+        threads: int,
+    ) -> Scanned:
+        """Code dense signals. Those that are not solved get empty codes.
+
+        Each limit in `options` must be an array. The approximate pursuit starts from the atoms of
+        `start`. `width` signals share each scan, and no result depends on that number. The exact
+        pursuit gives a signal up if it needs more than `credit` exact products per step.
+        """
+
+    def scan_lasso(
+        self,
+        inputs: tuple[Any, ...],
+        quantised: Quantised,
+        options: LassoOptions,
+        calls: object,
+        width: int,
+        threads: int,
+    ) -> Scanned:
+        """The same for a lasso that follows its whole path. `calls` is `single_calls`."""
 
     def deal(self, codes: SparseColumns, count: int, threads: int) -> tuple[Array, Array, Array]:
         """Reorder the columns of the codes, so that ``codes[:, k::count]`` are adjacent for each k.
