@@ -17,6 +17,7 @@ from scipy import sparse
 
 from spdict._backend.codes import Codes, product
 from spdict._backend.dictionary import stored_atoms
+from spdict._backend.kronecker import Kronecker
 from spdict._backend.threads import SerialBlas
 from spdict._base import checks
 from spdict._base.columns import dense_columns
@@ -86,7 +87,8 @@ def checked_matrices(
     X: object, D: object, A: object, grad_A: object
 ) -> tuple[Signals, Signals, Signals, Signals]:
     signals = checks.signals("X", X)
-    atoms = checks.fitting_atoms("D", stored_atoms(D), signals.shape[0], "X", signals.shape[1])
+    stored: Any = D if isinstance(D, Kronecker) else stored_atoms(D)
+    atoms = checks.fitting_atoms("D", stored, signals.shape[0], "X", signals.shape[1])
     codes, gradients = checks.signals("A", A), checks.signals("grad_A", grad_A)
     shape = atoms.shape[1], signals.shape[1]
     for name, given in (("A", codes.shape), ("grad_A", gradients.shape)):
@@ -94,7 +96,7 @@ def checked_matrices(
     return signals, atoms, codes, gradients
 
 
-def _on_support(codes: Any, gradients: Any, dtype: DType) -> tuple[Codes, Array]:
+def on_support(codes: Any, gradients: Any, dtype: DType) -> tuple[Codes, Array]:
     """Return the non-zero entries of the codes, and the gradient in each of them."""
     matrix = sparse.csc_array(codes, dtype=dtype, copy=True)
     matrix.sum_duplicates()
@@ -118,7 +120,7 @@ def lasso_grad(given: tuple[object, ...], lambda2: float, threads: int) -> tuple
     atom_gradient = np.zeros(atoms.shape, dtype, order="F")
     with SerialBlas():
         for block in checks.column_blocks((max(atoms.shape), all_signals.shape[1])):
-            codes, gradients = _on_support(all_codes[:, block], all_gradients[:, block], dtype)
+            codes, gradients = on_support(all_codes[:, block], all_gradients[:, block], dtype)
             signals = np.asfortranarray(dense_columns(all_signals, block), dtype)
             backward = Backward.of(signals, atoms, codes, gradients, lambda2, None, threads)
             backward.add_atom_gradient(atom_gradient, 1, atom_gradient)

@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
-from spdict._backend import gradient
+from typing import overload
+
+from spdict._backend import gradient, separable_gradient
+from spdict._backend.kronecker import Kronecker
 from spdict._backend.threads import thread_count
 from spdict._backend.transfer import is_on_device
 from spdict._base import checks
 from spdict._base.types import Array, MatrixLike
 
 
+@overload
+def lasso_grad(
+    X: MatrixLike, D: Kronecker, A: MatrixLike, grad_A: MatrixLike, *, lambda2: float = ...,
+    numThreads: int = ...) -> tuple[Array, tuple[Array, ...]]: ...  # fmt: skip
+@overload
+def lasso_grad(X: MatrixLike, D: MatrixLike, A: MatrixLike, grad_A: MatrixLike, *,
+    lambda2: float = ..., numThreads: int = ...) -> tuple[Array, Array]: ...  # fmt: skip
 def lasso_grad(
     X: MatrixLike,
     D: MatrixLike,
@@ -17,7 +27,7 @@ def lasso_grad(
     *,
     lambda2: float = 0.0,
     numThreads: int = -1,
-) -> tuple[Array, Array]:
+) -> tuple[Array, Array | tuple[Array, ...]]:
     """Compute the gradients of a loss in X and D, through the solution of the lasso.
 
     Let ``A = lasso(X, D, ...)`` in mode 2, with or without `pos`. Given the gradient of a loss in
@@ -32,7 +42,7 @@ def lasso_grad(
     ----------
     X : array or sparse matrix of shape (m, n)
         The signals that were given to `lasso`, one per column.
-    D : array of shape (m, p) or Dictionary
+    D : array of shape (m, p), Dictionary or Kronecker
         The atoms that were given to `lasso`, one per column.
     A : sparse matrix or array of shape (p, n)
         The codes that `lasso` returned.
@@ -47,8 +57,9 @@ def lasso_grad(
     -------
     grad_X : array of shape (m, n)
         The gradient of the loss in the signals.
-    grad_D : array of shape (m, p)
-        The gradient of the loss in the atoms, summed over the signals.
+    grad_D : array of shape (m, p), or tuple of arrays
+        The gradient of the loss in the atoms, summed over the signals. If D is a `Kronecker`, this
+        is a tuple with the gradient in each of its factors, and no matrix may be on a GPU.
 
     References
     ----------
@@ -64,7 +75,13 @@ def lasso_grad(
     """
     ridge, threads = checks.number("lambda2", lambda2), thread_count(numThreads)
     matrices = X, D, A, grad_A
-    if any(map(is_on_device, matrices)):
+    is_on_gpu = any(map(is_on_device, matrices))
+    if isinstance(D, Kronecker):
+        checks.require(
+            not is_on_gpu, "the gradient in a Kronecker needs X, A and grad_A on the CPU"
+        )
+        return separable_gradient.lasso_grad(X, D, A, grad_A, ridge, threads)
+    if is_on_gpu:
         from spdict._backend import cuda
 
         return cuda.lasso_grad(matrices, ridge, threads)

@@ -32,6 +32,7 @@ def in_precision(pair: tuple[float, float], itemsize: int) -> float:
 # A call on fewer signals, without a mask, makes no BLAS product and builds no Gram matrix.
 FEW_SIGNALS = 4
 NO_LIMIT = 2**62
+MOST_FACTORS = 32  # of a Kronecker product, so that the kernels can use arrays of a fixed size
 
 # The guarantee of docs/guarantees.md. The gradient may be wrong by the first constant times
 # lambda, plus the second constant times the size.

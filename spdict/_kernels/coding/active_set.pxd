@@ -26,6 +26,7 @@ from .dictionary cimport (
     terms_per_column,
 )
 from .problem cimport Problem
+from .separable cimport SeparableScratch, combine_gram_columns
 from .speculation cimport (
     Speculation, discard_columns, find_column, init_speculation, next_runner_up, replace_oldest,
 )
@@ -170,7 +171,8 @@ cdef inline void write_and_speculate(
 
 cdef inline bint speculates(const ActiveSet* active) noexcept nogil:
     cdef Py_ssize_t terms = active.size + terms_per_column(active.dictionary)
-    return terms * active.slots * sizeof(real) > FIRST_CACHE_BYTES
+    cdef bint is_large = terms * active.slots * sizeof(real) > FIRST_CACHE_BYTES
+    return is_large and active.dictionary.separable == NULL
 
 
 cdef inline void write_upper_part(
@@ -195,6 +197,21 @@ cdef inline void write_upper_part(
     subtract(column, base, &terms, 0, active.slots, scale)
 
 
+cdef inline void derive_upper_part(ActiveSet* active, real* column) noexcept nogil:
+    """Write the upper part of a column from its lower part, for a separable dictionary.
+
+    Its Gram columns are so cheap that this is faster than reading the other columns.
+    """
+    cdef SeparableScratch* scratch = &active.scratch.separable
+    cdef Py_ssize_t i
+    for i in range(active.size):
+        scratch.weights[i] = active.signs[i] * column[active.slots + i]
+    combine_gram_columns(
+        active.dictionary.separable, active.problem.observed, active.atoms, active.size, scratch,
+        column,
+    )
+
+
 cdef inline const real* add_atom(
     ActiveSet* active, Py_ssize_t atom, real sign, real inverse_root, bint with_upper_part
 ) noexcept nogil:
@@ -206,12 +223,14 @@ cdef inline const real* add_atom(
     if k % LANES == 0:
         for i in range(k):
             store(active.columns[i] + slots + k, splat(0))
-    if with_upper_part:
+    if with_upper_part and active.dictionary.separable == NULL:
         write_upper_part(active, atom, column, inverse_root)
     subtract(column + slots, unit, &earlier, slots, whole_vectors(k + 1), inverse_root)
     active.atoms[k] = <int32_t>atom
     active.signs[k] = sign
     active.size = k + 1
+    if with_upper_part and active.dictionary.separable != NULL:
+        derive_upper_part(active, column)
     return column
 
 

@@ -17,9 +17,10 @@ from ..common.memory cimport Arena, allocate
 from ..common.simd cimport real
 from ..common.vectors cimport mixed_dot
 from .dictionary cimport (
-    Dictionary, add_sparse_atom, atom_entries, dot_sparse_atom, is_sparse, only_entry,
-    sparse_energy, stored_column,
+    Dictionary, add_packed_atom, atom_entries, dot_sparse_atom, is_dense, is_sparse, only_entry,
+    remaining_scale, separable_atoms, sparse_energy, stored_column,
 )
+from .kronecker cimport Contraction, dot_column, dot_columns
 from .problem cimport Code, Problem, init_code, l1_norm
 
 cdef enum:
@@ -37,6 +38,7 @@ cdef struct Cholesky:
     double* fit  # from `project`: the combination of the factor's atoms that is nearest to the atom
     double* scratch
     char* is_spike  # scratch, with m entries
+    Contraction contraction  # of the residual, if the dictionary is separable
 
 
 cdef inline void init_cholesky(
@@ -50,12 +52,26 @@ cdef inline void init_cholesky(
     cholesky.fit = <double*>allocate(arena, d.p, sizeof(double))
     cholesky.scratch = <double*>allocate(arena, d.p, sizeof(double))
     cholesky.is_spike = <char*>allocate(arena, d.m + 1, 1)
+    if d.separable != NULL:
+        cholesky.contraction.run = <double*>allocate(arena, d.m, sizeof(double))
 
 
 cdef inline double work_of_a_pass(const Cholesky* cholesky) noexcept nogil:
     """Estimate the multiply-adds of one pass over all atoms, for `should_stop`."""
     cdef const Dictionary* d = cholesky.problem.dictionary
     return 4.0 * (d.m + cholesky.code.size) * (d.p + 4 * cholesky.code.size) + 2000
+
+
+cdef inline bint has_separable_gram(const Problem* problem) noexcept nogil:
+    return problem.dictionary.separable != NULL and problem.observed == NULL
+
+
+cdef inline double separable_overlap(
+    const Dictionary* d, Py_ssize_t atom, Py_ssize_t other
+) noexcept nogil:
+    """Return G[atom, other], from the factors of the dictionary."""
+    cdef double product = dot_columns(separable_atoms(d), atom, other)
+    return product * remaining_scale(d, atom) * remaining_scale(d, other)
 
 
 cdef inline double form_residual(
@@ -74,23 +90,24 @@ cdef inline double form_residual(
     cdef const double* values = code.values
     cdef double* residual = cholesky.residual
     cdef double weight = 1, energy = 0
-    if target != SIGNAL:
-        start = atom_entries(d, target) if has_atoms else stored_column(d, target)
-        weight = d.scales[target] if has_atoms else 1
-    if target != SIGNAL and is_sparse(d):
+    cholesky.contraction.first = -1
+    if target != SIGNAL and not is_dense(d):
         memset(residual, 0, length * sizeof(double))
-        add_sparse_atom(d, target, weight, residual)
+        add_packed_atom(d, target, 1, residual)
     else:
+        if target != SIGNAL:
+            start = atom_entries(d, target) if has_atoms else stored_column(d, target)
+            weight = d.scales[target] if has_atoms else 1
         for r in range(length):
             residual[r] = weight * start[r]
     for i in range(code.size):
         atom = code.atoms[i]
+        energy += d.ridges[atom] * values[i] * values[i]
+        if not is_dense(d):
+            add_packed_atom(d, atom, -values[i], residual)
+            continue
         column = atom_entries(d, atom) if has_atoms else stored_column(d, atom)
         weight = values[i] * d.scales[atom] if has_atoms else values[i]
-        energy += d.ridges[atom] * values[i] * values[i]
-        if is_sparse(d):
-            add_sparse_atom(d, atom, -weight, residual)
-            continue
         for r in range(length):
             residual[r] -= weight * column[r]
     if not has_atoms:
@@ -117,6 +134,8 @@ cdef inline double energy_alone(Cholesky* cholesky, Py_ssize_t atom) noexcept no
     cdef const Problem* problem = cholesky.problem
     if is_sparse(problem.dictionary):
         return sparse_energy(problem.dictionary, problem.observed, atom)
+    if has_separable_gram(problem):
+        return separable_overlap(problem.dictionary, atom, atom)
     return atom_energy(cholesky, atom)
 
 
@@ -133,6 +152,10 @@ cdef inline double correlation(const Cholesky* cholesky, Py_ssize_t atom) noexce
         return cholesky.residual[atom]
     if is_sparse(d):
         return d.scales[atom] * dot_sparse_atom(d, atom, cholesky.residual)
+    if d.separable != NULL:
+        return remaining_scale(d, atom) * dot_column(
+            separable_atoms(d), atom, cholesky.residual, <Contraction*>&cholesky.contraction
+        )
     return d.scales[atom] * mixed_dot(atom_entries(d, atom), cholesky.residual, d.m)
 
 
@@ -166,14 +189,21 @@ cdef inline double project(Cholesky* cholesky, Py_ssize_t atom) noexcept nogil:
 
     This is Gram-Schmidt, repeated on the residual if one round would lose too many digits.
     """
-    cdef Py_ssize_t i, _round, k = cholesky.code.size
-    cdef double ridge = cholesky.problem.dictionary.ridges[atom]
+    cdef const Problem* problem = cholesky.problem
+    cdef Py_ssize_t i, done, k = cholesky.code.size
+    cdef double ridge = problem.dictionary.ridges[atom]
     cdef double energy = atom_energy(cholesky, atom) + ridge, pivot = energy
     for i in range(k):
         cholesky.row[i] = 0
         cholesky.fit[i] = 0
-    for _round in range(REFINEMENT_ROUNDS):
-        correlate_support(cholesky, cholesky.fit, cholesky.scratch)
+    for done in range(REFINEMENT_ROUNDS):
+        if done == 0 and has_separable_gram(problem):
+            for i in range(k):
+                cholesky.scratch[i] = separable_overlap(
+                    problem.dictionary, atom, cholesky.code.atoms[i]
+                )
+        else:
+            correlate_support(cholesky, cholesky.fit, cholesky.scratch)
         solve_upper(True, k, cholesky.factor, cholesky.capacity, cholesky.scratch)
         for i in range(k):
             cholesky.row[i] += cholesky.scratch[i]

@@ -22,6 +22,9 @@ from .dictionary cimport (
 )
 from .preparation cimport init_weights, set_weights
 from .problem cimport Problem
+from .separable cimport (
+    SeparableScratch, correlate_separable, init_separable_scratch, separable_energies,
+)
 
 cdef enum:
     LONGEST_PRODUCT = 1000000000  # multiply-adds in one call of BLAS, for which Ctrl-C must wait
@@ -47,6 +50,7 @@ cdef struct Chunk:
     real* current  # the dense form of one sparse signal, or NULL if the chunk has dense signals
     Py_ssize_t current_column  # -1 while `current` is zero
     double* sums  # for `add_row`
+    SeparableScratch separable
     real* observed
     real* correlations
     real* atom_energies
@@ -68,7 +72,9 @@ cdef inline void init_chunk(
         init_weights(&chunk.weights, d, arena)
     if source.non_zeros.starts != NULL or is_sparse(d):
         chunk.sums = <double*>allocate_zeros(arena, d.padded, sizeof(double))
-    if source.non_zeros.starts != NULL and source.mask.data == NULL:
+    if d.separable != NULL:
+        init_separable_scratch(&chunk.separable, d.separable, arena)
+    elif source.non_zeros.starts != NULL and source.mask.data == NULL:
         chunk.current = <real*>allocate_zeros(arena, source.values.rows, sizeof(real))
         chunk.current_column = -1
         chunk.copy = <real*>allocate(arena, source.values.rows, sizeof(real))
@@ -91,7 +97,7 @@ cdef inline bint is_safe(const real* signal, Py_ssize_t m, double energy) noexce
 cdef inline bint read_in_place(Chunk* chunk, Py_ssize_t start, Py_ssize_t end) noexcept nogil:
     cdef Py_ssize_t i, m = chunk.source.values.rows
     cdef const real* signal
-    if chunk.observed != NULL:
+    if chunk.observed != NULL or chunk.source.non_zeros.starts != NULL:
         return False
     chunk.signals = in_place(&chunk.source.values, chunk.first)
     if chunk.signals == NULL:
@@ -160,7 +166,7 @@ cdef inline Status read_copy(
     chunk.signals = chunk.copy
     if chunk.source.non_zeros.starts == NULL:
         gather(&chunk.source.values, chunk.first + start, end - start, chunk.copy + start * m, m)
-    else:  # they have a mask, which is dense
+    else:  # their mask or their separable dictionary needs them dense
         memset(chunk.copy + start * m, 0, (end - start) * m * sizeof(real))
         for i in range(start, end):
             write_non_zeros(&chunk.source.non_zeros, chunk.first + i, 1, chunk.copy + i * m)
@@ -173,6 +179,32 @@ cdef inline Status read_copy(
             worker.column = chunk.first + i
             return SIGNAL_NOT_FINITE
     return OK
+
+
+cdef inline void correlate_signals(Chunk* chunk, Py_ssize_t start, Py_ssize_t end) noexcept nogil:
+    """Write the correlations of these dense signals and, with a mask, the energies of the atoms."""
+    cdef const Dictionary* d = chunk.dictionary
+    cdef const real* signals = chunk.signals + start * d.m
+    cdef real* out = chunk.correlations + start * d.padded
+    cdef Py_ssize_t i
+    if is_sparse(d):
+        for i in range(end - start):
+            correlate_by_rows(d, NULL, signals + i * d.m, chunk.sums, out + i * d.padded)
+    elif d.separable != NULL:
+        for i in range(end - start):
+            correlate_separable(
+                d.separable, signals + i * d.m, &chunk.separable, out + i * d.padded
+            )
+    else:
+        correlate(d, signals, end - start, out)
+    if chunk.observed == NULL:
+        return
+    signals, out = chunk.observed + start * d.m, chunk.atom_energies + start * d.padded
+    if d.separable == NULL:
+        observed_energies(d, signals, end - start, out)
+        return
+    for i in range(end - start):
+        separable_energies(d.separable, signals + i * d.m, &chunk.separable, out + i * d.padded)
 
 
 cdef inline Status read_chunk(
@@ -202,24 +234,14 @@ cdef inline Status read_chunk(
             status = read_copy(chunk, start, end, worker)
             if status != OK:
                 return status
-        if is_sparse(d):
-            for i in range(start, end):
-                correlate_by_rows(
-                    d, NULL, chunk.signals + i * d.m, chunk.sums, chunk.correlations + i * d.padded
-                )
-        elif d.atoms != NULL:
-            correlate(
-                d, chunk.signals + start * d.m, end - start, chunk.correlations + start * d.padded
-            )
+        if d.atoms != NULL:
+            correlate_signals(chunk, start, end)
         start = end
     if d.atoms == NULL:
         gather(&chunk.source.correlations, first, count, chunk.correlations, d.padded)
         for i in range(count):
             for j in range(d.p):
                 chunk.correlations[i * d.padded + j] *= chunk.scales[i] * d.scales[j]
-        return OK
-    if chunk.observed != NULL:
-        observed_energies(d, chunk.observed, count, chunk.atom_energies)
     return OK
 
 

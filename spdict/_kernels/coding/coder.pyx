@@ -12,10 +12,11 @@ from coding_constants cimport (
 from ..common.arrays cimport data_of, matrix_of, new_vector, reals, sparse_of
 from ..common.memory cimport Arena, release
 from ..common.scheduler cimport Scheduler, run_once, task_count
-from .dictionary cimport Dictionary, is_sparse
+from .dictionary cimport Dictionary, is_dense
 from .interleaving cimport deal_columns
+from .kronecker_products cimport multiply_codes
 from .options cimport JOINT_PURSUIT, LASSO, PURSUIT, ROW_LASSO, Grid, PerSignal, Request
-from .preparation cimport add_squares, prepare, prepare_sparse
+from .preparation cimport add_squares, prepare, prepare_separable, prepare_sparse
 from .primal_dual cimport primal_dual_applies
 from .rounds cimport Job, code_in_rounds, cut_chunks
 from .single cimport list_single_calls
@@ -43,6 +44,9 @@ cdef class PreparedDictionary:
     ):
         cdef Scheduler scheduler = Scheduler(threads)
         self.matrix, self.with_gram = matrix, with_gram
+        if isinstance(matrix, interface.Factors):
+            prepare_separable(&self.dictionary, &self.arena, &scheduler.pool, matrix, lambda2)
+            return
         if not isinstance(matrix, cnp.ndarray):
             rows = matrix.transposed()
             self.matrix = matrix, rows
@@ -64,7 +68,7 @@ cdef class PreparedDictionary:
     def serves(self, bint with_gram):
         if with_gram:
             return self.with_gram
-        return self.dictionary.rows != NULL or is_sparse(&self.dictionary)
+        return self.dictionary.rows != NULL or not is_dense(&self.dictionary)
 
     def sparse_errors(self, signals, codes, int threads):
         if self.dictionary.gram == NULL:
@@ -138,6 +142,11 @@ cdef int read_options(Request* request, options) except -1:
 def deal(codes, Py_ssize_t count, int threads):
     cdef Scheduler scheduler = Scheduler(threads)
     return deal_columns(codes, count, &scheduler.pool)
+
+
+def kronecker_product(cnp.ndarray out not None, factors, codes, int threads):
+    cdef Scheduler scheduler = Scheduler(threads)
+    multiply_codes(factors, sparse_of(codes), reals(out), &scheduler.pool)
 
 
 def encode(

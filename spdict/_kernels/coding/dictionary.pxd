@@ -6,6 +6,8 @@
 #
 # If the atoms or a signal are sparse, D.T @ x is a sum of the rows of D at the non-zeros of x. It
 # is accumulated in double precision, because one long sum loses more digits than a blocked one.
+#
+# If D is a Kronecker product, separable.pxd computes these from its factors.
 
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy
@@ -17,8 +19,14 @@ from ..common.blas cimport gemm
 from ..common.memory cimport Arena, allocate, allocate_zeros
 from ..common.simd cimport LANES, real, splat, store, vec, whole_vectors
 from ..common.tiles cimport Combinations, combine
-from ..common.vectors cimport Combination, subtract, transpose_tile
-from .panels cimport PANEL_DEPTH, PANEL_VECTORS, Product, multiply_matrices, multiply_panel, panel_at
+from ..common.vectors cimport Combination, axpy, subtract, transpose_tile
+from .kronecker cimport Column, Kronecker, add_column, find_column, is_zero_at
+from .panels cimport (
+    PANEL_DEPTH, PANEL_VECTORS, Product, multiply_matrices, multiply_panel, panel_at,
+)
+from .separable cimport (
+    ATOMS, Separable, SeparableScratch, combine_gram_columns, init_separable_scratch,
+)
 
 cdef enum:
     FEW_ATOMS = 32  # up to this many, a product is fast only with the transposed atoms
@@ -41,6 +49,7 @@ cdef struct Dictionary:
     const real* atoms  # m x p, as given; NULL if only the Gram matrix was given
     const int32_t* atom_rows  # if D is sparse, `atoms` holds its non-zeros, and these their rows
     const int64_t* atom_starts  # NULL unless D is sparse
+    const Separable* separable  # if this is not NULL, `atoms` is only the first factor
     const real* given_gram  # p x p, as given, or NULL
     double* scales  # the fields below describe the atoms times these scales
     double* ridges  # lambda2 for each scaled atom
@@ -60,6 +69,10 @@ cdef struct Dictionary:
 
 cdef inline bint is_sparse(const Dictionary* d) noexcept nogil:
     return d.atom_starts != NULL
+
+
+cdef inline bint is_dense(const Dictionary* d) noexcept nogil:
+    return d.atom_starts == NULL and d.separable == NULL
 
 
 # Correlations.
@@ -238,11 +251,25 @@ cdef inline Py_ssize_t entry_count(const Dictionary* d, Py_ssize_t atom) noexcep
     return d.atom_starts[atom + 1] - d.atom_starts[atom] if is_sparse(d) else d.m
 
 
-cdef inline void add_sparse_atom(
+cdef inline const Kronecker* separable_atoms(const Dictionary* d) noexcept nogil:
+    """Return the atoms, each multiplied by its factor scale."""
+    return &d.separable.forms[<int>ATOMS]
+
+
+cdef inline double remaining_scale(const Dictionary* d, Py_ssize_t atom) noexcept nogil:
+    """Return the factor from a column of `separable_atoms` to the scaled atom."""
+    return d.scales[atom] / d.separable.factor_scales[atom]
+
+
+cdef inline void add_packed_atom(
     const Dictionary* d, Py_ssize_t atom, double weight, double* vector
 ) noexcept nogil:
-    """vector += weight * the atom, without its scale"""
+    """vector += weight * the scaled atom, for a dictionary that is not dense"""
     cdef Py_ssize_t entry
+    if d.separable != NULL:
+        add_column(separable_atoms(d), atom, weight * remaining_scale(d, atom), vector)
+        return
+    weight *= d.scales[atom]
     for entry in range(d.atom_starts[atom], d.atom_starts[atom + 1]):
         vector[d.atom_rows[entry]] += weight * d.atoms[entry]
 
@@ -262,11 +289,18 @@ cdef inline Py_ssize_t only_entry(
     const Dictionary* d, Py_ssize_t atom, const real* observed
 ) noexcept nogil:
     """Return the row of an atom's only observed non-zero entry, or -1 if it has several or none."""
-    cdef const real* entries = atom_entries(d, atom)
+    cdef const real* entries = NULL
+    cdef Column column
     cdef Py_ssize_t i, r, row = -1
+    cdef bint is_zero
+    if d.separable == NULL:
+        entries = atom_entries(d, atom)
+    else:
+        find_column(separable_atoms(d), atom, &column)
     for i in range(entry_count(d, atom)):
         r = d.atom_rows[d.atom_starts[atom] + i] if is_sparse(d) else i
-        if entries[i] != 0 and (observed == NULL or observed[r] != 0):
+        is_zero = is_zero_at(separable_atoms(d), &column, i) if entries == NULL else entries[i] == 0
+        if not is_zero and (observed == NULL or observed[r] != 0):
             if row >= 0:
                 return -1
             row = r
@@ -280,6 +314,7 @@ cdef struct GramScratch:
     real* residual  # m entries
     real* zeros  # padded
     double* sums  # for `add_row`, if D is sparse
+    SeparableScratch separable
 
 
 cdef inline void init_gram_scratch(
@@ -291,6 +326,8 @@ cdef inline void init_gram_scratch(
     scratch.zeros = <real*>allocate_zeros(arena, d.padded, sizeof(real))
     if is_sparse(d):
         scratch.sums = <double*>allocate_zeros(arena, d.padded, sizeof(double))
+    if d.separable != NULL:
+        init_separable_scratch(&scratch.separable, d.separable, arena)
 
 
 cdef inline const real* copied_column(const Dictionary* d, Py_ssize_t atom) noexcept nogil:
@@ -315,7 +352,7 @@ cdef inline const real* stored_column(const Dictionary* d, Py_ssize_t atom) noex
 
 cdef inline Py_ssize_t terms_per_column(const Dictionary* d) noexcept nogil:
     """Return how many dense rows of D must be combined to get a column of G."""
-    return d.m if d.gram == NULL and not is_sparse(d) else 0
+    return d.m if d.gram == NULL and is_dense(d) else 0
 
 
 cdef inline const real* sparse_gram_column(
@@ -364,8 +401,13 @@ cdef inline const real* gram_column(
 ) noexcept nogil:
     """Return G[:, atom]. If it is not stored, it is computed in `spare`."""
     cdef Combination* terms = &scratch.terms
+    cdef int32_t index = <int32_t>atom
     if d.gram != NULL:
         return stored_column(d, atom)
+    if d.separable != NULL:
+        scratch.separable.weights[0] = 1
+        combine_gram_columns(d.separable, observed, &index, 1, &scratch.separable, spare)
+        return spare
     if is_sparse(d):
         return sparse_gram_column(d, observed, scratch.sums, atom, spare)
     terms.count = list_column_terms(d, observed, atom, terms.columns, terms.weights)
@@ -408,6 +450,12 @@ cdef inline void correlate_residual(
         for i in range(count):
             terms.columns[i], terms.weights[i] = stored_column(d, atoms[i]), values[i]
         subtract(out, correlations, terms, 0, d.padded, 1)
+        return
+    if d.separable != NULL:
+        for i in range(count):
+            scratch.separable.weights[i] = -values[i]
+        combine_gram_columns(d.separable, observed, atoms, count, &scratch.separable, out)
+        axpy(out, 1, correlations, d.padded)
         return
     if is_sparse(d):
         memcpy(scratch.residual, signal, d.m * sizeof(real))

@@ -6,7 +6,7 @@
 #
 # Goto and van de Geijn, "Anatomy of high-performance matrix multiplication", 2008.
 
-from ..common.simd cimport LANES, REGISTERS, load, prefetch, real, splat, store, unrolled, vec
+from ..common.simd cimport LANES, REGISTERS, load, real, splat, store, unrolled, vec
 
 cdef enum:
     PANEL_VECTORS = 3  # with REGISTERS / 4 columns, the sums take three quarters of the registers
@@ -28,44 +28,58 @@ cdef struct Product:
     bint adds  # the product is added to `out`
 
 
-cdef inline unrolled multiply_tile(const Product* p, Py_ssize_t first, int vectors) noexcept nogil:
-    """`vectors` is a constant at each call, so the sums stay in registers."""
-    cdef vec sums[8][PANEL_VECTORS]
+cdef inline unrolled multiply_tile(
+    const Product* p, Py_ssize_t first, int columns, int vectors
+) noexcept nogil:
+    """`columns` and `vectors` are constants at each call, so the sums stay in registers."""
+    cdef vec sums[8 * PANEL_VECTORS]
     cdef vec entries[PANEL_VECTORS]
-    cdef const real* columns[8]
+    cdef const real* left = p.left
+    cdef const real* right = p.right + first * p.right_across
     cdef real* out = p.out + first * p.out_stride
-    cdef Py_ssize_t i, last = p.width - first - 1
+    cdef Py_ssize_t _i
     cdef int t, v
-    for t in range(REGISTERS // 4):  # an incomplete tile repeats its last column
-        columns[t] = p.right + (first + min(t, last)) * p.right_across
+    for t in range(columns * vectors):
+        sums[t] = splat(0)
+    for _i in range(p.depth):
         for v in range(vectors):
-            sums[t][v] = splat(0)
-            prefetch(out + t * p.out_stride + v * LANES)
-    for i in range(p.depth):
+            entries[v] = load(left + v * LANES)
+        for t in range(columns):
+            for v in range(vectors):
+                sums[t * vectors + v] += splat(right[t * p.right_across]) * entries[v]
+        left += p.left_stride
+        right += p.right_down
+    for t in range(columns):
         for v in range(vectors):
-            entries[v] = load(p.left + i * p.left_stride + v * LANES)
-        for t in range(REGISTERS // 4):
-            for v in range(vectors):
-                sums[t][v] = sums[t][v] + splat(columns[t][i * p.right_down]) * entries[v]
-    for t in range(REGISTERS // 4):
-        if t <= last:
-            for v in range(vectors):
-                if p.adds:
-                    sums[t][v] = sums[t][v] + load(out + t * p.out_stride + v * LANES)
-                store(out + t * p.out_stride + v * LANES, sums[t][v])
+            if p.adds:
+                sums[t * vectors + v] += load(out + v * LANES)
+            store(out + v * LANES, sums[t * vectors + v])
+        out += p.out_stride
+
+
+cdef inline unrolled multiply_tiles(const Product* p, int vectors) noexcept nogil:
+    cdef Py_ssize_t first = 0
+    while REGISTERS >= 32 and p.width - first >= 8:
+        multiply_tile(p, first, 8, vectors)
+        first += 8
+    while p.width - first >= 4:
+        multiply_tile(p, first, 4, vectors)
+        first += 4
+    if p.width - first >= 2:
+        multiply_tile(p, first, 2, vectors)
+        first += 2
+    if first < p.width:
+        multiply_tile(p, first, 1, vectors)
 
 
 cdef inline void multiply_panel(Product panel) noexcept nogil:
     """Compute a product that has at most PANEL_VECTORS vectors in a column."""
-    cdef Py_ssize_t first = 0
-    while first < panel.width:
-        if panel.height == 3 * LANES:
-            multiply_tile(&panel, first, 3)
-        elif panel.height == 2 * LANES:
-            multiply_tile(&panel, first, 2)
-        else:
-            multiply_tile(&panel, first, 1)
-        first += REGISTERS // 4
+    if panel.height == 3 * LANES:
+        multiply_tiles(&panel, 3)
+    elif panel.height == 2 * LANES:
+        multiply_tiles(&panel, 2)
+    else:
+        multiply_tiles(&panel, 1)
 
 
 cdef inline Product panel_at(const Product* whole, Py_ssize_t top, Py_ssize_t start) noexcept nogil:

@@ -7,7 +7,7 @@ from libc.string cimport memset
 
 from coding_constants cimport LARGEST_ATOM_ENERGY, LARGEST_PENALTY
 
-from ..common.arrays cimport Sparse, reals
+from ..common.arrays cimport Sparse, data_of, reals
 from ..common.memory cimport Arena, allocate, allocate_zeros
 from ..common.scheduler cimport (
     ATOM_NOT_FINITE, NO_MEMORY, OK, Status, ThreadPool, Worker, raise_failure, run_or_raise,
@@ -18,7 +18,9 @@ from .dictionary cimport (
     BYTES_IN_CACHE, FEW_ATOMS, Dictionary, Weights, atom_entries, correlate_atoms, entry_count,
     multiply_stored, only_entry, sparse_gram_column, transpose_atoms,
 )
+from .kronecker cimport copy_factors, work_of_a_product
 from .panels cimport Product
+from .separable cimport ATOMS, GRAM, SQUARES, TRANSPOSED, Separable
 
 cdef enum:
     ATOMS_PER_TASK = 16  # a whole number of vectors on every instruction set
@@ -58,6 +60,10 @@ cdef inline void set_weights(Weights* weights, const Dictionary* d, bint are_giv
         padded[j] = 1
 
 
+cdef inline bint is_near_one(double energy) noexcept nogil:
+    return 1 / LARGEST_ATOM_ENERGY <= energy <= LARGEST_ATOM_ENERGY
+
+
 cdef inline Status scale_atoms(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
     cdef Dictionary* d = <Dictionary*>context
     cdef Py_ssize_t i, j, block, length, first = task * ATOMS_PER_TASK
@@ -77,7 +83,7 @@ cdef inline Status scale_atoms(void* context, Py_ssize_t task, Worker* worker) n
                 d.has_unit_vectors = True
             energy = dot(atom, atom, length)
             scale = 1
-            if not 1 / LARGEST_ATOM_ENERGY <= energy + d.lambda2 <= LARGEST_ATOM_ENERGY:
+            if not is_near_one(energy + d.lambda2):
                 scale = unit_scale(atom, length, sqrt(d.lambda2))
                 energy = 0
                 for i in range(length):
@@ -272,6 +278,55 @@ cdef inline int prepare_sparse(
         rows.values[entry] *= d.scales[rows.rows[entry]]
     if with_gram:
         run_or_raise(pool, fill_sparse_gram, &job, d.p, 16 * per_atom * count / d.m + 4 * d.p)
+    return 0
+
+
+cdef inline void scale_separable_atoms(
+    Dictionary* d, Separable* s, const double* energies
+) noexcept nogil:
+    """`energies` are those of the products of the scaled factors."""
+    cdef Py_ssize_t j
+    cdef double correction, ridge_root
+    cdef real norm
+    cdef bint has_corrections = False
+    for j in range(d.p):
+        correction, ridge_root = 1, sqrt(d.lambda2) * s.factor_scales[j]
+        if not is_near_one(energies[j] + ridge_root * ridge_root):
+            norm = sqrt(energies[j])
+            correction = unit_scale(&norm, 1, ridge_root)
+        has_corrections |= correction != 1
+        s.corrections[j] = correction
+        d.scales[j] = s.factor_scales[j] * correction
+        d.energies[j] = energies[j] * correction * correction
+        d.ridges[j] = d.lambda2 * d.scales[j] * d.scales[j]
+    if not has_corrections:
+        s.corrections = NULL
+
+
+cdef inline int prepare_separable(
+    Dictionary* d, Arena* arena, ThreadPool* pool, factors, double lambda2
+) except -1:
+    """`factors` is an `interface.Factors`, which must outlive the dictionary."""
+    cdef Separable* s = <Separable*>allocate_zeros(arena, 1, sizeof(Separable))
+    cdef Py_ssize_t longest = 0
+    pool.arena.refused = arena.refused
+    raise_failure(pool)
+    copy_factors(&s.forms[<int>ATOMS], factors.atoms, arena)
+    copy_factors(&s.forms[<int>TRANSPOSED], [atoms.T for atoms in factors.atoms], arena)
+    copy_factors(&s.forms[<int>SQUARES], [atoms.T ** 2 for atoms in factors.atoms], arena)
+    copy_factors(&s.forms[<int>GRAM], factors.grams, arena)
+    init_dictionary(d, s.forms[<int>ATOMS].height, s.forms[<int>ATOMS].width, False, arena)
+    s.corrections = <real*>allocate(arena, d.p, sizeof(real))
+    pool.arena.refused = arena.refused
+    raise_failure(pool)
+    d.separable, d.atoms, d.lambda2 = s, s.forms[<int>ATOMS].factors.entries, lambda2
+    d.has_unit_vectors = factors.has_unit_vectors
+    s.factor_scales = <double*>data_of(factors.scales, cnp.NPY_DOUBLE)
+    # One more term costs p multiply-adds as a Gram column, and m as an atom.
+    cdef double terms = work_of_a_product(&s.forms[<int>TRANSPOSED], &longest) / max(d.p - d.m, 1)
+    s.most_gram_terms = <Py_ssize_t>min(terms, <double>d.p) if factors.grams else -1
+    scale_separable_atoms(d, s, <double*>data_of(factors.energies, cnp.NPY_DOUBLE))
+    set_weights(&d.weights, d, False)
     return 0
 
 

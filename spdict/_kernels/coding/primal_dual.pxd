@@ -7,16 +7,17 @@
 # Hintermüller, Ito and Kunisch, "The primal-dual active set strategy as a semismooth Newton
 # method", SIAM Journal on Optimization, 2002.
 
-from libc.math cimport fabs
+from libc.math cimport fabs, sqrt
 from libc.stdint cimport int32_t
 
-from coding_constants cimport LARGEST_INVERSE_TRACE, LARS_NOISE_EPSILONS, PENALTY, LassoMode
+from coding_constants cimport (
+    L1_BOUND, LARGEST_INVERSE_TRACE, LARS_NOISE_EPSILONS, PENALTY, LassoMode,
+)
 
 from ..common.simd cimport (
     EPSILON, LANES, larger, largest_lane, load, real, splat, store, unrolled, vec, where_greater,
 )
 from .dictionary cimport Dictionary
-from .lars cimport lambda_at_bound
 from .options cimport LassoOptions
 from .problem cimport Code, Problem
 
@@ -36,7 +37,7 @@ cdef struct PrimalDual:
 
 
 cdef inline unrolled solve_on_signs(
-    const Dictionary* d, const vec* signs, vec[MOST_ATOMS]* sides, int count
+    const Dictionary* d, Py_ssize_t p, const vec* signs, vec[MOST_ATOMS]* sides, int count
 ) noexcept nogil:
     """Replace `count` right sides by the solutions, by Gaussian elimination.
 
@@ -46,24 +47,24 @@ cdef inline unrolled solve_on_signs(
     cdef vec is_in, factor
     cdef Py_ssize_t i, j, k
     cdef int s
-    for i in range(d.p):
+    for i in range(p):
         is_in = signs[i] * signs[i]
         for s in range(count):
             sides[s][i] = is_in * sides[s][i]
         for j in range(i):
             lower[i][j] = is_in * (signs[j] * signs[j]) * splat(d.gram[i * d.padded + j])
         lower[i][i] = splat(d.energies[i] + d.ridges[i]) * is_in + (splat(1) - is_in)
-    for j in range(d.p):
+    for j in range(p):
         lower[j][j] = splat(1) / lower[j][j]
-        for i in range(j + 1, d.p):
+        for i in range(j + 1, p):
             factor = lower[i][j] * lower[j][j]
             for s in range(count):
                 sides[s][i] = sides[s][i] - factor * sides[s][j]
             for k in range(j + 1, i + 1):
                 lower[i][k] = lower[i][k] - factor * lower[k][j]
-    for j in range(d.p - 1, -1, -1):
+    for j in range(p - 1, -1, -1):
         for s in range(count):
-            for i in range(j + 1, d.p):
+            for i in range(j + 1, p):
                 sides[s][j] = sides[s][j] - lower[i][j] * sides[s][i]
             sides[s][j] = sides[s][j] * lower[j][j]
 
@@ -77,7 +78,7 @@ cdef inline bint is_well_conditioned(const Dictionary* d) noexcept nogil:
     for j in range(d.p):
         for i in range(d.p):
             signs[i], column[i] = splat(1), splat(i == j)
-        solve_on_signs(d, signs, &column, 1)
+        solve_on_signs(d, d.p, signs, &column, 1)
         trace += fabs((<real*>&column[j])[0])
     return trace <= LARGEST_INVERSE_TRACE
 
@@ -92,35 +93,36 @@ cdef inline bint primal_dual_applies(
     )
 
 
-cdef inline void solve_to_bound(
-    PrimalDual* lanes, const Problem* problem, LassoMode mode, const vec* signs, vec* values
+cdef inline unrolled solve_to_bound(
+    PrimalDual* lanes, const Problem* problem, Py_ssize_t p, LassoMode mode, const vec* signs,
+    vec* values,
 ) noexcept nogil:
     """Along the segment of the path that has these signs, find the lambda that meets the bound."""
     cdef const Dictionary* d = problem.dictionary
     cdef vec subgradient[MOST_ATOMS]
     cdef vec segment[2][MOST_ATOMS]  # the code is segment[0] - lambda * segment[1]
-    cdef vec lambdas, l1_offset = splat(0), least_error = load(lanes.energies), rate = splat(0)
+    cdef vec lambdas, bounds = load(lanes.limits)
+    cdef vec l1_offset = splat(0), least_error = load(lanes.energies), rate = splat(0)
     cdef Py_ssize_t j, lane
-    for j in range(d.p):
+    for j in range(p):
         segment[0][j] = load(lanes.correlations[j])
         segment[1][j] = subgradient[j] = signs[j] * splat(problem.weights.padded[j])
-    solve_on_signs(d, signs, segment, 2)
-    for j in range(d.p):
+    solve_on_signs(d, p, signs, segment, 2)
+    for j in range(p):
         l1_offset = l1_offset + subgradient[j] * segment[0][j]
         least_error = least_error - load(lanes.correlations[j]) * segment[0][j]
         rate = rate + subgradient[j] * segment[1][j]
-    for lane in range(LANES):  # without a branch on the rate, the compiler vectorises this loop
-        (<real*>&lambdas)[lane] = lambda_at_bound(
-            mode, lanes.limits[lane], (<real*>&l1_offset)[lane], (<real*>&least_error)[lane],
-            (<real*>&rate)[lane],
-        )
+    lambdas = l1_offset - bounds if mode == L1_BOUND else bounds - least_error
+    lambdas = larger(lambdas, splat(0)) / rate
+    for lane in range(0 if mode == L1_BOUND else LANES):
+        (<real*>&lambdas)[lane] = sqrt((<real*>&lambdas)[lane])
     store(lanes.lambdas, where_greater(rate, splat(0), lambdas, load(lanes.lambdas)))
-    for j in range(d.p):
+    for j in range(p):
         values[j] = segment[0][j] - load(lanes.lambdas) * segment[1][j]
 
 
-cdef inline void solve_lanes(
-    PrimalDual* lanes, const Problem* problem, const LassoOptions* options
+cdef inline unrolled find_signs(
+    PrimalDual* lanes, const Problem* problem, Py_ssize_t p, const LassoOptions* options
 ) noexcept nogil:
     cdef const Dictionary* d = problem.dictionary
     cdef vec signs[MOST_ATOMS]
@@ -128,14 +130,14 @@ cdef inline void solve_lanes(
     cdef vec values[MOST_ATOMS]
     cdef vec correlation, limit, sign, changes, zero = splat(0)
     cdef Py_ssize_t i, j, _round
-    for j in range(d.p):
+    for j in range(p):
         signs[j] = values[j] = zero
     store(lanes.lambdas, load(lanes.limits) if options.mode == PENALTY else zero)
-    for _round in range(d.p + SPARE_ROUNDS):
+    for _round in range(p + SPARE_ROUNDS):
         changes = zero
-        for j in range(d.p):
+        for j in range(p):
             correlation = targets[j] = load(lanes.correlations[j])
-            for i in range(d.p):
+            for i in range(p):
                 if i != j:
                     correlation = correlation - splat(d.gram[j * d.padded + i]) * values[i]
             limit = load(lanes.lambdas) * splat(problem.weights.padded[j])
@@ -147,13 +149,27 @@ cdef inline void solve_lanes(
         if largest_lane(changes) == 0:
             break
         if options.mode == PENALTY:
-            solve_on_signs(d, signs, &targets, 1)
-            for j in range(d.p):
+            solve_on_signs(d, p, signs, &targets, 1)
+            for j in range(p):
                 values[j] = targets[j]
         else:
-            solve_to_bound(lanes, problem, options.mode, signs, values)
-    for j in range(d.p):
+            solve_to_bound(lanes, problem, p, options.mode, signs, values)
+    for j in range(p):
         store(lanes.values[j], where_greater(signs[j] * values[j], zero, values[j], zero))
+
+
+cdef inline void solve_lanes(
+    PrimalDual* lanes, const Problem* problem, const LassoOptions* options
+) noexcept nogil:
+    """With a constant number of atoms, the smallest systems stay in registers."""
+    if problem.dictionary.p == 2:
+        find_signs(lanes, problem, 2, options)
+    elif problem.dictionary.p == 3:
+        find_signs(lanes, problem, 3, options)
+    elif problem.dictionary.p == 4:
+        find_signs(lanes, problem, 4, options)
+    else:
+        find_signs(lanes, problem, problem.dictionary.p, options)
 
 
 cdef inline void read_lane(

@@ -112,6 +112,9 @@ cdef inline int cut_chunks(Job* job, ThreadPool* pool, Py_ssize_t count) except 
     cdef const Request* request = &job.request
     cdef Py_ssize_t n = job.signals.values.columns, start = 0, end, first
     cdef Py_ssize_t size = choose_chunk_size(job.signals.values.rows, job.dictionary.p, n)
+    if job.dictionary.separable != NULL:  # its products take one signal at a time
+        size = max(ENTRIES_IN_CACHE // (job.dictionary.m + job.dictionary.p), 1)
+        size = min(size, <Py_ssize_t>TILE_WIDTH)
     job.chunks = <int64_t*>allocate_zeros(&pool.arena, n // size + 2, sizeof(int64_t))
     raise_failure(pool)
     while start < count:

@@ -16,7 +16,7 @@ from ..common.simd cimport EPSILON, real
 from ..common.vectors cimport axpy, dot
 from .cholesky cimport Cholesky, append, init_cholesky, is_independent, project, solve_gram
 from .dictionary cimport Dictionary
-from .preparation cimport find_scales
+from .preparation cimport find_scales, prepare_separable
 from .problem cimport Problem
 
 cnp.import_array()
@@ -88,8 +88,7 @@ cdef Status solve_signals(void* context, Py_ssize_t task, Worker* worker) noexce
     return OK
 
 
-def solve_on_supports(cnp.ndarray atoms, double lambda2, right_sides, cnp.ndarray factors,
-                      int threads):
+def solve_on_supports(atoms, double lambda2, right_sides, cnp.ndarray factors, int threads):
     cdef Solves job
     cdef Scheduler scheduler = Scheduler(threads)
     cdef ThreadPool* pool = &scheduler.pool
@@ -101,7 +100,10 @@ def solve_on_supports(cnp.ndarray atoms, double lambda2, right_sides, cnp.ndarra
     job.factor_size = 0 if factors is None else factors.shape[0]
     job.out = reals(out)
     cdef double k = out.shape[0] / (job.right_sides.columns + 1.0)
-    find_scales(&job.dictionary, &pool.arena, pool, atoms, False, lambda2, False)
+    if isinstance(atoms, cnp.ndarray):
+        find_scales(&job.dictionary, &pool.arena, pool, atoms, False, lambda2, False)
+    else:
+        prepare_separable(&job.dictionary, &pool.arena, pool, atoms, lambda2)
     job.problem.dictionary = &job.dictionary
     job.problem.energies = job.dictionary.energies
     job.problem.rank = job.dictionary.p
@@ -112,6 +114,6 @@ def solve_on_supports(cnp.ndarray atoms, double lambda2, right_sides, cnp.ndarra
     run_or_raise(
         pool, solve_signals, &job,
         (job.right_sides.columns + SIGNALS_PER_TASK - 1) // SIGNALS_PER_TASK,
-        SIGNALS_PER_TASK * k * k * (4 if factors is not None else atoms.shape[0]),
+        SIGNALS_PER_TASK * k * k * (4 if factors is not None else job.dictionary.m),
     )
     return out

@@ -73,7 +73,7 @@ cdef inline Py_ssize_t choose_row(
 ) noexcept nogil:
     """Note the runners-up, and return `largest_ratio`.
 
-    The whole next step waits for this result, so the search among tied lanes is made only if needed.
+    The whole next step waits for this result, so the slower search runs only if lanes are tied.
     """
     cdef vec quotient = larger(best.numerator / best.denominator, splat(0))
     cdef real top = largest_lane(quotient)
