@@ -187,9 +187,9 @@ BLOCKS = np.ones((6, 5))
     ("call", "message"),
     [
         (lambda: spdict.Kronecker(), "from 1 to 32 factors"),
-        (lambda: spdict.Kronecker(np.eye(2), [[np.nan]]), "factor 2 has NaN"),
-        (lambda: spdict.Kronecker(np.ones((2, 2, 2))), "factor 1 must be a matrix"),
-        (lambda: spdict.Kronecker(np.ones((2, 0))), "factor 1 is empty"),
+        (lambda: spdict.Kronecker(np.eye(2), [[np.nan]]), r"factors\[1\] has NaN"),
+        (lambda: spdict.Kronecker(np.ones((2, 2, 2))), "must be a matrix"),
+        (lambda: spdict.Kronecker(np.ones((2, 0))), "is empty"),
         (lambda: spdict.Kronecker([1e200], [1e200]), "beyond the range of float64"),
         (lambda: spdict.Kronecker(*[np.ones((1, 300))] * 3), "at most"),
         (lambda: spdict.omp(BLOCKS, spdict.Kronecker(np.eye(2), np.eye(2)), L=1), "D has 4 rows"),

@@ -136,8 +136,9 @@ class Kronecker(Dictionary):
             f"Kronecker takes from 1 to {MOST_FACTORS} factors, not {len(factors)}",
         )
         copies = []
-        for number, given in enumerate(factors, 1):
-            factor = np.array(checks.matrix(name := f"factor {number}", on_host(given)), order="F")
+        for number, given in enumerate(factors):
+            name = f"factors[{number}]"
+            factor = np.array(checks.matrix(name, on_host(given)), order="F")
             checks.require(factor.size, f"{name} is empty: it has shape {factor.shape}")
             checks.finite(name, factor)
             factor.flags.writeable = False

@@ -192,12 +192,15 @@ cdef inline double project(Cholesky* cholesky, Py_ssize_t atom) noexcept nogil:
     cdef const Problem* problem = cholesky.problem
     cdef Py_ssize_t i, done, k = cholesky.code.size
     cdef double ridge = problem.dictionary.ridges[atom]
-    cdef double energy = atom_energy(cholesky, atom) + ridge, pivot = energy
+    cdef bint has_gram = has_separable_gram(problem)  # then the first round needs no residual
+    cdef double energy = energy_alone(cholesky, atom) if has_gram else atom_energy(cholesky, atom)
+    energy += ridge
+    cdef double pivot = energy
     for i in range(k):
         cholesky.row[i] = 0
         cholesky.fit[i] = 0
     for done in range(REFINEMENT_ROUNDS):
-        if done == 0 and has_separable_gram(problem):
+        if done == 0 and has_gram:
             for i in range(k):
                 cholesky.scratch[i] = separable_overlap(
                     problem.dictionary, atom, cholesky.code.atoms[i]

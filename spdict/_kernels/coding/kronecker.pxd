@@ -286,16 +286,20 @@ cdef inline double dot_columns(
 ) noexcept nogil:
     """Return K[:, index] @ K[:, other_index]."""
     cdef Column column, other
-    cdef double total, product = 1
+    cdef const real* left
+    cdef const real* right
+    cdef double even, odd, product = 1
     cdef Py_ssize_t i
     cdef int axis
     find_column(matrix, index, &column)
     find_column(matrix, other_index, &other)
     for axis in range(matrix.count):
-        total = 0
-        for i in range(matrix.factors[axis].height):
-            total += <double>column.parts[axis][i] * other.parts[axis][i]
-        product *= total
+        left, right = column.parts[axis], other.parts[axis]
+        even = odd = 0  # two sums do not wait for each other; the padding completes the last pair
+        for i in range((matrix.factors[axis].height + 1) // 2):
+            even += <double>left[2 * i] * right[2 * i]
+            odd += <double>left[2 * i + 1] * right[2 * i + 1]
+        product *= even + odd
     return product
 
 
