@@ -8,6 +8,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
+from spdict._backend.kronecker import Kronecker
 from spdict._backend.threads import thread_count, user_code
 from spdict._base import arrays, checks
 from spdict._base.columns import cheapest_form
@@ -18,6 +19,7 @@ from spdict._learning.batches import Batches, Shuffled, Stream
 from spdict._learning.storage import Progress
 from spdict._learning.task import targets
 from spdict._learning.task.examples import Samples
+from spdict._learning.task.factors import Factorisation, block_diagonal
 from spdict._learning.task.model import TaskDrivenModel
 from spdict._learning.task.options import ClassWeight, Options, Schedule
 from spdict._learning.task.state import TrainingState
@@ -31,7 +33,7 @@ def usual_atoms(source: Batches) -> int:
     return min(max(2 * source.parts[0].shape[0], 10), 100, most)
 
 
-def _weights(name: str, value: object, count: int) -> Array:
+def checked_weights(name: str, value: object, count: int) -> Array:
     weights = checks.real_array(name, value).astype(float)
     checks.require(
         weights.shape == (count,),
@@ -51,7 +53,8 @@ def _samples(names: tuple[str, str, str], given: Any, loss_name: str) -> Samples
     checks.finite(names[0], signals)
     rows, count = signals.shape
     values = targets.checked_targets(names[1], given[1], count, loss_name, rows)
-    return signals, values, *(_weights(names[2], w, count) for w in given[2:] if w is not None)
+    weights = (checked_weights(names[2], w, count) for w in given[2:] if w is not None)
+    return signals, values, *weights
 
 
 def _is_vector(Y: object) -> bool:
@@ -176,13 +179,19 @@ def _optional(check: Callable[..., T], name: str, value: object, *limits: int) -
     return None if value is None else check(name, value, *limits)
 
 
+def _atoms(D: object) -> tuple[Array | None, Factorisation | None]:
+    if not isinstance(D, Kronecker):
+        return parameter("D", D), None
+    return block_diagonal(D.factors), Factorisation([factor.shape for factor in D.factors])
+
+
 def _require_fitting_model(given: SimpleNamespace) -> None:
     model = given.model
     if not isinstance(model, TaskDrivenModel):
         raise TypeError(f"model must be a TaskDrivenModel, not {type(model).__name__}")
     checks.require(
         all(value is None for value in (given.D, given.W, given.Z, given.classes))
-        and checks.optional_count("K", given.K) in (None, model.D.shape[-1]),
+        and checks.optional_count("K", given.K) in (None, model.W.shape[-1]),
         "a model brings its own K, D, W, Z and classes",
     )
     checks.require(
@@ -198,7 +207,7 @@ def checked_options(given: SimpleNamespace, source: Batches, is_flat: bool) -> O
     checks.require(
         given.patience is None or given.validation is not None, "patience needs validation"
     )
-    D, W = parameter("D", given.D), parameter("W", given.W)
+    (D, factorisation), W = _atoms(given.D), parameter("W", given.W)
     Z = _optional(checks.real_array, "Z", given.Z)
     is_size = Z is not None and Z.size == 1 and (rows > 1 or Z.ndim == 0)
     mapping = None if is_size else parameter("Z", Z)
@@ -209,12 +218,18 @@ def checked_options(given: SimpleNamespace, source: Batches, is_flat: bool) -> O
     learn, first_iteration = given.learn, 0
     if (model := given.model) is not None:
         _require_fitting_model(given)
-        intercept, has_map, dtype = model._settings["intercept"], model.Z is not None, model.D.dtype
+        intercept, has_map, dtype = (
+            model._settings["intercept"],
+            model.Z is not None,
+            model._parameters[0].D.dtype,
+        )
         learn = model.rho.keys() - {"intercept"} if learn is None else learn
         first_iteration = model.iteration
     checks.require(has_map or not given.nu2, "nu2 needs Z")
     learned = learned_names(learn, has_map, intercept)
-    K = checks.optional_count("K", given.K) or (usual_atoms(source) if D is None else D.shape[-1])
+    K = checks.optional_count("K", given.K) or (
+        usual_atoms(source) if D is None else (factorisation or D).shape[-1]
+    )
     return Options(
         loss_name=loss_name,
         loss=loss,
@@ -243,6 +258,7 @@ def checked_options(given: SimpleNamespace, source: Batches, is_flat: bool) -> O
         patience=_optional(checks.integer, "patience", given.patience, 1),
         threads=thread_count(given.numThreads),
         verbose=checks.flag("verbose", given.verbose),
+        factorisation=factorisation,
     )
 
 
@@ -252,7 +268,6 @@ def continued(
     """The model's progress, under those options that were given anew."""
     progress = model._progress
     settings = progress.settings
-    model._signals(source.parts[0][:, :1])
     checks.require(
         options.loss_name == settings["loss"], f"the model's loss is {settings['loss']!r}"
     )

@@ -225,7 +225,7 @@ class Candidates:
         units, mu, geometry = self.units, self.trial_mu, self.geometry(candidate.scaling)
         design = self.designs(candidate.scaling, candidate.lambda1)[0][0]
         noise = design.energies.sum() / min(self.size, TRIAL_BATCH)
-        largest = (np.linalg.eigvalsh(design.moments)[-1] + noise) * design.rows_per_output
+        largest = (design.largest_moment + noise) * design.rows_per_output
         curvature = self.weight * units.curvature * largest + self.nu(candidate)
         loss = units.loss
         if self.linear and candidate.has_linear and self.options.loss_name == "square":

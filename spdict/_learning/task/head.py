@@ -26,6 +26,7 @@ from spdict._proximal.losses import Loss
 DIVERGED = 1e4  # this many loss units above a constant prediction, a model does not recover
 LEAST_RIDGE = 1e-9  # relative to the mean energy per feature; it keeps the whitening invertible
 MOST_WHITENED = 1000  # with more features, whitening costs more than the iterations that it saves
+MOST_WHITENED_ATOMS = 2048  # the same for codes, whose products are cheaper to sum
 # Limits for L-BFGS, in the units of the loss. The rough ones are enough to compare candidates.
 EXACT = {"maxiter": 300, "gtol": 1e-6, "ftol": 1e-11}
 ROUGH = {"maxiter": 40, "gtol": 1e-5, "ftol": 1e-4}
@@ -97,10 +98,14 @@ class Design(NamedTuple):
         if predictor.bilinear:
             factors = working_form(signals, checks.FLOAT64)
             means, energy = 0 * means, _root_mean_square(factors) ** 2 / factors.shape[0]
+        if codes.height > MOST_WHITENED_ATOMS:
+            moments = by_atom.column_sums(by_atom.values**2) * (energy / count)
+        else:
+            moments = codes.outer(by_atom, energy / count)
         return cls(
             lambda W: predictor.products(W, factors, codes),
             lambda G: product(predictor.product_gradient(G, factors), by_atom, predictor.threads),
-            codes.outer(by_atom, energy / count),
+            moments,
             means,
             factors.shape[0] or 1,
         )
@@ -123,6 +128,13 @@ class Design(NamedTuple):
     @property
     def energies(self) -> Array:
         return self.moments.diagonal() if self.moments.ndim == 2 else self.moments
+
+    @property
+    def largest_moment(self) -> float:
+        """The largest eigenvalue of the moments, or an upper bound if only the diagonal is known."""
+        if self.moments.ndim == 1:
+            return float(self.moments.sum())
+        return float(np.linalg.eigvalsh(self.moments)[-1])
 
     def whitening(self, ridge: float, with_intercept: bool) -> Callable[..., Array]:
         """Return the solver for a square root of the Hessian. The intercept is its last unknown."""

@@ -62,6 +62,7 @@ def of(learner: TaskLearner, seed: Seed) -> identity.Job:
         "loss": custom_loss if options.loss_name == CUSTOM else options.loss_name,
         "K": options.atom_count,
         **{name: getattr(options, name) for name in unchanged.split()},
+        "the factors of D": options.factorisation,
         "posAlpha": bool(options.positive_codes),
         "the list of automatic options": _automatic_options(options),
         "sample_weight": source.parts[2:] or None if isinstance(source, Shuffled) else None,

@@ -10,7 +10,6 @@ import numpy as np
 from scipy import sparse
 
 from spdict._backend.codes import Codes
-from spdict._backend.dictionary import SolverDictionary
 from spdict._backend.threads import SerialBlas, thread_count
 from spdict._base import checks
 from spdict._base.structs import as_mapping
@@ -29,6 +28,11 @@ LEARNER = "train_task_driven"
 def task_of(progress: Progress) -> Task:
     settings = settings_of(progress)
     return Task(settings["loss"], settings["outputs"], progress.arrays.get("classes"))
+
+
+def model_types() -> dict[str, type[TaskDrivenModel]]:
+    """Return the class of each learner's models. Higher layers add theirs as subclasses."""
+    return {kind._learner: kind for kind in (*TaskDrivenModel.__subclasses__(), TaskDrivenModel)}
 
 
 class TaskDrivenModel:
@@ -79,12 +83,16 @@ class TaskDrivenModel:
     ((5, 10), (2, 10), (10, 200))
     """
 
+    _learner = LEARNER  # the name under which files store the model
+
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
         self._task = task_of(progress)
         self._settings = settings_of(progress)
         self._parameters = TrainingState.of(progress.arrays).result
-        self._dictionaries = [SolverDictionary(part.D, is_reused=True) for part in self._parameters]
+        predictor = Predictor.of(self._settings, 1)
+        self._factorisation = predictor.factorisation
+        self._dictionaries = [predictor.dictionary(part, True) for part in self._parameters]
         self._preprocessing = Preprocessing.of(progress.arrays)
         self.classes = self._task.classes
         self.scaling = self._preprocessing.scaling
@@ -107,7 +115,7 @@ class TaskDrivenModel:
 
     def __repr__(self) -> str:
         return (
-            f"<TaskDrivenModel: {self._task.loss_name} loss, D of shape {self.D.shape},"
+            f"<TaskDrivenModel: {self._task.loss_name} loss, {self.W.shape[-1]} atoms,"
             f" {self.iteration} iterations>"
         )
 
@@ -116,9 +124,15 @@ class TaskDrivenModel:
         return arrays[0] if len(arrays) == 1 else np.stack(arrays)
 
     @property
-    def D(self) -> Array:
-        """The dictionary, of shape (m, K). With Z, it has as many rows as Z."""
-        return self._stacked("D")[..., : None if self.constant is None else -1, :]
+    def D(self) -> Any:
+        """The dictionary, of shape (m, K). With Z, it has as many rows as Z.
+
+        If training began from a `Kronecker`, this is one too, or a tuple with one per class.
+        """
+        if self._factorisation is None:
+            return self._stacked("D")[..., : None if self.constant is None else -1, :]
+        dictionaries = tuple(self._factorisation.dictionary(part.D) for part in self._parameters)
+        return dictionaries[0] if len(dictionaries) == 1 else dictionaries
 
     @property
     def D_constant(self) -> Array | None:
@@ -167,7 +181,8 @@ class TaskDrivenModel:
 
     def _signals(self, X: MatrixLike) -> Signals:
         signals, first = checks.signals("X", X), self._parameters[0]
-        rows = len(first.D) - (self.constant is not None) if first.Z is None else first.Z.shape[1]
+        rows = (self._factorisation or first.D).shape[0] - (self.constant is not None)
+        rows = rows if first.Z is None else first.Z.shape[1]
         checks.require_rows("X", signals, rows, "the model takes")
         checks.finite("X", signals)
         return signals
@@ -290,11 +305,14 @@ class TaskDrivenModel:
         path : str or path
             The exact name of the file. An existing file is replaced atomically.
         """
-        storage.save(path, Record(LEARNER, self._progress))
+        storage.save(path, Record(self._learner, self._progress))
 
     def _parameters_by_name(self) -> dict[str, Array]:
         names = *Parameters._fields, "constant", "D_constant", "linear"
         parameters = {name: getattr(self, name) for name in names}
+        if self._factorisation is not None:
+            factors = self._factorisation.factors(self._stacked("D"))
+            parameters |= {"D": None} | {f"D{i}": factor for i, factor in enumerate(factors, 1)}
         for name in ("scaling", "linear_scaling"):
             if (scaling := getattr(self, name)) is not None:
                 parameters |= {f"{name}_{key}": value for key, value in scaling._asdict().items()}
@@ -309,11 +327,12 @@ class TaskDrivenModel:
             The entries "D", "W", "intercept", "lambda1", "lambda2" and, if the model has them, "Z"
             and "classes" are for other programs to read. An automatic model adds "constant",
             "D_constant", "linear" and the fields of its scalings, such as "scaling_centre".
-            The entry "spdict" holds the bytes that
-            `save` would write, from which `from_dict` restores the whole model.
+            The factors of a Kronecker dictionary are "D1", "D2" and so on, in place of "D". The
+            entry "spdict" holds the bytes that `save` would write, from which `from_dict` restores
+            the whole model.
         """
         content = io.BytesIO()
-        storage.write(content, Record(LEARNER, self._progress))
+        storage.write(content, Record(self._learner, self._progress))
         result = {name: array.copy() for name, array in self._parameters_by_name().items()}
         if self.classes is not None:
             result["classes"] = self.classes.copy()
@@ -337,7 +356,8 @@ class TaskDrivenModel:
         fields = as_mapping("fields", fields)
         checks.require("spdict" in fields, "fields has no entry 'spdict': it is not from to_dict")
         content = io.BytesIO(np.asarray(fields["spdict"], np.uint8).tobytes())
-        model = cls(storage.read(content, "the entry 'spdict'").progress)
+        learner, progress, *_ = storage.read(content, "the entry 'spdict'")
+        model = (cls if learner == cls._learner else model_types()[learner])(progress)
         penalties = {"lambda1": model.lambda1, "lambda2": model.lambda2}
         for name, value in (model._parameters_by_name() | penalties).items():
             checks.require(

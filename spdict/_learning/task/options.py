@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from spdict._base.types import Array, DType
+from spdict._learning.task.factors import Factorisation
 from spdict._proximal.losses import Loss
 
 Schedule: TypeAlias = Callable[[int], float]
@@ -42,6 +43,7 @@ class Options:
     patience: int | None
     threads: int
     verbose: bool
+    factorisation: Factorisation | None = None  # if D holds the factors of a Kronecker dictionary
 
     @property
     def is_automatic(self) -> bool:

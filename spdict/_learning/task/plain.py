@@ -11,6 +11,7 @@ import math
 
 import numpy as np
 
+from spdict._base import checks
 from spdict._base.scales import distances, median_column
 from spdict._base.types import Signals
 from spdict._coding.coders import Lasso
@@ -61,7 +62,7 @@ def _spread(signals: Signals, norm: float, seed: int) -> float:
 def require_codes(predictor: Predictor, parameters: list[Parameters], signals: Signals) -> None:
     for part in parameters:
         if not predictor.has_codes(part, signals):
-            largest = abs(part.D.T @ predictor.inputs(part, signals)).max()
+            largest = predictor.largest_correlation(part, signals)
             raise ValueError(
                 f"every code is zero with lambda1={predictor.coder.lambda1:g}: lower lambda1 to"
                 f" well under {largest:.3g}, the largest correlation of an atom with a signal"
@@ -82,12 +83,18 @@ def _first_parameters(
     given, K = options.D, options.atom_count
     if given is None:
         given = initial.unsupervised_atoms(inputs, coder, K, options, seed, None)
-    atoms = initial.one_per_predictor("D", given.astype(options.dtype), (inputs.shape[0], K), count)
+    shape = inputs.shape[0], K
+    if (factorisation := options.factorisation) is not None:
+        found = factorisation.shape
+        checks.require(found == shape, f"D must have shape {shape}, not {found}")
+        shape = given.shape
+    atoms = initial.one_per_predictor("D", given.astype(options.dtype), shape, count)
     if options.D is not None and "D" in options.learn:
         for D in atoms:
             kernels(D.dtype).project_atoms(D, unit_ball(options.positive_atoms), options.threads)
     parameters = [Parameters(D, Z=Z) for D, Z in zip(atoms, maps, strict=True)]
-    return Predictor(coder, options.bilinear, options.threads), parameters, norm
+    predictor = Predictor(coder, options.bilinear, options.threads, None, factorisation)
+    return predictor, parameters, norm
 
 
 def _with_given_weights(
@@ -102,7 +109,11 @@ def _with_given_weights(
 
 
 def searched_rates(
-    trials: Trials, start: list[Parameters], nu: float, natural: dict[str, float]
+    trials: Trials,
+    start: list[Parameters],
+    nu: float,
+    natural: dict[str, float],
+    trial_steps: int = TRIAL_STEPS,
 ) -> tuple[dict[str, float], Outcome]:
     """Return the step sizes that leave the least held-out loss, and the best outcome seen."""
 
@@ -112,7 +123,7 @@ def searched_rates(
 
     @functools.cache
     def trial(exponent: int, extra: int) -> Outcome:
-        return trials.run([start], nu, rates_at(exponent, extra), tuning.decay(TRIAL_STEPS))
+        return trials.run([start], nu, rates_at(exponent, extra), tuning.decay(trial_steps))
 
     before, extra = trials.held_out([start]), 0
     exponent = grid_search(lambda e: trial(e, 0).score, LOWEST_EXPONENT, HIGHEST_EXPONENT)

@@ -21,12 +21,15 @@ from spdict._backend import cpu
 from spdict._backend.codes import Codes, product
 from spdict._backend.dictionary import SolverDictionary
 from spdict._backend.gradient import Backward
+from spdict._backend.kronecker import separable_form, solver_form
+from spdict._backend.separable_gradient import SeparableBackward
 from spdict._base.columns import cheapest_form, dense_columns, norms, scaled
-from spdict._base.types import Array, Signals
+from spdict._base.types import Array, DType, Signals
 from spdict._coding.coders import Lasso
 from spdict._kernels import kernels
 from spdict._learning.task import sparse_batches
 from spdict._learning.task.examples import Targets
+from spdict._learning.task.factors import Factorisation
 from spdict._learning.task.sparse_batches import blocks_of, working_form
 from spdict._learning.task.state import Parameters, Settings
 from spdict._proximal.losses import Loss
@@ -60,11 +63,30 @@ class Predictor:
     bilinear: bool
     threads: int
     constant: float | None = None  # see `inputs`
+    factorisation: Factorisation | None = None  # of a Kronecker dictionary
 
     @classmethod
     def of(cls, settings: Settings, threads: int) -> Predictor:
         coder = Lasso(settings["lambda1"], settings["lambda2"], positive=settings["posAlpha"])
-        return cls(coder, settings["bilinear"], threads, settings.get("constant"))
+        factorisation = Factorisation(settings["factors"]) if "factors" in settings else None
+        return cls(coder, settings["bilinear"], threads, settings.get("constant"), factorisation)
+
+    def dictionary(self, part: Parameters, is_reused: bool = False) -> SolverDictionary:
+        if self.factorisation is None:
+            return SolverDictionary(part.D, is_reused=is_reused)
+        return solver_form(self.factorisation.dictionary(part.D), part.D.dtype)
+
+    def optimiser(
+        self, loss: Loss, nu: float, nu2: float, positive_atoms: bool
+    ) -> ProjectedGradient:
+        return ProjectedGradient(self, loss, nu, nu2, positive_atoms)
+
+    def prepared(self, signals: Signals, dtype: DType) -> Signals:
+        """Return a minibatch in the form that the steps of all the predictors share."""
+        return working_form(signals, dtype)
+
+    def largest_correlation(self, part: Parameters, signals: Signals) -> float:
+        return float(abs(self.dictionary(part).matrix.T @ self.inputs(part, signals)).max())
 
     def inputs(self, part: Parameters, signals: Signals) -> Signals:
         """Return what is coded: Z x, or with a constant c, (Z x, c) divided by its norm."""
@@ -91,7 +113,7 @@ class Predictor:
         self, part: Parameters, signals: Signals, dictionary: SolverDictionary | None = None
     ) -> Codes:
         """Code any number of signals, in any layout. `dictionary` is the prepared form of D."""
-        dictionary = dictionary or SolverDictionary(part.D)
+        dictionary = dictionary or self.dictionary(part)
         if part.Z is None and self.constant is None:
             return self.coder.encode(signals, dictionary, self.threads).codes
         blocks = (self.inputs(part, signals[:, b]) for b in blocks_of(signals, part.D.shape[1]))
@@ -126,7 +148,7 @@ class Predictor:
         """Return the predictions of each predictor, for any number of signals."""
         W = parameters[0].W
         height = len(W) if isinstance(signals, np.ndarray) or not self.bilinear else W.shape[1]
-        dictionaries = dictionaries or [SolverDictionary(part.D) for part in parameters]
+        dictionaries = dictionaries or [self.dictionary(part) for part in parameters]
         scores: list[list[Array]] = [[] for _ in parameters]
         for block in blocks_of(signals, height):
             some = cheapest_form(signals[:, block])
@@ -152,14 +174,18 @@ class Predictor:
         codes: Codes,
         in_product: Signals,
         factors: Array | None = None,
-    ) -> Backward:
+    ) -> Backward | SeparableBackward:
         """Pass the gradient in W @ codes back through the lasso."""
         if isinstance(in_product, np.ndarray):
             in_codes = kernels(part.D.dtype).sample_product(part.W, in_product, codes, self.threads)
         else:
             in_codes = sparse_batches.at_codes(part.W, in_product, codes)
         ridge = self.coder.lambda2
-        return Backward.of(inputs, part.D, codes, in_codes, ridge, factors, self.threads)
+        if self.factorisation is None:
+            return Backward.of(inputs, part.D, codes, in_codes, ridge, factors, self.threads)
+        form = separable_form(self.factorisation.dictionary(part.D), part.D.dtype)
+        dense = dense_columns(inputs, slice(None))
+        return SeparableBackward.of(dense, form, codes, in_codes, ridge, factors, self.threads)
 
     def product_gradient(self, slopes: Array, signals: Signals) -> Signals:
         """Turn the gradient in the predictions into the gradient in W @ codes."""
@@ -201,10 +227,10 @@ class ProjectedGradient:
         count, weight = signals.shape[1], (1 - mu) / signals.shape[1]
         inputs, factors = predictor.inputs(part, signals), None
         if "D" in rates or "Z" in rates:
-            room = min(min(D.shape[1], LARGEST_KEPT_SUPPORT) ** 2, FACTOR_ENTRIES // count)
+            room = min(min(W.shape[1], LARGEST_KEPT_SUPPORT) ** 2, FACTOR_ENTRIES // count)
             factors = np.empty((max(room, 1), count), D.dtype, order="F")
         codes = predictor.coder.solve(
-            cpu.Inputs(inputs), SolverDictionary(D), threads, factors=factors
+            cpu.Inputs(inputs), predictor.dictionary(part), threads, factors=factors
         ).codes
         predictions = predictor.predictions(part, signals, codes)
         slopes = targets.slopes(self.loss, predictions)
@@ -213,8 +239,7 @@ class ProjectedGradient:
         if factors is not None:
             backward = predictor.backward(part, inputs, codes, in_product, factors)
         if "D" in rates:
-            D = np.empty_like(D)
-            backward.add_atom_gradient(part.D, -rates["D"] * weight, D)
+            D = self._moved_atoms(D, backward, -rates["D"] * weight)
             if unlabelled is not None and mu > 0:
                 self._add_unlabelled_step(part, unlabelled, rates["D"] * mu, D)
             kernels(D.dtype).project_atoms(D, unit_ball(self.positive_atoms), threads)
@@ -233,14 +258,28 @@ class ProjectedGradient:
             return new, math.inf
         return new, float(targets.losses(self.loss, predictions).sum()) / count
 
+    def _moved_atoms(self, D: Array, backward: Backward | SeparableBackward, step: float) -> Array:
+        if isinstance(backward, Backward):
+            backward.add_atom_gradient(D, step, moved := np.empty_like(D))
+        else:
+            assert self.predictor.factorisation is not None
+            self.predictor.factorisation.add_gradient(backward, step, moved := D.copy("F"))
+        return moved
+
     def _add_unlabelled_step(
         self, part: Parameters, unlabelled: Signals, rate: float, out: Array
     ) -> None:
         """The cost of the unlabelled signals moves only D, because it would shrink Z to zero."""
         threads = self.predictor.threads
         inputs = self.predictor.inputs(part, unlabelled)
-        codes = self.predictor.coder.encode(inputs, SolverDictionary(part.D), threads).codes
+        codes = self.predictor.coder.encode(inputs, self.predictor.dictionary(part), threads).codes
         weight = rate / codes.width
+        if (factorisation := self.predictor.factorisation) is not None:
+            backward = factorisation.of_fit(
+                part.D, dense_columns(inputs, slice(None)), codes, threads
+            )
+            factorisation.add_gradient(backward, weight, out)
+            return
         if isinstance(inputs, np.ndarray):
             inputs = product(part.D, codes, threads, weight=-1, base=inputs)
         else:  # The residuals would be dense, so (X - D A) A^T is taken as X A^T - D (A A^T).

@@ -32,6 +32,7 @@ class Settings(TypedDict):
     lambda1: float
     lambda2: float
     constant: NotRequired[float | None]  # an automatic model appends it to each signal
+    factors: NotRequired[list[list[int]]]  # the shapes of the factors of a Kronecker dictionary
     nu: float
     nu2: float
     mu: float | None  # None for a schedule

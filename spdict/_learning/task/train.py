@@ -101,8 +101,9 @@ def train_task_driven(
         and 0 in a plain model.
     nu : float, default=None
         The weight of the ridge penalty on W. By default it is chosen on held-out training data.
-    D : array of shape (m, K) or Dictionary, default=None
-        The initial dictionary. By default it is learned without the targets.
+    D : array of shape (m, K), Dictionary or Kronecker, default=None
+        The initial dictionary. By default it is learned without the targets. A `Kronecker` stays
+        separable: its factors are trained.
     W : array of shape (outputs, K), default=None
         The initial weights, shaped as in `TaskDrivenModel`. The intercept then starts at 0. By
         default, W starts at its optimum for the initial dictionary.
@@ -202,6 +203,8 @@ def train_task_driven(
     options = arguments.checked_options(given, source, is_flat)
     earlier = None
     if model is not None:
+        checks.require(model._learner == TaskLearner.name, f"model is from {model._learner}")
+        model._signals(source.parts[0][:, :1])
         earlier = arguments.continued(model, options, source, unlabelled is not None)
     is_automatic = options.is_automatic if model is None else model.scaling is not None
     iterations = (
