@@ -29,9 +29,11 @@ def is_instance(value: object, library: str, *classes: str) -> bool:
 
 def _from_tensor(tensor: Any) -> Any:
     tensor = tensor.detach()
-    if tensor.is_floating_point() and tensor.element_size() < 4:  # NumPy has no bfloat16
-        tensor = tensor.double()
-    if tensor.layout != sys.modules["torch"].strided and tensor.ndim == tensor.sparse_dim() == 2:
+    torch = sys.modules["torch"]
+    is_short = tensor.is_floating_point() and tensor.element_size() < 4
+    if is_short and (tensor.dtype != torch.float16 or tensor.layout != torch.strided):
+        tensor = tensor.float()  # NumPy has no bfloat16, and SciPy's matrices have no float16
+    if tensor.layout != torch.strided and tensor.ndim == tensor.sparse_dim() == 2:
         entries = tensor.to_sparse_coo().coalesce()
         places = tuple(entries.indices().numpy())
         return sparse.coo_array((entries.values().numpy(), places), tuple(tensor.shape))
@@ -125,7 +127,7 @@ def _with_true_as_one(array: Array) -> Array:
 
 
 def _readable(name: str, array: Array) -> Array:
-    """Aligned, in the machine's byte order, and of a type that `gather` in arrays.pxd knows."""
+    """Return an aligned array in the machine's byte order, of a type that NumPy computes in."""
     dtype = array.dtype
     if dtype.char in "dfBbHhIiLlQq":
         is_ready = dtype.isnative and array.flags.aligned
@@ -136,8 +138,8 @@ def _readable(name: str, array: Array) -> Array:
         return _from_objects(name, array)
     if dtype.char == "g":
         return _from_long_doubles(name, array)
-    if np.can_cast(dtype, float):  # float16, and the short floats that other packages define
-        return array.astype(float)
+    if np.can_cast(dtype, np.float32):  # float16, and the short floats that other packages define
+        return array.astype(np.float32)
     raise TypeError(
         f"{name} must hold real numbers, not {'text' if dtype.kind in 'SUT' else dtype}"
     )
@@ -164,10 +166,15 @@ def unwrapped(name: str, value: object) -> Any:
     return np.array(contents, object) if is_mixed else array
 
 
-def real_array(name: str, value: Any) -> Array:
-    """A dense array that the kernels can read. It is a view wherever that is possible."""
+def real_array(name: str, value: Any, keeps_half: bool = False) -> Array:
+    """Return a dense array that the kernels can read. It is a view wherever that is possible.
+
+    float16 becomes float32, unless `keeps_half` says that the caller converts it in blocks.
+    """
     if type(value) is not np.ndarray:
         value = _densified(name, unwrapped(name, value))
+    if keeps_half and value.dtype == np.float16 and value.flags.aligned:
+        return np.asarray(value)
     return _readable(name, value)
 
 

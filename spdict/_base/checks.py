@@ -14,6 +14,7 @@ import numpy as np
 
 from spdict._base import arrays
 from spdict._base.arrays import real_array as real_array
+from spdict._base.columns import with_entries
 from spdict._base.types import Array, DType, Seed, Signals
 
 T = TypeVar("T")
@@ -34,9 +35,9 @@ def require(condition: object, message: str) -> None:
         raise ValueError(message)
 
 
-def matrix(name: str, value: object) -> Array:
+def matrix(name: str, value: object, keeps_half: bool = False) -> Array:
     """Return a 2-D array. A vector becomes one column."""
-    array = real_array(name, value)
+    array = real_array(name, value, keeps_half)
     if array.ndim == 1:
         return array[:, None]
     if array.ndim != 2:
@@ -50,7 +51,7 @@ def signals(name: str, value: Any) -> Signals:
     if type(value) is not np.ndarray:
         value = arrays.unwrapped(name, value)
     if type(value) is np.ndarray or value.ndim != 2:
-        result = matrix(name, value)
+        result = matrix(name, value, keeps_half=True)
     else:
         result = arrays.csc(name, value)
         if not (good := np.isfinite(result.data)).all():
@@ -142,14 +143,17 @@ def finite(name: str, array: Signals, mask: Array | None = None) -> None:
     """Refuse NaN and infinity, except in the entries that `mask` hides."""
     if not isinstance(array, np.ndarray) or array.dtype.kind != "f":
         return
+    is_flipped = array.flags.c_contiguous  # the blocks follow the order of the memory, or the file
+    if is_flipped:
+        array, mask = array.T, None if mask is None else mask.T
     for block in column_blocks((16, *array.shape)):  # small, so that the flags stay in cache
         good = np.isfinite(array[..., block])
         if mask is not None:
             good |= ~mask[..., block]
         if not good.all():
-            place = np.argwhere(~good)[0]
+            place = np.argwhere(~good)[0].tolist()
             place[-1] += block.start
-            raise ValueError(f"{name} has NaN or infinity at {place.tolist()}")
+            raise ValueError(f"{name} has NaN or infinity at {place[::-1] if is_flipped else place}")
 
 
 def booleans(name: str, array: Array) -> Array:
@@ -169,6 +173,14 @@ def mask(name: str, value: object, shape: tuple[int, ...]) -> Array:
     return booleans(name, shaped(name, value, shape, "like X"))
 
 
+def sparse_mask(name: str, value: object, shape: tuple[int, ...]) -> Signals:
+    """Like `mask`, but a sparse matrix stays sparse."""
+    given = signals(name, value)
+    if isinstance(given, np.ndarray) or given.shape != shape:
+        return mask(name, given, shape)
+    return with_entries(given, booleans(name, given.data))
+
+
 def non_negative(name: str, array: Array) -> Array:
     if array.size and not (array.min() >= 0 and array.max() < math.inf):
         raise ValueError(f"{name} must be finite and non-negative")
@@ -176,9 +188,9 @@ def non_negative(name: str, array: Array) -> Array:
 
 
 def precision(*arrays: Signals | None) -> DType:
-    """Return float32 if every array of floats is float32, and otherwise float64."""
+    """Return float32 if the widest array of floats is float16 or float32, and otherwise float64."""
     types = [array.dtype.char for array in arrays if array is not None]
-    return FLOAT32 if "f" in types and "d" not in types else FLOAT64
+    return FLOAT32 if ("f" in types or "e" in types) and "d" not in types else FLOAT64
 
 
 def _scalar(name: str, value: object) -> float:

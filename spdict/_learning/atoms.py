@@ -47,9 +47,9 @@ def completed(signals: Signals, mask: Array | None) -> Signals:
 
     Zeros in their place would turn data with an offset into atoms that only show the mask.
     """
-    if mask is None or not isinstance(signals, np.ndarray):  # sparse signals have no mask
+    if mask is None:
         return signals
-    visible = np.where(mask, signals, 0)
+    visible = np.where(mask, dense_columns(signals, slice(None)), 0)
     sizes = norms(visible)
     is_ordinary = sizes <= ordinary_limit(sizes)
     counts = np.maximum(np.count_nonzero(mask[:, is_ordinary], axis=1), 1)

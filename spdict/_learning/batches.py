@@ -5,8 +5,10 @@ from __future__ import annotations
 import abc
 import collections
 import enum
+import functools
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,6 +19,7 @@ from spdict._base import checks
 from spdict._base.columns import cheapest_form, dense_columns, selected, side_by_side, stays_sparse
 from spdict._base.types import Array, Signals
 from spdict._learning import identity
+from spdict._learning.file_order import FileOrder, is_large_map
 from spdict._learning.fit import Sums
 from spdict._learning.outliers import Tally
 from spdict._learning.preparation import Batch as Batch
@@ -37,6 +40,13 @@ def generator(seed: int, purpose: Purpose, count: int = 0) -> np.random.Generato
     return np.random.default_rng([purpose, count, seed])
 
 
+def sampled_columns(seed: int, width: int, count: int) -> slice | Array:
+    """Choose up to `count` out of `width` columns at random, in rising order."""
+    if count >= width:
+        return slice(None)
+    return np.sort(generator(seed, Purpose.SAMPLE).choice(width, count, replace=False))
+
+
 def is_stream(value: object) -> bool:
     """Tell whether this is an iterable other than a matrix or a nested list of numbers."""
     if isinstance(value, list | tuple):
@@ -47,20 +57,37 @@ def is_stream(value: object) -> bool:
     return isinstance(value, Iterable) and not (hasattr(value, "shape") or isinstance(value, str))
 
 
-class Accumulation(NamedTuple):
+class Coded(NamedTuple):
+    mean_cost: float
+    signals: Signals | None = None  # None if the signals are not in this process
+
+
+@dataclass
+class Accumulation:
     """A request to code a minibatch with `atoms`, and to add its products to `sums` in place."""
 
     prepare: Preparation
     atoms: Array
-    sums: Sums
+    new_sums: Callable[[], Sums]
     weight: float
     threads: int
     tally: Tally
 
+    @functools.cached_property
+    def sums(self) -> Sums:
+        """The sums, which are made at their first use."""
+        return self.new_sums()
 
-class Coded(NamedTuple):
-    mean_cost: float
-    signals: Signals | None = None  # None if the signals are not in this process
+    def add(self, batch: Sequence[Any], dictionary: SolverDictionary) -> Coded:
+        """Do the work on these signals. `dictionary` holds the atoms."""
+        blocks, cost = self.prepare.blocks(batch), 0.0
+        for block in blocks:
+            fit = self.prepare(block, self.threads, self.tally).solve(dictionary, self.threads)
+            if block is blocks[-1]:
+                del dictionary  # so that its Gram matrix is freed before the sums are made
+            signals = fit.add_to(self.sums, self.weight, self.threads)
+            cost += fit.codes.width / batch[0].shape[1] * fit.mean_cost()
+        return Coded(cost, signals)
 
 
 class Source(abc.ABC):
@@ -77,6 +104,10 @@ class Source(abc.ABC):
     @abc.abstractmethod
     def accumulate(self, work: Accumulation, seed: int, number: int) -> Coded | None:
         """Do the work on the minibatch with this number. Return None if the source has ended."""
+
+    def resize(self, size: int) -> None:
+        """Set the number of signals in a minibatch, before any is drawn."""
+        self.size = size
 
     def skip(self, batches: int) -> None:  # noqa: B027
         """Pass over some minibatches. Only a source that is read in order needs to."""
@@ -95,9 +126,7 @@ class Local(Source):
     def accumulate(self, work: Accumulation, seed: int, number: int) -> Coded | None:
         if (batch := self.at(seed, number)) is None:
             return None
-        problem = work.prepare(batch, work.threads, work.tally)
-        fit = problem.solve(SolverDictionary(work.atoms), work.threads)
-        return Coded(fit.mean_cost(), fit.add_to(work.sums, work.weight, work.threads))
+        return work.add(batch, SolverDictionary(work.atoms))
 
 
 class Shuffled(Local):
@@ -110,51 +139,59 @@ class Shuffled(Local):
         self.parts = parts
         self._select: Any = selected if keeps_sparse and stays_sparse(parts[0]) else dense_columns
         self.count: int = parts[0].shape[1]
+        self._order: tuple[object, Callable[[Array], Array]] = None, np.asarray
+        self.resize(size)
+
+    def resize(self, size: int) -> None:
         self.size = min(size, self.count)
         self.batches_per_epoch = self.count // self.size
-        self._order: tuple[object, Array] = None, np.empty(0)
 
     def _columns(self, columns: Array) -> Batch:
         return tuple(self._select(part, np.sort(columns)) for part in self.parts)
 
     def sample(self, seed: int, count: int) -> Batch:
-        if count >= self.count:
-            return tuple(self._select(part, slice(None)) for part in self.parts)
-        return self._columns(
-            generator(seed, Purpose.SAMPLE).choice(self.count, count, replace=False)
-        )
+        columns = sampled_columns(seed, self.count, count)
+        return tuple(self._select(part, columns) for part in self.parts)
 
     def at(self, seed: int, number: int) -> Batch:
         if self.size == self.count:
             return self.sample(seed, self.count)
         epoch, place = divmod(number, self.count // self.size)
-        return self._columns(
-            self._order_of(seed, epoch)[place * self.size : (place + 1) * self.size]
-        )
+        return self._in_order(seed, epoch, place * self.size + np.arange(self.size))
 
-    def _order_of(self, seed: int, epoch: int) -> Array:
+    def _in_order(self, seed: int, epoch: int, places: Array) -> Batch:
+        """Return the columns that have these places in the order of an epoch."""
         if self._order[0] != (seed, epoch):
-            rng = generator(seed, Purpose.ORDER, epoch)
-            self._order = (seed, epoch), rng.permutation(self.count)
-        return self._order[1]
+            rng, signals = generator(seed, Purpose.ORDER, epoch), self.parts[0]
+            if isinstance(signals, np.ndarray) and is_large_map(signals):
+                self._order = (seed, epoch), FileOrder.of(signals, rng).columns
+            else:
+                self._order = (seed, epoch), rng.permutation(self.count).take
+        return self._columns(self._order[1](places))
 
 
 class Cycled(Shuffled):
     """Every epoch repeats one order, so any n successive signals include each column once."""
 
-    def __init__(self, parts: tuple[Signals, ...], size: int, keeps_sparse: bool = False) -> None:
-        super().__init__(parts, size, keeps_sparse)
+    def resize(self, size: int) -> None:
+        super().resize(size)
         self.batches_per_epoch = -(-self.count // self.size)
 
     def at(self, seed: int, number: int) -> Batch:
         if self.size == self.count:
             return self.sample(seed, self.count)
         places = (number * self.size + np.arange(self.size)) % self.count
-        return self._columns(self._order_of(seed, 0)[places])
+        return self._in_order(seed, 0, places)
 
 
-def _copy(part: Any) -> Any:
-    return np.array(part, order="F") if isinstance(part, np.ndarray) else part.copy()
+def _copies(batch: Any) -> Iterator[Batch]:
+    """Copy a batch, since its source may refill its buffer. It may be a large memory map too."""
+    is_dense = isinstance(batch[0], np.ndarray)
+    for block in checks.column_blocks(batch[0].shape) if is_dense else [slice(None)]:
+        yield tuple(
+            np.array(part[:, block], order="F") if isinstance(part, np.ndarray) else part[:, block].copy()
+            for part in batch
+        )
 
 
 class Stream(Local):
@@ -184,7 +221,7 @@ class Stream(Local):
             for item in source:
                 batch = check(item)
                 if rows is None:
-                    self.first_item = item
+                    self.first_item, self._first_batch = item, batch
                 rows = rows or [part.shape[0] for part in batch]
                 checks.require(
                     rows == [part.shape[0] for part in batch],
@@ -194,10 +231,12 @@ class Stream(Local):
                 )
                 count += batch[0].shape[1]
                 if batch[0].shape[1]:
-                    # A copy, since the source may refill its buffer.
-                    yield tuple(map(_copy, batch))
+                    yield from _copies(batch)
             if isinstance(source, Iterator) or count == 0:
                 return
+
+    def format_1_identity(self) -> object:
+        return self._first_batch if self._first_batch[0].shape[1] else self.parts
 
     def start_hashing(self) -> None:
         self._hashes = [hashlib.sha256() for _ in self.parts]
@@ -262,7 +301,7 @@ class Stream(Local):
 Batches: TypeAlias = Shuffled | Stream
 
 
-def signals_in_job(source: Source, mask: Array | None = None) -> object:
+def signals_in_job(source: Source, mask: Signals | None = None) -> object:
     """Return what identifies the signals of a source in a checkpoint."""
     return identity.Observed(source.parts[0], mask) if isinstance(source, Shuffled) else source
 
@@ -278,7 +317,8 @@ def of_signals(
     """Check the user's signals and mask, and return their minibatches."""
 
     def check(signals: Signals, mask: object) -> tuple[Signals, ...]:
-        observed = None if mask is None else checks.mask("mask", mask, signals.shape)
+        check_mask = checks.sparse_mask if keeps_sparse and stays_sparse(signals) else checks.mask
+        observed: Any = None if mask is None else check_mask("mask", mask, signals.shape)
         checks.finite(name, signals, observed)
         return (signals,) if observed is None else (signals, observed)
 
@@ -289,6 +329,6 @@ def of_signals(
     def check_item(item: object) -> Any:
         if keeps_sparse:
             return check(cheapest_form(checks.signals(name, item)), None)
-        return check(checks.matrix(name, item), None)
+        return check(checks.matrix(name, item, keeps_half=True), None)
 
     return Stream(X, check_item, size)

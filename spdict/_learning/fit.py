@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from spdict._backend import cpu
 from spdict._backend.codes import Codes, product
 from spdict._backend.dictionary import SolverDictionary
-from spdict._base.columns import selected
+from spdict._base import checks
+from spdict._base.columns import dense_columns, selected
 from spdict._base.types import Array, Signals
 from spdict._coding.coders import Coder, Lasso
 from spdict._kernels import kernels
@@ -18,7 +19,7 @@ from spdict._kernels import kernels
 class Problem(NamedTuple):
     """Signals, and a coder whose limits are already scaled for their mask.
 
-    The signals are column-major or, if they have no mask, perhaps sparse.
+    The signals are column-major or sparse. Their type may be narrower than that of the atoms.
     """
 
     signals: Signals
@@ -43,6 +44,12 @@ class Problem(NamedTuple):
     def _fit(self, dictionary: SolverDictionary, codes: Codes, threads: int) -> Fit:
         if isinstance(self.signals, np.ndarray):
             errors = cpu.squared_errors(self.signals, dictionary.matrix, codes, threads, self.mask)
+        elif self.mask is not None:
+            matrix: Any = codes.to_array()
+            errors = np.empty(codes.width)
+            for block in checks.column_blocks(self.mask.shape):
+                part = self._replace(signals=dense_columns(self.signals, block), mask=self.mask[:, block])
+                errors[block] = part._fit(dictionary, Codes.of(matrix[:, block]), threads).errors
         else:
             lambda2 = self.coder.lambda2 if isinstance(self.coder, Lasso) else 0.0
             errors = cpu.sparse_errors(self.signals, dictionary, codes, threads, lambda2)
@@ -103,7 +110,6 @@ class Sums(NamedTuple):
             mix(self.B, weight, other.B, other_weight, threads),
         )
 
-    def without(self, is_dropped: Array) -> Sums:
-        """Return the sums with zeros for the atoms that `is_dropped` marks."""
-        A = np.asfortranarray(self.A * ~(is_dropped | is_dropped[:, None]))
-        return Sums(A, self.B * ~is_dropped)
+    def of_atoms(self, atoms: slice) -> Sums:
+        """Return views of the columns of some atoms."""
+        return Sums(self.A[:, atoms], self.B[:, atoms])

@@ -42,7 +42,7 @@ class Observed(NamedTuple):
     """Signals whose hidden entries are no part of the job."""
 
     signals: Signals
-    mask: Array | None
+    mask: Signals | None  # it is sparse only if the signals are
 
     def description(self) -> object:
         return {"shape": list(self.signals.shape), "sha256": digest(self.signals, self.mask)}
@@ -88,7 +88,7 @@ def canonical_bytes(matrix: Array) -> bytes | memoryview:
     return np.add(matrix, 0.0, dtype=float, order="F").astype("<f8", copy=False).ravel("F").data
 
 
-def digest(matrix: Signals, mask: Array | None = None) -> str:
+def digest(matrix: Signals, mask: Any = None) -> str:
     result = hashlib.sha256()
     if isinstance(matrix, np.ndarray):
         matrix = np.atleast_1d(matrix)

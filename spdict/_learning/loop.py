@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 from spdict._backend.threads import SerialBlas, user_code
 from spdict._base import checks
 from spdict._base.types import Array
-from spdict._learning import atomic_file
+from spdict._learning import atomic_file, storage
 from spdict._learning.checkpoint import Checkpoint
 from spdict._learning.identity import Job
 from spdict._learning.progress_bar import open_bar
@@ -112,6 +112,23 @@ def _iterations(
         yield _Commit(Record(learner.name, progress, job, spent), lengths)
 
 
+def _first_record(learner: Learner, checkpoint: Checkpoint, end: int | None) -> Record:
+    """Start a run and save its state, or check the saved run and prepare to resume it."""
+    record, checkpoint.saved = checkpoint.saved, None
+    if record is None:
+        record = Record(learner.name, learner.start(), checkpoint.description())
+        checkpoint.save(record)
+        return record
+    checkpoint.require_same_job(record)
+    checks.require(
+        end is None or record.progress.iteration <= end,
+        f"the checkpoint {checkpoint.path} is at iteration {record.progress.iteration}, past iter",
+    )
+    learner.resume(record.progress)
+    checkpoint.require_same_streams(record)
+    return record
+
+
 @dataclass(frozen=True)
 class Loop:
     verbose: bool = False
@@ -145,22 +162,14 @@ class Loop:
                 return self._iterate(learner, Record(learner.name, learner.start()), end, seconds)
             assert job is not None
             checkpoint = Checkpoint(self.checkpoint, learner.name, job)
-            if (record := checkpoint.saved) is None:
-                record = Record(learner.name, learner.start(), checkpoint.description())
-                checkpoint.save(record)
-                return self._iterate(learner, record, end, seconds, checkpoint)
-            checkpoint.require_same_job(record)
-            checks.require(
-                end is None or record.progress.iteration <= end,
-                f"the checkpoint {self.checkpoint} is at iteration {record.progress.iteration},"
-                " past iter",
-            )
-            learner.resume(record.progress)
-            checkpoint.require_same_streams(record)
-            # A callback that ended the run is asked again, because it may watch a deadline.
-            if record.stopped_by_callback and self._callback_stops(learner, record.progress):
-                return record.progress
-            return self._iterate(learner, record, end, seconds, checkpoint)
+            # No name here refers to the first record, so that its arrays are freed after one step.
+            return self._iterate(learner, _first_record(learner, checkpoint, end), end, seconds, checkpoint)
+
+    def saved_job(self) -> dict[str, Any] | str | None:
+        """Return the job that the checkpoint describes, if there is one."""
+        if self.checkpoint is None or not self.checkpoint.exists():
+            return None
+        return storage.load(self.checkpoint, with_arrays=False).job
 
     def _iterate(
         self,
@@ -170,6 +179,9 @@ class Loop:
         seconds: float,
         checkpoint: Checkpoint | None = None,
     ) -> Progress:
+        # A callback that ended the run is asked again, because it may watch a deadline.
+        if record.stopped_by_callback and self._callback_stops(learner, record.progress):
+            return record.progress
         last: _Commit | None = None  # one assignment sets it, so Ctrl-C cannot leave half a step
         last_save = time.monotonic()
         bar = open_bar(learner.name, record.progress.iteration, end) if self.verbose else None

@@ -15,7 +15,7 @@ import numpy as np
 
 from spdict._backend.codes import Codes
 from spdict._base import checks
-from spdict._base.columns import scaled, selected
+from spdict._base.columns import dense_columns, scaled, selected
 from spdict._base.scales import (
     EXTREME_FACTOR,
     distances,
@@ -36,6 +36,18 @@ ROUNDING_MARGIN = 1.01  # far above the relative error of a distance in float32
 RARE = 0.02  # extreme signals that are more common than this may be a feature of the data
 
 
+def _distances(signals: Signals, centre: Array, mask: Array | None) -> Array:
+    """Like `distances`, but in blocks, so that no temporary matrix is as large as the signals."""
+    if mask is None and not isinstance(signals, np.ndarray):
+        return distances(signals, centre)
+    return np.concatenate(
+        [
+            distances(dense_columns(signals, block), centre, None if mask is None else mask[:, block])
+            for block in checks.column_blocks((16, *signals.shape))
+        ]
+    )
+
+
 class Limiter(NamedTuple):
     """The size of a signal is its distance from `centre`, so that an offset hides no outlier."""
 
@@ -54,32 +66,27 @@ class Limiter(NamedTuple):
         some = slice(None, None, -(-sample.shape[1] // SIGNALS_FOR_A_MEDIAN))
         few = completed(selected(sample, some), None if mask is None else mask[:, some])
         centre = median_column(few)
-        sizes = distances(sample, centre, mask)
+        sizes = _distances(sample, centre, mask)
         # Signals that stand out from a nearly constant background are the data, and not errors.
         if np.count_nonzero(sizes > ordinary_limit(sizes)) > max(RARE * len(sizes), 1) or (
             np.count_nonzero(sizes) < len(sizes) / 2
         ):
-            centre, sizes = origin, distances(sample, origin, mask)
+            centre, sizes = origin, _distances(sample, origin, mask)
         return cls(centre, ordinary_rms(sizes), signals_per_atom)
 
     def _sizes(self, problem: Problem, threads: int) -> Array:
         """Return the sizes, in double precision if any of them may be extreme."""
         signals, _, mask = problem
         if not isinstance(signals, np.ndarray):
-            return distances(signals, self.centre)
+            return _distances(signals, self.centre, mask)
         # A distance is the error of a fit whose only atom is the centre, with the coefficient 1.
         # That kernel is parallel and makes no temporary matrix.
-        n, dtype = signals.shape[1], signals.dtype
+        n, dtype = signals.shape[1], checks.precision(signals)
         ones = Codes(np.ones(n, dtype), np.zeros(n, np.int32), np.arange(n + 1, dtype=np.int64), 1)
         sizes: Array = np.sqrt(problem.evaluate(self.centre.astype(dtype), ones, threads).errors)
         if sizes.max() * ROUNDING_MARGIN <= EXTREME_FACTOR * self.typical_size:
             return sizes
-        return np.concatenate(
-            [
-                distances(signals[:, block], self.centre, None if mask is None else mask[:, block])
-                for block in checks.column_blocks((16, *signals.shape))
-            ]
-        )
+        return _distances(signals, self.centre, mask)
 
     def _factors(self, sizes: Array) -> Array | None:
         typical, limit = self.typical_size, EXTREME_FACTOR * self.typical_size
@@ -105,9 +112,9 @@ class Limiter(NamedTuple):
         signals, coder, mask = problem
         shrunk: Signals
         if isinstance(signals, np.ndarray):
-            visible = signals if mask is None else np.where(mask, signals, 0)
-            out = np.empty_like(signals, order="F")
-            shrunk = np.multiply(visible, factors, out=out, casting="same_kind")
+            out = np.zeros(signals.shape, np.promote_types(signals.dtype, np.float16), order="F")
+            is_visible = True if mask is None else mask
+            shrunk = np.multiply(signals, factors, out=out, where=is_visible, casting="same_kind")
         else:
             shrunk = scaled(signals, factors, signals.dtype)
         return Problem(shrunk, coder.for_scaled_signals(factors), mask), factors

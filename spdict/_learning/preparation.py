@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -27,13 +28,30 @@ class Preparation:
     centre: bool = False
     limiter: Limiter | None = None  # None if extreme signals keep their weight
 
+    def makes_dense(self, batch: Sequence[Any]) -> bool:
+        """Tell whether the signals are sparse, but must be dense to be centred or filled in."""
+        return not isinstance(batch[0], np.ndarray) and (self.centre or len(batch) > 1)
+
+    def blocks(self, batch: Sequence[Any]) -> list[Sequence[Any]]:
+        """Divide a batch into nearly equal blocks, whose prepared copies take little memory."""
+        count = len(checks.column_blocks(batch[0].shape))
+        if count == 1 or not (isinstance(batch[0], np.ndarray) or self.makes_dense(batch)):
+            return [batch]
+        ends = np.arange(count + 1) * batch[0].shape[1] // count
+        return [[part[:, start:end] for part in batch] for start, end in itertools.pairwise(ends)]
+
+    def thinned(self, sample: Sequence[Any], atom_count: int) -> Sequence[Any]:
+        """Reduce a sample that must become dense to about one block, or two signals per atom."""
+        if not self.makes_dense(sample):
+            return sample
+        step = min(len(checks.column_blocks(sample[0].shape)), sample[0].shape[1] // (2 * atom_count))
+        return [part[:, :: max(step, 1)] for part in sample]
+
     def __call__(self, batch: Sequence[Any], threads: int, tally: Tally | None = None) -> Problem:
         """`batch` holds the signals and perhaps their mask. Hidden entries become zero."""
+        if self.makes_dense(batch):
+            batch = [dense_columns(part, slice(None)) for part in batch]
         signals, mask = batch[0], batch[1] if len(batch) > 1 else None
-        if (
-            mask is not None or self.centre
-        ):  # with either, sparse signals cost as much as dense ones
-            signals = dense_columns(signals, slice(None))
         signals = signals if mask is None else np.where(mask, signals, 0)
         signals = checks.column_major(signals, self.dtype)
         if self.centre:

@@ -79,12 +79,12 @@ def _header(archive: Any, name: object) -> dict[str, Any]:
     return header
 
 
-def read(file: IO[bytes], name: object) -> Record:
+def read(file: IO[bytes], name: object, with_arrays: bool = True) -> Record:
     """Read the header, and then only the members that it lists. `name` is for messages."""
     try:
         with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             header = _header(archive, name)
-            arrays = {key: archive[key] for key in header["arrays"]}
+            arrays = {key: archive[key] for key in header["arrays"] if with_arrays}
             history = {key: archive[f"history.{key}"].tolist() for key in header["history"]}
         return Record(
             header["learner"],
@@ -99,7 +99,7 @@ def read(file: IO[bytes], name: object) -> Record:
         raise ValueError(f"{name} is damaged: an entry is missing or wrong ({error})") from error
 
 
-def load(path: FilePath) -> Record:
+def load(path: FilePath, with_arrays: bool = True) -> Record:
     atomic_file.require_regular(Path(path))
     with open(path, "rb") as file:
-        return read(file, path)
+        return read(file, path, with_arrays)

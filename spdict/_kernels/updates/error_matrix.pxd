@@ -6,16 +6,20 @@
 # sums of the tiles are added in a fixed order.
 #
 # If X is sparse, the columns of E would be dense, so they are never formed. With S the signals that
-# use d, E.T @ v = X_S.T @ v - A_S.T @ (D.T @ v) and E @ c = X_S @ c - D @ (A_S @ c).
+# use d, E.T @ v = X_S.T @ v - A_S.T @ (D.T @ v) and E @ c = X_S @ c - D @ (A_S @ c). That does not
+# hold under a mask, so there each signal is made dense when its column is rebuilt.
+#
+# An atom may have an inertia w, which stands for signals that are not at hand. E then has one more
+# column, sqrt(w) times the atom as it was before its update.
 
 from libc.math cimport copysign, fabs
 from libc.stdint cimport int32_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 from updates_constants cimport (
     LARGEST_SCALE, LEAST_OBSERVED_ENERGY, LEAST_UNSCALED_ENERGY, MOST_UNSCALED_ENERGY,
 )
 
-from ..common.arrays cimport Sparse
+from ..common.arrays cimport Matrix, Sparse, gather, in_place
 from ..common.memory cimport allocate
 from ..common.simd cimport prefetch, real
 from ..common.synthesis cimport subtract_synthesis
@@ -37,11 +41,12 @@ cdef enum Action:  # flags that say what a pass over the columns does
 cdef struct ErrorMatrix:
     ThreadPool* pool
     Py_ssize_t m
-    const real* signals  # NULL if they are sparse
+    Matrix signals  # in any layout and type; its data is NULL if they are sparse
     Sparse sparse_signals
     const unsigned char* mask  # or NULL
     const double* penalties  # of the l1 norm, for each signal; or NULL
     double hidden_weight  # of the penalty on the atom's predictions for hidden entries
+    const double* inertias  # of each atom; or NULL
     real* atoms
     Sparse codes
     Sparse by_atom  # the transposed codes: their values are worked on in place
@@ -58,6 +63,9 @@ cdef struct ErrorMatrix:
     bint is_cached
     real* residuals  # of every signal, or NULL
     real* scratch  # a batch of columns for each worker
+    real* old_atom
+    double inertia  # of this atom, in the scale of E
+    real inertia_coefficient  # that of the extra column, divided by sqrt(inertia)
 
     int action
     const real* direction
@@ -70,11 +78,35 @@ cdef struct ErrorMatrix:
     int32_t* places  # of each atom among the neighbours, or -1
 
 
+cdef inline bint is_implicit(const ErrorMatrix* E) noexcept nogil:
+    """Tell whether the columns of E are never formed."""
+    return E.signals.data == NULL and E.mask == NULL
+
+
+cdef inline const real* signal_of(
+    const ErrorMatrix* E, Py_ssize_t column, real* out
+) noexcept nogil:
+    """Return a signal where it lies or, if it must be converted, in `out`."""
+    cdef const Sparse* non_zeros = &E.sparse_signals
+    cdef Py_ssize_t entry
+    if E.signals.data == NULL:
+        memset(out, 0, E.m * sizeof(real))
+        for entry in range(non_zeros.starts[column], non_zeros.starts[column + 1]):
+            out[non_zeros.rows[entry]] = non_zeros.values[entry]
+        return out
+    cdef const real* signal = in_place(&E.signals, column)
+    if signal != NULL:
+        return signal
+    gather(&E.signals, column, 1, out, E.m)
+    return out
+
+
 cdef inline void init_error_matrix(ErrorMatrix* E, ThreadPool* pool) noexcept nogil:
     cdef Py_ssize_t j, most = 0, m = E.m, p = E.by_atom.columns
     E.pool = pool
     E.residuals = NULL
-    if E.signals == NULL:
+    E.old_atom = <real*>allocate(&pool.arena, m, sizeof(real))
+    if is_implicit(E):
         E.neighbours.columns = <const real**>allocate(&pool.arena, p, sizeof(real*))
         E.neighbours.weights = <real*>allocate(&pool.arena, p, sizeof(real))
         E.places = <int32_t*>allocate(&pool.arena, p, sizeof(int32_t))
@@ -95,17 +127,16 @@ cdef inline void init_error_matrix(ErrorMatrix* E, ThreadPool* pool) noexcept no
 cdef inline Status form_residuals(void* context, Py_ssize_t tile, Worker* worker) noexcept nogil:
     cdef const ErrorMatrix* E = <ErrorMatrix*>context
     cdef Py_ssize_t column, m = E.m, first = tile * BATCH
+    cdef real* out
     for column in range(first, min(first + BATCH, E.codes.columns)):
-        subtract_synthesis(
-            E.residuals + column * m, E.signals + column * m, E.atoms, m, &E.codes,
-            column, 1, -1,
-        )
+        out = E.residuals + column * m
+        subtract_synthesis(out, signal_of(E, column, out), E.atoms, m, &E.codes, column, 1, -1)
     return OK
 
 
 cdef inline int keep_residuals_if_small(ErrorMatrix* E) except -1:
     cdef Py_ssize_t n = E.codes.columns
-    if E.signals == NULL or n * E.m * sizeof(real) > CACHE_BYTES:
+    if is_implicit(E) or n * E.m * sizeof(real) > CACHE_BYTES:
         return 0
     E.residuals = <real*>allocate(&E.pool.arena, n * E.m, sizeof(real))
     return run_or_raise(
@@ -126,15 +157,19 @@ cdef inline void choose_atom(ErrorMatrix* E, Py_ssize_t atom, bint restore) noex
     if not LEAST_UNSCALED_ENERGY < energy < MOST_UNSCALED_ENERGY:
         E.scale = min(unit_scale(E.coefficients, E.count, 0), LARGEST_SCALE)
         multiply(E.coefficients, E.coefficients, E.scale, E.count)
+    E.inertia = 0 if E.inertias == NULL else E.inertias[atom] * E.scale * E.scale
+    E.inertia_coefficient = 1
+    if E.inertia > 0:
+        memcpy(E.old_atom, E.atoms + atom * E.m, E.m * sizeof(real))
     cdef Py_ssize_t pairs = min(E.count // (2 * BATCH) + 1, MOST_TILES // 2)
     E.tile_size = E.count // (2 * pairs) + 1  # an even number of tiles suits two threads
     E.is_cached = False
 
 
-cdef inline void prefetch_column(const real* column, Py_ssize_t m) noexcept nogil:
+cdef inline void prefetch_column(const void* column, Py_ssize_t size) noexcept nogil:
     """The signals that use an atom are scattered in memory."""
     cdef Py_ssize_t line
-    for line in range(min(m * <Py_ssize_t>sizeof(real), 1024) // 64 + 1):
+    for line in range(min(size, 1024) // 64 + 1):
         prefetch(<const char*>column + 64 * line)
 
 
@@ -149,9 +184,10 @@ cdef inline void rebuild(const ErrorMatrix* E, Py_ssize_t k, real* out) noexcept
         prefetch(E.codes.starts + E.columns[k + 4])
         ahead = E.columns[k + 2]
         prefetch_code(&E.codes, ahead)
-        prefetch_column(E.signals + ahead * m, m)
+        if E.signals.data != NULL:
+            prefetch_column(E.signals.data + ahead * E.signals.column_step, m * E.signals.row_step)
     subtract_synthesis(
-        out, E.signals + column * m, E.atoms, m, &E.codes, column, 1, E.restored_atom
+        out, signal_of(E, column, out), E.atoms, m, &E.codes, column, 1, E.restored_atom
     )
     if E.scale != 1:
         multiply(out, out, E.scale, m)
@@ -167,7 +203,7 @@ cdef inline const real* residual_of(const ErrorMatrix* E, Py_ssize_t k, real* ou
         if E.is_cached:
             return out
     if E.residuals != NULL:
-        prefetch_column(E.residuals + E.columns[min(k + 4, E.count - 1)] * m, m)
+        prefetch_column(E.residuals + E.columns[min(k + 4, E.count - 1)] * m, m * sizeof(real))
         weight = -E.coefficients[k] / E.scale
         subtract(out, E.residuals + column * m, &own_part, 0, m, E.scale)
     else:
@@ -320,17 +356,10 @@ cdef inline bint pass_over_sparse_columns(ErrorMatrix* E) noexcept nogil:
     return accumulate_sparse(E) if E.action & ACCUMULATE else True
 
 
-cdef inline bint pass_over_columns(
-    ErrorMatrix* E, int action, const real* direction
-) noexcept nogil:
-    """Return False if the pass was interrupted."""
+cdef inline bint pass_over_dense_columns(ErrorMatrix* E) noexcept nogil:
     cdef Py_ssize_t tile, m = E.m
     cdef Py_ssize_t tiles = (E.count + E.tile_size - 1) // E.tile_size
     cdef double terms = E.codes.starts[E.codes.columns] / <double>E.codes.columns
-    E.action = action
-    E.direction = direction
-    if E.signals == NULL:
-        return pass_over_sparse_columns(E)
     if E.is_cached and E.count <= E.cache_capacity:
         terms = 0
     elif E.residuals != NULL:
@@ -341,4 +370,26 @@ cdef inline bint pass_over_columns(
     E.is_cached = True
     for tile in range(1, tiles):
         axpy(E.partial_sums, 1, E.partial_sums + 2 * tile * m, 2 * m)
+    return True
+
+
+cdef inline void pass_over_extra_column(ErrorMatrix* E) noexcept nogil:
+    cdef Py_ssize_t r
+    if E.action & REFIT:
+        E.inertia_coefficient = dot(E.old_atom, E.direction, E.m)
+    axpy(E.product, E.inertia * E.inertia_coefficient, E.old_atom, E.m)
+    for r in range(0 if E.mask == NULL else E.m):
+        E.row_energies[r] += E.inertia * E.inertia_coefficient * E.inertia_coefficient
+
+
+cdef inline bint pass_over_columns(
+    ErrorMatrix* E, int action, const real* direction
+) noexcept nogil:
+    """Return False if the pass was interrupted."""
+    E.action = action
+    E.direction = direction
+    if not (pass_over_sparse_columns(E) if is_implicit(E) else pass_over_dense_columns(E)):
+        return False
+    if E.inertia > 0 and action & ACCUMULATE:
+        pass_over_extra_column(E)
     return True

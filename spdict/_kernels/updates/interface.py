@@ -29,7 +29,8 @@ class UpdateKernels(Protocol):
     ) -> None:
         """Update consecutive atoms in place, by projected block coordinate descent.
 
-        `data_sums` has the columns of these atoms, from atom `first` on. It is overwritten.
+        Both sums have only the columns of these atoms, from atom `first` on. `data_sums` is
+        overwritten.
         """
 
     def sweep_atoms(
@@ -44,10 +45,12 @@ class UpdateKernels(Protocol):
         chosen: Array,
         exact: bool,
         threads: int,
+        inertias: Array | None = None,
     ) -> None:
         """Update the chosen atoms and `codes` in place. `by_atom`, their transpose, is scratch.
 
-        Sparse signals cannot have a mask, here and in `residual_directions`.
+        Dense signals may have any layout and type, here and in `residual_directions`. An atom with
+        the inertia w is also fitted to one more signal, which is sqrt(w) times its old value.
         """
 
     def residual_directions(

@@ -114,7 +114,7 @@ def add_outer(cnp.ndarray sums, double weight, codes, by_atom, int threads):
 
 cdef struct Sweep:
     Atoms atoms
-    const real* code_sums  # p x p
+    const real* code_sums  # p x count: the block's columns of A
     Py_ssize_t first  # of the block of atoms
     Py_ssize_t count
     Py_ssize_t slices  # of ATOMS_PER_TASK atoms
@@ -127,7 +127,7 @@ cdef Status block_gradient(void* context, Py_ssize_t task, Worker* worker) noexc
     cdef Py_ssize_t row = task // sweep.slices * ROWS_PER_TASK
     cdef Py_ssize_t atom = task % sweep.slices * ATOMS_PER_TASK
     gemm(b"NN", min(m - row, ROWS_PER_TASK), min(sweep.count - atom, ATOMS_PER_TASK), p, -1,
-         sweep.atoms.values + row, m, sweep.code_sums + (sweep.first + atom) * p, p, 1,
+         sweep.atoms.values + row, m, sweep.code_sums + atom * p, p, 1,
          sweep.steps + atom * m + row, m)
     return OK
 
@@ -143,7 +143,7 @@ cdef void update_block(const Sweep* sweep) noexcept nogil:
     cdef bint is_used
     cdef Combination earlier
     for i in range(sweep.count):
-        couplings = sweep.code_sums + (sweep.first + i) * sweep.atoms.p + sweep.first
+        couplings = sweep.code_sums + i * sweep.atoms.p + sweep.first
         atom = sweep.atoms.values + (sweep.first + i) * m
         step = sweep.steps + i * m
         changes[i] = step
@@ -178,4 +178,5 @@ def update_atoms(cnp.ndarray matrix, cnp.ndarray code_sums, cnp.ndarray data_sum
             update_block(&sweep)
             sweep.first += sweep.count
             sweep.steps += sweep.count * m
+            sweep.code_sums += sweep.count * p
     raise_failure(pool)

@@ -17,7 +17,7 @@ from updates_constants cimport (
     RANK_ONE_TOLERANCE, SPLIT_DIRECTION_TOLERANCE,
 )
 
-from ..common.arrays cimport data_of, new_matrix, new_vector, reals, sparse_of
+from ..common.arrays cimport data_of, matrix_of, new_matrix, new_vector, reals, sparse_of
 from ..common.blas cimport blas_int, top_eigenvector
 from ..common.memory cimport allocate
 from ..common.simd cimport real
@@ -105,6 +105,7 @@ cdef bint best_atom(const ErrorMatrix* E, const real* atom, real* out) noexcept 
     # Each row is a least-squares problem, with a penalty on its hidden entries. It pulls them
     # towards zero or, with the lasso, whose codes are shrunk already, towards their old values.
     cdef double energy = dot(E.coefficients, E.coefficients, E.count)
+    energy += E.inertia * E.inertia_coefficient * E.inertia_coefficient
     for r in range(m):
         hidden_energy = E.hidden_weight * max(energy - E.row_energies[r], 0.0)
         if E.row_energies[r] == 0:
@@ -136,11 +137,11 @@ cdef int init_sweep(
     cdef Py_ssize_t r, m = atoms.shape[0]
     sweep.E.m = m
     if isinstance(signals, cnp.ndarray):
-        sweep.E.signals = reals(signals)
+        sweep.E.signals = matrix_of(signals)
     else:
-        sweep.E.signals, sweep.E.sparse_signals = NULL, sparse_of(signals)
+        sweep.E.signals, sweep.E.sparse_signals = matrix_of(None), sparse_of(signals)
     sweep.E.mask = <unsigned char*>data_of(mask, cnp.NPY_BOOL)
-    sweep.E.penalties = NULL
+    sweep.E.penalties = sweep.E.inertias = NULL
     sweep.E.atoms = reals(atoms)
     sweep.E.codes = sparse_of(codes)
     sweep.E.by_atom = sparse_of(by_atom)
@@ -158,6 +159,7 @@ cdef int init_sweep(
 def sweep_atoms(
     signals, cnp.ndarray mask, cnp.ndarray penalties, cnp.ndarray hidden_weights,
     cnp.ndarray atoms, codes, by_atom, cnp.ndarray chosen, bint exact, int threads,
+    cnp.ndarray inertias=None,
 ):
     cdef Sweep sweep
     cdef Scheduler scheduler = Scheduler(threads)
@@ -168,6 +170,7 @@ def sweep_atoms(
     cdef real* atom
     init_sweep(&sweep, pool, signals, mask, atoms, codes, by_atom)
     sweep.E.penalties = <double*>data_of(penalties, cnp.NPY_DOUBLE)
+    sweep.E.inertias = <double*>data_of(inertias, cnp.NPY_DOUBLE)
     keep_residuals_if_small(&sweep.E)
     with nogil:
         for j in numbers[:count]:

@@ -41,6 +41,12 @@ class Options:
     split: bool = True
     tolerance: float | None = None
 
+    def has_converged(self, objectives: list[float]) -> bool:
+        earlier = objectives[:-CONVERGENCE_WINDOW]
+        if self.tolerance is None or not earlier:
+            return False
+        return min(earlier) - min(objectives) <= self.tolerance * min(objectives)
+
 
 class Factorisation(NamedTuple):
     """The signals, the starting atoms and the mask, as a `Problem` holds them."""
@@ -68,6 +74,13 @@ def totals(fit: Fit) -> Array:
     return np.array([fit.costs().sum(), fit.errors.sum(), len(fit.codes.values)])
 
 
+def require_codes(atoms: float, error: float) -> None:
+    """Refuse a run whose codes have no atoms, unless its signals are zero too."""
+    checks.require(
+        atoms or not error, "every code is zero, so nothing was learned: lower eps or lambda1"
+    )
+
+
 class KsvdLearner:
     name = "ksvd"
 
@@ -90,7 +103,7 @@ class KsvdLearner:
         """Check that the run has not passed its end. A step needs only the dictionary."""
         objectives = progress.history.get("objective", [])
         checks.require(
-            not any(self._has_converged(objectives[:done]) for done in range(len(objectives))),
+            not any(self.options.has_converged(objectives[:done]) for done in range(len(objectives))),
             "the checkpoint is from a run with other data or options: with this tol and iter,"
             f" training stops before its iteration {progress.iteration}",
         )
@@ -98,12 +111,6 @@ class KsvdLearner:
     def should_split(self, before: Array, after: Array) -> bool:
         turns = 1 - abs(np.einsum("ij,ij->j", before, after))
         return self.options.split and bool(np.median(turns) < SMALL_TURN)
-
-    def _has_converged(self, objectives: list[float]) -> bool:
-        earlier = objectives[:-CONVERGENCE_WINDOW]
-        if self.options.tolerance is None or not earlier:
-            return False
-        return min(earlier) - min(objectives) <= self.options.tolerance * min(objectives)
 
     def final_codes(self, progress: Progress) -> Codes:
         """With L alone, return the codes as the last iteration refitted them. Else code again."""
@@ -130,7 +137,7 @@ class KsvdLearner:
         return KsvdState(fit.atoms, atoms), totals(fit) / fit.codes.width
 
     def step(self, progress: Progress) -> Step | None:
-        if self._has_converged(progress.history.get("objective", [])):
+        if self.options.has_converged(progress.history.get("objective", [])):
             return None
         state, means = self.iterate(self.dictionary(progress))
         return Step(state.arrays(), dict(zip(FIGURES, means.tolist(), strict=True)))

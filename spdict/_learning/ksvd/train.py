@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Literal, NamedTuple, TypeAlias, TypedDict, Unpack, overload
+from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict, Unpack, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from spdict._backend.codes import Codes
 from spdict._backend.dictionary import SolverDictionary
 from spdict._backend.threads import SerialBlas, thread_count
 from spdict._base import checks
 from spdict._base.columns import cheapest_form, dense_columns
-from spdict._base.constants.coding import Rule
-from spdict._base.types import Array, CscMatrix, DType, MatrixLike, Seed, Signals
-from spdict._coding.coders import Lasso, Omp
-from spdict._learning import atoms as atom_tools
-from spdict._learning import identity, orientation, outliers
-from spdict._learning.batches import Purpose, Shuffled, generator
+from spdict._base.types import Array, CscMatrix, MatrixLike, Seed
+from spdict._learning import batches, identity, orientation, outliers
+from spdict._learning.batches import Batches, sampled_columns, signals_in_job
 from spdict._learning.fit import Problem
-from spdict._learning.ksvd.learner import Factorisation, KsvdLearner, Options
+from spdict._learning.ksvd.learner import Factorisation, KsvdLearner, require_codes
+from spdict._learning.ksvd.minibatch import MinibatchLearner, batch_size
+from spdict._learning.ksvd.plan import Plan
 from spdict._learning.loop import Callback, Loop
+from spdict._learning.preparation import Preparation
 from spdict._learning.storage import FilePath
 
-MOST_ITERATIONS = 200  # this only ends a run that converges unusually slowly
-TOLERANCE = 2e-3  # a smaller relative gain in five iterations is not worth its cost
 REFERENCE_SIGNALS = 2048  # the typical size of a signal is estimated from this many
 START_SIGNALS_PER_ATOM = 8  # enough to find distinct starting atoms among duplicate signals
 
@@ -35,7 +35,8 @@ class _Keywords(TypedDict, total=False):
     D: MatrixLike | None
     iter: int | None
     tol: float | None
-    exact: bool
+    exact: bool | None
+    batchsize: int | None
     coder: Literal["omp", "lasso"]
     rule: Literal["forward", "classical"] | None
     mask: MatrixLike | None
@@ -49,115 +50,66 @@ class _Keywords(TypedDict, total=False):
     checkpoint: FilePath | None
 
 
-def _coder(
-    count: int, name: str, L: object, eps: object, lambda1: object, rule: str | None
-) -> Lasso | Omp:
-    coder: Lasso | Omp
-    if checks.choice("coder", name, ("omp", "lasso")) == "omp":
-        coder = Omp.checked(count, L, eps, lambda1, "forward" if rule is None else rule)
-    else:
-        checks.require(eps is None and rule is None, "eps and rule need coder='omp'")
-        coder = Lasso.checked(count, lambda1, 0.0, 2, False, L)
-    checks.require(np.max(coder.max_atoms) >= 1, "L must be at least 1")
-    return coder
+class _Run(NamedTuple):
+    """The checked arguments that do not concern the problem."""
+
+    loop: Loop
+    seed: int
+    seed_in_job: object
+    threads: int
+    limit_outliers: bool
+    tally: outliers.Tally
 
 
-def _atom_count(K: object, given: Array | None) -> int:
-    count = checks.optional_count("K", K)
-    if given is None:
-        return atom_tools.required_count(count)
-    return checks.integer("K", count or given.shape[1], given.shape[1], checks.MOST_ATOMS)
-
-
-class Plan(NamedTuple):
-    """The checked arguments of a run."""
-
-    coder: Lasso | Omp
-    options: Options
-    given: Array | None
-    atom_count: int
-    dtype: DType
-    iterations: int
-
-    @classmethod
-    def checked(
-        cls,
-        signals: Signals,
-        K: object,
-        limits: tuple[object, object, object],
-        D: object,
-        iter: object,
-        tol: object,
-        exact: object,
-        coder: str,
-        rule: str | None,
-        fixed: object,
-        split: object,
-    ) -> Plan:
-        m, n = signals.shape
-        given = None if D is None else checks.finite_atoms("D", D, m, "X", n)
-        dtype, atom_count = checks.precision(signals, given), _atom_count(K, given)
-        usual_tolerance = TOLERANCE if iter is None else None
-        chosen = _coder(n, coder, *limits, rule)
-        options = Options(
-            chosen,
-            exact=checks.flag("exact", exact),
-            fixed=checks.integer("fixed", fixed, 0, 1 if given is None else given.shape[1]),
-            split=checks.flag("split", split),
-            tolerance=usual_tolerance if tol is None else checks.number("tol", tol),
-        )
-        if given is None and options.fixed:
-            given = np.ones((m, 1))
-        iterations = MOST_ITERATIONS if iter is None else checks.integer("iter", iter)
-        return cls(chosen, options, given, atom_count, dtype, iterations)
-
-    def job(
-        self, X: object, mask: Array | None, seed: object, limit_outliers: bool
-    ) -> identity.Job:
-        coder = self.coder
-        is_classical = isinstance(coder, Omp) and coder.rule == Rule.CLASSICAL_OMP
-        return {
-            "X": X,
-            "mask": mask,
-            "precision": self.dtype,
-            "K": self.atom_count,
-            "D": self.given,
-            "coder": "omp" if isinstance(coder, Omp) else "lasso",
-            "rule": "classical" if is_classical else "forward",
-            "L": coder.max_atoms,
-            "eps": coder.max_error if isinstance(coder, Omp) else 0.0,
-            "lambda1": coder.lambda1,
-            "exact": self.options.exact,
-            "fixed": self.options.fixed,
-            "split": self.options.split,
-            "limit_outliers": limit_outliers,
-            "seed": seed,
-        }
-
-    def starting_atoms(self, sample: Signals, seed: int) -> Array:
-        atom_tools.typical_norm(sample, checks.FLOAT64)  # refuses data that is out of range
-        with SerialBlas():
-            rng = generator(seed, Purpose.START)
-            return atom_tools.starting_atoms(self.given, self.atom_count, sample, self.dtype, rng)
-
-
-def _limited(
-    problem: Problem, atom_count: int, threads: int, tally: outliers.Tally
-) -> tuple[Problem, Array | None]:
+def _limited(problem: Problem, plan: Plan, run: _Run) -> tuple[Problem, Array | None]:
     n = problem.signals.shape[1]
     signals, _, mask = problem.of_columns(slice(None, None, -(-n // REFERENCE_SIGNALS)))
-    return outliers.Limiter.of(signals, mask, n / atom_count).apply(problem, threads, tally)
+    limiter = outliers.Limiter.of(checks.column_major(signals, plan.dtype), mask, n / plan.atom_count)
+    return limiter.apply(problem, run.threads, run.tally)
 
 
-def _learner(plan: Plan, problem: Problem, seed: int, threads: int) -> KsvdLearner:
+def _learner(problem: Problem, plan: Plan, run: _Run) -> KsvdLearner:
     signals, coder, mask = problem
-    source = Shuffled(
-        (signals,) if mask is None else (signals, mask), signals.shape[1], keeps_sparse=True
-    )
-    sample = source.sample(seed, START_SIGNALS_PER_ATOM * plan.atom_count)
-    atoms = plan.starting_atoms(sample[0] if mask is None else atom_tools.completed(*sample), seed)
+    sample = sampled_columns(run.seed, signals.shape[1], START_SIGNALS_PER_ATOM * plan.atom_count)
+    atoms = plan.start(problem.of_columns(sample), run.seed, run.threads)
     options = replace(plan.options, coder=coder)
-    return KsvdLearner(Factorisation(signals, atoms, mask), options, threads)
+    return KsvdLearner(Factorisation(signals, atoms, mask), options, run.threads)
+
+
+def _on_all_signals(parts: Sequence[Any], plan: Plan, run: _Run) -> tuple[Array, Codes, History]:
+    """Run K-SVD with one update per pass. `parts` holds the signals and perhaps their mask."""
+    signals = cheapest_form(parts[0])
+    mask = np.asfortranarray(dense_columns(parts[1], slice(None))) if len(parts) > 1 else None
+    is_narrow = isinstance(signals, np.ndarray) and signals.itemsize < plan.dtype.itemsize
+    signals = checks.column_major(signals, signals.dtype if is_narrow else plan.dtype)
+    job = plan.job(identity.Observed(signals, mask), mask, run.seed_in_job, run.limit_outliers)
+    problem = Problem(signals, plan.coder if mask is None else plan.coder.under_mask(mask), mask)
+    training, factors = _limited(problem, plan, run) if run.limit_outliers else (problem, None)
+    learner = _learner(training, plan, run)
+    progress = run.loop.run(learner, plan.iterations, job=job)
+    atoms, codes = learner.dictionary(progress), learner.final_codes(progress)
+    if factors is not None:  # the extreme signals get the codes for their true size
+        extreme = np.flatnonzero(factors < 1)
+        true_codes = problem.of_columns(extreme).encode(SolverDictionary(atoms), run.threads)
+        codes = codes.with_columns(extreme, true_codes)
+    if not len(codes.values):
+        require_codes(0, problem.evaluate(atoms, codes, run.threads).errors.sum())
+    return atoms, codes, progress.history
+
+
+def _on_minibatches(source: Batches, plan: Plan, run: _Run) -> tuple[Array, History]:
+    mask = source.parts[1] if len(source.parts) > 1 else None
+    job = plan.job(signals_in_job(source, mask), mask, run.seed_in_job, run.limit_outliers)
+    learner = MinibatchLearner(source, plan, run.limit_outliers, run.seed, run.threads, run.tally)
+    progress = learner.train(run.loop, job)
+    return learner.dictionary(progress), progress.history
+
+
+def _codes(parts: Sequence[Any], plan: Plan, atoms: Array, threads: int) -> Codes:
+    prepare, dictionary = Preparation(plan.coder, plan.dtype), SolverDictionary(atoms)
+    return Codes.side_by_side(
+        [prepare(block, threads).encode(dictionary, threads) for block in prepare.blocks(parts)]
+    )
 
 
 @overload
@@ -203,7 +155,8 @@ def ksvd(
     D: MatrixLike | None = None,
     iter: int | None = None,
     tol: float | None = None,
-    exact: bool = True,
+    exact: bool | None = None,
+    batchsize: int | None = None,
     coder: Literal["omp", "lasso"] = "omp",
     rule: Literal["forward", "classical"] | None = None,
     mask: MatrixLike | None = None,
@@ -215,8 +168,9 @@ def ksvd(
     verbose: bool = False,
     callback: Callback | None = None,
     checkpoint: FilePath | None = None,
+    compute_codes: bool = True,
     return_history: bool = False,
-) -> tuple[Array, CscMatrix] | tuple[Array, CscMatrix, History]:
+) -> tuple[Array, CscMatrix | None] | tuple[Array, CscMatrix | None, History]:
     """Minimise ``|X - DA|^2`` over unit-norm atoms D and sparse codes A, by K-SVD.
 
     Each iteration codes the signals, refits each atom together with its coefficients, tries to
@@ -305,38 +259,30 @@ def ksvd(
     ((8, 12), (12, 200), 400)
     """
     loop = Loop.checked(verbose, callback, checkpoint)
-    signals = checks.training_signals("X", X)
-    signals = cheapest_form(signals) if mask is None else dense_columns(signals, slice(None))
-    m, n = signals.shape
-    observed = None if mask is None else np.asfortranarray(checks.mask("mask", mask, (m, n)))
-    checks.finite("X", signals, observed)
+    source = batches.of_signals("X", X, 1, mask, batches.Cycled, keeps_sparse=True)
+    is_stream = isinstance(source, batches.Stream)
+    by_minibatch = is_stream or batchsize is not None
     limits = L, eps, lambda1
-    plan = Plan.checked(signals, K, limits, D, iter, tol, exact, coder, rule, fixed, split)
-    if D is None:
-        orientation.check_matrix(X, (m, n), plan.atom_count)
-    with_history = checks.flag("return_history", return_history)
-    is_limited = checks.flag("limit_outliers", limit_outliers)
-    threads, seed_number = thread_count(numThreads), checks.seed(seed)
-    signals = checks.column_major(signals, plan.dtype)
-    seed_in_job = identity.of_seed(seed, seed_number)
-    job = plan.job(identity.Observed(signals, observed), observed, seed_in_job, is_limited)
-    scaled_coder = plan.coder if observed is None else plan.coder.under_mask(observed)
-    problem, tally = Problem(signals, scaled_coder, observed), outliers.Tally()
-    with SerialBlas():
-        training, factors = (
-            _limited(problem, plan.atom_count, threads, tally) if is_limited else (problem, None)
-        )
-        learner = _learner(plan, training, seed_number, threads)
-        progress = loop.run(learner, plan.iterations, job=job)
-        atoms, codes = learner.dictionary(progress), learner.final_codes(progress)
-        if factors is not None:  # the extreme signals get the codes for their true size
-            extreme = np.flatnonzero(factors < 1)
-            true_codes = problem.of_columns(extreme).encode(SolverDictionary(atoms), threads)
-            codes = codes.with_columns(extreme, true_codes)
-    entries = signals if isinstance(signals, np.ndarray) else signals.data
-    checks.require(
-        len(codes.values) or not np.any(entries, where=True if observed is None else observed),
-        "every code is zero, so nothing was learned: lower eps or lambda1",
+    plan = Plan.checked(
+        source.parts[0], K, limits, D, iter, tol, exact, coder, rule, fixed, split, by_minibatch
     )
-    tally.warn()
-    return (atoms, codes.to_csc(), progress.history) if with_history else (atoms, codes.to_csc())
+    if D is None and isinstance(source, batches.Stream):
+        orientation.check_first_batch(source.first_item, plan.atom_count)
+    elif D is None:
+        orientation.check_matrix(X, source.parts[0].shape, plan.atom_count)
+    with_history = checks.flag("return_history", return_history)
+    with_codes = checks.flag("compute_codes", compute_codes) and not is_stream
+    is_limited, seed_number = checks.flag("limit_outliers", limit_outliers), checks.seed(seed)
+    seed_in_job, threads = identity.of_seed(seed, seed_number), thread_count(numThreads)
+    run = _Run(loop, seed_number, seed_in_job, threads, is_limited, outliers.Tally())
+    codes: Codes | None
+    with SerialBlas():
+        if by_minibatch:
+            source.resize(batch_size(batchsize, plan.atom_count))
+            atoms, history = _on_minibatches(source, plan, run)
+            codes = _codes(source.parts, plan, atoms, threads) if with_codes else None
+        else:
+            atoms, codes, history = _on_all_signals(source.parts, plan, run)
+    run.tally.warn()
+    A = codes.to_csc() if codes is not None and with_codes else None
+    return (atoms, A, history) if with_history else (atoms, A)

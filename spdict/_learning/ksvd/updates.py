@@ -20,6 +20,11 @@ LEAST_SPLIT_GAIN = 1e-6  # a smaller relative gain may be a rounding error
 DISTINCT_COSINE = 1 - 1e-5  # an atom that is closer to another one would be unused again
 
 
+def usage(codes: Codes) -> Array:
+    """Return, for each atom, the sum of its squared coefficients."""
+    return np.bincount(codes.rows, np.square(codes.values, dtype=float), codes.height)
+
+
 def _hidden_weights(fit: Fit, mask: Array, by_atom: Codes) -> Array:
     """Return, for each atom, the weight of a penalty on what it predicts for hidden entries.
 
@@ -36,8 +41,24 @@ def _hidden_weights(fit: Fit, mask: Array, by_atom: Codes) -> Array:
 
 def sweep(problem: Problem, atoms: Array, chosen: Array, exact: bool, threads: int) -> Fit:
     """Code the signals, then update a copy of the chosen atoms together with their coefficients."""
-    signals, coder, mask = problem
     codes = problem.encode(SolverDictionary(atoms), threads)
+    return refit(problem, atoms, codes, chosen, exact, threads)
+
+
+def refit(
+    problem: Problem,
+    atoms: Array,
+    codes: Codes,
+    chosen: Array,
+    exact: bool,
+    threads: int,
+    inertias: Array | None = None,
+) -> Fit:
+    """Update a copy of the chosen atoms, and their coefficients in `codes` itself.
+
+    An atom with the inertia w is also fitted to sqrt(w) times its old value.
+    """
+    signals, coder, mask = problem
     by_atom, atoms, weights = codes.transposed(), atoms.copy(order="F"), None
     penalties = None if coder.l1_penalty is None else np.full(codes.width, coder.l1_penalty)
     if mask is not None:
@@ -53,6 +74,7 @@ def sweep(problem: Problem, atoms: Array, chosen: Array, exact: bool, threads: i
         chosen,
         exact,
         threads,
+        inertias,
     )
     return problem.evaluate(atoms, codes, threads)
 
@@ -117,3 +139,12 @@ def split(fit: Fit, free: Array, exact: bool, threads: int) -> Fit:
         return fit
     fit.errors[affected] = trial.errors
     return fit._replace(atoms=trial.atoms, codes=fit.codes.with_columns(affected, trial.codes))
+
+
+def tested_split(fit: Fit, test: Problem, free: Array, exact: bool, threads: int) -> Array:
+    """Return the atoms after a split that also lowers the objective of other signals, if any."""
+    atoms = split(fit, free, exact, threads).atoms
+    if atoms is fit.atoms:
+        return atoms
+    old, new = (test.solve(SolverDictionary(d), threads).costs().sum() for d in (fit.atoms, atoms))
+    return atoms if new < old else fit.atoms

@@ -13,6 +13,7 @@ coding", 2010.
 from __future__ import annotations
 
 import enum
+import functools
 from dataclasses import dataclass, replace
 from typing import assert_never
 
@@ -42,6 +43,7 @@ OLDEST_MODEL = 63  # a model that must converge on new data forgets as if it wer
 # With sparse signals, matrices of the size of D take most of the memory. The total of the sums is
 # then formed in this many slices, one at a time.
 SLICES_IF_SPARSE = 5
+ATOMS_PER_SLICE = 512  # at most, so that the total is never one more K x K matrix for a large K
 # The iterations at which convergence is tested. They grow by 30%, and the last one ends any run.
 CHECKS = frozenset(round(10 * 1.3**i) for i in range(7, 27))
 LAST_CHECK = max(CHECKS)
@@ -102,8 +104,8 @@ class OnlineLearner:
     def _take_probe(self, seed: int) -> None:
         """Take the fixed sample that gives the scale of the data and measures convergence."""
         options, epoch = self.options, self.batches.batches_per_epoch
-        sample = self.batches.sample(seed, max(PROBE_SIGNALS, 2 * options.atom_count))
-        self._probe = probe = self._prepare(sample, self.threads)
+        self._sample = self.batches.sample(seed, max(PROBE_SIGNALS, 2 * options.atom_count))
+        self._probe = probe = self._prepare(self._prepare.thinned(self._sample, options.atom_count), self.threads)
         if options.limit_outliers:
             count = WARM_UP_SIGNALS if epoch is None else epoch * self.batches.size
             limiter = outliers.Limiter.of(
@@ -111,6 +113,13 @@ class OnlineLearner:
             )
             self._prepare = replace(self._prepare, limiter=limiter)
             self._probe = limiter.apply(probe, self.threads)[0]
+
+    def _probe_objective(self, atoms: Array) -> float:
+        dictionary, count, cost = SolverDictionary(atoms), self._sample[0].shape[1], 0.0
+        for block in self._prepare.blocks(self._sample):
+            fit = self._prepare(block, self.threads).solve(dictionary, self.threads)
+            cost += fit.codes.width / count * fit.mean_cost()
+        return cost
 
     def _starting_atoms(self, seed: int) -> Array:
         options, (signals, _, mask) = self.options, self._probe
@@ -173,32 +182,30 @@ class OnlineLearner:
                 return max((theta + 1 - size) / (theta + 1), 0.0)
         assert_never(options.forgetting)
 
-    def _forget(self, state: OnlineState, t: int) -> OnlineState:
-        """Lower the weight of the sums. The recent sums of the result are new arrays."""
+    def _forget(self, state: OnlineState, t: int) -> tuple[OnlineState, float]:
+        """Lower the weight of the earlier sums, and return the factor for the recent ones."""
         kept, epoch = self._forgetting_factor(t), self.batches.batches_per_epoch
-        earlier, weight = state.earlier, state.earlier_weight * kept
-        if epoch is not None and t % epoch == 0 and state.recent.A.any():
-            earlier, weight, kept = state.recent, kept, 0.0
-        recent = state.recent.mixed(kept, state.recent, 0, self.threads)
-        return state._replace(recent=recent, earlier=earlier, earlier_weight=weight)
+        if epoch is not None and t % epoch == 0 and state.recent.A.diagonal().any():
+            return OnlineState(*state[:4], earlier=state.recent, earlier_weight=kept), 0.0
+        return state._replace(earlier_weight=state.earlier_weight * kept), kept
 
     def _updated_atoms(self, state: OnlineState, t: int, is_sparse: bool) -> tuple[Array, Array]:
         """Return new atoms, and the usage of each: the weighted sum of its squared coefficients."""
         options, atoms = self.options, state.atoms.copy(order="F")
-        earlier, recent, weight = state.earlier, state.recent, state.earlier_weight
-        A = self.kernels.mix(earlier.A, weight, recent.A, 1, self.threads)
-        usage, damping = A.diagonal().copy(), 0.0
+        count = atoms.shape[1]
+        usage, damping = np.empty(count, atoms.dtype), 0.0
         if not options.full_batch and t * self.batches.size < WARM_UP_SIGNALS:
             damping = options.damping * state.energy
-            np.fill_diagonal(A, usage + damping)
-        width = -(-len(A) // SLICES_IF_SPARSE) if is_sparse else len(A)
-        for first in [*range(0, len(A), width)] * options.sweeps:
-            some = np.s_[:, first : first + width]
-            B = self.kernels.mix(earlier.B[some], weight, recent.B[some], 1, self.threads)
+        width = min(-(-count // SLICES_IF_SPARSE) if is_sparse else count, ATOMS_PER_SLICE)
+        for first in [*range(0, count, width)] * options.sweeps:
+            some = slice(first, first + width)
+            A, B = state.sums(self.threads, some)
+            usage[some] = A[some].diagonal()
             if damping:
-                B += damping * state.atoms[some]
+                np.fill_diagonal(A[some], usage[some] + damping)
+                B += damping * state.atoms[:, some]
             self.kernels.update_atoms(atoms, A, B, first, options.constraint, self.threads)
-            del B
+            del A, B
         return atoms, usage
 
     def _is_useless(self, atoms: Array, usage: Array, t: int) -> Array:
@@ -215,16 +222,15 @@ class OnlineLearner:
         options, t, state = self.options, progress.iteration, OnlineState.of(progress.arrays)
         if options.until_converged and self._has_converged(progress, state.energy):
             return None
-        state = self._forget(state, t)
+        state, kept = self._forget(state, t)
+        new_sums = functools.partial(state.recent.mixed, kept, state.recent, 0, self.threads)
         weight = 1.0 if options.full_batch else 1 / self.batches.size
-        work = Accumulation(
-            self._prepare, state.atoms, state.recent, weight, self.threads, self.tally
-        )
+        work = Accumulation(self._prepare, state.atoms, new_sums, weight, self.threads, self.tally)
         if (coded := self.batches.accumulate(work, state.seed, t)) is None:
             return None
+        state = state._replace(recent=(recent := work.sums))
         is_sparse = not (coded.signals is None or isinstance(coded.signals, np.ndarray))
         atoms, usage = self._updated_atoms(state, t, is_sparse)
-        recent, earlier = state.recent, state.earlier
         if (useless := self._is_useless(atoms, usage, t)).any():
             signals = self._probe.signals if coded.signals is None else coded.signals
             rng = generator(state.seed, Purpose.REPLACEMENT, t)
@@ -232,9 +238,8 @@ class OnlineLearner:
             atom_tools.fill_blanks(atoms, signals, rng, options.constraint.positive)
             self.kernels.project_atoms(atoms, options.constraint, self.threads)
             recent.A[useless] = recent.A[:, useless] = recent.B[:, useless] = 0  # they are new
-            earlier = earlier.without(useless)
+            state = state._replace(replaced=np.union1d(state.replaced, np.flatnonzero(useless)))
         figures = {"objective": coded.mean_cost}
         if options.until_converged and t + 1 - self._first_iteration in CHECKS:
-            fit = self._probe.solve(SolverDictionary(atoms), self.threads)
-            figures["probe_objective"] = fit.mean_cost()
-        return Step(state._replace(atoms=atoms, recent=recent, earlier=earlier).arrays(), figures)
+            figures["probe_objective"] = self._probe_objective(atoms)
+        return Step(state._replace(atoms=atoms).arrays(), figures)

@@ -13,7 +13,8 @@ from spdict._base.types import Array
 from spdict._learning.fit import Sums
 from spdict._learning.storage import Progress
 
-NAMES = "seed", "energy", "recent_A", "recent_B", "earlier_A", "earlier_B", "earlier_weight"
+EARLIER = "earlier_A", "earlier_B", "earlier_replaced"
+NAMES = "seed", "energy", "recent_A", "recent_B", "earlier_weight", *EARLIER
 FIGURES = "objective", "probe_objective"
 
 
@@ -24,8 +25,10 @@ class OnlineState(NamedTuple):
     seed: int
     energy: float  # the mean squared norm of an ordinary signal
     recent: Sums  # from this epoch
-    earlier: Sums  # from the epoch before
+    earlier: Sums | None = None  # from the epoch before, if there was one
     earlier_weight: float = 1.0
+    # The atoms for which `earlier` does not count. Setting it to zero would need a copy of it.
+    replaced: Array = np.empty(0, np.intp)
 
     @classmethod
     def of(cls, arrays: Mapping[str, Array]) -> OnlineState:
@@ -34,25 +37,40 @@ class OnlineState(NamedTuple):
             int(arrays["seed"]),
             float(arrays["energy"]),
             Sums(arrays["recent_A"], arrays["recent_B"]),
-            Sums(arrays["earlier_A"], arrays["earlier_B"]),
+            Sums(arrays["earlier_A"], arrays["earlier_B"]) if "earlier_A" in arrays else None,
             float(arrays["earlier_weight"]),
+            arrays.get("earlier_replaced", np.empty(0, np.intp)),
         )
 
     def arrays(self) -> dict[str, Array]:
+        earlier = () if self.earlier is None else (*self.earlier, self.replaced)
         return {
             "seed": np.array(self.seed, np.uint64),
             "energy": np.array(self.energy),
             "earlier_weight": np.array(self.earlier_weight),
             "recent_A": self.recent.A,
-            "earlier_A": self.earlier.A,
             "recent_B": self.recent.B,
-            "earlier_B": self.earlier.B,
+            **dict(zip(EARLIER, earlier, strict=False)),
             "D": self.atoms,
         }
 
-    def sums(self, threads: int = 1) -> Sums:
-        """Return the total of both parts, in new arrays."""
-        return self.earlier.mixed(self.earlier_weight, self.recent, 1, threads)
+    def sums(self, threads: int = 1, atoms: slice = slice(0, None)) -> Sums:
+        """Return the total of both parts in new arrays, which have the columns of `atoms`."""
+        recent = self.recent.of_atoms(atoms)
+        if self.earlier is None:
+            return Sums(recent.A.copy(order="F"), recent.B.copy(order="F"))
+        total = self.earlier.of_atoms(atoms).mixed(self.earlier_weight, recent, 1, threads)
+        if len(self.replaced):
+            columns = self.replaced - atoms.start
+            columns = columns[(columns >= 0) & (columns < total.A.shape[1])]
+            total.A[self.replaced] = recent.A[self.replaced]
+            total.A[:, columns], total.B[:, columns] = recent.A[:, columns], recent.B[:, columns]
+        return total
+
+    def has_codes(self) -> bool:
+        """Tell whether any code that the sums remember is not zero."""
+        is_earlier_used = self.earlier is not None and self.earlier.A.diagonal().any()
+        return bool(self.recent.A.diagonal().any() or (self.earlier_weight and is_earlier_used))
 
 
 class GivenModel(NamedTuple):
@@ -91,10 +109,14 @@ class GivenModel(NamedTuple):
 
     def completed(self, atoms: Array, seed: int, energy: float) -> OnlineState:
         """Return a state with these atoms. What the model lacks is as in a new run."""
-        recent, earlier = Sums.zeros_for(atoms), Sums.zeros_for(atoms)
-        arrays = OnlineState(atoms, seed, energy, recent, earlier).arrays()
-        for name in self.progress.arrays.keys() & NAMES:
-            arrays[name][...] = np.reshape(self.progress.arrays[name], arrays[name].shape)
+        arrays, given = OnlineState(atoms, seed, energy, Sums.zeros_for(atoms)).arrays(), self.progress.arrays
+        for name in given.keys() & NAMES:
+            if name.endswith(("_A", "_B")):  # training never writes to these, so they are shared
+                arrays[name] = np.asfortranarray(given[name], atoms.dtype)
+            elif name == "earlier_replaced":
+                arrays[name] = given[name].astype(np.intp).ravel()
+            else:
+                arrays[name][...] = given[name].item()
         return OnlineState.of(arrays)
 
 

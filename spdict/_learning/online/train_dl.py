@@ -7,8 +7,6 @@ import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypedDict, Unpack, overload
 
-import numpy as np
-
 from spdict._backend.threads import thread_count
 from spdict._base import checks
 from spdict._base.types import Array, MatrixLike, Seed
@@ -22,6 +20,9 @@ from spdict._learning.storage import FilePath
 from spdict._proximal.penalties import Terms
 
 BATCH_SIZE = 512  # the default of SPAMS
+# An update of K atoms costs as much as coding about K / 2 signals. With more atoms than this, a
+# minibatch has one signal per atom, so that the updates do not take most of the time.
+MOST_ATOMS_FOR_USUAL_BATCH = 1024
 CONVERGING_RHO = 5.0  # forgetting this fast converges sooner than the default rule of SPAMS
 DEFAULT_LAMBDA2 = 1e-9  # as in SPAMS; it counts as zero in the greedy modes
 FULL_BATCH_SWEEPS = 5  # a sweep costs little next to coding all the signals
@@ -86,14 +87,21 @@ def _constraint(modeD: object, gamma1: object, gamma2: object, posD: object) -> 
     return Terms(l1 * (kind > 0), tv * (kind == 2), 2 - 2 * l1 * (kind == 3), positive)
 
 
-def _source(X: Any, batchsize: object, full_batch: bool, mask: object) -> batches.Source:
+def _source(X: Any, full_batch: bool, mask: object) -> batches.Source:
     checks.require(not (full_batch and batches.is_stream(X)), "batch=True needs X as an array")
-    size = checks.optional_count("batchsize", batchsize) or BATCH_SIZE
     if isinstance(X, batches.Source):
         return X
-    return batches.of_signals(
-        "X", X, checks.MOST_ROWS if full_batch else size, mask, batches.Cycled, keeps_sparse=True
-    )
+    return batches.of_signals("X", X, BATCH_SIZE, mask, batches.Cycled, keeps_sparse=True)
+
+
+def _default_batch_size(usual: int, atom_count: int, loop: Loop) -> int:
+    """A run that is resumed keeps the size with which it began."""
+    match loop.saved_job():
+        case {"batchsize": int(size)}:
+            return size
+        case str():  # in format 1, the default does not depend on K
+            return usual
+    return usual if atom_count <= MOST_ATOMS_FOR_USUAL_BATCH else max(atom_count, usual)
 
 
 def _refuse_deprecated(stochastic: object, log: object, logName: object) -> None:
@@ -133,7 +141,7 @@ def _job(
     learner: OnlineLearner, mode: object, lambda1: object, modeD: object, seed: Seed
 ) -> identity.Job:
     source, options, coder = learner.batches, learner.options, learner.options.coder
-    mask = np.asarray(source.parts[1]) if len(source.parts) > 1 else None
+    mask = source.parts[1] if len(source.parts) > 1 else None
     earlier = learner.model.progress
     return {
         "X": batches.signals_in_job(source, mask),
@@ -237,7 +245,8 @@ def trainDL(  # type: ignore[misc]  # `others` stands for the later positional p
     numThreads : int, default=-1
         The number of threads. -1 uses all the available cores. The result does not depend on it.
     batchsize : int, default=-1
-        The number of signals in a minibatch. -1 means 512.
+        The number of signals in a minibatch. -1 means 512 for up to 1,024 atoms, and otherwise one
+        signal per atom.
     K : int, default=-1
         The number of atoms. It is required unless starting atoms or a model are given.
     lambda1 : float, default=None
@@ -336,7 +345,7 @@ def trainDL(  # type: ignore[misc]  # `others` stands for the later positional p
     checks.flag("expand", expand)
     _refuse_deprecated(stochastic_deprecated, log_deprecated, logName)
     full_batch = checks.flag("batch", batch)
-    source = _source(X, batchsize, full_batch, mask)
+    source = _source(X, full_batch, mask)
     rows, columns = source.parts[0].shape
     given = None if D is None else checks.finite_atoms("D", D, rows, "X", columns)
     earlier = NO_MODEL if model is None else GivenModel.checked(model, given, rows)
@@ -348,6 +357,10 @@ def trainDL(  # type: ignore[misc]  # `others` stands for the later positional p
             orientation.check_first_batch(source.first_item, atom_count)
         else:
             orientation.check_matrix(X, (rows, columns), atom_count)
+    size = checks.optional_count("batchsize", batchsize)
+    if full_batch:
+        size = checks.MOST_ROWS
+    source.resize(size or _default_batch_size(source.size, atom_count, loop))
     forgetting, power, rule_in_job = _forgetting(modeParam, rho, iter)
     sweeps = checks.optional_count("iter_updateD", iter_updateD)
     options = Options(
@@ -372,7 +385,7 @@ def trainDL(  # type: ignore[misc]  # `others` stands for the later positional p
     progress = loop.run(learner, end, seconds, job)
     learner.tally.warn()
     state = OnlineState.of(progress.arrays)
-    if progress.iteration and not (state.recent.A + state.earlier_weight * state.earlier.A).any():
+    if progress.iteration and not state.has_codes():
         warnings.warn(
             "every code is zero, so the atoms are only the start: check X and lambda1", stacklevel=2
         )

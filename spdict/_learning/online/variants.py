@@ -60,7 +60,8 @@ def trainDL_Memory(
     numThreads : int, default=-1
         The number of threads. -1 uses all the available cores. The result does not depend on it.
     batchsize : int, default=-1
-        The number of signals in a minibatch. -1 means 512.
+        The number of signals in a minibatch. -1 means 512 for up to 1,024 atoms, and otherwise one
+        signal per atom.
     K : int, default=-1
         The number of atoms. It is required unless `D` is given.
     lambda1 : float, default=None
@@ -186,7 +187,8 @@ def nnsc(  # type: ignore[misc]  # `others` stands for the later positional para
     numThreads : int, default=-1
         The number of threads. -1 uses all the available cores. The result does not depend on it.
     batchsize : int, default=-1
-        The number of signals in a minibatch. -1 means 512.
+        The number of signals in a minibatch. -1 means 512 for up to 1,024 atoms, and otherwise one
+        signal per atom.
     K : int, default=-1
         The number of columns of U. It is required unless `model` is given.
     iter : int or float, default=None
@@ -298,7 +300,8 @@ def nmf(  # type: ignore[misc]  # `others` stands for the later positional param
     numThreads : int, default=-1
         The number of threads. -1 uses all the available cores. The result does not depend on it.
     batchsize : int, default=-1
-        The number of signals in a minibatch. -1 means 512.
+        The number of signals in a minibatch. -1 means 512 for up to 1,024 atoms, and otherwise one
+        signal per atom.
     K : int, default=-1
         The number of columns of U. It is required unless `model` is given.
     iter : int or float, default=None
