@@ -153,7 +153,9 @@ def finite(name: str, array: Signals, mask: Array | None = None) -> None:
         if not good.all():
             place = np.argwhere(~good)[0].tolist()
             place[-1] += block.start
-            raise ValueError(f"{name} has NaN or infinity at {place[::-1] if is_flipped else place}")
+            raise ValueError(
+                f"{name} has NaN or infinity at {place[::-1] if is_flipped else place}"
+            )
 
 
 def booleans(name: str, array: Array) -> Array:

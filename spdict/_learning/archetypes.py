@@ -10,6 +10,7 @@ learning", 2014.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypedDict, Unpack, overload
 
@@ -50,6 +51,36 @@ class ArchetypeState(NamedTuple):
         return {"D": self.archetypes, "values": values, "rows": rows, "starts": starts}
 
 
+def _is_narrow(signals: Signals) -> bool:
+    """Tell whether the signals keep their type, and are converted in blocks at each use."""
+    is_large = isinstance(signals, np.ndarray) and len(checks.column_blocks(signals.shape)) > 1
+    return is_large and signals.dtype not in (checks.FLOAT32, checks.FLOAT64)
+
+
+def _blocks(signals: Signals) -> Iterator[tuple[slice, Signals]]:
+    """Yield the columns in float64. Converted blocks are small, so that they stay in the cache."""
+    if not _is_narrow(signals):
+        yield slice(None), signals
+        return
+    for block in checks.column_blocks((16, *signals.shape)):
+        yield block, _columns(signals, block)
+
+
+def _columns(signals: Signals, columns: slice | Array) -> Signals:
+    return selected(signals, columns).astype(float, copy=False)
+
+
+def _product(signals: Signals, codes: Codes, threads: int) -> Array:
+    """Return signals @ codes."""
+    if not _is_narrow(signals):
+        return product(signals, codes, threads)
+    rows: Any = codes.to_array().tocsr()
+    total = np.zeros((signals.shape[0], codes.width), order="F")
+    for block, part in _blocks(signals):
+        product(part, Codes.of(rows[block].tocsc()), threads, base=total, out=total)
+    return total
+
+
 @dataclass
 class ArchetypeLearner:
     signals: Signals
@@ -68,7 +99,7 @@ class ArchetypeLearner:
         return self.state(progress).archetypes
 
     def _arrays(self, mixes: Codes) -> dict[str, Array]:
-        return ArchetypeState(product(self.signals, mixes, self.threads), mixes).arrays()
+        return ArchetypeState(_product(self.signals, mixes, self.threads), mixes).arrays()
 
     def start(self) -> Progress:
         return Progress(self._arrays(self.first_mixes))
@@ -80,11 +111,12 @@ class ArchetypeLearner:
         """
         count = min(NEW_SIGNALS, self.signals.shape[1])
         for _ in range(PASSES):
-            new = np.argpartition((target - point) @ self.signals, -count)[-count:]
+            scores = np.concatenate([(target - point) @ part for _, part in _blocks(self.signals)])
+            new = np.argpartition(scores, -count)[-count:]
             members = np.union1d(members, new)
-            mix = simplex_codes(target[:, None], selected(self.signals, members), 1)
+            mix = simplex_codes(target[:, None], _columns(self.signals, members), 1)
             members = members[mix.rows]
-            point = selected(self.signals, members) @ mix.values
+            point = _columns(self.signals, members) @ mix.values
         return mix._replace(rows=members.astype(np.int32), height=self.signals.shape[1]), point
 
     def step(self, progress: Progress) -> Step:
@@ -102,7 +134,7 @@ class ArchetypeLearner:
             costs = (errors * weights + 1 / weights) / 2
         weighted = codes.with_values(codes.values * weights[codes.columns])
         code_sums = (weighted.to_array() @ codes.to_array().T).toarray()
-        data_sums = product(self.signals, weighted.transposed(), self.threads)
+        data_sums = _product(self.signals, weighted.transposed(), self.threads)
         new_mixes = []
         for j in range(archetypes.shape[1]):
             members = mixes.rows[mixes.starts[j] : mixes.starts[j + 1]]
@@ -120,10 +152,14 @@ class ArchetypeLearner:
 def _averages_around(signals: Signals, chosen: Array, threads: int) -> Codes:
     """Return, for each chosen signal, the weighted mean of the signals whose codes use it.
 
-    These means are a better start than the chosen signals themselves.
+    These means are a better start than the chosen signals themselves. The first iteration copies
+    the signals of each mean, so a large dense X contributes only one block of them.
     """
+    n = signals.shape[1]
+    step = len(checks.column_blocks(signals.shape)) if isinstance(signals, np.ndarray) else 1
     themselves = np.ones(len(chosen)), (np.arange(len(chosen)), chosen)
-    codes = simplex_codes(signals, selected(signals, chosen), threads).to_array()
+    some = simplex_codes(signals[:, ::step], _columns(signals, chosen), threads)
+    codes = sparse.csc_array((some.values, (some.rows, step * some.columns)), (len(chosen), n))
     mixes = Codes.of(sparse.csc_array((codes + sparse.csc_array(themselves, codes.shape)).T))
     return mixes.with_values(mixes.values / mixes.l1_norms()[mixes.columns])
 
@@ -133,7 +169,8 @@ def _huber_widths(signals: Signals, final: float | None, rounds: int) -> Array |
     if final is None:
         return None
     if isinstance(signals, np.ndarray):
-        spread = np.median(norms(signals - np.median(signals, axis=1, keepdims=True)))
+        centre = np.array([[np.median(row.astype(float))] for row in signals])
+        spread = np.median(np.concatenate([norms(part - centre) for _, part in _blocks(signals)]))
     else:
         spread = np.median(distances(signals, median_column(signals)))
     narrowing = np.geomspace(max(spread, final), final, rounds // 2)
@@ -272,7 +309,8 @@ def archetypalAnalysis(  # type: ignore[misc]  # `others` stands for the later p
     checks.finite("X", given)
     m, n = given.shape
     start = None if Z0 is None else checks.finite_atoms("Z0", Z0, m, "X", n)
-    dtype, signals = checks.precision(given, start), checks.column_major(given, checks.FLOAT64)
+    dtype = checks.precision(given, start)
+    signals = checks.column_major(given, given.dtype if _is_narrow(given) else checks.FLOAT64)
     atom_tools.typical_norm(signals, checks.FLOAT64)
     rounds = checks.integer("stepsFISTA", stepsFISTA) + checks.integer("stepsAS", stepsAS)
     width = checks.positive("epsilon", epsilon) if checks.flag("robust", robust) else None
@@ -289,7 +327,7 @@ def archetypalAnalysis(  # type: ignore[misc]  # `others` stands for the later p
             chosen = rng.choice(n, count, replace=False) if at_random else np.arange(count)
             mixes = _averages_around(signals, chosen, threads)
         else:
-            mixes = simplex_codes(start, signals, threads)
+            mixes = simplex_codes(start, _columns(signals, slice(None)), threads)
         learner = ArchetypeLearner(signals, mixes, _huber_widths(signals, width, rounds), threads)
         job = {
             "X": signals,

@@ -7,7 +7,7 @@ import collections
 import enum
 import functools
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -78,17 +78,6 @@ class Accumulation:
         """The sums, which are made at their first use."""
         return self.new_sums()
 
-    def add(self, batch: Sequence[Any], dictionary: SolverDictionary) -> Coded:
-        """Do the work on these signals. `dictionary` holds the atoms."""
-        blocks, cost = self.prepare.blocks(batch), 0.0
-        for block in blocks:
-            fit = self.prepare(block, self.threads, self.tally).solve(dictionary, self.threads)
-            if block is blocks[-1]:
-                del dictionary  # so that its Gram matrix is freed before the sums are made
-            signals = fit.add_to(self.sums, self.weight, self.threads)
-            cost += fit.codes.width / batch[0].shape[1] * fit.mean_cost()
-        return Coded(cost, signals)
-
 
 class Source(abc.ABC):
     """A source of minibatches. It computes their sums itself, wherever its signals are held."""
@@ -118,7 +107,7 @@ class Source(abc.ABC):
 
 
 class Local(Source):
-    """A source whose signals are in this process."""
+    """A source that can bring its minibatches into this process."""
 
     @abc.abstractmethod
     def at(self, seed: int, number: int) -> Batch | None: ...
@@ -126,7 +115,14 @@ class Local(Source):
     def accumulate(self, work: Accumulation, seed: int, number: int) -> Coded | None:
         if (batch := self.at(seed, number)) is None:
             return None
-        return work.add(batch, SolverDictionary(work.atoms))
+        dictionary, blocks, cost = SolverDictionary(work.atoms), work.prepare.blocks(batch), 0.0
+        for block in blocks:
+            fit = work.prepare(block, work.threads, work.tally).solve(dictionary, work.threads)
+            if block is blocks[-1]:
+                dictionary.cache = {}  # this frees the Gram matrix before the sums are made
+            signals = fit.add_to(work.sums, work.weight, work.threads)
+            cost += fit.codes.width / batch[0].shape[1] * fit.mean_cost()
+        return Coded(cost, signals)
 
 
 class Shuffled(Local):
@@ -189,7 +185,9 @@ def _copies(batch: Any) -> Iterator[Batch]:
     is_dense = isinstance(batch[0], np.ndarray)
     for block in checks.column_blocks(batch[0].shape) if is_dense else [slice(None)]:
         yield tuple(
-            np.array(part[:, block], order="F") if isinstance(part, np.ndarray) else part[:, block].copy()
+            np.array(part[:, block], order="F")
+            if isinstance(part, np.ndarray)
+            else part[:, block].copy()
             for part in batch
         )
 
@@ -204,6 +202,7 @@ class Stream(Local):
 
     def __init__(self, source: Iterable[Any], check: Callable[[Any], Batch], size: int) -> None:
         self.size = size
+        self.repeats = not isinstance(source, Iterator)
         self.first_item: Any = None  # as the user gave it
         self._position = self._handed_out = 0
         self._hashes: list[Any] = []
@@ -232,7 +231,7 @@ class Stream(Local):
                 count += batch[0].shape[1]
                 if batch[0].shape[1]:
                     yield from _copies(batch)
-            if isinstance(source, Iterator) or count == 0:
+            if not self.repeats or count == 0:
                 return
 
     def format_1_identity(self) -> object:

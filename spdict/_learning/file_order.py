@@ -28,8 +28,10 @@ def is_large_map(array: object) -> bool:
     while isinstance(owner, np.ndarray):
         owner = owner.base
     owner = owner.obj if isinstance(owner, memoryview) else owner
-    return isinstance(array, np.ndarray) and isinstance(owner, mmap.mmap) and (
-        array.nbytes > WINDOW_BYTES
+    return (
+        isinstance(array, np.ndarray)
+        and isinstance(owner, mmap.mmap)
+        and (array.nbytes > WINDOW_BYTES)
     )
 
 
@@ -44,7 +46,9 @@ class FileOrder(NamedTuple):
         if abs(signals.strides[0]) <= abs(signals.strides[1]):
             length = max(READ_AHEAD_BYTES // signal_bytes, 1)
         else:  # a run is one stretch of each row
-            length = max(WINDOW_BYTES // FEWEST_RUNS // signal_bytes, PAGE_BYTES // signals.itemsize)
+            length = max(
+                WINDOW_BYTES // FEWEST_RUNS // signal_bytes, PAGE_BYTES // signals.itemsize
+            )
         length = min(length, max(count // FEWEST_RUNS, 1))
         per_window = max(WINDOW_BYTES // (length * signal_bytes), FEWEST_RUNS)
         return cls(rng.permutation(count // length), length, per_window)

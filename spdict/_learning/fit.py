@@ -48,7 +48,9 @@ class Problem(NamedTuple):
             matrix: Any = codes.to_array()
             errors = np.empty(codes.width)
             for block in checks.column_blocks(self.mask.shape):
-                part = self._replace(signals=dense_columns(self.signals, block), mask=self.mask[:, block])
+                part = self._replace(
+                    signals=dense_columns(self.signals, block), mask=self.mask[:, block]
+                )
                 errors[block] = part._fit(dictionary, Codes.of(matrix[:, block]), threads).errors
         else:
             lambda2 = self.coder.lambda2 if isinstance(self.coder, Lasso) else 0.0
@@ -84,11 +86,6 @@ class Fit(NamedTuple):
         kernels(signals.dtype).add_outer(sums.A, weight, self.codes, by_atom, threads)
         product(signals, by_atom, threads, weight=weight, base=sums.B, out=sums.B)
         return signals
-
-    def sums(self) -> Sums:
-        sums = Sums.zeros_for(self.atoms)
-        self.add_to(sums, 1.0, 1)
-        return sums
 
 
 class Sums(NamedTuple):

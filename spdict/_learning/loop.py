@@ -163,7 +163,9 @@ class Loop:
             assert job is not None
             checkpoint = Checkpoint(self.checkpoint, learner.name, job)
             # No name here refers to the first record, so that its arrays are freed after one step.
-            return self._iterate(learner, _first_record(learner, checkpoint, end), end, seconds, checkpoint)
+            return self._iterate(
+                learner, _first_record(learner, checkpoint, end), end, seconds, checkpoint
+            )
 
     def saved_job(self) -> dict[str, Any] | str | None:
         """Return the job that the checkpoint describes, if there is one."""

@@ -42,7 +42,9 @@ def _distances(signals: Signals, centre: Array, mask: Array | None) -> Array:
         return distances(signals, centre)
     return np.concatenate(
         [
-            distances(dense_columns(signals, block), centre, None if mask is None else mask[:, block])
+            distances(
+                dense_columns(signals, block), centre, None if mask is None else mask[:, block]
+            )
             for block in checks.column_blocks((16, *signals.shape))
         ]
     )

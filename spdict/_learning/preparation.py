@@ -44,7 +44,9 @@ class Preparation:
         """Reduce a sample that must become dense to about one block, or two signals per atom."""
         if not self.makes_dense(sample):
             return sample
-        step = min(len(checks.column_blocks(sample[0].shape)), sample[0].shape[1] // (2 * atom_count))
+        step = min(
+            len(checks.column_blocks(sample[0].shape)), sample[0].shape[1] // (2 * atom_count)
+        )
         return [part[:, :: max(step, 1)] for part in sample]
 
     def __call__(self, batch: Sequence[Any], threads: int, tally: Tally | None = None) -> Problem:

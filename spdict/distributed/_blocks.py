@@ -6,23 +6,25 @@ import functools
 import hashlib
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import dask
 import dask.array
 import distributed
 import numpy as np
 
-from spdict._backend.dictionary import Dictionary, for_solvers
+from spdict._backend.dictionary import Dictionary, SolverDictionary, for_solvers
 from spdict._backend.threads import SerialBlas
 from spdict._base import checks
-from spdict._base.columns import dense_columns
-from spdict._base.types import Array
+from spdict._base.columns import dense_columns, selected, side_by_side, stays_sparse
+from spdict._base.types import Array, Signals
 from spdict._learning import identity
-from spdict._learning.batches import Purpose, generator
-from spdict._learning.fit import Fit
+from spdict._learning.batches import sampled_columns
+from spdict._learning.fit import Fit, Sums
 from spdict._learning.preparation import Preparation
 from spdict.distributed._sparse import for_coder, for_dask
+
+Piece: TypeAlias = tuple[int, Array | slice]  # the index of a block, and some of its columns
 
 FAN_IN = 8  # one task adds this many results, which bounds what one worker receives
 
@@ -40,8 +42,9 @@ def whole_columns(X: Any) -> Any:
     return X.map_blocks(for_coder, meta=meta)
 
 
-def take(block: Any, columns: Array | slice) -> Array:
-    return dense_columns(checks.signals("X", block), columns)
+def take(block: Any, columns: Array | slice) -> Signals:
+    signals = checks.signals("X", block)
+    return (selected if stays_sparse(signals) else dense_columns)(signals, columns)
 
 
 def _checked(block: Any) -> Any:
@@ -54,6 +57,10 @@ def _digest(block: Any) -> str:
     return identity.digest(checks.signals("X", block))
 
 
+def prepared_atoms(dictionary: Dictionary) -> SolverDictionary:
+    return for_solvers(dictionary, dictionary.atoms, dictionary.dtype)
+
+
 def _block_sums(
     block: Any,
     columns: Array | slice,
@@ -61,10 +68,19 @@ def _block_sums(
     dictionary: Dictionary,
     figures: Callable[[Fit], Array],
 ) -> tuple[Array, ...]:
-    atoms = for_solvers(dictionary, dictionary.atoms, prepare.dtype)
+    atoms, totals = prepared_atoms(dictionary), []
+    sums = Sums.zeros_for(atoms.matrix)
     with SerialBlas():
-        fit = prepare((take(block, columns),), 1).solve(atoms, 1)
-        return *fit.sums(), figures(fit)
+        for part in prepare.blocks((take(block, columns),)):
+            fit = prepare(part, 1).solve(atoms, 1)
+            fit.add_to(sums, 1.0, 1)
+            totals.append(figures(fit))
+    return *sums, np.sum(totals, axis=0)
+
+
+def shared(value: object) -> Any:
+    """As a task of its own, a value travels to each worker once, and is prepared there once."""
+    return dask.delayed(value, traverse=False)
 
 
 def _add(*parts: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -100,34 +116,37 @@ class Blocks:
             "sha256": hashlib.sha256("".join(hashes).encode()).hexdigest(),
         }
 
-    def sample(self, seed: int, count: int) -> Array:
+    def sample(self, seed: int, count: int) -> Any:
         """Return signals drawn at random from all the blocks."""
         ends = np.cumsum(self.widths)
-        rng = generator(seed, Purpose.SAMPLE)
-        columns = np.sort(rng.choice(ends[-1], min(count, ends[-1]), replace=False))
+        columns = sampled_columns(seed, ends[-1], count)
+        columns = np.arange(ends[-1]) if isinstance(columns, slice) else columns
         groups = np.split(columns, np.searchsorted(columns, ends[:-1]))
         pieces = [
-            self.call(take, index, group - (ends[index] - self.widths[index]))
+            (index, group - (ends[index] - self.widths[index]))
             for index, group in enumerate(groups)
             if len(group)
         ]
-        return np.asfortranarray(np.hstack(dask.compute(*pieces)))
+        return self.fetch(pieces)
+
+    def fetch(self, pieces: Iterable[Piece]) -> Any:
+        """Return the signals of these pieces. They are sparse if some block is."""
+        signals = side_by_side(dask.compute(*(self.call(take, *piece) for piece in pieces)))
+        return checks.column_major(signals, signals.dtype)
 
     def sums(
         self,
-        pieces: Iterable[tuple[int, Array | slice]],
+        pieces: Iterable[Piece],
         prepare: Preparation,
         atoms: Array,
         figures: Callable[[Fit], Array],
     ) -> tuple[Array, Array, Array]:
         """Code the pieces, and return the sums of a @ a.T, of x @ a.T and of the figures.
 
-        A piece is the index of a block with a choice of its columns. The workers add their results
-        in a fixed order.
+        The workers add their results in a fixed order.
         """
-        # As a task of its own, a value travels to each worker once, and is prepared there once.
-        shared = [dask.delayed(value, traverse=False) for value in (prepare, Dictionary(atoms))]
-        level = [self.call(_block_sums, *piece, *shared, figures) for piece in pieces]
+        arguments = shared(prepare), shared(Dictionary(atoms)), figures
+        level = [self.call(_block_sums, *piece, *arguments) for piece in pieces]
         while len(level) > 1:
             starts = range(0, len(level), FAN_IN)
             level = [dask.delayed(_add)(*level[i : i + FAN_IN]) for i in starts]

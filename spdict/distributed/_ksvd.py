@@ -1,46 +1,62 @@
-"""K-SVD's problem, with atoms updated from sums that the workers send."""
+"""K-SVD with the signals on the workers: by passes over all the blocks, or by minibatches."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 from typing import Any, Literal
 
+import dask
 import numpy as np
 
 import spdict
-from spdict._backend.dictionary import SolverDictionary
-from spdict._backend.threads import thread_count
+from spdict._backend.codes import Codes
+from spdict._backend.dictionary import Dictionary, SolverDictionary
+from spdict._backend.threads import SerialBlas, thread_count
 from spdict._base import checks
 from spdict._base.columns import unit_columns
 from spdict._base.types import Array, MatrixLike, Seed
 from spdict._kernels import kernels
 from spdict._learning import identity, outliers
-from spdict._learning.fit import Fit
+from spdict._learning.fit import Fit, Problem
 from spdict._learning.ksvd import updates
-from spdict._learning.ksvd.learner import Factorisation, KsvdLearner, KsvdState, Options, totals
-from spdict._learning.ksvd.train import Plan
+from spdict._learning.ksvd.learner import (
+    Factorisation,
+    KsvdLearner,
+    KsvdState,
+    require_codes,
+    totals,
+)
+from spdict._learning.ksvd.minibatch import MinibatchLearner, minibatch_size, quick_codes
+from spdict._learning.ksvd.plan import Plan
 from spdict._learning.loop import Callback, Loop
 from spdict._learning.preparation import Preparation
 from spdict._learning.storage import FilePath
 from spdict._proximal.penalties import unit_ball
-from spdict.distributed._blocks import Blocks
+from spdict.distributed._batches import BlockBatches
+from spdict.distributed._blocks import Blocks, prepared_atoms, shared
 from spdict.distributed._coding import code
 
+NAME = "distributed.ksvd"
 SAMPLE_PER_ATOM = 32  # enough signals to propose a split on one half and to test it on the other
 SWEEPS = 3  # a sweep over the atoms costs little next to coding all the blocks
+SIGNALS_PER_TASK = 512  # with fewer, Dask's cost of a task would exceed that of the coding
 
 
 class _Learner(KsvdLearner):
     """Its own signals are a sample, on which it proposes splits and finds replacements."""
 
-    name = "distributed.ksvd"
+    name = NAME
 
-    def __init__(
-        self, sample: Factorisation, options: Options, blocks: Blocks, prepare: Preparation
-    ) -> None:
-        super().__init__(sample, options, thread_count(-1))
+    def __init__(self, blocks: Blocks, plan: Plan, limit_outliers: bool, seed: int) -> None:
+        sample = blocks.sample(seed, SAMPLE_PER_ATOM * plan.atom_count)
+        sample, threads = checks.column_major(sample, plan.dtype), thread_count(-1)
         self.blocks = blocks
-        self.prepare = prepare
+        self.prepare = Preparation(plan.coder, plan.dtype)
+        if limit_outliers:
+            limiter = outliers.Limiter.of(sample, None, blocks.widths.sum() / plan.atom_count)
+            self.prepare = replace(self.prepare, limiter=limiter)
+        atoms = plan.start(self.prepare((sample,), threads), seed, threads)
+        super().__init__(Factorisation(sample, atoms), plan.options, threads)
 
     def _fit_sample(self, atoms: Array, columns: slice) -> Fit:
         problem = self.prepare((self.problem.signals[:, columns],), self.threads)
@@ -48,19 +64,19 @@ class _Learner(KsvdLearner):
 
     def _with_split(self, atoms: Array) -> Array:
         """A split must also lower the cost on the half of the sample that did not propose it."""
-        fit = self._fit_sample(atoms, slice(0, None, 2))
-        proposal = updates.split(fit, self.free, self.options.exact, self.threads).atoms
-        old, new = (self._fit_sample(d, slice(1, None, 2)).costs().sum() for d in (atoms, proposal))
-        return proposal if new < old else atoms
+        return updates.tested_split(
+            self._fit_sample(atoms, slice(0, None, 2)),
+            lambda proposal: self._fit_sample(proposal, slice(1, None, 2)).mean_cost(),
+            self.free,
+            self.options.exact,
+            self.threads,
+        )
 
     def iterate(self, atoms: Array) -> tuple[KsvdState, Array]:
         pieces = [(index, slice(None)) for index in np.flatnonzero(self.blocks.widths).tolist()]
         A, B, figures = self.blocks.sums(pieces, self.prepare, atoms, totals)
         _, error, nonzeros = figures
-        checks.require(
-            nonzeros or not error,
-            "every code is zero, so nothing was learned: lower eps or lambda1",
-        )
+        require_codes(nonzeros, error)
         fixed, new = self.options.fixed, atoms.copy(order="F")
         A[range(fixed), range(fixed)] = 0  # the sweep leaves an atom alone if it seems unused
         for _ in range(SWEEPS):
@@ -75,6 +91,26 @@ class _Learner(KsvdLearner):
         return KsvdState(new), figures / self.blocks.widths.sum()
 
 
+def _piece_codes(problem: Problem, dictionary: Dictionary, start: Codes | None) -> Codes:
+    with SerialBlas():
+        return quick_codes(problem, prepared_atoms(dictionary), 1, start)
+
+
+class _MinibatchLearner(MinibatchLearner):
+    """The workers code each minibatch, which takes most of the time, and the client refits."""
+
+    name = NAME
+
+    def encode(self, problem: Problem, atoms: Array, start: Codes | None = None) -> Codes:
+        dictionary, tasks = shared(Dictionary(atoms)), []
+        for first in range(0, problem.signals.shape[1], SIGNALS_PER_TASK):
+            some = slice(first, first + SIGNALS_PER_TASK)
+            supports = None if start is None else Codes.of(start.to_array()[:, some])
+            piece = shared(problem.of_columns(some))
+            tasks.append(dask.delayed(_piece_codes)(piece, dictionary, shared(supports)))
+        return Codes.side_by_side(dask.compute(*tasks))
+
+
 def ksvd(
     X: Any,
     K: int | None = None,
@@ -85,6 +121,7 @@ def ksvd(
     D: MatrixLike | None = None,
     iter: int | None = None,
     tol: float | None = None,
+    batchsize: int | None = None,
     coder: Literal["omp", "lasso"] = "omp",
     rule: Literal["forward", "classical"] | None = None,
     fixed: int = 0,
@@ -101,6 +138,9 @@ def ksvd(
     The atoms are then refitted one after another. Unlike in `spdict.ksvd`, the coefficients change
     only in the next iteration, because refitting them would take one round trip per atom.
 
+    With `batchsize`, the method is that of `spdict.ksvd` for minibatches, which needs no K x K
+    matrix. The workers code each minibatch, and the client updates the atoms.
+
     Parameters
     ----------
     X : dask array of shape (m, n)
@@ -116,11 +156,15 @@ def ksvd(
     D : array or Dictionary of shape (m, at most K), default=None
         The atoms to start from, of any norm. Signals drawn at random supply any others.
     iter : int, default=None
-        The number of iterations. By default, training runs until it has converged, but for at most
-        200 iterations.
+        The number of iterations, which are passes or minibatches. By default, training runs until
+        it has converged, as in `spdict.ksvd`.
     tol : float, default=None
         Training stops when five iterations lower the objective by less than this fraction. By
-        default, it is 0.002 if `iter` is None, and otherwise there is no such test.
+        default, it is 0.002 if `iter` is None, and otherwise there is no such test. With
+        minibatches, rounds of 32 signals per atom take the place of these iterations.
+    batchsize : int, default=None
+        The number of signals in a minibatch, which is far faster for large dictionaries. -1 means
+        4,096, or one signal per atom if that is more. By default, each iteration uses all of X.
     coder : {"omp", "lasso"}, default="omp"
         The method that computes the codes.
     rule : {"forward", "classical"}, default=None
@@ -162,21 +206,34 @@ def ksvd(
     ((8, 12), 2000)
     """
     blocks = Blocks(X)
+    limits, by_minibatch = (L, eps, lambda1), batchsize is not None
     plan = Plan.checked(
-        blocks.stand_in[:, :1], K, (L, eps, lambda1), D, iter, tol, True, coder, rule, fixed, split
+        blocks.stand_in[:, :1],
+        K,
+        limits,
+        D,
+        iter,
+        tol,
+        None,
+        coder,
+        rule,
+        fixed,
+        split,
+        by_minibatch,
     )
     loop, seed_number = Loop.checked(verbose, callback, checkpoint), checks.seed(seed)
-    sample = blocks.sample(seed_number, SAMPLE_PER_ATOM * plan.atom_count)
-    sample = checks.column_major(sample, plan.dtype)
-    prepare = Preparation(plan.coder, plan.dtype)
-    if is_limited := checks.flag("limit_outliers", limit_outliers):
-        limiter = outliers.Limiter.of(sample, None, blocks.widths.sum() / plan.atom_count)
-        prepare = replace(prepare, limiter=limiter)
-    atoms = plan.starting_atoms(prepare((sample,), 1).signals, seed_number)
-    learner = _Learner(Factorisation(sample, atoms), plan.options, blocks, prepare)
+    is_limited = checks.flag("limit_outliers", limit_outliers)
     job = plan.job(blocks, None, identity.of_seed(seed, seed_number), is_limited)
-    atoms = learner.dictionary(loop.run(learner, plan.iterations, job=job))
+    if by_minibatch:
+        source, tally = BlockBatches(blocks), outliers.Tally()
+        source.resize(minibatch_size("batchsize", batchsize, plan.atom_count, source.size))
+        online = _MinibatchLearner(source, plan, is_limited, seed_number, thread_count(-1), tally)
+        atoms = online.dictionary(online.train(loop, job))
+        tally.warn()
+    else:
+        learner = _Learner(blocks, plan, is_limited, seed_number)
+        atoms = learner.dictionary(loop.run(learner, plan.iterations, job=job))
     if coder == "lasso":
         return atoms, code(spdict.lasso, X, atoms, {"lambda1": lambda1, "L": L})
-    limits = {"L": L, "eps": eps, "lambda1": lambda1, "rule": rule or "forward"}
-    return atoms, code(spdict.omp, X, atoms, limits)
+    options = {"L": L, "eps": eps, "lambda1": lambda1, "rule": rule or "forward"}
+    return atoms, code(spdict.omp, X, atoms, options)

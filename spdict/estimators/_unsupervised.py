@@ -12,7 +12,7 @@ from scipy import sparse
 from sklearn import get_config
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_array, check_is_fitted
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 import spdict
 from spdict._backend import cpu
@@ -26,9 +26,14 @@ from spdict._base.types import Array, MatrixLike, Seed
 from spdict._coding.calls import with_atoms
 from spdict._coding.omp import RuleName
 from spdict._imaging.dictionaries import cosines
-from spdict._learning import orientation
+from spdict._learning import batches, orientation
 from spdict._learning.ksvd import MOST_ITERATIONS, TOLERANCE
+from spdict._learning.ksvd.minibatch import MinibatchLearner, minibatch_size
+from spdict._learning.ksvd.plan import Plan
+from spdict._learning.loop import Loop
 from spdict._learning.online import BATCH_SIZE, CONVERGING_RHO
+from spdict._learning.outliers import Tally
+from spdict._learning.storage import Progress
 from spdict.estimators._base import (
     MATRIX,
     Estimator,
@@ -44,6 +49,9 @@ from spdict.estimators._base import (
 DEFAULT_LAMBDA1 = 0.1
 FEATURES_PER_ATOM = 10  # without any limit, OMP takes a tenth of the features, as in scikit-learn
 
+# The functions read samples of all these types in blocks. Any other type becomes the first one.
+SAMPLES = MATRIX | {"dtype": [np.dtype(code) for code in "dfe?bBhHiIqQ"]}
+
 RandomState: TypeAlias = Seed | np.random.RandomState
 
 
@@ -55,18 +63,23 @@ class _Coder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator, abc.A
     def _n_features_out(self) -> int:
         return int(self.components_.shape[0])
 
+    def _signals(self, X: object, *, reset: bool = False) -> Any:
+        if not reset:
+            check_is_fitted(self)
+        return validate_data(self, unmasked("X", X), reset=reset, **SAMPLES).T
+
     @abc.abstractmethod
     def _encode(self, signals: Any, atoms: Dictionary | Array, **output: Any) -> Any: ...
 
     def _dictionary(self, signals: Any) -> Dictionary:
         """Return the current atoms, prepared in the precision of the signals."""
         atoms = atom_columns("the dictionary", self.components_, signals)
-        given = getattr(self, "dictionary", None)
-        if isinstance(given, Dictionary) and given.dtype == signals.dtype:
+        given, dtype = getattr(self, "dictionary", None), checks.precision(signals)
+        if isinstance(given, Dictionary) and given.dtype == dtype:
             return given
         if sparse.issparse(atoms):  # preparing them costs little more than comparing them
-            return Dictionary(atoms.astype(signals.dtype, copy=False))
-        return prepared(self, atoms, signals.dtype)
+            return Dictionary(atoms.astype(dtype, copy=False))
+        return prepared(self, atoms, dtype)
 
     def transform(self, X: MatrixLike) -> Array | sparse.csr_matrix[Any] | sparse.csr_array[Any]:
         """Compute the sparse code of each sample.
@@ -136,9 +149,12 @@ class _Coder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator, abc.A
             with SerialBlas():
                 errors = cpu.sparse_errors(columns, dictionary, Codes.of(codes), threads)
             return -float(errors.mean())
-        residuals: Any = atoms.atoms @ codes - signals
-        errors = residuals if isinstance(residuals, np.ndarray) else residuals.data
-        return -float(np.square(errors, dtype=np.float64).sum()) / int(signals.shape[1])
+        total = 0.0
+        for block in checks.column_blocks(signals.shape):
+            residuals: Any = atoms.atoms @ codes[:, block] - signals[:, block]
+            errors = residuals if isinstance(residuals, np.ndarray) else residuals.data
+            total += np.square(errors, dtype=np.float64).sum()
+        return -float(total) / int(signals.shape[1])
 
 
 def _limits(L: int | None, eps: float | None, lambda1: float | None, rows: int) -> dict[str, Any]:
@@ -280,7 +296,7 @@ class SparseCoder(_Coder):
         if reset or hasattr(self, "n_features_in_"):
             return super()._signals(X, reset=reset)
         check_is_fitted(self)  # Without a fit, there are no feature names to compare with.
-        return check_array(unmasked("X", X), input_name="X", estimator=self, **MATRIX).T
+        return check_array(unmasked("X", X), input_name="X", estimator=self, **SAMPLES).T
 
     def _encode(self, signals: Any, atoms: Dictionary | Array, **output: Any) -> Any:
         if checks.choice("algorithm", self.algorithm, ("lasso", "omp")) == "omp":
@@ -327,13 +343,18 @@ class KSVD(_Coder):
         How OMP chooses the next atom. "forward" takes the atom that lowers the error most.
         "classical", the rule of scikit-learn, takes the one that is most correlated with the
         residual.
-    exact : bool, default=True
+    exact : bool, default=None
         Whether to update each atom by the best rank-one approximation, instead of by one faster
-        step towards it.
+        step towards it. None means True for passes through X, and False for minibatches.
     tol : float, default=0.002
         Training stops when five iterations lower the objective by less than this fraction of it.
+        With minibatches, rounds of 32 samples per atom take the place of these iterations.
     max_iter : int, default=200
         The largest number of passes through X.
+    batch_size : int, default=None
+        The number of samples per update of the atoms. Minibatches are far faster for large data
+        sets and dictionaries. -1 means one sample per atom, and at least 1,024. None means all of X
+        in `fit`, and the same as -1 in `partial_fit`.
     dict_init : array of shape (n_components, n_features), or Dictionary, default=None
         The atoms to start from. By default, samples drawn at random. An array has one atom per
         **row**, but a `spdict.Dictionary` always has one per **column**.
@@ -355,7 +376,7 @@ class KSVD(_Coder):
     components_ : array of shape (n_components, n_features)
         The atoms, one per row.
     n_iter_ : int
-        The number of iterations that were run.
+        The number of iterations that were run, which are passes or minibatches.
     error_ : list of float
         The mean squared error per sample after each iteration.
 
@@ -368,7 +389,10 @@ class KSVD(_Coder):
     np.int64(2)
     """
 
-    limit_outliers: bool = True  # for pickles that lack it
+    # These defaults serve pickles that lack the attributes.
+    batch_size: int | None = None
+    limit_outliers: bool = True
+    _progress: Progress | None = None  # of the calls of `partial_fit` since the last `fit`
 
     def __init__(
         self,
@@ -378,9 +402,10 @@ class KSVD(_Coder):
         eps: float | None = None,
         lambda1: float | None = None,
         rule: RuleName = "forward",
-        exact: bool = True,
+        exact: bool | None = None,
         tol: float = TOLERANCE,
         max_iter: int = MOST_ITERATIONS,
+        batch_size: int | None = None,
         dict_init: ArrayLike | None = None,
         limit_outliers: bool = True,
         random_state: RandomState = 0,
@@ -396,6 +421,7 @@ class KSVD(_Coder):
         self.exact = exact
         self.tol = tol
         self.max_iter = max_iter
+        self.batch_size = batch_size
         self.dict_init = dict_init
         self.limit_outliers = limit_outliers
         self.random_state = random_state
@@ -421,12 +447,20 @@ class KSVD(_Coder):
         """
         signals = self._signals(X, reset=True)
         start = starting_atoms(self.dict_init, signals)
+        count, size = _atom_count(self.n_components, start, signals.shape[0]), self.batch_size
+        iterations: int | None = self.max_iter
+        if size is not None:
+            size = minibatch_size("batch_size", size, count)
+            iterations = minibatch_count(
+                None, checks.integer("max_iter", iterations), size, signals.shape[1]
+            )
         atoms, _, history = spdict.ksvd(
             signals,
-            _atom_count(self.n_components, start, signals.shape[0]),
+            count,
             **_limits(self.L, self.eps, self.lambda1, signals.shape[0]),
             D=start,
-            iter=self.max_iter,
+            iter=iterations,
+            batchsize=size,
             tol=self.tol,
             exact=self.exact,
             rule=self.rule,
@@ -434,8 +468,60 @@ class KSVD(_Coder):
             limit_outliers=self.limit_outliers,
             numThreads=self._threads,
             verbose=is_verbose(self.verbose),
+            compute_codes=False,
             return_history=True,
         )
+        self._progress = None
+        return self._with_result(atoms, history)
+
+    def partial_fit(self, X: MatrixLike, y: object = None) -> Self:
+        """Resume training with one pass through X.
+
+        The samples are used in the given order, in minibatches of at most `batch_size`. The first
+        call draws the atoms from its samples, so it should have at least `n_components` of them.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_samples, n_features)
+            The samples, one per row.
+        y : object, default=None
+            Ignored. It is accepted so that the estimator works in a pipeline.
+
+        Returns
+        -------
+        object
+            The estimator itself.
+        """
+        is_first = not hasattr(self, "components_")
+        signals = self._signals(X, reset=is_first)
+        rows = signals.shape[0]
+        start = starting_atoms(self.dict_init, signals) if is_first else self.components_.T
+        source = batches.of_signals("X", iter([signals]), 1, keeps_sparse=True)
+        count = _atom_count(self.n_components, start, rows)
+        limits = tuple(_limits(self.L, self.eps, self.lambda1, rows).values())
+        plan = Plan.checked(
+            source.parts[0],
+            count,
+            limits,
+            start,
+            0,
+            None,
+            self.exact,
+            "omp",
+            self.rule,
+            0,
+            True,
+            True,
+        )
+        source.resize(minibatch_size("batch_size", self.batch_size, count))
+        is_limited, tally = checks.flag("limit_outliers", self.limit_outliers), Tally()
+        seed, threads = checks.seed(seed_of(self.random_state)), thread_count(self._threads)
+        learner = MinibatchLearner(source, plan, is_limited, seed, threads, tally, self._progress)
+        self._progress = Loop(is_verbose(self.verbose)).run(learner, None)
+        tally.warn()
+        return self._with_result(learner.dictionary(self._progress), self._progress.history)
+
+    def _with_result(self, atoms: Array, history: dict[str, list[float]]) -> Self:
         self.components_, self.error_ = atoms.T, history.get("error", [])
         self.n_iter_ = len(self.error_)
         return self

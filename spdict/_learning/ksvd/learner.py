@@ -103,7 +103,9 @@ class KsvdLearner:
         """Check that the run has not passed its end. A step needs only the dictionary."""
         objectives = progress.history.get("objective", [])
         checks.require(
-            not any(self.options.has_converged(objectives[:done]) for done in range(len(objectives))),
+            not any(
+                self.options.has_converged(objectives[:done]) for done in range(len(objectives))
+            ),
             "the checkpoint is from a run with other data or options: with this tol and iter,"
             f" training stops before its iteration {progress.iteration}",
         )

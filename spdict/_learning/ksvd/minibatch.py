@@ -28,10 +28,10 @@ from spdict._coding.coders import Omp
 from spdict._kernels import kernels
 from spdict._learning import outliers
 from spdict._learning.atoms import TINY_NORM
-from spdict._learning.batches import Local, Source
+from spdict._learning.batches import Local, Stream
 from spdict._learning.fit import Fit, Problem
 from spdict._learning.identity import Job
-from spdict._learning.ksvd import updates
+from spdict._learning.ksvd import supports, updates
 from spdict._learning.ksvd.learner import FIGURES, require_codes, totals
 from spdict._learning.ksvd.plan import MOST_ITERATIONS, Plan
 from spdict._learning.loop import Loop, Step
@@ -51,10 +51,32 @@ MOST_MISSED_USES = 64  # an atom is dead if an average atom was used this often 
 # convergence, which cost as much as a few minibatches.
 AGE_PER_ROUND = 32
 FEWEST_ITERATIONS_PER_ROUND = 8
+# With this many atoms, the approximate pursuit is as fast as the exact one with its Gram matrix.
+FEWEST_ATOMS_TO_SCAN = 2048
+MOST_STORED_BATCHES = 128  # a longer pass is seldom repeated, and its supports take much memory
 
 
-def batch_size(batchsize: object, atom_count: int) -> int:
-    return checks.optional_count("batchsize", batchsize) or max(atom_count, SMALLEST_BATCH)
+def can_start(problem: Problem, atom_count: int) -> bool:
+    """Tell whether `quick_codes` uses the approximate pursuit, which can start from supports."""
+    is_plain = isinstance(problem.signals, np.ndarray) and problem.mask is None
+    return isinstance(problem.coder, Omp) and is_plain and atom_count >= FEWEST_ATOMS_TO_SCAN
+
+
+def quick_codes(
+    problem: Problem, dictionary: SolverDictionary, threads: int, start: Codes | None = None
+) -> Codes:
+    """Return codes that are good enough to learn from."""
+    signals, coder, _ = problem
+    if not (isinstance(coder, Omp) and can_start(problem, dictionary.atom_count)):
+        return problem.encode(dictionary, threads)
+    if start is None:  # empty supports rule out a Gram matrix
+        start = supports.recalled({}, np.zeros(signals.shape[1]), dictionary.matrix)
+    return coder._replace(approximate=True).encode(signals, dictionary, threads, start=start).codes
+
+
+def minibatch_size(name: str, size: object, atom_count: int, least: int = SMALLEST_BATCH) -> int:
+    """Check the size that the user has given, or choose one."""
+    return checks.optional_count(name, size) or max(atom_count, least)
 
 
 def _code_size(age: float) -> int:
@@ -90,7 +112,7 @@ class MinibatchLearner:
 
     def __init__(
         self,
-        source: Source,
+        source: Local,
         plan: Plan,
         limit_outliers: bool,
         seed: int,
@@ -124,7 +146,9 @@ class MinibatchLearner:
     def _take_sample(self, seed: int) -> Problem:
         """Take the sample that gives the scale of the data, the starting atoms and the probe."""
         count, epoch = self.plan.atom_count, self.source.batches_per_epoch
-        sample = self.prepare.thinned(self.source.sample(seed, max(PROBE_SIGNALS, 2 * count)), count)
+        sample = self.prepare.thinned(
+            self.source.sample(seed, max(PROBE_SIGNALS, 2 * count)), count
+        )
         problem = self.prepare(sample, self.threads)
         if self.limit_outliers:
             signals = WARM_UP_SIGNALS if epoch is None else epoch * self.source.size
@@ -138,45 +162,76 @@ class MinibatchLearner:
     def start(self) -> Progress:
         plan, sample = self.plan, self._take_sample(self.seed)
         if self.earlier is not None:
-            return self.earlier
-        atoms, zeros = plan.start(sample, self.seed, self.threads), np.zeros(plan.atom_count)
+            arrays = self.earlier.arrays
+            atoms = {
+                name: np.asfortranarray(arrays[name], plan.dtype) for name in ("D", "current_D")
+            }
+            return replace(self.earlier, arrays=arrays | atoms)
+        first, zeros = plan.start(sample, self.seed, self.threads), np.zeros(plan.atom_count)
         # Short codes and large steps would undo the training of a given dictionary.
         is_given = plan.given is not None and plan.given.shape[1] == plan.atom_count
-        size = min(np.max(plan.coder.max_atoms), len(atoms))
+        size = min(np.max(plan.coder.max_atoms), len(first))
         head_start = np.array(is_given * AGE_PER_CODE_ATOM * float(size))
         seed = np.array(self.seed, np.uint64)
-        return Progress(MinibatchState(atoms, atoms, zeros, zeros, np.array(0), head_start, seed)._asdict())
+        return Progress(
+            MinibatchState(first, first, zeros, zeros, np.array(0), head_start, seed)._asdict()
+        )
 
     def resume(self, progress: Progress) -> None:
         self._take_sample(int(MinibatchState.of(progress).seed))
         self.source.skip(progress.iteration)
 
-    def code(
-        self, prepare: Preparation, state: MinibatchState, number: int
-    ) -> tuple[Problem, Codes] | None:
-        """Return the minibatch with this number and its codes, or None if the source has ended."""
-        assert isinstance(self.source, Local)
-        if (batch := self.source.at(int(state.seed), number)) is None:
+    def encode(self, problem: Problem, atoms: Array, start: Codes | None = None) -> Codes:
+        return quick_codes(problem, SolverDictionary(atoms), self.threads, start)
+
+    def _next_batch(
+        self, prepare: Preparation, progress: Progress
+    ) -> tuple[Problem, Codes, dict[str, Array]] | None:
+        """Return the next minibatch, its codes and the supports to store, if there is one."""
+        state, t = MinibatchState.of(progress), progress.iteration
+        if (batch := self.source.at(int(state.seed), t)) is None:
             return None
         problem = prepare(batch, self.threads, self.tally)
-        return problem, problem.encode(SolverDictionary(state.current_D), self.threads)
+        if not can_start(problem, self.plan.atom_count) or not (kept := self._tables_kept()):
+            return problem, self.encode(problem, state.current_D), {}
+        stored = supports.tables(progress.arrays, range(t - kept, t))
+        hashes = supports.hashes_of(np.asarray(problem.signals))
+        start = supports.recalled(stored, hashes, state.current_D)
+        codes = self.encode(problem, state.current_D, start)
+        stored = supports.tables(stored, range(t + 1 - kept, t))
+        return problem, codes, stored | supports.table_of(t, hashes, codes)
 
-    def _updated(self, state: MinibatchState, problem: Problem, codes: Codes) -> tuple[MinibatchState, Fit]:
+    def _tables_kept(self) -> int:
+        """Return the number of minibatches whose supports are worth storing."""
+        if isinstance(self.source, Stream):
+            return MOST_STORED_BATCHES if self.source.repeats else 0
+        epoch = self.source.batches_per_epoch
+        return epoch if epoch is not None and epoch <= MOST_STORED_BATCHES else 0
+
+    def _updated(
+        self, state: MinibatchState, problem: Problem, codes: Codes
+    ) -> tuple[MinibatchState, Fit]:
         count, size, seen = self.plan.atom_count, codes.width, int(state.signals) + codes.width
         remembered = count * (1 + REMEMBERED_FRACTION * state.age)
         energies = updates.usage(codes)
         usage = state.usage + (energies - size * state.usage) / min(remembered + size, seen)
         exact, inertias = self.plan.options.exact, remembered * usage
-        fit = updates.refit(problem, state.current_D, codes, self.free, exact, self.threads, inertias)
-        rate = (AVERAGING_POWER + 1) * size / (seen + AVERAGING_POWER * size)
+        fit = updates.refit(
+            problem, state.current_D, codes, self.free, exact, self.threads, inertias
+        )
+        rate = (AVERAGING_POWER + 1) * size / (count * state.age + (AVERAGING_POWER + 1) * size)
         mean = kernels(fit.atoms.dtype).mix(state.D, 1 - rate, fit.atoms, rate, self.threads)
         mean /= np.maximum(norms(mean), TINY_NORM).astype(mean.dtype)
         mean[:, : self.plan.options.fixed] = state.D[:, : self.plan.options.fixed]
         missed = np.where(energies > 0, 0, state.missed + len(codes.values) / count)
         return MinibatchState(mean, fit.atoms, usage, missed, np.array(seen), *state[-2:]), fit
 
+    def _probe_objective(self, atoms: Array) -> float:
+        codes = self.encode(self._probe, atoms)
+        return self._probe.evaluate(atoms, codes, self.threads).mean_cost()
+
     def _with_split(self, state: MinibatchState, fit: Fit) -> MinibatchState:
-        atoms = updates.tested_split(fit, self._probe, self.free, False, self.threads)
+        atoms = updates.tested_split(fit, self._probe_objective, self.free, False, self.threads)
         return state._replace(current_D=atoms).restarted((atoms != fit.atoms).any(axis=0))
 
     def step(self, progress: Progress) -> Step | None:
@@ -186,9 +241,10 @@ class MinibatchLearner:
         coder, size = self.plan.coder, _code_size(state.age)
         if is_shortened := isinstance(coder, Omp) and size < np.max(coder.max_atoms):
             coder = coder._replace(max_atoms=float(size))
-        if (coded := self.code(replace(self.prepare, coder=coder), state, t)) is None:
+        if (coded := self._next_batch(replace(self.prepare, coder=coder), progress)) is None:
             return None
-        state, fit = self._updated(state, *coded)
+        problem, codes, stored_supports = coded
+        state, fit = self._updated(state, problem, codes)
         figures = dict(zip(FIGURES, (totals(fit) / fit.codes.width).tolist(), strict=True))
         # Rounds begin when the limit on the code size no longer holds most of the codes back.
         is_growing = is_shortened and np.median(fit.codes.sizes) == size
@@ -199,6 +255,5 @@ class MinibatchLearner:
         elif ends_round and options.split:
             state = self._with_split(state, fit)
         if ends_round and options.tolerance is not None:
-            probe_fit = self._probe.solve(SolverDictionary(state.D), self.threads)
-            figures["probe_objective"] = probe_fit.mean_cost()
-        return Step(state._asdict(), figures)
+            figures["probe_objective"] = self._probe_objective(state.D)
+        return Step(state._asdict() | stored_supports, figures)

@@ -12,7 +12,8 @@ import numpy as np
 
 from spdict._backend.dictionary import SolverDictionary
 from spdict._base.columns import norms, unit_columns
-from spdict._base.types import Array, Signals
+from spdict._base.types import Array
+from spdict._learning.atoms import completed
 from spdict._learning.fit import Problem
 from spdict._learning.ksvd import updates
 
@@ -20,17 +21,20 @@ LEAST_MEAN_ENERGY = 0.1  # of the total; a smaller mean does little harm
 # If more of the variance lies along the mean, as with the brightness of image patches, then it is
 # an ordinary principal direction, and the two starts are equally good.
 MOST_VARIANCE_ALONG_MEAN = 0.5
+MASKED_SIGNALS = 128  # are enough to estimate a large mean
 SAME_COSINE = 0.99  # a given atom that is this close to the mean already stands for it
 LEAST_REMAINDER = 1e-5  # less of a unit atom than this is mostly rounding error in float32
-TRIAL_ATOMS = 256  # at most, which bounds the cost of the trial
+TRIAL_SIGNALS = 2048  # at most, which bounds the cost of the trial
 TRIAL_SIGNALS_PER_ATOM = 6  # with fewer, or with fewer sweeps, the trial often chooses wrongly
 TRIAL_SWEEPS = 3
-TRAINING_FRACTION = 0.75  # of the sample; the rest measures the result
-LEAST_GAIN = 0.03  # a smaller relative gain may be chance
+TRAINING_FRACTION = 0.75  # of the trial's signals; the others measure the result
 
 
-def _offset_direction(signals: Signals) -> Array | None:
+def _offset_direction(sample: Problem) -> Array | None:
     """Return the unit mean, if it is large and its coefficient is nearly constant."""
+    if sample.mask is not None:  # the hidden entries are filled in, which takes a dense copy
+        sample = sample.of_columns(slice(MASKED_SIGNALS))
+    signals = completed(sample.signals, sample.mask)
     mean = np.asarray(signals.mean(axis=1, dtype=float))
     energy, mean_energy = np.mean(np.square(norms(signals))), mean @ mean
     if not mean_energy > LEAST_MEAN_ENERGY * energy:
@@ -58,17 +62,22 @@ def _trial_cost(training: Problem, test: Problem, atoms: Array, given: int, thre
     return test.solve(SolverDictionary(atoms), threads).mean_cost()
 
 
-def better_start(sample: Problem, atoms: Array, given: int, threads: int) -> Array:
+def better_start(
+    problem: Problem, atoms: Array, given: int, rng: np.random.Generator, threads: int
+) -> Array:
     """Return `atoms` or their alternative. The first `given` of them are the user's, and stay."""
-    width = sample.signals.shape[1]
-    count = min(atoms.shape[1], TRIAL_ATOMS, int(TRAINING_FRACTION * width / TRIAL_SIGNALS_PER_ATOM))
-    if count < given + 2 or (direction := _offset_direction(sample.signals)) is None:
+    width = problem.signals.shape[1]
+    training_count = int(TRAINING_FRACTION * min(width, TRIAL_SIGNALS))
+    count = min(atoms.shape[1], training_count // TRIAL_SIGNALS_PER_ATOM)
+    if count < given + 2:
         return atoms
-    used = min(width, int(TRIAL_SIGNALS_PER_ATOM * TRIAL_ATOMS / TRAINING_FRACTION))
-    order = np.random.default_rng(0).permutation(width)[:used]  # the signals may be sorted
-    training, test = map(sample.of_columns, np.split(order, [int(TRAINING_FRACTION * used)]))
+    sample = problem.of_columns(rng.choice(width, min(width, TRIAL_SIGNALS), replace=False))
+    if (direction := _offset_direction(sample)) is None:
+        return atoms
+    training = sample.of_columns(slice(training_count))
+    test = sample.of_columns(slice(training_count, None))
     plain, centred = (
         _trial_cost(training, test, start, given, threads)
         for start in (atoms[:, :count], _around(direction, atoms[:, :count], given))
     )
-    return _around(direction, atoms, given) if centred < (1 - LEAST_GAIN) * plain else atoms
+    return _around(direction, atoms, given) if centred < plain else atoms

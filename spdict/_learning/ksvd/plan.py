@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -58,7 +58,7 @@ class Plan(NamedTuple):
         cls,
         signals: Signals,
         K: object,
-        limits: tuple[object, object, object],
+        limits: tuple[Any, ...],
         D: object,
         iter: object,
         tol: object,
@@ -74,10 +74,11 @@ class Plan(NamedTuple):
         dtype, atom_count = checks.precision(signals, given), _atom_count(K, given)
         usual_tolerance = TOLERANCE if iter is None else None
         checks.require(
-            not by_minibatch or all(np.size(limit) == 1 for limit in limits),  # type: ignore[arg-type]
+            not by_minibatch or all(np.size(limit) == 1 for limit in limits),
             "with minibatches, L, eps and lambda1 must be single numbers",
         )
-        chosen = _coder(n, coder, *limits, rule)
+        L, eps, lambda1 = limits
+        chosen = _coder(n, coder, L, eps, lambda1, rule)
         options = Options(
             chosen,
             exact=not by_minibatch if exact is None else checks.flag("exact", exact),
@@ -113,8 +114,11 @@ class Plan(NamedTuple):
             "seed": seed,
         }
 
-    def start(self, sample: Problem, seed: int, threads: int) -> Array:
-        """Return the given atoms, followed by atoms that are drawn from the sample."""
+    def start(
+        self, problem: Problem, seed: int, threads: int, columns: slice | Array = slice(None)
+    ) -> Array:
+        """Return the given atoms, followed by atoms that are drawn from these columns."""
+        sample = problem.of_columns(columns)
         signals = checks.column_major(atom_tools.completed(sample.signals, sample.mask), self.dtype)
         atom_tools.typical_norm(signals, checks.FLOAT64)  # refuses data that is out of range
         with SerialBlas():
@@ -124,4 +128,4 @@ class Plan(NamedTuple):
             if isinstance(self.coder, Lasso) or np.max(self.coder.max_atoms) < 2:
                 return atoms
             given = 0 if self.given is None else self.given.shape[1]
-            return offset.better_start(sample._replace(signals=signals), atoms, given, threads)
+            return offset.better_start(problem, atoms, given, rng, threads)

@@ -19,7 +19,7 @@ from spdict._learning import batches, identity, orientation, outliers
 from spdict._learning.batches import Batches, sampled_columns, signals_in_job
 from spdict._learning.fit import Problem
 from spdict._learning.ksvd.learner import Factorisation, KsvdLearner, require_codes
-from spdict._learning.ksvd.minibatch import MinibatchLearner, batch_size
+from spdict._learning.ksvd.minibatch import MinibatchLearner, minibatch_size
 from spdict._learning.ksvd.plan import Plan
 from spdict._learning.loop import Callback, Loop
 from spdict._learning.preparation import Preparation
@@ -64,14 +64,16 @@ class _Run(NamedTuple):
 def _limited(problem: Problem, plan: Plan, run: _Run) -> tuple[Problem, Array | None]:
     n = problem.signals.shape[1]
     signals, _, mask = problem.of_columns(slice(None, None, -(-n // REFERENCE_SIGNALS)))
-    limiter = outliers.Limiter.of(checks.column_major(signals, plan.dtype), mask, n / plan.atom_count)
+    limiter = outliers.Limiter.of(
+        checks.column_major(signals, plan.dtype), mask, n / plan.atom_count
+    )
     return limiter.apply(problem, run.threads, run.tally)
 
 
 def _learner(problem: Problem, plan: Plan, run: _Run) -> KsvdLearner:
     signals, coder, mask = problem
     sample = sampled_columns(run.seed, signals.shape[1], START_SIGNALS_PER_ATOM * plan.atom_count)
-    atoms = plan.start(problem.of_columns(sample), run.seed, run.threads)
+    atoms = plan.start(problem, run.seed, run.threads, sample)
     options = replace(plan.options, coder=coder)
     return KsvdLearner(Factorisation(signals, atoms, mask), options, run.threads)
 
@@ -120,6 +122,7 @@ def ksvd(
     eps: ArrayLike | None = None,
     lambda1: ArrayLike | None = None,
     *,
+    compute_codes: Literal[True] = True,
     return_history: Literal[False] = False,
     **options: Unpack[_Keywords],
 ) -> tuple[Array, CscMatrix]: ...
@@ -131,22 +134,60 @@ def ksvd(
     eps: ArrayLike | None = None,
     lambda1: ArrayLike | None = None,
     *,
+    compute_codes: Literal[True] = True,
     return_history: Literal[True],
     **options: Unpack[_Keywords],
 ) -> tuple[Array, CscMatrix, History]: ...
 @overload
-def ksvd(
+def ksvd(  # type: ignore[overload-overlap]
     X: MatrixLike,
     K: int | None = None,
     L: ArrayLike | None = None,
     eps: ArrayLike | None = None,
     lambda1: ArrayLike | None = None,
     *,
+    compute_codes: Literal[True] = True,
     return_history: bool,
     **options: Unpack[_Keywords],
 ) -> tuple[Array, CscMatrix] | tuple[Array, CscMatrix, History]: ...
+@overload
 def ksvd(
-    X: MatrixLike,
+    X: MatrixLike | Iterable[MatrixLike],
+    K: int | None = None,
+    L: ArrayLike | None = None,
+    eps: ArrayLike | None = None,
+    lambda1: ArrayLike | None = None,
+    *,
+    compute_codes: bool = True,
+    return_history: Literal[False] = False,
+    **options: Unpack[_Keywords],
+) -> tuple[Array, CscMatrix | None]: ...
+@overload
+def ksvd(
+    X: MatrixLike | Iterable[MatrixLike],
+    K: int | None = None,
+    L: ArrayLike | None = None,
+    eps: ArrayLike | None = None,
+    lambda1: ArrayLike | None = None,
+    *,
+    compute_codes: bool = True,
+    return_history: Literal[True],
+    **options: Unpack[_Keywords],
+) -> tuple[Array, CscMatrix | None, History]: ...
+@overload
+def ksvd(
+    X: MatrixLike | Iterable[MatrixLike],
+    K: int | None = None,
+    L: ArrayLike | None = None,
+    eps: ArrayLike | None = None,
+    lambda1: ArrayLike | None = None,
+    *,
+    compute_codes: bool = True,
+    return_history: bool,
+    **options: Unpack[_Keywords],
+) -> tuple[Array, CscMatrix | None] | tuple[Array, CscMatrix | None, History]: ...
+def ksvd(
+    X: MatrixLike | Iterable[MatrixLike],
     K: int | None = None,
     L: ArrayLike | None = None,
     eps: ArrayLike | None = None,
@@ -176,32 +217,42 @@ def ksvd(
     Each iteration codes the signals, refits each atom together with its coefficients, tries to
     split an atom that stands for two, and replaces unused atoms by the worst-represented signals.
 
+    With `batchsize` or a stream, each iteration uses one minibatch, which is far faster for large
+    data sets and dictionaries. The codes of `omp` then start with two atoms, and grow as training
+    proceeds, unless `D` gives all the atoms.
+
     Parameters
     ----------
-    X : array or sparse matrix of shape (m, n)
-        The training signals, one per column. X is copied unless it is a column-major array of
-        floats.
+    X : array or sparse matrix of shape (m, n), or an iterable of them
+        The training signals, one per column. The batches of an iterable (a stream) may have any
+        sizes. Without minibatches, X is copied once, unless it is column-major.
     K : int, default=None
         The number of atoms. By default, it is the number of columns of `D`.
     L : int or array of shape (n,), default=None
         The largest number of atoms in a code. Give at least one of `L`, `eps` and `lambda1`. With
-        ``coder="omp"``, each may be an array with one value per signal.
+        ``coder="omp"`` and no minibatches, each may be an array with one value per signal.
     eps : float or array of shape (n,), default=None
         The squared error at which a code is complete. This needs ``coder="omp"``.
     lambda1 : float or array of shape (n,), default=None
         The penalty per atom or, with ``coder="lasso"``, the weight of the l1 penalty.
     D : array or Dictionary of shape (m, at most K), default=None
-        The atoms to start from, of any norm. Signals drawn at random supply any others. Resuming
-        from a returned D gives the same result as one longer run.
+        The atoms to start from, of any norm. Signals drawn at random supply any others. Without
+        minibatches, resuming from a returned D gives the same result as one longer run.
     iter : int, default=None
-        The number of iterations. By default, training runs until it has converged, but for at most
-        200 iterations.
+        The number of iterations, which are passes over X or minibatches. By default, training runs
+        until it has converged, but for at most 200 passes or rounds (see `tol`). It also ends when
+        an iterator runs out.
     tol : float, default=None
         Training stops when five iterations lower the objective by less than this fraction. By
-        default, it is 0.002 if `iter` is None, and otherwise there is no such test.
-    exact : bool, default=True
+        default, it is 0.002 if `iter` is None, and otherwise there is no such test. With
+        minibatches, the test compares five rounds, on a fixed sample. A round has 32 signals per
+        atom, and at least 8 minibatches.
+    exact : bool, default=None
         Whether to refit each atom by the best rank-one approximation. False takes one alternating
-        step towards it, which is faster.
+        step towards it, which is faster. None means True for passes, and False for minibatches.
+    batchsize : int, default=None
+        The number of signals in a minibatch. -1 means one per atom, and at least 1,024. None means
+        the same for a stream, but for a matrix it means that each iteration uses all the signals.
     coder : {"omp", "lasso"}, default="omp"
         The method that computes the codes.
     rule : {"forward", "classical"}, default=None
@@ -231,6 +282,8 @@ def ksvd(
         True.
     checkpoint : str or path, default=None
         A file to which progress is saved. If it exists, the same call resumes from it.
+    compute_codes : bool, default=True
+        Whether to return the codes of X. With minibatches, they take one more pass over X.
     return_history : bool, default=False
         Whether to return the history too.
 
@@ -238,12 +291,14 @@ def ksvd(
     -------
     D : array of shape (m, K)
         The learned atoms, one per column.
-    A : scipy.sparse.csc_matrix of shape (K, n)
-        The codes. If `L` is the only limit, they are as the last iteration refitted them. Otherwise
-        they are computed again for the final D, so that they meet `eps` or are optimal.
+    A : scipy.sparse.csc_matrix of shape (K, n), or None
+        The codes. If `L` is the only limit and there are no minibatches, they are as the last
+        iteration refitted them. Otherwise they are computed again for the final D, so that they
+        meet `eps` or are optimal. A is None for a stream, and if `compute_codes` is False.
     history : dict of lists
         Returned only if `return_history` is True. For each iteration, it has the means over the
-        signals of the "objective", the squared "error" and the number of "atoms".
+        signals of the "objective", the squared "error" and the number of "atoms". With minibatches,
+        "probe_objective" has the value that the test of convergence found in each round.
 
     References
     ----------
@@ -257,6 +312,8 @@ def ksvd(
     >>> D, A = spdict.ksvd(X, K=12, L=2, iter=5)
     >>> D.shape, A.shape, A.nnz
     ((8, 12), (12, 200), 400)
+    >>> stream = (X[:, first : first + 50] for first in range(0, 200, 50))
+    >>> D, _ = spdict.ksvd(stream, K=12, L=2, batchsize=100)
     """
     loop = Loop.checked(verbose, callback, checkpoint)
     source = batches.of_signals("X", X, 1, mask, batches.Cycled, keeps_sparse=True)
@@ -278,7 +335,7 @@ def ksvd(
     codes: Codes | None
     with SerialBlas():
         if by_minibatch:
-            source.resize(batch_size(batchsize, plan.atom_count))
+            source.resize(minibatch_size("batchsize", batchsize, plan.atom_count))
             atoms, history = _on_minibatches(source, plan, run)
             codes = _codes(source.parts, plan, atoms, threads) if with_codes else None
         else:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from spdict._backend.codes import Codes, for_kernels
@@ -141,10 +143,9 @@ def split(fit: Fit, free: Array, exact: bool, threads: int) -> Fit:
     return fit._replace(atoms=trial.atoms, codes=fit.codes.with_columns(affected, trial.codes))
 
 
-def tested_split(fit: Fit, test: Problem, free: Array, exact: bool, threads: int) -> Array:
-    """Return the atoms after a split that also lowers the objective of other signals, if any."""
+def tested_split(
+    fit: Fit, test_cost: Callable[[Array], float], free: Array, exact: bool, threads: int
+) -> Array:
+    """Return the atoms after a split, if that also lowers their cost on other signals."""
     atoms = split(fit, free, exact, threads).atoms
-    if atoms is fit.atoms:
-        return atoms
-    old, new = (test.solve(SolverDictionary(d), threads).costs().sum() for d in (fit.atoms, atoms))
-    return atoms if new < old else fit.atoms
+    return atoms if atoms is fit.atoms or test_cost(atoms) < test_cost(fit.atoms) else fit.atoms

@@ -105,7 +105,9 @@ class OnlineLearner:
         """Take the fixed sample that gives the scale of the data and measures convergence."""
         options, epoch = self.options, self.batches.batches_per_epoch
         self._sample = self.batches.sample(seed, max(PROBE_SIGNALS, 2 * options.atom_count))
-        self._probe = probe = self._prepare(self._prepare.thinned(self._sample, options.atom_count), self.threads)
+        self._probe = probe = self._prepare(
+            self._prepare.thinned(self._sample, options.atom_count), self.threads
+        )
         if options.limit_outliers:
             count = WARM_UP_SIGNALS if epoch is None else epoch * self.batches.size
             limiter = outliers.Limiter.of(

@@ -109,7 +109,10 @@ class GivenModel(NamedTuple):
 
     def completed(self, atoms: Array, seed: int, energy: float) -> OnlineState:
         """Return a state with these atoms. What the model lacks is as in a new run."""
-        arrays, given = OnlineState(atoms, seed, energy, Sums.zeros_for(atoms)).arrays(), self.progress.arrays
+        arrays, given = (
+            OnlineState(atoms, seed, energy, Sums.zeros_for(atoms)).arrays(),
+            self.progress.arrays,
+        )
         for name in given.keys() & NAMES:
             if name.endswith(("_A", "_B")):  # training never writes to these, so they are shared
                 arrays[name] = np.asfortranarray(given[name], atoms.dtype)
