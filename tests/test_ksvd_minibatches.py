@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import assert_optimal, dense, gaussian, unit_columns
 from test_ksvd import found, planted
-from test_large_data import peak_bytes
+from test_sparse_inputs import peak_bytes
 
 import spdict
 from spdict._backend.codes import Codes

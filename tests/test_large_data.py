@@ -1,26 +1,16 @@
 """Data and dictionaries that must not be converted, made dense or held many times over."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import dense, gaussian
 from scipy import sparse
+from test_sparse_inputs import peak_bytes
 
 import spdict
 from spdict._base import checks
 from spdict._learning import batches, file_order
 from spdict._learning.online import train_dl
-
-
-def peak_bytes(function):
-    tracemalloc.start()
-    try:
-        function()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.fixture

@@ -40,15 +40,6 @@ class Preparation:
         ends = np.arange(count + 1) * batch[0].shape[1] // count
         return [[part[:, start:end] for part in batch] for start, end in itertools.pairwise(ends)]
 
-    def thinned(self, sample: Sequence[Any], atom_count: int) -> Sequence[Any]:
-        """Reduce a sample that must become dense to about one block, or two signals per atom."""
-        if not self.makes_dense(sample):
-            return sample
-        step = min(
-            len(checks.column_blocks(sample[0].shape)), sample[0].shape[1] // (2 * atom_count)
-        )
-        return [part[:, :: max(step, 1)] for part in sample]
-
     def __call__(self, batch: Sequence[Any], threads: int, tally: Tally | None = None) -> Problem:
         """`batch` holds the signals and perhaps their mask. Hidden entries become zero."""
         if self.makes_dense(batch):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -92,6 +93,7 @@ class _Learner(KsvdLearner):
 
 
 def _piece_codes(problem: Problem, dictionary: Dictionary, start: Codes | None) -> Codes:
+    problem, start = copy.deepcopy((problem, start))  # arrays from the network may be unaligned
     with SerialBlas():
         return quick_codes(problem, prepared_atoms(dictionary), 1, start)
 

@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracles import gaussian, lasso_objective
 from scipy import sparse
 from skimage import data
+from test_sparse_inputs import peak_bytes
 
 import spdict
 import spdict.distributed as remote
@@ -23,6 +24,7 @@ from spdict.distributed._blocks import Blocks
 
 WORKER_BYTES = 500e6
 LEARNERS = {
+    "minibatches": lambda X, **options: remote.ksvd(X, L=2, batchsize=1000, **options)[0],
     "trainDL": lambda X, **options: remote.trainDL(X, lambda1=0.2, verbose=False, **options),
     "ksvd": lambda X, **options: remote.ksvd(X, L=2, **options)[0],
 }
@@ -164,6 +166,29 @@ LEARNERS = {
     "ksvd": lambda X, **options: remote.ksvd(X, L=2, **options)[0],
     "trainDL": lambda X, **options: remote.trainDL(X, lambda1=0.1, verbose=False, **options),
 }
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_sparse_blocks_stay_sparse(learner):
+    def blocks(X):
+        return da.from_array(X, (-1, 500), asarray=False)
+
+    X, options = sparse.random_array((30_000, 1000), density=2e-4, format="csc", rng=0), {"K": 4}
+    with dask.config.set(scheduler="sync"):
+        assert peak_bytes(lambda: LEARNERS[learner](blocks(X), iter=2, **options)) < 20e6  # of 240
+        small = sparse.random_array((300, 1000), density=0.03, format="csc", rng=0)
+        results = (
+            LEARNERS[learner](blocks(X), iter=2, **options) for X in (small, small.toarray())
+        )
+        assert_allclose(*results, atol=1e-9)
+
+
+@pytest.mark.usefixtures("client")
+def test_minibatches_of_ksvd_give_the_local_result(signals):
+    """With one minibatch per pass, both learners see the same signals."""
+    X, options = signals[:8, :2500].astype(np.float16), {"batchsize": 2500, "iter": 2}
+    D, _ = remote.ksvd(da.from_array(X, (8, 2500)), 2048, 3, **options)
+    assert_allclose(D, spdict.ksvd(X, 2048, 3, **options)[0], atol=1e-5, strict=True)
 
 
 @pytest.mark.parametrize("learner", LEARNERS)

@@ -35,13 +35,13 @@ from spdict._learning.ksvd import supports, updates
 from spdict._learning.ksvd.learner import FIGURES, require_codes, totals
 from spdict._learning.ksvd.plan import MOST_ITERATIONS, Plan
 from spdict._learning.loop import Loop, Step
-from spdict._learning.online.learner import PROBE_SIGNALS, WARM_UP_SIGNALS
 from spdict._learning.preparation import Preparation
+from spdict._learning.sample import PROBE_SIGNALS, Sample
 from spdict._learning.storage import Progress
 
 SMALLEST_BATCH = 1024  # the default is one signal per atom, but an iteration has a fixed cost too
 # The age of a run is the number of signals that it has seen per atom. The next four values were
-# chosen on validation data, from token embeddings, image patches and signals with known atoms.
+# chosen on held-out token embeddings, and checked on image patches and on known atoms.
 FIRST_CODE_SIZE = 2
 AGE_PER_CODE_ATOM = 8  # the codes get one more atom whenever the age has grown by this much
 REMEMBERED_FRACTION = 1 / 8  # of the signals seen so far count in the inertia
@@ -145,16 +145,10 @@ class MinibatchLearner:
 
     def _take_sample(self, seed: int) -> Problem:
         """Take the sample that gives the scale of the data, the starting atoms and the probe."""
-        count, epoch = self.plan.atom_count, self.source.batches_per_epoch
-        sample = self.prepare.thinned(
-            self.source.sample(seed, max(PROBE_SIGNALS, 2 * count)), count
-        )
-        problem = self.prepare(sample, self.threads)
+        sample = Sample.of(self.source, seed, self.plan.atom_count)
         if self.limit_outliers:
-            signals = WARM_UP_SIGNALS if epoch is None else epoch * self.source.size
-            limiter = outliers.Limiter.of(problem.signals, problem.mask, signals / count)
-            self.prepare = replace(self.prepare, limiter=limiter)
-            problem = limiter.apply(problem, self.threads)[0]
+            self.prepare = sample.limiting(self.prepare, self.threads)
+        problem = sample.prepared(self.prepare, self.threads)
         step = -(-problem.signals.shape[1] // PROBE_SIGNALS)
         self._probe = problem.of_columns(slice(None, None, step))
         return problem

@@ -19,7 +19,6 @@ from typing import assert_never
 
 import numpy as np
 
-from spdict._backend.dictionary import SolverDictionary
 from spdict._base.columns import norms
 from spdict._base.types import Array, DType
 from spdict._coding.coders import Coder
@@ -30,11 +29,11 @@ from spdict._learning.batches import Accumulation, Purpose, Source, generator
 from spdict._learning.loop import Step
 from spdict._learning.online.state import NO_MODEL, GivenModel, OnlineState
 from spdict._learning.preparation import Preparation
+from spdict._learning.sample import Sample
 from spdict._learning.storage import Progress
 from spdict._proximal.penalties import Terms
 
 WARM_UP_SIGNALS = 10_000  # until this many are seen, updates are damped and atoms may stay unused
-PROBE_SIGNALS = 2048  # enough to measure a change of the objective of the size of TOLERANCE
 CLEANING_PERIOD = 8  # comparing all pairs of atoms costs too much for every iteration
 DUPLICATE_COSINE = 0.999999  # about the closest to 1 that float32 can resolve
 UNUSED_FRACTION = 1e-12  # of the largest usage; an atom's usage fades but never reaches zero
@@ -103,25 +102,10 @@ class OnlineLearner:
 
     def _take_probe(self, seed: int) -> None:
         """Take the fixed sample that gives the scale of the data and measures convergence."""
-        options, epoch = self.options, self.batches.batches_per_epoch
-        self._sample = self.batches.sample(seed, max(PROBE_SIGNALS, 2 * options.atom_count))
-        self._probe = probe = self._prepare(
-            self._prepare.thinned(self._sample, options.atom_count), self.threads
-        )
-        if options.limit_outliers:
-            count = WARM_UP_SIGNALS if epoch is None else epoch * self.batches.size
-            limiter = outliers.Limiter.of(
-                probe.signals, probe.mask, count / options.atom_count, self.model.energy**0.5
-            )
-            self._prepare = replace(self._prepare, limiter=limiter)
-            self._probe = limiter.apply(probe, self.threads)[0]
-
-    def _probe_objective(self, atoms: Array) -> float:
-        dictionary, count, cost = SolverDictionary(atoms), self._sample[0].shape[1], 0.0
-        for block in self._prepare.blocks(self._sample):
-            fit = self._prepare(block, self.threads).solve(dictionary, self.threads)
-            cost += fit.codes.width / count * fit.mean_cost()
-        return cost
+        self._sample = sample = Sample.of(self.batches, seed, self.options.atom_count)
+        if self.options.limit_outliers:
+            self._prepare = sample.limiting(self._prepare, self.threads, self.model.energy**0.5)
+        self._probe = sample.prepared(self._prepare, self.threads)
 
     def _starting_atoms(self, seed: int) -> Array:
         options, (signals, _, mask) = self.options, self._probe
@@ -243,5 +227,5 @@ class OnlineLearner:
             state = state._replace(replaced=np.union1d(state.replaced, np.flatnonzero(useless)))
         figures = {"objective": coded.mean_cost}
         if options.until_converged and t + 1 - self._first_iteration in CHECKS:
-            figures["probe_objective"] = self._probe_objective(atoms)
+            figures["probe_objective"] = self._sample.mean_cost(self._prepare, atoms, self.threads)
         return Step(state._replace(atoms=atoms).arrays(), figures)
