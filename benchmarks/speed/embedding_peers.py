@@ -90,8 +90,8 @@ def db_ksvd(X, K, L, batch):
 class TopKAutoencoder:
     """A TopK sparse autoencoder, trained by Adam. Both of its matrices have one column per atom.
 
-    The encoder starts as the decoder, whose atoms are signals. The gradients are sparse products,
-    which makes a step twice as fast as with automatic differentiation.
+    The encoder starts as the decoder, whose atoms are signals. The gradients are written as sparse
+    products, so that a step has only one dense product.
     """
 
     def __init__(self, X, K, L, rng):

@@ -37,9 +37,8 @@ def quality(X, D):
 def run_for(seconds, steps):
     """Return the time and the result of the first step that ends after these seconds."""
     began = time.process_time()
-    for result in steps:
-        if (spent := time.process_time() - began) >= seconds:
-            return spent, result
+    result = next(result for result in steps if time.process_time() - began >= seconds)
+    return time.process_time() - began, result
 
 
 def ksvd_curve(X, K, seconds, **options):

@@ -472,7 +472,7 @@ class KSVD(_Coder):
             return_history=True,
         )
         self._progress = None
-        return self._with_result(atoms, history)
+        return self._with_result(atoms, history.get("error", []))
 
     def partial_fit(self, X: MatrixLike, y: object = None) -> Self:
         """Resume training with one pass through X.
@@ -517,12 +517,14 @@ class KSVD(_Coder):
         is_limited, tally = checks.flag("limit_outliers", self.limit_outliers), Tally()
         seed, threads = checks.seed(seed_of(self.random_state)), thread_count(self._threads)
         learner = MinibatchLearner(source, plan, is_limited, seed, threads, tally, self._progress)
-        self._progress = Loop(is_verbose(self.verbose)).run(learner, None)
+        progress = Loop(is_verbose(self.verbose)).run(learner, None)
         tally.warn()
-        return self._with_result(learner.dictionary(self._progress), self._progress.history)
+        errors = [*getattr(self, "error_", []), *progress.history["error"]]
+        self._progress = Progress(progress.arrays, iteration=progress.iteration)
+        return self._with_result(learner.dictionary(progress), errors)
 
-    def _with_result(self, atoms: Array, history: dict[str, list[float]]) -> Self:
-        self.components_, self.error_ = atoms.T, history.get("error", [])
+    def _with_result(self, atoms: Array, errors: list[float]) -> Self:
+        self.components_, self.error_ = atoms.T, errors
         self.n_iter_ = len(self.error_)
         return self
 
