@@ -119,7 +119,7 @@ class Plan(NamedTuple):
     ) -> Array:
         """Return the given atoms, followed by atoms that are drawn from these columns."""
         sample = problem.of_columns(columns)
-        signals = checks.column_major(atom_tools.completed(sample.signals, sample.mask), self.dtype)
+        signals = atom_tools.completed(checks.column_major(sample.signals, self.dtype), sample.mask)
         atom_tools.typical_norm(signals, checks.FLOAT64)  # refuses data that is out of range
         with SerialBlas():
             rng = generator(seed, Purpose.START)
