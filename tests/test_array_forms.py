@@ -197,7 +197,7 @@ def test_clean_result(forms, function, arguments, name):
         except Exception as error:
             error.add_note(f"the form was: {form}")
             raise
-        is_single = form.endswith((" f", "loat32"))
+        is_single = form.endswith((" f", "loat32", " e", "f2", "float16"))
         assert_same(result, expected(np.float32 if is_single else float), form)
 
 

@@ -46,7 +46,8 @@ def test_signals_that_are_not_finite(call, value):
         ("d", "f", "d"),
         ("B", "f", "f"),
         ("i", "i", "d"),
-        ("e", "f", "d"),
+        ("e", "f", "f"),
+        ("e", "d", "d"),
         (">f4", "f", "f"),
     ],
 )
@@ -203,7 +204,7 @@ def test_booleans_are_copied_only_if_true_is_not_one(columns, rng):
     assert given.view(np.uint8).max() == 255
 
 
-@pytest.mark.parametrize("code", ["e", "g", "D", "O", ">f8"])
+@pytest.mark.parametrize("code", ["g", "D", "O", ">f8"])
 def test_the_kernels_refuse_an_unknown_type(code):
     with pytest.raises(TypeError, match="wrong type"):
         Lasso(0.1).encode(X.astype(code), SolverDictionary(np.asfortranarray(D)), 1)

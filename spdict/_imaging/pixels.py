@@ -20,7 +20,7 @@ def column_blocks(pixels: Array) -> list[slice]:
 
 
 def shaped_like(image: ArrayLike, pixels: Array) -> Array:
-    """Return the result in the shape of the image. A float16 image was read as float64."""
+    """Return the result in the shape of the image. A float16 image was read as float32."""
     shape = getattr(image, "shape", None) or checks.real_array("image", image).shape
     is_half = getattr(image, "dtype", None) == np.float16
     return pixels.reshape(shape).astype(np.float16 if is_half else pixels.dtype, copy=False)

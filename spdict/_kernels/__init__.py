@@ -67,6 +67,7 @@ def _variant(instructions: str, dtype: DType) -> Kernels:
         "coding.sensitivity",
         "updates.rank_one",
         "common.overlap",
+        "coding.scanner",
     )
     return cast(Kernels, _Variant(modules, f"{instructions}_{dtype.name}"))
 

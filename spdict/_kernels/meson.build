@@ -29,7 +29,7 @@ configure_file(
   configuration: {'TYPE': scipy_version.version_compare('>=1.18') ? 'cython_blas.blas_int' : 'int'},
 )
 constants = []
-foreach topic : ['coding', 'proximal', 'updates']
+foreach topic : ['coding', 'proximal', 'scanning', 'updates']
   constants += custom_target(
     input: ['write_constants.py', f'../_base/constants/@topic@.py'],
     output: f'@topic@_constants.pxd',
@@ -65,6 +65,7 @@ modules = {
   'common/overlap': 'both',
   'common/products': 'both',
   'coding/coder': 'both',
+  'coding/scanner': 'both',
   'coding/sensitivity': 'both',
   'proximal/descent': 'float64',
   'proximal/fista': 'float64',

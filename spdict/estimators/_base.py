@@ -102,4 +102,4 @@ def starting_atoms(dict_init: object, signals: Any) -> Array | None:
     if dict_init is None:
         return None
     atoms = atom_columns("dict_init", atom_rows("dict_init", dict_init), signals)
-    return checks.matrix("dict_init", atoms).astype(signals.dtype, order="F")
+    return checks.matrix("dict_init", atoms).astype(checks.precision(signals), order="F")

@@ -4,6 +4,7 @@ cimport numpy as cnp
 from cython cimport floating
 from libc.stdint cimport int32_t, int64_t
 
+from .half cimport Half, widened
 from .simd cimport real
 
 
@@ -32,6 +33,7 @@ ctypedef fused number:
     unsigned int
     long long
     unsigned long long
+    Half
     float
     double
 
@@ -68,8 +70,8 @@ cdef inline Matrix matrix_of(cnp.ndarray array) except *:
     if array is None:
         return Matrix(NULL, 0, 0, 0, 0, 0)
     cdef int type = cnp.PyArray_TYPE(array)
-    cdef bint is_known = (type == cnp.NPY_DOUBLE or type == cnp.NPY_FLOAT or type == cnp.NPY_BOOL
-                          or cnp.PyTypeNum_ISINTEGER(type))
+    cdef bint is_known = (type == cnp.NPY_DOUBLE or type == cnp.NPY_FLOAT or type == cnp.NPY_FLOAT16
+                          or type == cnp.NPY_BOOL or cnp.PyTypeNum_ISINTEGER(type))
     if not (is_known and cnp.PyArray_NDIM(array) == 2 and cnp.PyArray_ISBEHAVED_RO(array)):
         raise TypeError("a kernel was given an array of the wrong type or layout")
     return Matrix(
@@ -103,7 +105,10 @@ cdef inline void gather_as(
     for band in range((matrix.rows + band_rows - 1) // band_rows):
         for j in range(count):
             for i in range(band * band_rows, min((band + 1) * band_rows, matrix.rows)):
-                out[j * stride + i] = <real>source[j * across + i * down]
+                if number is Half:
+                    out[j * stride + i] = widened(source[j * across + i * down])
+                else:
+                    out[j * stride + i] = <real>source[j * across + i * down]
 
 
 cdef inline void gather(
@@ -117,6 +122,8 @@ cdef inline void gather(
         gather_as(<const double*>source, matrix, count, out, stride)
     elif type == cnp.NPY_FLOAT:
         gather_as(<const float*>source, matrix, count, out, stride)
+    elif type == cnp.NPY_FLOAT16:
+        gather_as(<const Half*>source, matrix, count, out, stride)
     elif type == cnp.NPY_BOOL or type == cnp.NPY_UBYTE:  # The input checks make each True a 1.
         gather_as(<const unsigned char*>source, matrix, count, out, stride)
     elif type == cnp.NPY_BYTE:

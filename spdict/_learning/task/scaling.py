@@ -121,7 +121,7 @@ class Statistics(NamedTuple):
         centre = median_column(rows) * centred
         sizes = abs(rows - centre)
         if dtype.kind == "f":
-            sizes[sizes <= ROUNDING * np.finfo(dtype).eps * abs(centre)] = 0
+            sizes[sizes <= ROUNDING * np.finfo(np.promote_types(dtype, "f")).eps * abs(centre)] = 0
         sizes.sort(axis=1)
         typical = np.take_along_axis(sizes, _quantile_places(sizes, SPREAD_QUANTILE), axis=1)
         largest, has_strays = largest_ordinary(sizes)
