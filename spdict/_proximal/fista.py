@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 import warnings
-from typing import Literal, Unpack, overload
+from collections.abc import Mapping
+from typing import Any, Literal, TypedDict, Unpack, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,17 +14,18 @@ from spdict._backend.threads import SerialBlas, thread_count
 from spdict._base import checks
 from spdict._base.constants.proximal import OUTCOME, RELATIVE_GAP, Outcome
 from spdict._base.types import Array, MatrixLike, Signals
-from spdict._kernels.proximal.interface import Penalty, Regression, Settings
+from spdict._kernels.proximal.interface import Penalty, Settings
 from spdict._proximal import regression, routes
-from spdict._proximal.conditioning import Changes
+from spdict._proximal.operators import prox
 from spdict._proximal.penalties import Choice, PenaltyName, PenaltyOptions
 from spdict._proximal.regression import LossName
 
 SAFE_ENTRY = 1e-70  # The stopping rule squares X.T @ Y, which takes the fourth power of this.
+MOST_ITERATIONS = 2**62  # The kernels count in 64 bits.
 
 
-class FistaOptions(PenaltyOptions, total=False):
-    """The keywords of `fistaFlat`, for its overloads."""
+class SolverOptions(TypedDict, total=False):
+    """The keywords of the solvers that do not describe the penalty, for their overloads."""
 
     max_it: int
     L0: float
@@ -48,6 +50,10 @@ class FistaOptions(PenaltyOptions, total=False):
     inner_weights: ArrayLike | None
     sqrt_step: bool
     linesearch_mode: Literal[0, 1, 2, 3]
+
+
+class FistaOptions(SolverOptions, PenaltyOptions):
+    pass
 
 
 def _largest(entries: Array) -> float:
@@ -76,15 +82,32 @@ def _checked_data(Y: object, X: object, W0: object, loss: str) -> tuple[Array, S
     return targets, design, start
 
 
-def _solve(
-    problems: Regression,
-    changes: Changes,
+def has_dual(penalty: Penalty) -> bool:
+    """A tree or a graph without a ridge has a dual if each variable is in a group with a weight.
+    The prox then sends a vector of ones to zero, once the weights exceed the number of variables."""
+    structure = penalty.structure
+    if structure is None or penalty.terms.l2 or not penalty.has_dual:
+        return penalty.has_dual
+    heavy = structure._replace(weights=np.sign(structure.weights))
+    probe = Penalty(penalty.kind, penalty.size, penalty.terms, 2.0 * penalty.size, structure=heavy)
+    return not prox(np.ones((penalty.size, 1)), probe, 1).any()
+
+
+def solve(
+    loss: LossName,
+    targets: Array,
+    design: Signals,
+    start: Array,
+    width: int,
     penalty: Penalty,
     settings: Settings,
-    start: Array,
     threads: int,
+    shift: float = 0.0,
 ) -> tuple[Array, Array]:
-    """Return the solution in the caller's variables, and a report with one column per problem."""
+    """Return the solution, and a report with one column per problem. The caller holds SerialBlas."""
+    problems, changes = regression.set_up(
+        loss, targets, design, width, penalty, shift, settings, threads
+    )
     W = np.array(start, float, order="F")
     for change in changes:
         change.enter(W)
@@ -94,7 +117,7 @@ def _solve(
     return W, reports
 
 
-def _report(reports: Array, tolerance: float, is_verbose: bool) -> None:
+def _report(name: str, reports: Array, tolerance: float, is_verbose: bool) -> None:
     """Raise or warn about the problems that did not converge."""
     if is_verbose:
         for objective, _, gap, iterations, _ in reports.T:
@@ -105,15 +128,63 @@ def _report(reports: Array, tolerance: float, is_verbose: bool) -> None:
         "the loss is not finite at W0: rescale the data, or for poisson make X @ W0 + delta > 0",
     )
     if Outcome.DIVERGED in outcomes:
-        raise ArithmeticError("fistaFlat diverged with fixed_step: raise L0")
+        raise ArithmeticError(f"{name} diverged with fixed_step: raise L0")
     reasons = {Outcome.NO_STEP: "found no step within max_iter_backtracking"}
     if tolerance:
         reasons[Outcome.OUT_OF_ITERATIONS] = f"did not reach tol={tolerance:g} within max_it"
     for outcome, reason in reasons.items():
         if len(gaps := reports[RELATIVE_GAP, outcomes == outcome]):
             gap = f"; the largest relative duality gap is {gaps.max():.2g}" * int(gaps.max() >= 0)
-            message = f"fistaFlat {reason} on {len(gaps)} of {len(outcomes)} problems{gap}"
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
+            message = f"{name} {reason} on {len(gaps)} of {len(outcomes)} problems{gap}"
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
+
+
+def _checked_settings(options: Mapping[str, Any], penalty: Penalty) -> Settings:
+    for name in "log", "is_inner_weights":
+        checks.require(not checks.flag(name, options[name]), f"{name} is not available")
+    for name in "admm", "lin_admm", "subgrad", "compute_gram", "resetflow", "clever":
+        checks.flag(name, options[name])
+    checks.integer("linesearch_mode", options["linesearch_mode"], 0, 3)
+    backtracks = options["max_iter_backtracking"]
+    return Settings(
+        max_iterations=checks.integer("max_it", options["max_it"], 0, MOST_ITERATIONS),
+        check_period=checks.integer("it0", options["it0"], 1, MOST_ITERATIONS),
+        max_backtracks=checks.integer("max_iter_backtracking", backtracks, 0, MOST_ITERATIONS),
+        tolerance=checks.number("tol", options["tol"]),
+        lipschitz=checks.positive("L0", options["L0"]),
+        growth=checks.number("gamma", options["gamma"], 1),
+        fixed_step=checks.flag("fixed_step", options["fixed_step"]),
+        accelerated=not checks.flag("ista", options["ista"]),
+        has_dual=has_dual(penalty) and not (options["loss"] == "cur" and penalty.intercept),
+        is_convex=penalty.is_convex,
+    )
+
+
+def fit_regression(name: str, options: Mapping[str, Any]) -> Array | tuple[Array, Array]:
+    """Run the public function `name`, whose arguments are `options`."""
+    loss = checks.choice("loss", options["loss"], regression.LOSSES)
+    targets, design, start = _checked_data(options["Y"], options["X"], options["W0"], loss)
+    width = regression.unknowns_width(loss, targets, design, start)
+    pos = checks.flag("pos", options["pos"]) or loss == "poisson"
+    choice = Choice.checked({**options, "pos": pos}, len(start))
+    penalty = choice.on((len(start), width if loss == "multi-logistic" else start.shape[1]))
+    settings = _checked_settings(options, penalty)
+    with_info = checks.flag("return_optim_info", options["return_optim_info"])
+    is_verbose = checks.flag("verbose", options["verbose"])
+    shift, threads = checks.number("delta", options["delta"]), thread_count(options["numThreads"])
+
+    with SerialBlas():
+        coefficients, reports = solve(
+            loss, targets, design, start, width, penalty, settings, threads, shift
+        )
+    _report(name, reports, settings.tolerance, is_verbose)
+    dtype = checks.precision(targets, design, start)
+    checks.require(
+        abs(coefficients).max(initial=0) <= np.finfo(dtype).max, f"W is too large for {dtype}"
+    )
+    result = coefficients.astype(dtype, copy=False)
+    result = result[:, 0] if checks.real_array("W0", options["W0"]).ndim == 1 else result
+    return (result, reports[:OUTCOME].astype(dtype)) if with_info else result
 
 
 @overload
@@ -239,11 +310,11 @@ def fistaFlat(  # type: ignore[misc]  # the overloads write the later parameters
     lambda3 : float, default=0
         The third weight of the penalty. Only fused-lasso uses it.
     a : float, default=1
-        A step-size option for `subgrad`, which is not available. It has no effect.
+        A step-size option of SPAMS's subgradient solver. It has no effect.
     b : float, default=0
-        A step-size option for `subgrad`, which is not available. It has no effect.
+        A step-size option of SPAMS's subgradient solver. It has no effect.
     c : float, default=1
-        An option for `admm`, which is not available. It has no effect.
+        An option of SPAMS's ADMM solver. It has no effect.
     tol : float, default=1e-6
         The solver stops when the relative duality gap is below this. Some problems have no dual:
         l0, rank, the trace norm with `pos`, cur with `intercept`, and penalties that leave a
@@ -256,9 +327,9 @@ def fistaFlat(  # type: ignore[misc]  # the overloads write the later parameters
     compute_gram : bool, default=False
         It has no effect, because the solver computes ``X.T @ X`` whenever that saves time.
     lin_admm : bool, default=False
-        SPAMS's linearised ADMM solver is not available, so True raises an error.
+        In SPAMS, this selects linearised ADMM. It has no effect: spdict chooses the method.
     admm : bool, default=False
-        SPAMS's ADMM solver is not available, so True raises an error.
+        In SPAMS, this selects ADMM. It has no effect: spdict chooses the method.
     intercept : bool, default=False
         Whether to leave the last row of W unpenalised. The last column of X is then usually ones.
     resetflow : bool, default=False
@@ -279,7 +350,7 @@ def fistaFlat(  # type: ignore[misc]  # the overloads write the later parameters
     ista : bool, default=False
         Whether to take plain proximal gradient steps, without momentum.
     subgrad : bool, default=False
-        SPAMS's subgradient solver is not available, so True raises an error.
+        In SPAMS, this selects subgradient descent. It has no effect: spdict chooses the method.
     logName : str, default=""
         The file name for `log`, which is not available. It has no effect.
     is_inner_weights : bool, default=False
@@ -292,7 +363,7 @@ def fistaFlat(  # type: ignore[misc]  # the overloads write the later parameters
     groups : array of int of shape (p,), default=None
         The group label of each row of W. If it is given, the group penalties ignore `size_group`.
     sqrt_step : bool, default=True
-        A step-size option for `subgrad`, which is not available. It has no effect.
+        A step-size option of SPAMS's subgradient solver. It has no effect.
     transpose : bool, default=False
         Whether a penalty on the whole matrix acts on ``W.T`` instead of W.
     linesearch_mode : {0, 1, 2, 3}, default=0
@@ -323,46 +394,4 @@ def fistaFlat(  # type: ignore[misc]  # the overloads write the later parameters
     >>> spdict.fistaFlat([3.0, 0.2], np.eye(2), np.zeros(2), loss="square", regul="l1").round(2)
     array([2., 0.])
     """
-    unbuilt = {"admm": admm, "lin_admm": lin_admm, "subgrad": subgrad, "log": log}
-    for name, value in (unbuilt | {"is_inner_weights": is_inner_weights}).items():
-        checks.require(not checks.flag(name, value), f"{name} is not available")
-    checks.flag("compute_gram", compute_gram)
-    checks.flag("resetflow", resetflow)
-    checks.flag("clever", clever)
-    checks.integer("linesearch_mode", linesearch_mode, 0, 3)
-    loss = checks.choice("loss", loss, regression.LOSSES)
-    lambdas = lambda1, lambda2, lambda3
-    pos = checks.flag("pos", pos) or loss == "poisson"
-    choice = Choice.checked(regul, lambdas, pos, intercept, transpose, size_group, groups)
-    targets, design, start = _checked_data(Y, X, W0, loss)
-    width = regression.unknowns_width(loss, targets, design, start)
-    penalty = choice.on((len(start), width if loss == "multi-logistic" else start.shape[1]))
-    settings = Settings(
-        max_iterations=checks.integer("max_it", max_it, 0, 2**62),
-        check_period=checks.integer("it0", it0, 1, 2**62),
-        max_backtracks=checks.integer("max_iter_backtracking", max_iter_backtracking, 0, 2**62),
-        tolerance=checks.number("tol", tol),
-        lipschitz=checks.positive("L0", L0),
-        growth=checks.number("gamma", gamma, 1),
-        fixed_step=checks.flag("fixed_step", fixed_step),
-        accelerated=not checks.flag("ista", ista),
-        has_dual=penalty.has_dual and not (loss == "cur" and choice.intercept),
-        is_convex=penalty.is_convex,
-    )
-    with_info = checks.flag("return_optim_info", return_optim_info)
-    is_verbose, threads = checks.flag("verbose", verbose), thread_count(numThreads)
-    shift = checks.number("delta", delta)
-
-    with SerialBlas():
-        problems, changes = regression.set_up(
-            loss, targets, design, width, penalty, shift, settings, threads
-        )
-        coefficients, reports = _solve(problems, changes, penalty, settings, start, threads)
-    _report(reports, settings.tolerance, is_verbose)
-    dtype = checks.precision(targets, design, start)
-    checks.require(
-        abs(coefficients).max(initial=0) <= np.finfo(dtype).max, f"W is too large for {dtype}"
-    )
-    result = coefficients.astype(dtype, copy=False)
-    result = result[:, 0] if checks.real_array("W0", W0).ndim == 1 else result
-    return (result, reports[:OUTCOME].astype(dtype)) if with_info else result
+    return fit_regression("fistaFlat", locals())

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import sys
 import warnings
-from typing import Literal, Unpack, overload
+from collections.abc import Mapping
+from typing import Any, Literal, Unpack, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -43,8 +44,25 @@ def prox(
         checks.finite("U", columns)
         raise ValueError("U must have norms under 1e150, so that their squares can be added")
     if unconverged:
-        warnings.warn("the proximal operator did not reach full precision", RuntimeWarning, 3)
+        warnings.warn("the proximal operator did not reach full precision", RuntimeWarning, 4)
     return result
+
+
+def apply_operator(name: str, options: Mapping[str, Any]) -> Array | tuple[Array, Array]:
+    """Run the public function `name`, whose arguments are `options`."""
+    columns, shape = checked_columns(options["U"])
+    choice = Choice.checked(options, len(columns))
+    checks.flag("resetflow", options["resetflow"])
+    checks.flag("clever", options["clever"])
+    penalty, threads = choice.on(columns.shape), thread_count(options["numThreads"])
+    if checks.flag("verbose", options["verbose"]):
+        print(f"{name}: {choice.name} on {columns.shape}, {threads} threads", file=sys.stderr)
+    if not checks.flag("return_val_loss", options["return_val_loss"]):
+        return prox(columns, penalty, threads).reshape(shape, order="F")
+    values = np.zeros(max(columns.shape) if penalty.couples_columns else columns.shape[1])
+    result = prox(columns, penalty, threads, choice.over_lambda1().on(columns.shape), values)
+    totals = values.sum(keepdims=True) if penalty.couples_columns else values
+    return result.reshape(shape, order="F"), totals.astype(result.dtype)
 
 
 @overload
@@ -170,17 +188,4 @@ def proximalFlat(  # type: ignore[misc]  # the overloads write the later paramet
     >>> spdict.proximalFlat([3.0, 4.0, 0.3, 0.4], regul="group-lasso-l2", size_group=2)
     array([2.4, 3.2, 0. , 0. ])
     """
-    columns, shape = checked_columns(U)
-    lambdas = lambda1, lambda2, lambda3
-    choice = Choice.checked(regul, lambdas, pos, intercept, transpose, size_group, groups)
-    checks.flag("resetflow", resetflow)
-    checks.flag("clever", clever)
-    penalty, threads = choice.on(columns.shape), thread_count(numThreads)
-    if checks.flag("verbose", verbose):
-        print(f"proximalFlat: {regul} on {columns.shape}, {threads} threads", file=sys.stderr)
-    if not checks.flag("return_val_loss", return_val_loss):
-        return prox(columns, penalty, threads).reshape(shape, order="F")
-    values = np.zeros(max(columns.shape) if penalty.couples_columns else columns.shape[1])
-    result = prox(columns, penalty, threads, choice.over_lambda1().on(columns.shape), values)
-    totals = values.sum(keepdims=True) if penalty.couples_columns else values
-    return result.reshape(shape, order="F"), totals.astype(result.dtype)
+    return apply_operator("proximalFlat", locals())

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import enum
 import math
-from typing import Literal, NamedTuple, TypedDict
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple, TypedDict, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +15,7 @@ from spdict._base.constants.proximal import PenaltyKind as Kind
 from spdict._base.types import Array
 from spdict._kernels.proximal.interface import Penalty
 from spdict._kernels.proximal.interface import Terms as Terms
+from spdict._proximal.structures import Graph, Structure, Tree
 
 
 def unit_ball(positive: bool) -> Terms:
@@ -32,6 +34,7 @@ class Scope(enum.Enum):
     FOLDED_COLUMN = enum.auto()
     ROW = enum.auto()
     MATRIX = enum.auto()
+    TASKS = enum.auto()  # the matrix, with groups in each column and across the columns
 
 
 PenaltyName = Literal[
@@ -40,8 +43,10 @@ PenaltyName = Literal[
     "sparse-group-lasso-linf", "trace-norm-vec", "rank-vec", "l1l2", "l1linf", "l1l2+l1",
     "l1linf+l1", "l1linf-row-column", "trace-norm", "rank",
 ]  # fmt: skip
+TreePenaltyName = Literal["tree-l0", "tree-l2", "tree-linf", "multi-task-tree"]
+GraphPenaltyName = Literal["graph", "graph-ridge", "multi-task-graph"]
 # The last entry names the fields that lambda1, lambda2 and lambda3 go to.
-PENALTIES: dict[PenaltyName, tuple[Kind, Scope, str]] = {
+PENALTIES: dict[str, tuple[Kind, Scope, str]] = {
     "none": (Kind.TERMS, Scope.COLUMN, ""),
     "l0": (Kind.L0, Scope.COLUMN, "weight"),
     "l1": (Kind.TERMS, Scope.COLUMN, "l1"),
@@ -64,12 +69,21 @@ PENALTIES: dict[PenaltyName, tuple[Kind, Scope, str]] = {
     "l1linf-row-column": (Kind.ROW_COLUMN, Scope.MATRIX, "weight row_weight"),
     "trace-norm": (Kind.TRACE_NORM, Scope.MATRIX, "weight"),
     "rank": (Kind.RANK, Scope.MATRIX, "weight"),
+    "tree-l0": (Kind.TREE_L0, Scope.COLUMN, "weight"),
+    "tree-l2": (Kind.TREE_L2, Scope.COLUMN, "weight"),
+    "tree-linf": (Kind.TREE_LINF, Scope.COLUMN, "weight"),
+    "multi-task-tree": (Kind.GRAPH, Scope.TASKS, "weight row_weight"),
+    "graph": (Kind.GRAPH, Scope.COLUMN, "weight"),
+    "graph-ridge": (Kind.GRAPH, Scope.COLUMN, "weight l2"),
+    "multi-task-graph": (Kind.GRAPH, Scope.TASKS, "weight row_weight"),
 }
-STRUCTURED = ("tree-", "graph", "multi-task-")
+NEEDS = dict.fromkeys(get_args(TreePenaltyName), "tree") | dict.fromkeys(
+    get_args(GraphPenaltyName), "graph"
+)
 
 
-class PenaltyOptions(TypedDict, total=False):
-    """The keywords that `proximalFlat` and `fistaFlat` share, for their overloads."""
+class SharedOptions(TypedDict, total=False):
+    """The keywords that all the proximal operators and solvers share, for their overloads."""
 
     numThreads: int
     lambda1: float
@@ -77,56 +91,81 @@ class PenaltyOptions(TypedDict, total=False):
     lambda3: float
     intercept: bool
     resetflow: bool
-    regul: PenaltyName
     verbose: bool
     pos: bool
     clever: bool
     size_group: int
-    groups: ArrayLike | None
     transpose: bool
+
+
+class PenaltyOptions(SharedOptions, total=False):
+    regul: PenaltyName
+    groups: ArrayLike | None
+
+
+class TreeOptions(SharedOptions, total=False):
+    regul: PenaltyName | TreePenaltyName
+
+
+class GraphOptions(SharedOptions, total=False):
+    regul: PenaltyName | GraphPenaltyName
+
+
+def _checked_name(regul: object, given: str | None) -> str:
+    """`given` is "tree" or "graph" if the call has such an argument."""
+    if isinstance(regul, str) and regul == "graph-l2":
+        raise NotImplementedError("regul='graph-l2' (overlapping Euclidean norms) is not available")
+    if isinstance(regul, str) and (needed := NEEDS.get(regul, given)) != given:
+        raise ValueError(
+            f"regul={regul!r} needs a {needed}: give one to proximal{str(needed).title()},"
+            f" fista{str(needed).title()} or structTrainDL"
+        )
+    return checks.choice("regul", regul, _NAMES[given])
+
+
+_NAMES = {
+    given: [name for name in PENALTIES if NEEDS.get(name, given) == given]
+    for given in (None, "tree", "graph")
+}
 
 
 class Choice(NamedTuple):
     """The checked options that choose a penalty."""
 
-    name: PenaltyName
+    name: str
     lambdas: tuple[float, ...]
     positive: bool
     intercept: bool
     transpose: bool
     size_group: int
     labels: Array | None
+    structure: Structure | None
 
     @classmethod
-    def checked(
-        cls,
-        regul: object,
-        lambdas: tuple[object, object, object],
-        pos: object,
-        intercept: object,
-        transpose: object,
-        size_group: object,
-        groups: object,
-    ) -> Choice:
-        if isinstance(regul, str) and regul.startswith(STRUCTURED):
-            raise NotImplementedError(
-                f"regul={regul!r}: tree and graph penalties are not built yet"
-            )
-        name = checks.choice("regul", regul, PENALTIES)
-        positive = checks.flag("pos", pos)
+    def checked(cls, options: Mapping[str, Any], rows: int) -> Choice:
+        """`options` holds the arguments of a public function, whose variables have these rows."""
+        given = "tree" if "tree" in options else "graph" if "graph" in options else None
+        name = _checked_name(options["regul"], given)
+        positive = checks.flag("pos", options["pos"])
         kind, _, fields = PENALTIES[name]
         checks.require(
             not (positive and kind == Kind.RANK), f"{name} with pos has no known exact solution"
         )
-        weights = [checks.number(f"lambda{i}", value) for i, value in enumerate(lambdas, 1)]
+        weights = [checks.number(key, options[key]) for key in ("lambda1", "lambda2", "lambda3")]
+        intercept, groups = checks.flag("intercept", options["intercept"]), options.get("groups")
+        structure = None
+        if name in NEEDS:
+            read = Tree.checked if given == "tree" else Graph.checked
+            structure = read(options[NEEDS[name]], rows, intercept)
         return cls(
             name,
             tuple(weights[: len(fields.split())]),
             positive,
-            checks.flag("intercept", intercept),
-            checks.flag("transpose", transpose),
-            checks.integer("size_group", size_group, 1),
+            intercept,
+            checks.flag("transpose", options["transpose"]),
+            checks.integer("size_group", options["size_group"], 1),
             None if groups is None else checks.real_array("groups", groups),
+            structure,
         )
 
     def over_lambda1(self) -> Choice:
@@ -156,11 +195,36 @@ class Choice(NamedTuple):
         firsts = np.unique(labels[order], return_index=True)[1]
         return np.append(firsts, rows).astype(np.int64), order
 
+    def _structured(
+        self, structure: Structure, shape: tuple[int, ...], weights: dict[str, float]
+    ) -> Penalty:
+        kind, scope, _ = PENALTIES[self.name]
+        weight, across = weights["weight"], weights.get("row_weight", 0)
+        is_joint, size = scope == Scope.TASKS, shape[0] - self.intercept
+        terms = Terms(l2=weights.get("l2", 0), positive=self.positive)
+        penalty = Penalty(kind, size, terms, weight, intercept=self.intercept)
+        penalty = penalty._replace(couples_columns=is_joint)
+        if not (weight or across) or not structure.weights.any():
+            return penalty._replace(kind=Kind.TERMS, weight=0.0)
+        if across:
+            most = max(weight, across)
+            network = structure.graph().of_tasks(shape[1], weight / most, across / most).network()
+            return penalty._replace(
+                size=size * shape[1], weight=most, whole=True, structure=network
+            )
+        if isinstance(structure, Graph):
+            return penalty._replace(structure=structure.network())
+        return penalty._replace(
+            kind=Kind.TREE_LINF if is_joint else kind, structure=structure.forest
+        )
+
     def on(self, shape: tuple[int, ...]) -> Penalty:
         """Return the penalty on a matrix of this shape."""
         kind, scope, fields = PENALTIES[self.name]
         weights = {"l1": 1.0} if kind == Kind.BALL else {}
         weights |= zip(fields.split(), self.lambdas, strict=False)
+        if self.structure is not None:
+            return self._structured(self.structure, shape, weights)
         is_joint = scope in (Scope.ROW, Scope.MATRIX)
         transposed = is_joint and self.transpose != (scope == Scope.ROW) and kind not in SPECTRAL
         rows, columns = (shape[0] - self.intercept, shape[1])[:: -1 if transposed else 1]

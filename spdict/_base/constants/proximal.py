@@ -14,6 +14,10 @@ class PenaltyKind(enum.IntEnum):
     ROW_COLUMN = 5
     TRACE_NORM = 6
     RANK = 7
+    TREE_L0 = 8
+    TREE_L2 = 9
+    TREE_LINF = 10
+    GRAPH = 11  # the largest magnitudes of overlapping groups, plus the squared l2 term
 
 
 class LossKind(enum.IntEnum):
@@ -67,6 +71,21 @@ MAX_SWEEPS = 1000  # reached only by a singular value at the threshold, which ma
 VANISHING_RATE = 0.9
 # A probability that is this little below zero is the rounding of zero.
 PROBABILITY_ROUNDING = 1e-15
+
+# Trees and graphs
+
+# Newton's method on a tree stops at this relative change, whose square is below rounding.
+TREE_TOLERANCE = 1e-9
+FLOW_ROUNDING = 1e-14  # an excess under this fraction of a node's mass is rounding
+# The labels of a node that cannot reach a deficit, and of one outside the piece. The first is a
+# single bit, above every distance.
+UNREACHED = 2**30
+OUTSIDE = UNREACHED + 1
+RELABELS_PER_NODE = 0.5
+COLD_SWEEPS = 4
+WARM_SWEEPS = 1
+GUESS_ROUNDS = 10
+GUESS_WORK = 2.0
 
 # The step-size search. L is the estimate of the Lipschitz constant of the gradient.
 

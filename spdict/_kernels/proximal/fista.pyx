@@ -29,6 +29,7 @@ from .class_shift cimport shift_classes
 from .data_fit cimport fit_conjugate, fit_slopes
 from .design cimport adjoint, column_summary
 from .metric cimport Step, metric_product, proximal_step
+from .penalties cimport start_problem
 from .problem cimport Regression, set_up_regression
 from .regulariser cimport Regulariser, apply_prox, init_regulariser, set_up_regulariser
 from .solver cimport Point, Settings, Solver, evaluate, init_solver, objective
@@ -113,6 +114,8 @@ cdef Solver* load_problem(const Job* job, Py_ssize_t index, Worker* worker) noex
         solver[0] = job.template
         if not init_solver(solver, worker):
             return NULL
+    if problem.regulariser.whole or problem.design.width == 1:
+        start_problem(&problem.regulariser.penalty)
     problem.fit.samples.targets = first.fit.samples.targets + index * first.score_count
     if first.fit.weights != NULL:
         problem.fit.weights = first.fit.weights + index * first.score_count

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple, Protocol
 
 from spdict._base.constants.proximal import LossKind, PenaltyKind
-from spdict._base.types import Array
+from spdict._base.types import Array, CscArray
 from spdict._kernels.common.interface import SparseColumns
 
 
@@ -16,6 +16,27 @@ class Terms(NamedTuple):
     tv: float = 0.0
     l2: float = 0.0
     positive: bool = False
+
+
+class Forest(NamedTuple):
+    """Nested groups, numbered parents first. Each owns a range of variables. Indices are int32."""
+
+    weights: Array
+    parents: Array  # -1 for a root
+    firsts: Array  # the first variable of each range
+    counts: Array  # the length of each range
+
+
+class Network(NamedTuple):
+    """Overlapping groups. The nodes are the variables, and then the groups, parents first.
+
+    Link k joins a group to a child. It is an arc with the slot 2k, and a reverse arc with the slot
+    2k + 1. The arcs of a node are sorted by their heads. Indices are int32.
+    """
+
+    weights: Array  # of the groups
+    starts: Array  # where the arcs of each node start, and where those of the last one end
+    arcs: Array  # column-major, with the head and the slot of an arc in each column
 
 
 class Penalty(NamedTuple):
@@ -33,10 +54,11 @@ class Penalty(NamedTuple):
     transposed: bool = False  # the parts are the rows
     whole: bool = False  # the matrix is one part
     couples_columns: bool = False
+    structure: Forest | Network | None = None  # its weights are multiplied by `weight`
 
     @property
     def is_convex(self) -> bool:
-        return self.kind not in (PenaltyKind.L0, PenaltyKind.RANK)
+        return self.kind not in (PenaltyKind.L0, PenaltyKind.RANK, PenaltyKind.TREE_L0)
 
     @property
     def has_dual(self) -> bool:
@@ -187,6 +209,15 @@ class ProximalKernels(Protocol):
 
         `metric` is column-major, and has the shape of one matrix.
         """
+
+    def last_parents(self, links: CscArray) -> Array | None:
+        """Return the last parent of each node, or -1. Return None unless parents come first."""
+
+    def parents_first(self, links: CscArray) -> Array:
+        """Return the nodes in topological order, without those in or below a cycle."""
+
+    def first_bad_range(self, firsts: Array, counts: Array, variables: int) -> int | None:
+        """Return the first node whose range is invalid, or overlaps that of an earlier node."""
 
     def loss_values(self, kind: LossKind, targets: Array, scores: Array) -> Array:
         """Return the loss of each column."""

@@ -9,7 +9,7 @@ from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, fabs, sqrt
 from libc.string cimport memset
 
-from proximal_constants cimport L0, MAX_CYCLES, MAX_LINE_STEPS, MEANS_TOLERANCE, RANK
+from proximal_constants cimport L0, MAX_CYCLES, MAX_LINE_STEPS, MEANS_TOLERANCE, RANK, TREE_L0
 
 from ..common.scheduler cimport should_stop
 from ..common.vectors cimport axpy, dot
@@ -163,7 +163,8 @@ cdef inline bint step_with_means(Regression* problem, Step step) noexcept nogil:
     memset(problem.multipliers, 0, 3 * width * sizeof(double))
     try_multipliers(problem, step)
     # If the penalty is not convex, the errors can jump over zero, and more cycles do not help.
-    for _cycle in range(1 if problem.regulariser.penalty.kind in (L0, RANK) else MAX_CYCLES):
+    cdef bint can_jump = problem.regulariser.penalty.kind in (L0, RANK, TREE_L0)
+    for _cycle in range(1 if can_jump else MAX_CYCLES):
         old_energy = INFINITY
         for k in range(2 * width):
             energy = dot(errors, errors, width)

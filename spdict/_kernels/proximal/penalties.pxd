@@ -8,19 +8,25 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from proximal_constants cimport (
-    BALL, DUAL_SCALE_TOLERANCE, ENTRIES_BETWEEN_POLLS, GROUP_L2, GROUP_LINF, L0, MAX_NEWTON_STEPS,
-    MAX_SUM_ROUNDS, RANK, ROW_COLUMN, SUM_TOLERANCE, TERMS, TRACE_NORM, PenaltyKind,
+    BALL, DUAL_SCALE_TOLERANCE, ENTRIES_BETWEEN_POLLS, GRAPH, GROUP_L2, GROUP_LINF, L0,
+    MAX_NEWTON_STEPS, MAX_SUM_ROUNDS, RANK, ROW_COLUMN, SUM_TOLERANCE, TERMS, TRACE_NORM, TREE_L0,
+    TREE_L2, TREE_LINF, PenaltyKind,
 )
 
 from ..common.blas cimport Svd, decompose, gemm, init_svd
 from ..common.memory cimport allocate
 from ..common.scheduler cimport Worker, should_stop
 from ..common.vectors cimport dot, multiply
+from .graphs cimport Graph, graph_norm, init_graph, shrink_graph
 from .metric_prox cimport (
     shrink_group_in_metric, shrink_spectrum_in_metric, soft_threshold_in_metric,
     threshold_in_metric, tv_prox_in_metric,
 )
 from .shrinkage cimport Line, Terms, init_line, project, shrink, soft_threshold, sparse_multiplier
+from .trees cimport (
+    Tree, init_tree, shrink_tree_l0, shrink_tree_l2, shrink_tree_l2_in_metric, shrink_tree_linf,
+    tree_sum,
+)
 
 ctypedef void (*Prox)(Penalty* penalty, double* v, double step) noexcept nogil
 
@@ -39,6 +45,8 @@ cdef struct Penalty:
     Py_ssize_t height  # the number of rows, if the vector is folded into a matrix
     const int64_t* starts  # where each group starts, and where the last one ends
     Py_ssize_t groups
+    Tree tree
+    Graph graph
 
     const double* metric  # the weight of each entry in the prox, or NULL if all are 1
     Worker* worker
@@ -184,11 +192,14 @@ cdef inline double terms_value(Penalty* penalty, const double* v) noexcept nogil
 
 
 cdef inline double ridge_conjugate(Penalty* penalty, const double* u, double* scale) noexcept nogil:
-    cdef Terms terms = penalty.terms
-    terms.l2 = 0
+    """The conjugate of a norm plus a ridge is the squared distance to the norm's dual ball, over
+    twice the ridge. That distance is the length of the norm's prox."""
+    cdef double ridge = penalty.terms.l2
     multiply(penalty.line.values, u, scale[0], penalty.size)
-    shrink(&penalty.line, penalty.size, &terms, 1)
-    return dot(penalty.line.values, penalty.line.values, penalty.size) / (2 * penalty.terms.l2)
+    penalty.terms.l2 = 0
+    penalty.prox(penalty, penalty.line.values, 1)
+    penalty.terms.l2 = ridge
+    return dot(penalty.line.values, penalty.line.values, penalty.size) / (2 * ridge)
 
 
 cdef inline void ball_prox(Penalty* penalty, double* v, double step) noexcept nogil:
@@ -358,14 +369,56 @@ cdef inline double spectral_value(Penalty* penalty, const double* v) noexcept no
     return penalty.weight * total
 
 
+# Trees and graphs
+
+cdef inline void clip_if_positive(Penalty* penalty, double* v) noexcept nogil:
+    if penalty.terms.positive:
+        soft_threshold(v, penalty.size, 0, 1, True)
+
+
+cdef inline void tree_l0_prox(Penalty* penalty, double* v, double step) noexcept nogil:
+    clip_if_positive(penalty, v)
+    shrink_tree_l0(&penalty.tree, v, penalty.metric, step * penalty.weight)
+
+
+cdef inline void tree_l2_prox(Penalty* penalty, double* v, double step) noexcept nogil:
+    clip_if_positive(penalty, v)
+    if penalty.metric == NULL:
+        shrink_tree_l2(&penalty.tree, v, step * penalty.weight)
+    else:
+        shrink_tree_l2_in_metric(&penalty.tree, v, penalty.metric, step * penalty.weight)
+
+
+cdef inline void tree_linf_prox(Penalty* penalty, double* v, double step) noexcept nogil:
+    clip_if_positive(penalty, v)
+    shrink_tree_linf(&penalty.tree, v, penalty.metric, step * penalty.weight)
+
+
+cdef inline double tree_value(Penalty* penalty, const double* v) noexcept nogil:
+    return penalty.weight * tree_sum(&penalty.tree, penalty.kind, v)
+
+
+cdef inline void graph_prox(Penalty* penalty, double* v, double step) noexcept nogil:
+    clip_if_positive(penalty, v)
+    shrink_graph(&penalty.graph, v, penalty.metric, step * penalty.weight, step * penalty.terms.l2)
+
+
+cdef inline double graph_value(Penalty* penalty, const double* v) noexcept nogil:
+    return penalty.weight * graph_norm(&penalty.graph, v) + terms_value(penalty, v)
+
+
+cdef inline void start_problem(Penalty* penalty) noexcept nogil:
+    """Until the next call of this, each prox may start from what the last one found. It must not
+    start from another problem, because that would depend on the number of threads."""
+    penalty.graph.keeps_flow, penalty.graph.last_weight = True, 0
+
+
 cdef inline int set_methods(Penalty* penalty) except -1:
     """The table of penalties. A penalty that is not convex has no use for its conjugate."""
     cdef PenaltyKind kind = penalty.kind
-    penalty.conjugate = norm_conjugate
+    penalty.conjugate = ridge_conjugate if penalty.terms.l2 > 0 else norm_conjugate
     if kind == TERMS:
         penalty.prox, penalty.value = terms_prox, terms_value
-        if penalty.terms.l2 > 0:
-            penalty.conjugate = ridge_conjugate
     elif kind == BALL:
         penalty.prox, penalty.value, penalty.conjugate = ball_prox, no_value, ball_conjugate
     elif kind == L0:
@@ -378,17 +431,29 @@ cdef inline int set_methods(Penalty* penalty) except -1:
         penalty.prox, penalty.value = spectral_prox, spectral_value
         if penalty.terms.positive:
             penalty.prox = positive_spectral_prox
+    elif kind == TREE_L0:
+        penalty.prox, penalty.value = tree_l0_prox, tree_value
+    elif kind == TREE_L2:
+        penalty.prox, penalty.value = tree_l2_prox, tree_value
+    elif kind == TREE_LINF:
+        penalty.prox, penalty.value = tree_linf_prox, tree_value
+    elif kind == GRAPH:
+        penalty.prox, penalty.value = graph_prox, graph_value
     else:
         raise ValueError(f"unknown kind of penalty: {<int>kind}")
     return 0
 
 
-cdef inline bint init_penalty(Penalty* penalty, Worker* worker) noexcept nogil:
+cdef inline bint init_penalty(Penalty* penalty, bint has_metric, Worker* worker) noexcept nogil:
     """Allocate the scratch memory. Return False if there is not enough."""
     cdef bint iterates = penalty.kind in (ROW_COLUMN, TRACE_NORM)
     penalty.worker = worker
     if penalty.kind in (TRACE_NORM, RANK):
         init_svd(&penalty.svd, penalty.height, penalty.size // penalty.height, &worker.arena)
+    if penalty.kind in (TREE_L0, TREE_L2, TREE_LINF):
+        init_tree(&penalty.tree, penalty.kind, penalty.size, has_metric, worker)
+    if penalty.kind == GRAPH:
+        init_graph(&penalty.graph, worker)
     penalty.sum_memory = <double*>allocate(
         &worker.arena, 5 * penalty.size * iterates, sizeof(double)
     )

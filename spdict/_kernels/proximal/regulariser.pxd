@@ -5,13 +5,15 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
-from proximal_constants cimport PenaltyKind
+from proximal_constants cimport GRAPH, PenaltyKind
 
 from ..common.arrays cimport Matrix, data_of, gather, scatter
 from ..common.memory cimport allocate
 from ..common.scheduler cimport Worker
+from .graphs cimport set_up_graph
 from .penalties cimport Penalty, init_penalty, set_methods
 from .shrinkage cimport terms_of
+from .trees cimport set_up_tree
 
 cdef enum:
     PARTS_PER_READ = 16  # across the layout of a matrix, this many parts use whole cache lines
@@ -41,6 +43,10 @@ cdef inline int set_up_regulariser(Regulariser* regulariser, spec) except -1:
     regulariser.intercept, regulariser.transposed = spec.intercept, spec.transposed
     regulariser.whole = spec.whole
     regulariser.order = <int64_t*>data_of(spec.order, cnp.NPY_INT64)
+    if penalty.kind == GRAPH:
+        set_up_graph(&penalty.graph, spec.structure)
+    elif spec.structure is not None:
+        set_up_tree(&penalty.tree, spec.structure)
     return set_methods(penalty)
 
 
@@ -54,7 +60,7 @@ cdef inline bint init_regulariser(
         &worker.arena, regulariser.capacity * size, sizeof(double)
     )
     regulariser.unordered = <double*>allocate(&worker.arena, size, sizeof(double))
-    return size == 0 or init_penalty(&regulariser.penalty, worker)
+    return size == 0 or init_penalty(&regulariser.penalty, regulariser.metrics != NULL, worker)
 
 
 cdef inline Matrix penalised(const Regulariser* regulariser, Matrix matrix) noexcept nogil:

@@ -1,0 +1,279 @@
+# The prox of a weighted sum of the largest magnitudes of overlapping groups, plus a ridge.
+#
+# The variables and the groups are the nodes of a network, with an arc from each group to each of
+# its children. The problem is to give each node a level t >= 0, no lower than those of its children,
+# that minimises the sum of rate * t^2 / 2 - mass * t. For a variable u with the weight d in the
+# metric, the mass is d |u| and the rate is d plus the ridge. For a group, the mass is minus its
+# weight and the rate is 0. In the dual, each group sends its weight as a flow to its variables.
+#
+# A piece of the network has the best common level sum(mass) / sum(rate). A maximum flow shows that
+# this level is optimal, or finds the cut between the nodes above it and those below. Both sides are
+# then solved in the same way. No flow ever crosses from one piece to another.
+#
+# Mairal, Jenatton, Obozinski and Bach, "Convex and network flow optimization for structured
+# sparsity", 2011.
+
+cimport numpy as cnp
+from libc.math cimport INFINITY, copysign, fabs
+from libc.stdint cimport int32_t
+from libc.string cimport memcpy
+
+from proximal_constants cimport (
+    COLD_SWEEPS, FLOW_ROUNDING, GUESS_ROUNDS, GUESS_WORK, OUTSIDE, UNREACHED, WARM_SWEEPS,
+)
+
+from ..common.arrays cimport data_of, reals
+from ..common.memory cimport allocate
+from ..common.scheduler cimport Worker, should_stop
+from .max_flow cimport Arc, Flow, Node, has_excess, maximise_flow
+
+
+cdef struct Graph:
+    Py_ssize_t variables
+    Py_ssize_t size  # the number of nodes: the variables, and then the groups, parents first
+    const double* weights  # of the groups
+    Flow flow
+    bint keeps_flow  # each prox starts from the flow of the last one
+    double last_weight  # the factor of the weights in the stored flow, or 0 if there is none
+    double* levels  # this field and those below are scratch memory
+    double* spare
+    int32_t* order  # the nodes of the unsolved pieces, one piece after another
+    int32_t* ends  # where each of these pieces ends, after a first entry of 0
+    Py_ssize_t pieces
+
+
+cdef inline int set_up_graph(Graph* graph, network) except -1:
+    """Point to an `interface.Network`, which must outlive `graph`."""
+    graph.size, graph.weights = len(network.starts) - 1, reals(network.weights)
+    graph.variables = graph.size - len(network.weights)
+    graph.flow.starts = <int32_t*>data_of(network.starts, cnp.NPY_INT32)
+    graph.flow.arcs = <Arc*>data_of(network.arcs, cnp.NPY_INT32)
+    return 0
+
+
+cdef inline void init_graph(Graph* graph, Worker* worker) noexcept nogil:
+    cdef Flow* flow = &graph.flow
+    cdef Py_ssize_t size = graph.size + 1
+    flow.worker, graph.last_weight = worker, 0
+    flow.capacities = <double*>allocate(&worker.arena, flow.starts[graph.size], sizeof(double))
+    flow.nodes = <Node*>allocate(&worker.arena, size, sizeof(Node))
+    flow.labels = <int32_t*>allocate(&worker.arena, size, sizeof(int32_t))
+    flow.queue = <int32_t*>allocate(&worker.arena, size, sizeof(int32_t))
+    flow.active = <int32_t*>allocate(&worker.arena, size, sizeof(int32_t))
+    graph.levels = <double*>allocate(&worker.arena, size, sizeof(double))
+    graph.spare = <double*>allocate(&worker.arena, 2 * size, sizeof(double))
+    graph.order = <int32_t*>allocate(&worker.arena, size, sizeof(int32_t))
+    graph.ends = <int32_t*>allocate(&worker.arena, size, sizeof(int32_t))
+
+
+cdef inline double highest_child(const Graph* graph, Py_ssize_t group) noexcept nogil:
+    """The arcs to the children are those with an even slot."""
+    cdef const Arc* arcs = graph.flow.arcs
+    cdef double top = 0
+    cdef Py_ssize_t a
+    for a in range(graph.flow.starts[group], graph.flow.starts[group + 1]):
+        if not arcs[a].slot & 1:
+            top = max(top, graph.levels[arcs[a].head])
+    return top
+
+
+cdef inline double graph_norm(Graph* graph, const double* v) noexcept nogil:
+    cdef double total = 0
+    cdef Py_ssize_t i
+    for i in range(graph.variables):
+        graph.levels[i] = fabs(v[i])
+    for i in range(graph.size - 1, graph.variables - 1, -1):
+        graph.levels[i] = highest_child(graph, i)
+        total += graph.weights[i - graph.variables] * graph.levels[i]
+    return total
+
+
+cdef inline void start_flow(Graph* graph, double weight) noexcept nogil:
+    """Scale the stored flow to the new weights, and find the balance of each node."""
+    cdef Flow* flow = &graph.flow
+    cdef Py_ssize_t i, a
+    cdef double amount, ratio = weight / graph.last_weight if graph.last_weight else 0
+    cdef Arc arc
+    for i in range(graph.variables, graph.size):
+        flow.nodes[i].mass, flow.nodes[i].rate = -weight * graph.weights[i - graph.variables], 0
+    for i in range(graph.size):
+        flow.nodes[i].balance = -flow.nodes[i].mass
+    for i in range(graph.variables, graph.size):
+        for a in range(flow.starts[i], flow.starts[i + 1]):
+            arc = flow.arcs[a]
+            if not arc.slot & 1:
+                amount = ratio * flow.capacities[arc.slot + 1] if ratio else 0
+                flow.capacities[arc.slot], flow.capacities[arc.slot + 1] = INFINITY, amount
+                flow.nodes[i].balance -= amount
+                flow.nodes[arc.head].balance += amount
+    graph.last_weight = weight if graph.keeps_flow else 0
+
+
+cdef inline void improve_group(Graph* graph, Py_ssize_t group) noexcept nogil:
+    """Send the group's flow to its own variables anew, so that the highest ones fall to a common
+    level. Michelot's method finds that level. This is block coordinate ascent on the dual."""
+    cdef Flow* flow = &graph.flow
+    cdef const Arc* arcs = flow.arcs + flow.starts[group]
+    cdef Py_ssize_t i, n = 0, degree = flow.starts[group + 1] - flow.starts[group]
+    cdef double* masses = graph.spare
+    cdef double* rates = graph.spare + graph.size
+    cdef double supply = flow.nodes[group].balance, level = 0, mass = 0, rate = 0, amount, is_above
+    cdef Node* node
+    while n < degree and arcs[n].head < graph.variables:
+        node, amount = flow.nodes + arcs[n].head, flow.capacities[arcs[n].slot + 1]
+        masses[n], rates[n] = amount - node.balance, node.rate
+        supply += amount
+        if amount > 0:
+            mass += masses[n]
+            rate += rates[n]
+        n += 1
+    if not supply > 0:
+        return
+    if rate > 0:  # Any set of variables gives a lower bound on the level.
+        level = max((mass - supply) / rate, 0.0)
+    while True:
+        mass = rate = 0
+        for i in range(n):
+            is_above = masses[i] > level * rates[i]
+            mass += is_above * masses[i]
+            rate += is_above * rates[i]
+        if not (rate > 0 and (mass - supply) / rate > level):
+            break
+        level = (mass - supply) / rate
+    for i in range(n):
+        amount = max(masses[i] - level * rates[i], 0.0)
+        flow.capacities[arcs[i].slot + 1] = amount
+        flow.nodes[arcs[i].head].balance = amount - masses[i]
+        supply -= amount
+    flow.nodes[group].balance = supply
+
+
+cdef inline Py_ssize_t add_piece(
+    Graph* graph, int32_t seed, int32_t mark, bint is_guess
+) noexcept nogil:
+    """Add the connected component of `seed`, among the nodes with the label `mark`, to the unsolved
+    pieces. A guess follows only the arcs with a flow, and those whose child is above its parent."""
+    cdef Flow* flow = &graph.flow
+    cdef int32_t* labels = flow.labels
+    cdef int32_t* order = graph.order
+    cdef Py_ssize_t a, i = graph.ends[graph.pieces], end = i + 1
+    cdef int32_t node, is_new
+    cdef double rise
+    cdef Arc arc
+    order[i], labels[seed] = seed, OUTSIDE
+    while i < end:
+        node = order[i]
+        for a in range(flow.starts[node], flow.starts[node + 1]):
+            arc = flow.arcs[a]
+            is_new = labels[arc.head] == mark
+            if is_guess:
+                rise = (graph.levels[arc.head] - graph.levels[node]) * (1 - 2 * (arc.slot & 1))
+                is_new &= (flow.capacities[arc.slot | 1] > 0) | (rise > 0)
+            order[end] = arc.head
+            labels[arc.head] += (OUTSIDE - mark) & -is_new
+            end += is_new
+        i += 1
+    graph.pieces += 1
+    graph.ends[graph.pieces] = end
+    return end
+
+
+cdef inline void solve_last_piece(Graph* graph) noexcept nogil:
+    """Give the last piece its level, or replace it by the pieces on both sides of its cut."""
+    cdef Flow* flow = &graph.flow
+    graph.pieces -= 1
+    cdef int32_t* piece = graph.order + graph.ends[graph.pieces]
+    cdef Py_ssize_t i, high = 0, variables = 0
+    cdef Py_ssize_t size = graph.ends[graph.pieces + 1] - graph.ends[graph.pieces]
+    cdef double mass = 0, rate = 0, level
+    cdef Node* node
+    for i in range(size):
+        mass += flow.nodes[piece[i]].mass
+        rate += flow.nodes[piece[i]].rate
+        variables += piece[i] < graph.variables
+    level = max(mass / rate, 0.0) if variables else 0 if mass else INFINITY
+    if variables and size > 1:
+        for i in range(size):
+            node = flow.nodes + piece[i]
+            node.excess = node.balance + level * node.rate
+        high = maximise_flow(flow, piece, size)
+    if high == 0 or high == size:
+        for i in range(size):
+            graph.levels[piece[i]], flow.labels[piece[i]] = level, OUTSIDE
+        return
+    memcpy(flow.queue, piece, size * sizeof(int32_t))
+    for i in range(size):
+        graph.levels[piece[i]] = 0
+        if flow.labels[piece[i]] < UNREACHED:
+            flow.labels[piece[i]] = 0
+        elif level == 0:  # the low side is zero
+            flow.labels[piece[i]] = OUTSIDE
+    for i in range(size):
+        if flow.labels[flow.queue[i]] != OUTSIDE:
+            add_piece(graph, flow.queue[i], flow.labels[flow.queue[i]], False)
+
+
+cdef inline void solve_pieces(Graph* graph) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(graph.size):
+        graph.flow.labels[i] = OUTSIDE
+    while graph.pieces and not should_stop(graph.flow.worker, 100.0):
+        solve_last_piece(graph)
+
+
+cdef inline void find_levels(Graph* graph) noexcept nogil:
+    """The first pieces are a guess: the components of the starting flow. They are usually small.
+    Where a group ends below one of its children, the pieces are joined and solved again. The last
+    round takes whole components of the network, so the result is exact in any case."""
+    cdef int32_t* labels = graph.flow.labels
+    cdef Py_ssize_t i, count, work = 0
+    cdef double top
+    cdef bint is_guess = GUESS_ROUNDS > 0
+    cdef int round = 0
+    graph.pieces = graph.ends[0] = 0
+    for i in range(graph.size):
+        labels[i], graph.levels[i] = 0, 0
+    for i in range(graph.size):
+        if labels[i] == 0:
+            add_piece(graph, i, 0, is_guess)
+    solve_pieces(graph)
+    while is_guess and not should_stop(graph.flow.worker, 100.0 * graph.size):
+        count = 0
+        for i in range(graph.size - 1, graph.variables - 1, -1):
+            top = highest_child(graph, i)
+            if graph.levels[i] == INFINITY:
+                graph.levels[i] = top
+            graph.flow.queue[count] = i
+            count += top > graph.levels[i] * (1 + FLOW_ROUNDING)
+        if count == 0:
+            return
+        round += 1
+        is_guess = round < GUESS_ROUNDS and work < GUESS_WORK * graph.size
+        for i in range(graph.size):
+            labels[i] = 0
+        for i in range(count):
+            if labels[graph.flow.queue[i]] == 0:
+                add_piece(graph, graph.flow.queue[i], 0, is_guess)
+        work += graph.ends[graph.pieces]
+        solve_pieces(graph)
+
+
+cdef inline void shrink_graph(
+    Graph* graph, double* v, const double* metric, double weight, double ridge
+) noexcept nogil:
+    """Apply the prox of weight * graph_norm(v) + ridge / 2 * |v|^2, in place."""
+    cdef Node* nodes = graph.flow.nodes
+    cdef Py_ssize_t i, _sweep, sweeps = WARM_SWEEPS if graph.last_weight else COLD_SWEEPS
+    cdef double d
+    for i in range(graph.variables):
+        d = 1 if metric == NULL else metric[i]
+        nodes[i].mass, nodes[i].rate = d * fabs(v[i]), d + ridge
+    start_flow(graph, weight)
+    for _sweep in range(sweeps):
+        for i in range(graph.size - 1, graph.variables - 1, -1):
+            improve_group(graph, i)
+            if should_stop(graph.flow.worker, 200.0):
+                return
+    find_levels(graph)
+    for i in range(graph.variables):
+        v[i] = copysign(min(graph.levels[i], fabs(v[i])), v[i]) + 0.0  # the sum turns -0 into 0
