@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 import warnings
 from collections.abc import Mapping
@@ -91,6 +92,12 @@ def has_dual(penalty: Penalty) -> bool:
     heavy = structure._replace(weights=np.sign(structure.weights))
     probe = Penalty(penalty.kind, penalty.size, penalty.terms, 2.0 * penalty.size, structure=heavy)
     return not prox(np.ones((penalty.size, 1)), probe, 1).any()
+
+
+def default_settings(penalty: Penalty, tolerance: float, accelerated: bool) -> Settings:
+    """Return the settings that the defaults of `fistaFlat` give, apart from these two."""
+    defaults = {name: p.default for name, p in inspect.signature(fistaFlat).parameters.items()}
+    return _checked_settings(defaults | {"tol": tolerance, "ista": not accelerated}, penalty)
 
 
 def solve(

@@ -81,8 +81,9 @@ FLOW_ROUNDING = 1e-14  # an excess under this fraction of a node's mass is round
 # single bit, above every distance.
 UNREACHED = 2**30
 OUTSIDE = UNREACHED + 1
-RELABELS_PER_NODE = 0.5
-COLD_SWEEPS = 4
+RELABELS_PER_NODE = 0.35
+MAX_TIES = 2.3
+COLD_SWEEPS = 3
 WARM_SWEEPS = 1
 GUESS_ROUNDS = 10
 GUESS_WORK = 2.0
@@ -105,6 +106,15 @@ MAX_CYCLES = 30  # of the search for t; one is enough unless the penalty couples
 MAX_LINE_STEPS = 100  # enough to bisect to full precision
 SHIFT_PERIOD = 50  # iterations between two shifts of the classes, which spreads out their cost
 SHIFT_ROUNDS = 200  # of the search for that shift; the solver's steps correct what is left
+
+# ADMM for many signals. A stiffness is relative to the mean squared norm of an atom.
+
+SIGNALS_PER_TASK = 32  # enough for fast matrix products, and few enough to stay in the cache
+OVER_RELAXATION = 1.8  # the top of the usual range, which nearly halves the number of iterations
+FIRST_STIFFNESS = 0.6  # the best for image patches whose codes are as large as their subgradients
+MIN_STIFFNESS = 1e-4  # these two bound the estimate, which is infinite for a code of zero
+MAX_STIFFNESS = 3.0
+MAX_ADMM_ITERATIONS = 500  # ten times the usual number; FISTA then takes over
 
 # Block coordinate descent
 

@@ -19,13 +19,15 @@ from libc.stdint cimport int32_t
 from libc.string cimport memcpy
 
 from proximal_constants cimport (
-    COLD_SWEEPS, FLOW_ROUNDING, GUESS_ROUNDS, GUESS_WORK, OUTSIDE, UNREACHED, WARM_SWEEPS,
+    COLD_SWEEPS, FLOW_ROUNDING, GUESS_ROUNDS, GUESS_WORK, MAX_TIES, OUTSIDE, UNREACHED,
+    WARM_SWEEPS,
 )
 
 from ..common.arrays cimport data_of, reals
 from ..common.memory cimport allocate
 from ..common.scheduler cimport Worker, should_stop
-from .max_flow cimport Arc, Flow, Node, has_excess, maximise_flow
+from .branchless cimport positive_part
+from .max_flow cimport Arc, Flow, Node, maximise_flow
 
 
 cdef struct Graph:
@@ -109,43 +111,49 @@ cdef inline void start_flow(Graph* graph, double weight) noexcept nogil:
     graph.last_weight = weight if graph.keeps_flow else 0
 
 
-cdef inline void improve_group(Graph* graph, Py_ssize_t group) noexcept nogil:
+cdef inline Py_ssize_t improve_group(Graph* graph, Py_ssize_t group) noexcept nogil:
     """Send the group's flow to its own variables anew, so that the highest ones fall to a common
-    level. Michelot's method finds that level. This is block coordinate ascent on the dual."""
-    cdef Flow* flow = &graph.flow
-    cdef const Arc* arcs = flow.arcs + flow.starts[group]
-    cdef Py_ssize_t i, n = 0, degree = flow.starts[group + 1] - flow.starts[group]
-    cdef double* masses = graph.spare
-    cdef double* rates = graph.spare + graph.size
-    cdef double supply = flow.nodes[group].balance, level = 0, mass = 0, rate = 0, amount, is_above
-    cdef Node* node
+    level, which Michelot's method finds. This is block coordinate ascent on the dual. Return the
+    number of arcs that may tie the group to other nodes at a positive level."""
+    cdef Node* nodes = graph.flow.nodes
+    cdef const Arc* arcs = graph.flow.arcs + graph.flow.starts[group]
+    cdef Py_ssize_t degree = graph.flow.starts[group + 1] - graph.flow.starts[group]
+    cdef Py_ssize_t i, kept, count, n = 0
+    cdef double* flows = graph.flow.capacities + 1
+    cdef int32_t* above = graph.flow.queue
+    cdef double supply = nodes[group].balance, level = 0, mass, rate
     while n < degree and arcs[n].head < graph.variables:
-        node, amount = flow.nodes + arcs[n].head, flow.capacities[arcs[n].slot + 1]
-        masses[n], rates[n] = amount - node.balance, node.rate
-        supply += amount
-        if amount > 0:
-            mass += masses[n]
-            rate += rates[n]
+        nodes[arcs[n].head].balance -= flows[arcs[n].slot]
+        supply += flows[arcs[n].slot]
+        above[n] = arcs[n].head
         n += 1
-    if not supply > 0:
-        return
-    if rate > 0:  # Any set of variables gives a lower bound on the level.
-        level = max((mass - supply) / rate, 0.0)
-    while True:
-        mass = rate = 0
-        for i in range(n):
-            is_above = masses[i] > level * rates[i]
-            mass += is_above * masses[i]
-            rate += is_above * rates[i]
-        if not (rate > 0 and (mass - supply) / rate > level):
-            break
-        level = (mass - supply) / rate
+    level, count, kept = 0, n + 1, n if supply > 0 else 0
+    while 0 < kept < count:
+        mass, rate, count, kept = -supply, 0, kept, 0
+        for i in range(count):
+            mass -= nodes[above[i]].balance
+            rate += nodes[above[i]].rate
+        level = positive_part(mass / rate)
+        for i in range(count):
+            above[kept] = above[i]
+            kept += -nodes[above[i]].balance > level * nodes[above[i]].rate
+    level = level if supply > 0 else INFINITY
     for i in range(n):
-        amount = max(masses[i] - level * rates[i], 0.0)
-        flow.capacities[arcs[i].slot + 1] = amount
-        flow.nodes[arcs[i].head].balance = amount - masses[i]
-        supply -= amount
-    flow.nodes[group].balance = supply
+        mass = positive_part(-nodes[arcs[i].head].balance - level * nodes[arcs[i].head].rate)
+        flows[arcs[i].slot] = mass
+        nodes[arcs[i].head].balance += mass
+        supply -= mass
+    nodes[group].balance = supply
+    return kept * (level > 0) + degree - n
+
+
+cdef inline Py_ssize_t sweep(Graph* graph) noexcept nogil:
+    cdef Py_ssize_t group, ties = 0
+    for group in range(graph.size - 1, graph.variables - 1, -1):
+        ties += improve_group(graph, group)
+        if should_stop(graph.flow.worker, 200.0):
+            break
+    return ties
 
 
 cdef inline Py_ssize_t add_piece(
@@ -221,14 +229,13 @@ cdef inline void solve_pieces(Graph* graph) noexcept nogil:
         solve_last_piece(graph)
 
 
-cdef inline void find_levels(Graph* graph) noexcept nogil:
+cdef inline void find_levels(Graph* graph, bint is_guess) noexcept nogil:
     """The first pieces are a guess: the components of the starting flow. They are usually small.
     Where a group ends below one of its children, the pieces are joined and solved again. The last
     round takes whole components of the network, so the result is exact in any case."""
     cdef int32_t* labels = graph.flow.labels
     cdef Py_ssize_t i, count, work = 0
     cdef double top
-    cdef bint is_guess = GUESS_ROUNDS > 0
     cdef int round = 0
     graph.pieces = graph.ends[0] = 0
     for i in range(graph.size):
@@ -263,17 +270,20 @@ cdef inline void shrink_graph(
 ) noexcept nogil:
     """Apply the prox of weight * graph_norm(v) + ridge / 2 * |v|^2, in place."""
     cdef Node* nodes = graph.flow.nodes
-    cdef Py_ssize_t i, _sweep, sweeps = WARM_SWEEPS if graph.last_weight else COLD_SWEEPS
+    cdef Py_ssize_t i, _sweep
+    cdef bint is_guess = graph.last_weight > 0
     cdef double d
     for i in range(graph.variables):
         d = 1 if metric == NULL else metric[i]
         nodes[i].mass, nodes[i].rate = d * fabs(v[i]), d + ridge
     start_flow(graph, weight)
-    for _sweep in range(sweeps):
-        for i in range(graph.size - 1, graph.variables - 1, -1):
-            improve_group(graph, i)
-            if should_stop(graph.flow.worker, 200.0):
-                return
-    find_levels(graph)
+    if is_guess:
+        for _sweep in range(WARM_SWEEPS):
+            sweep(graph)
+    elif sweep(graph) < MAX_TIES * (graph.size - graph.variables):
+        is_guess = True
+        for _sweep in range(COLD_SWEEPS):
+            sweep(graph)
+    find_levels(graph, is_guess)
     for i in range(graph.variables):
         v[i] = copysign(min(graph.levels[i], fabs(v[i])), v[i]) + 0.0  # the sum turns -0 into 0

@@ -115,6 +115,16 @@ class Settings(NamedTuple):
         return self.accelerated and not self.fixed_step and self.tolerance > 0
 
 
+class ReducedSignals(NamedTuple):
+    """Signals X in the coordinates of the SVD U @ diag(values) @ vectors of their dictionary."""
+
+    values: Array
+    vectors: Array
+    targets: Array  # U.T @ X
+    constants: Array  # half the squared norm of the part of each signal that no code can fit
+    ridge: float
+
+
 class Model(NamedTuple):
     """The Hessian X.T @ diag(curvatures) @ X of a quadratic model, on some of the columns of X."""
 
@@ -209,6 +219,17 @@ class ProximalKernels(Protocol):
 
         `metric` is column-major, and has the shape of one matrix.
         """
+
+    def admm(
+        self,
+        reduced: ReducedSignals,
+        penalty: Penalty,
+        settings: Settings,
+        codes: Array,
+        is_solved: Array,
+        threads: int,
+    ) -> None:
+        """Fill `codes`, and mark those whose duality gap is below the tolerance."""
 
     def last_parents(self, links: CscArray) -> Array | None:
         """Return the last parent of each node, or -1. Return None unless parents come first."""

@@ -19,6 +19,7 @@ from proximal_constants cimport (
 from ..common.arrays cimport data_of, reals
 from ..common.memory cimport allocate
 from ..common.scheduler cimport Worker, should_stop
+from .branchless cimport positive_part
 
 
 cdef struct Item:  # of a pairing heap, whose root has the largest value; the index 0 means none
@@ -133,19 +134,6 @@ cdef inline void shrink_tree_l0(
         gains[tree.parents[g]] += positive_part(gain)
         gains[g] = (gain > 0) | (tree.weights[g] == 0)
     multiply_down(tree, v)
-
-
-cdef extern from *:
-    """
-    /* Compilers turn these into branches, which random data makes slow. */
-    #if defined(__x86_64__)
-    #include <emmintrin.h>
-    #define positive_part(a) _mm_cvtsd_f64(_mm_max_sd(_mm_set_sd(a), _mm_setzero_pd()))
-    #else
-    #define positive_part(a) __builtin_fmax(a, 0)
-    #endif
-    """
-    double positive_part(double a) nogil  # 0 for NaN
 
 
 cdef inline void shrink_tree_l2(Tree* tree, double* v, double weight) noexcept nogil:
