@@ -3,7 +3,8 @@
 The method of multipliers minimises loss(x) + penalty(z) subject to x = z. With z eliminated, each
 round minimises loss(x) plus the Moreau envelope of the penalty at x + u, where u is the scaled
 multiplier. That function is convex and smooth, so Newton's method solves it however the columns of
-X are correlated. Its Hessian needs the Jacobian of the prox, which comes from finite differences.
+X are correlated. Its Hessian needs the Jacobian of the prox. That is known for the penalties on
+largest magnitudes, and otherwise comes from finite differences.
 The envelope's metric is FISTA's diagonal one, times a stiffness that grows in each round.
 
 Li, Sun and Toh, "A highly efficient semismooth Newton augmented Lagrangian method for solving Lasso
@@ -22,6 +23,7 @@ from spdict._proximal.design import BLAS_SPEEDUP, CALL_WORK
 from spdict._proximal.newton import Fit
 from spdict._proximal.separable import damped_factor, solve_factored
 
+CLIPPING = PenaltyKind.GROUP_LINF, PenaltyKind.TREE_LINF, PenaltyKind.GRAPH
 MAX_UNKNOWNS = 700  # A Newton step then takes some tens of milliseconds.
 # The stiffness is relative to the curvature of the loss along one column. Early rounds are smooth
 # and easy. Stiffer rounds converge faster but have more rounding error, so the growth slows.
@@ -57,11 +59,26 @@ class _Round:
     def _envelope_gradient(self, x: Array) -> Array:
         return np.asarray(self.metric * (x + self.u - self.prox(x + self.u)))
 
+    def _hessian_of_ties(self, x: Array) -> Array:
+        """A penalty on largest magnitudes clips sets of entries to common levels. Each level moves
+        by the weighted mean of the changes of its entries, and an entry at zero stays there."""
+        z, d = self.prox(x + self.u).ravel(), self.metric.ravel()
+        is_tied = (abs(z) == abs(z)[:, None]) & ~np.eye(len(z), dtype=bool)
+        others = is_tied @ d + (1 + is_tied.sum(axis=1)) * self.fit.penalty.terms.l2
+        pulls = d * np.sign(z) / np.sqrt(d + others)
+        diagonal = np.where(z == 0, d, d * (others / (d + others)))
+        return np.asarray(np.diag(diagonal) - is_tied * np.outer(pulls, pulls))
+
     def _envelope_hessian(self, x: Array) -> Array:
+        if self.fit.penalty.kind in CLIPPING:
+            return self._hessian_of_ties(x)
+        return self._hessian_by_differences(x)
+
+    def _hessian_by_differences(self, x: Array) -> Array:
         """Of two symmetric entries, the one from the larger difference has less rounding error."""
         v, roots = (x + self.u).ravel(), np.sqrt(self.metric.ravel())
         shrinkage = v - self.prox(x + self.u).ravel()
-        if self.fit.penalty.kind == PenaltyKind.GROUP_L2:  # its only kinks are at zero
+        if self.fit.penalty.kind in (PenaltyKind.GROUP_L2, PenaltyKind.TREE_L2):  # kinks only at 0
             sizes = SMOOTH_DIFFERENCE * abs(np.where(v == shrinkage, v, v - shrinkage))
         else:
             sizes = np.minimum(KINK_FRACTION * abs(shrinkage), DIFFERENCES[1] * abs(v))
@@ -131,7 +148,12 @@ def solve(fit: Fit, W: Array) -> None:
     fit.check(W)
     best, x, diagonal = fit.report.copy(), W.copy(), fit.problem.metric.diagonal
     unit = fit.curvature * (np.ones_like(W) if diagonal is None else diagonal)
+    if fit.penalty.kind in CLIPPING:
+        # In FISTA's metric, the smoothed kinks of the largest columns are too narrow for Newton's
+        # method. The geometric mean with a uniform metric widens them.
+        unit = np.sqrt(unit) * np.exp(np.log(unit).mean() / 2)
     negligible = NEGLIGIBLE_DECREMENT * abs(best[OBJECTIVE, 0])
+    allowed_rise = fit.settings.tolerance * abs(best[OBJECTIVE, 0])
     multiplier = np.zeros_like(W)
     for stiffness in STIFFNESSES[: fit.settings.max_iterations - fit.iterations]:
         metric = np.asfortranarray(stiffness * unit)
@@ -141,10 +163,11 @@ def solve(fit: Fit, W: Array) -> None:
         multiplier, fit.iterations = metric * (x + function.u - z), fit.iterations + 1
         fit.check(z)
         outcome = fit.report[OUTCOME, 0]
-        if outcome == Outcome.CONVERGED or (
-            outcome != Outcome.BAD_START and fit.report[OBJECTIVE] < best[OBJECTIVE]
-        ):
+        rise = fit.report[OBJECTIVE, 0] - best[OBJECTIVE, 0]
+        # A point that has run far away can pass the stopping rule, because all is rounding there.
+        is_solved = outcome == Outcome.CONVERGED and rise <= allowed_rise
+        if is_solved or (outcome != Outcome.BAD_START and rise < 0):
             W[:], best = z, fit.report.copy()
-        if outcome == Outcome.CONVERGED:
+        if is_solved:
             break
     fit.report[:] = best
