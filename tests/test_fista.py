@@ -156,7 +156,7 @@ def test_failure_is_reported(rng):
         ([1, -1], [0, 0], {"loss": "multi-logistic"}, "labels"),
         ([1, -1], [0, 0], {"loss": "poisson"}, "non-negative"),
         ([1, 1], [0, -5], {"loss": "poisson"}, "not finite at W0"),
-        ([1, 2], [0, 0], {"admm": True}, "admm is not available"),
+        ([1, 2], [0, 0], {"log": True}, "log is not available"),
     ],
 )
 def test_bad_input(Y, W0, options, message):

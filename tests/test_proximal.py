@@ -95,8 +95,8 @@ def test_any_layout_type_or_thread_count(regul, rng):
     ("U", "options", "error", "message"),
     [
         ([1.0], {}, ValueError, "regul must be one of"),
-        ([1.0], {"regul": "tree-l2"}, NotImplementedError, "tree and graph"),
-        ([1.0], {"regul": "graph-l2"}, NotImplementedError, "tree and graph"),
+        ([1.0], {"regul": "tree-l2"}, ValueError, "needs a tree: give one to proximalTree"),
+        ([1.0], {"regul": "graph-l2"}, NotImplementedError, "not available"),
         ([1.0, np.nan], {"regul": "l1"}, ValueError, r"NaN or infinity at \[1, 0\]"),
         ([1.0, np.inf], {"regul": "l1", "intercept": 1}, ValueError, "NaN or infinity"),
         ([1e200], {"regul": "l1"}, ValueError, "1e150"),
@@ -135,7 +135,8 @@ def test_the_rank_counts_values_far_below_the_largest():
 
 
 def test_the_literal_types_list_every_name():
-    assert list(get_args(penalties.PenaltyName)) == list(penalties.PENALTIES) == PENALTIES
+    assert list(get_args(penalties.PenaltyName)) == PENALTIES
+    assert list(penalties.PENALTIES) == [*PENALTIES, *penalties.NEEDS]
     assert list(get_args(regression.LossName)) == list(regression.LOSSES)
 
 

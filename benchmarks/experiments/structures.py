@@ -1,8 +1,10 @@
 """Trees and graphs for images, which the structured benchmarks and pictures share."""
 
 import numpy as np
+from skimage import data
 
 import spdict
+from benchmarks.experiments.image_data import centred_units
 
 
 def haar(image):
@@ -47,3 +49,9 @@ def windows(side, wraps=False):
     grid = np.pad(np.arange(side**2).reshape(side, side), int(wraps), "wrap")
     groups = np.lib.stride_tricks.sliding_window_view(grid, (3, 3)).reshape(-1, 9).tolist()
     return spdict.graphOfGroupStruct([(g, 1.0, group, []) for g, group in enumerate(groups)])
+
+
+def camera_patches():
+    """The 8 x 8 patches of a photograph at a stride of 4, centred and of unit norm."""
+    patches = np.lib.stride_tricks.sliding_window_view(data.camera().astype(float), (8, 8))
+    return centred_units(patches[::4, ::4].reshape(-1, 64).T)

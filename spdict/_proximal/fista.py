@@ -85,7 +85,7 @@ def _checked_data(Y: object, X: object, W0: object, loss: str) -> tuple[Array, S
 
 def has_dual(penalty: Penalty) -> bool:
     """A tree or a graph without a ridge has a dual if each variable is in a group with a weight.
-    The prox then sends a vector of ones to zero, once the weights exceed the number of variables."""
+    The prox then sends a vector of ones to zero, if the weights exceed the number of variables."""
     structure = penalty.structure
     if structure is None or penalty.terms.l2 or not penalty.has_dual:
         return penalty.has_dual
@@ -111,7 +111,7 @@ def solve(
     threads: int,
     shift: float = 0.0,
 ) -> tuple[Array, Array]:
-    """Return the solution, and a report with one column per problem. The caller holds SerialBlas."""
+    """Return the solution, and a report with a column per problem. The caller holds SerialBlas."""
     problems, changes = regression.set_up(
         loss, targets, design, width, penalty, shift, settings, threads
     )

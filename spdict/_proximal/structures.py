@@ -134,11 +134,11 @@ def _require_disjoint_ranges(firsts: Array, counts: Array, rows: int) -> None:
 def _without_last_row(firsts: Array, counts: Array, rows: int) -> Array:
     """Return the counts without the intercept, which the tree may or may not include."""
     owns_last = (counts > 0) & (firsts + counts == rows)
-    checks.require(
-        not owns_last.any() or firsts[counts > 0].min() != 1,
-        f"node {owns_last.argmax() if len(counts) else 0} of the tree owns the intercept, and no"
-        " node owns variable 0: own_variables counts from 0",
-    )
+    if owns_last.any() and firsts[counts > 0].min() == 1:
+        raise ValueError(
+            f"node {owns_last.argmax()} of the tree owns the intercept, and no node owns"
+            " variable 0: own_variables counts from 0"
+        )
     return np.asarray(counts - owns_last)
 
 

@@ -81,12 +81,18 @@ FLOW_ROUNDING = 1e-14  # an excess under this fraction of a node's mass is round
 # single bit, above every distance.
 UNREACHED = 2**30
 OUTSIDE = UNREACHED + 1
+# All labels are computed anew after this many relabels per node, which cost as much as that search.
 RELABELS_PER_NODE = 0.35
+# A trial level keeps at least this fraction of a piece's variables above it, so cuts stay balanced.
+MIN_HIGH_FRACTION = 0.3
+# If the first sweep ties each group to more nodes than this, the pieces of the solution are large,
+# and guessing them does not help. It is near the threshold at which ties percolate on a grid.
 MAX_TIES = 2.3
-COLD_SWEEPS = 3
-WARM_SWEEPS = 1
+COLD_SWEEPS = 3  # further sweeps before a guess without a stored flow; more cost what they save
+# Guessing ends after this many rounds, or when they have solved each node this many times again.
+# These limits bound the time that a bad guess can lose.
 GUESS_ROUNDS = 10
-GUESS_WORK = 2.0
+GUESS_WORK = 2
 
 # The step-size search. L is the estimate of the Lipschitz constant of the gradient.
 

@@ -1,14 +1,15 @@
 # The prox of a weighted sum of the largest magnitudes of overlapping groups, plus a ridge.
 #
 # The variables and the groups are the nodes of a network, with an arc from each group to each of
-# its children. The problem is to give each node a level t >= 0, no lower than those of its children,
-# that minimises the sum of rate * t^2 / 2 - mass * t. For a variable u with the weight d in the
-# metric, the mass is d |u| and the rate is d plus the ridge. For a group, the mass is minus its
-# weight and the rate is 0. In the dual, each group sends its weight as a flow to its variables.
+# its children. The problem is to give each node a level t >= 0, no lower than those of its
+# children, that minimises the sum of rate * t^2 / 2 - mass * t. For a variable u with the weight d
+# in the metric, the mass is d |u| and the rate is d plus the ridge. For a group, the mass is minus
+# its weight and the rate is 0. In the dual, each group sends its weight as a flow to its variables.
 #
-# A piece of the network has the best common level sum(mass) / sum(rate). A maximum flow shows that
-# this level is optimal, or finds the cut between the nodes above it and those below. Both sides are
-# then solved in the same way. No flow ever crosses from one piece to another.
+# The method divides and conquers. It tries to clip all the variables of a piece of the network at
+# one level. A maximum flow shows that this is optimal, or finds the cut between the nodes above
+# that level and those below. Both sides are then solved in the same way, from the flow that they
+# have. No flow ever crosses from one piece to another.
 #
 # Mairal, Jenatton, Obozinski and Bach, "Convex and network flow optimization for structured
 # sparsity", 2011.
@@ -19,15 +20,15 @@ from libc.stdint cimport int32_t
 from libc.string cimport memcpy
 
 from proximal_constants cimport (
-    COLD_SWEEPS, FLOW_ROUNDING, GUESS_ROUNDS, GUESS_WORK, MAX_TIES, OUTSIDE, UNREACHED,
-    WARM_SWEEPS,
+    COLD_SWEEPS, FLOW_ROUNDING, GUESS_ROUNDS, GUESS_WORK, MAX_TIES, MIN_HIGH_FRACTION, OUTSIDE,
+    UNREACHED,
 )
 
 from ..common.arrays cimport data_of, reals
 from ..common.memory cimport allocate
 from ..common.scheduler cimport Worker, should_stop
 from .branchless cimport positive_part
-from .max_flow cimport Arc, Flow, Node, maximise_flow
+from .max_flow cimport Arc, Flow, Node, has_excess, maximise_flow
 
 
 cdef struct Graph:
@@ -38,7 +39,6 @@ cdef struct Graph:
     bint keeps_flow  # each prox starts from the flow of the last one
     double last_weight  # the factor of the weights in the stored flow, or 0 if there is none
     double* levels  # this field and those below are scratch memory
-    double* spare
     int32_t* order  # the nodes of the unsolved pieces, one piece after another
     int32_t* ends  # where each of these pieces ends, after a first entry of 0
     Py_ssize_t pieces
@@ -63,7 +63,6 @@ cdef inline void init_graph(Graph* graph, Worker* worker) noexcept nogil:
     flow.queue = <int32_t*>allocate(&worker.arena, size, sizeof(int32_t))
     flow.active = <int32_t*>allocate(&worker.arena, size, sizeof(int32_t))
     graph.levels = <double*>allocate(&worker.arena, size, sizeof(double))
-    graph.spare = <double*>allocate(&worker.arena, 2 * size, sizeof(double))
     graph.order = <int32_t*>allocate(&worker.arena, size, sizeof(int32_t))
     graph.ends = <int32_t*>allocate(&worker.arena, size, sizeof(int32_t))
 
@@ -156,9 +155,7 @@ cdef inline Py_ssize_t sweep(Graph* graph) noexcept nogil:
     return ties
 
 
-cdef inline Py_ssize_t add_piece(
-    Graph* graph, int32_t seed, int32_t mark, bint is_guess
-) noexcept nogil:
+cdef inline void add_piece(Graph* graph, int32_t seed, int32_t mark, bint is_guess) noexcept nogil:
     """Add the connected component of `seed`, among the nodes with the label `mark`, to the unsolved
     pieces. A guess follows only the arcs with a flow, and those whose child is above its parent."""
     cdef Flow* flow = &graph.flow
@@ -183,7 +180,64 @@ cdef inline Py_ssize_t add_piece(
         i += 1
     graph.pieces += 1
     graph.ends[graph.pieces] = end
-    return end
+
+
+cdef inline double trial_level(
+    const Graph* graph, const int32_t* piece, Py_ssize_t size
+) noexcept nogil:
+    """Return the level at which the variables above it absorb the weight of the piece's groups.
+
+    Michelot's method rises to it. It stops early if few variables would be left above the level,
+    because the cut would then be uneven. A piece without mass or rate accepts any level.
+    """
+    cdef const Node* node
+    cdef Py_ssize_t i, count, variables = 0
+    cdef double mass, rate, is_above, level = -INFINITY
+    while True:
+        mass, rate, count = 0, 0, 0
+        for i in range(size):
+            node = graph.flow.nodes + piece[i]
+            is_above = (node.mass > level * node.rate) | (node.rate == 0)
+            mass += is_above * node.mass
+            rate += is_above * node.rate
+            count += is_above * node.rate > 0
+        if not variables and not count:
+            return 0 if mass else INFINITY
+        variables = max(variables, count)
+        if count < MIN_HIGH_FRACTION * variables or not mass / rate > level:
+            return level
+        level = mass / rate
+        if level <= 0:
+            return 0
+
+
+cdef inline Py_ssize_t cut_at(
+    Flow* flow, const int32_t* piece, Py_ssize_t size, double level
+) noexcept nogil:
+    """Return the number of nodes that must be above the level, and label the others UNREACHED."""
+    cdef Py_ssize_t i, high
+    cdef Node* node
+    cdef Node* heaviest = flow.nodes + piece[0]
+    cdef double inflow
+    cdef bint is_stuck = False
+    for i in range(size):
+        node = flow.nodes + piece[i]
+        node.excess = node.balance + level * node.rate
+    high = maximise_flow(flow, piece, size)
+    if high or level == 0:
+        return high
+    for i in range(size):
+        node = flow.nodes + piece[i]
+        inflow = node.balance + node.mass  # a variable below the level should have none
+        is_stuck |= has_excess(node) & (
+            (node.rate == 0) | (inflow > FLOW_ROUNDING * level * node.rate)
+        )
+        if node.mass > heaviest.mass:
+            heaviest = node
+    if not is_stuck:
+        return 0
+    heaviest.excess = -INFINITY  # The deficit that matches this excess is hidden by its rounding.
+    return maximise_flow(flow, piece, size)
 
 
 cdef inline void solve_last_piece(Graph* graph) noexcept nogil:
@@ -191,23 +245,18 @@ cdef inline void solve_last_piece(Graph* graph) noexcept nogil:
     cdef Flow* flow = &graph.flow
     graph.pieces -= 1
     cdef int32_t* piece = graph.order + graph.ends[graph.pieces]
-    cdef Py_ssize_t i, high = 0, variables = 0
-    cdef Py_ssize_t size = graph.ends[graph.pieces + 1] - graph.ends[graph.pieces]
-    cdef double mass = 0, rate = 0, level
-    cdef Node* node
-    for i in range(size):
-        mass += flow.nodes[piece[i]].mass
-        rate += flow.nodes[piece[i]].rate
-        variables += piece[i] < graph.variables
-    level = max(mass / rate, 0.0) if variables else 0 if mass else INFINITY
-    if variables and size > 1:
-        for i in range(size):
-            node = flow.nodes + piece[i]
-            node.excess = node.balance + level * node.rate
-        high = maximise_flow(flow, piece, size)
+    cdef Py_ssize_t i, size = graph.ends[graph.pieces + 1] - graph.ends[graph.pieces]
+    cdef const Node* node = flow.nodes + piece[0]
+    if size == 1 and node.rate > 0:
+        graph.levels[piece[0]] = node.mass / node.rate
+        return
+    cdef double level = trial_level(graph, piece, size)
+    cdef Py_ssize_t high = cut_at(flow, piece, size, level) if level < INFINITY else 0
     if high == 0 or high == size:
         for i in range(size):
-            graph.levels[piece[i]], flow.labels[piece[i]] = level, OUTSIDE
+            node = flow.nodes + piece[i]
+            graph.levels[piece[i]] = min(level, node.mass / node.rate) if node.rate else level
+            flow.labels[piece[i]] = OUTSIDE
         return
     memcpy(flow.queue, piece, size * sizeof(int32_t))
     for i in range(size):
@@ -230,13 +279,13 @@ cdef inline void solve_pieces(Graph* graph) noexcept nogil:
 
 
 cdef inline void find_levels(Graph* graph, bint is_guess) noexcept nogil:
-    """The first pieces are a guess: the components of the starting flow. They are usually small.
+    """With `is_guess`, the first pieces are the components of the starting flow, which are small.
     Where a group ends below one of its children, the pieces are joined and solved again. The last
     round takes whole components of the network, so the result is exact in any case."""
     cdef int32_t* labels = graph.flow.labels
     cdef Py_ssize_t i, count, work = 0
     cdef double top
-    cdef int round = 0
+    cdef int rounds = 0
     graph.pieces = graph.ends[0] = 0
     for i in range(graph.size):
         labels[i], graph.levels[i] = 0, 0
@@ -254,8 +303,8 @@ cdef inline void find_levels(Graph* graph, bint is_guess) noexcept nogil:
             count += top > graph.levels[i] * (1 + FLOW_ROUNDING)
         if count == 0:
             return
-        round += 1
-        is_guess = round < GUESS_ROUNDS and work < GUESS_WORK * graph.size
+        rounds += 1
+        is_guess = rounds < GUESS_ROUNDS and work < GUESS_WORK * graph.size
         for i in range(graph.size):
             labels[i] = 0
         for i in range(count):
@@ -271,19 +320,15 @@ cdef inline void shrink_graph(
     """Apply the prox of weight * graph_norm(v) + ridge / 2 * |v|^2, in place."""
     cdef Node* nodes = graph.flow.nodes
     cdef Py_ssize_t i, _sweep
-    cdef bint is_guess = graph.last_weight > 0
+    cdef bint is_warm = graph.last_weight > 0
     cdef double d
     for i in range(graph.variables):
         d = 1 if metric == NULL else metric[i]
         nodes[i].mass, nodes[i].rate = d * fabs(v[i]), d + ridge
     start_flow(graph, weight)
-    if is_guess:
-        for _sweep in range(WARM_SWEEPS):
-            sweep(graph)
-    elif sweep(graph) < MAX_TIES * (graph.size - graph.variables):
-        is_guess = True
-        for _sweep in range(COLD_SWEEPS):
-            sweep(graph)
+    cdef bint is_guess = sweep(graph) < MAX_TIES * (graph.size - graph.variables) or is_warm
+    for _sweep in range(COLD_SWEEPS if is_guess and not is_warm else 0):
+        sweep(graph)
     find_levels(graph, is_guess)
     for i in range(graph.variables):
-        v[i] = copysign(min(graph.levels[i], fabs(v[i])), v[i]) + 0.0  # the sum turns -0 into 0
+        v[i] = copysign(graph.levels[i], v[i]) + 0.0  # the sum turns -0 into 0

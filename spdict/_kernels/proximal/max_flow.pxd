@@ -8,9 +8,9 @@
 # Goldberg and Tarjan, "A new approach to the maximum-flow problem", 1988.
 
 from libc.math cimport fabs
-from libc.stdint cimport int32_t
+from libc.stdint cimport int32_t, uint32_t
 
-from proximal_constants cimport FLOW_ROUNDING, OUTSIDE, RELABELS_PER_NODE, UNREACHED
+from proximal_constants cimport FLOW_ROUNDING, RELABELS_PER_NODE, UNREACHED
 
 from ..common.scheduler cimport Worker, should_stop
 
@@ -57,10 +57,11 @@ cdef inline Py_ssize_t label_by_distance(
     cdef const double* capacities = flow.capacities
     cdef Py_ssize_t i, a, count = 0
     cdef int32_t node, head, drop, is_new
+    cdef uint32_t slot
     for i in range(size):
         node = queue[count] = piece[i]
         is_new = has_deficit(flow.nodes + node)
-        labels[node] = UNREACHED & (is_new - 1)
+        labels[node] = UNREACHED & (is_new - 1)  # 0 for a deficit
         count += is_new
     deficits[0], i = count, 0
     while i < count < size:
@@ -68,7 +69,8 @@ cdef inline Py_ssize_t label_by_distance(
         drop = UNREACHED - labels[node] - 1
         for a in range(flow.starts[node], flow.starts[node + 1]):
             head = queue[count] = arcs[a].head
-            is_new = (labels[head] == UNREACHED) & (capacities[arcs[a].slot ^ 1] > 0)
+            slot = arcs[a].slot  # All arcs from parents are infinite, so slot 0 stands for them.
+            is_new = (labels[head] == UNREACHED) & (capacities[(slot + 1) & (slot % 2 - 1)] > 0)
             labels[head] -= drop & -is_new
             count += is_new
         i += 1

@@ -213,7 +213,7 @@ cdef inline void shrink_tree_l2_in_metric(
 
 
 cdef inline int32_t meld(Item* items, int32_t a, int32_t b) noexcept nogil:
-    """Join two heaps without a branch. The item 0 has a negative value, and its links are unused."""
+    """Join two heaps without a branch. Item 0 has a negative value, and its links are unused."""
     cdef int32_t swap = (a ^ b) & -<int32_t>(items[a].value < items[b].value)
     cdef int32_t top = a ^ swap, other = b ^ swap, child = items[top].child
     items[other].sibling = child
@@ -255,7 +255,7 @@ cdef inline int32_t remove_mass(Item* items, int32_t top, double mass) noexcept 
 cdef inline void shrink_tree_linf(
     Tree* tree, double* v, const double* metric, double weight
 ) noexcept nogil:
-    """Each group clips its entries at the level that removes its weight from their sum. A heap holds
+    """Each group clips its entries at the level that takes its weight from their sum. A heap holds
     the magnitudes of a subtree, with the clipped ones as one item, so the cost is O(p log p)."""
     cdef int32_t* heaps = <int32_t*>memset(tree.heaps - 1, 0, (tree.size + 1) * sizeof(int32_t)) + 1
     cdef Item* items = tree.items
@@ -268,7 +268,8 @@ cdef inline void shrink_tree_linf(
         heap, mass, j = heaps[g], weight * tree.weights[g], tree.firsts[g]
         if heap == 0 and tree.counts[g] == 1:  # a single entry needs no search
             count = 1 if metric == NULL else metric[j]
-            levels[g] = level = positive_part(fabs(v[j]) - (mass if metric == NULL else mass / count))
+            level = positive_part(fabs(v[j]) - (mass if metric == NULL else mass / count))
+            levels[g] = level
             items[used] = Item(level, count, 0, 0)
             heap = used & -<int32_t>(level > 0)
             used += level > 0
