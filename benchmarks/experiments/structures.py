@@ -44,11 +44,13 @@ def depth_first(nodes):
     return spdict.treeOfGroupStruct(renumbered)[1], order
 
 
-def windows(side, wraps=False):
-    """The graph of all the 3 x 3 windows of a square grid."""
+def windows(side, wraps=False, single_weight=0):
+    """The graph of all the 3 x 3 windows of a square grid, and perhaps of each variable alone."""
     grid = np.pad(np.arange(side**2).reshape(side, side), int(wraps), "wrap")
     groups = np.lib.stride_tricks.sliding_window_view(grid, (3, 3)).reshape(-1, 9).tolist()
-    return spdict.graphOfGroupStruct([(g, 1.0, group, []) for g, group in enumerate(groups)])
+    nodes = [(g, 1.0, group, []) for g, group in enumerate(groups)]
+    nodes += [(len(groups) + k, single_weight, [k], []) for k in range(side**2) if single_weight]
+    return spdict.graphOfGroupStruct(nodes)
 
 
 def camera_patches():

@@ -204,7 +204,7 @@ class Choice(NamedTuple):
         terms = Terms(l2=weights.get("l2", 0), positive=self.positive)
         penalty = Penalty(kind, size, terms, weight, intercept=self.intercept)
         penalty = penalty._replace(couples_columns=is_joint)
-        if not (weight or across) or not structure.weights.any():
+        if not (weight or across) or not structure.weights.max(initial=0):
             return penalty._replace(kind=Kind.TERMS, weight=0.0)
         if across:
             most = max(weight, across)

@@ -94,7 +94,8 @@ def test_operator(spams, regul, pos):
 @pytest.mark.parametrize("loss", ["square", "logistic"])
 @pytest.mark.parametrize("regul", CONVEX)
 def test_solver(spams, regul, loss):
-    data = F(np.sign(gaussian(30, 3, seed=1))), F(5 * gaussian(30, 9)), np.zeros((9, 3), order="F")
+    Y = F(np.sign(gaussian(30, 3, seed=1)))[:, 1 : 3 if regul.startswith("multi") else 2]
+    data = Y, F(5 * gaussian(30, 9)), np.zeros((9, Y.shape[1]), order="F")
     weight = 1.0 if loss == "square" else 0.02
     options = {"loss": loss, "lambda1": weight, "lambda2": weight, "tol": 0, "it0": 1000, "L0": 0.1}
     (W, info), (expected, reference) = both(spams, "fista", regul, *data, **options)

@@ -4,7 +4,7 @@ The links are compressed sparse columns with 32-bit indices. Column j lists the 
 """
 
 cimport numpy as cnp
-from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 from libc.string cimport memset
 
 from ..common.arrays cimport data_of, new_vector
@@ -64,8 +64,14 @@ def first_bad_range(cnp.ndarray firsts, cnp.ndarray counts, Py_ssize_t variables
     cdef const int32_t* first = integers(firsts)
     cdef const int32_t* count = integers(counts)
     cdef Py_ssize_t node, j, size = len(firsts)
+    cdef int32_t disorder = 0
+    for node in range(size - 1):  # Ranges that follow one another need no record of the owners.
+        disorder |= first[node] | count[node] | -<int32_t>(
+            <uint32_t>first[node] + <uint32_t>count[node] != <uint32_t>first[node + 1]
+        )
     memset(is_owned, 0, variables)
-    for node in range(size):
+    cdef bint skips = size > 0 and disorder >= 0 and count[size - 1] > 0
+    for node in range(size - 1 if skips else 0, size):
         if count[node] < 0:
             return node
         for j in range(first[node], <int64_t>first[node] + count[node]):

@@ -236,13 +236,14 @@ cdef inline int32_t meld_children(Item* items, int32_t top) noexcept nogil:
     return heap
 
 
-cdef inline int32_t remove_mass(Item* items, int32_t top, double mass) noexcept nogil:
+cdef inline int32_t remove_mass(Tree* tree, int32_t top, double mass) noexcept nogil:
     """Lower the largest values to a common one, which becomes the root. Return 0 if it is zero."""
+    cdef Item* items = tree.items
     cdef int32_t rest
     cdef double count = items[top].count, total = count * items[top].value - mass
     while True:
         rest = meld_children(items, top)
-        if total >= count * items[rest].value or rest == 0:
+        if total >= count * items[rest].value or rest == 0 or should_stop(tree.worker, 300.0):
             break
         top = rest
         count += items[top].count
@@ -279,10 +280,8 @@ cdef inline void shrink_tree_linf(
                 heap = meld(items, used, heap)
                 used += 1
             if heap and mass > 0:
-                heap = remove_mass(items, heap, mass)
+                heap = remove_mass(tree, heap, mass)
             levels[g] = positive_part(items[heap].value)
-            if should_stop(tree.worker, 100.0 * (tree.counts[g] + 1)):
-                return
         heaps[tree.parents[g]] = meld(items, heap, heaps[tree.parents[g]])
     levels[-1] = INFINITY
     for g in range(tree.size):
