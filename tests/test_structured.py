@@ -191,6 +191,21 @@ def test_a_softmax_on_raw_data_without_an_intercept_converges(regul):
     assert 0 <= info[2, 0] < 1e-6
 
 
+@pytest.mark.parametrize(
+    ("regul", "intercept"),
+    [("tree-linf", False), pytest.param("tree-l2", True, marks=pytest.mark.extended)],
+)
+def test_a_weak_penalty_on_far_more_raw_variables_than_samples_converges(regul, intercept, rng):
+    _, tree, p = spdict.treeOfGroupStruct(spdict.simpleGroupTree([9, 9, 8]))
+    X = rng.standard_normal((25, p))
+    y = 30 * X[:, :20].sum(axis=1) + 100
+    X = (X + rng.uniform(0, 30, p)) * 10 ** rng.uniform(-2, 2, p)
+    options = {"regul": regul, "loss": "square", "intercept": intercept}
+    info = fit(y, X, np.zeros(p), tree, **options)[1]
+    assert 0 <= info[2, 0] < 1e-6
+    assert info[3, 0] > 900  # FISTA alone does not solve it
+
+
 def test_tree_l0_regression_ends_at_least_squares_on_a_subtree(rng):
     X = rng.standard_normal((40, 4)) * [1, 100, 0.01, 1]
     y = X @ [2, 0.03, -400, 0] + 0.1 * rng.standard_normal(40)

@@ -13,12 +13,15 @@ problems", 2018.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 import scipy
 
 from spdict._base.constants.proximal import OBJECTIVE, OUTCOME, ROUNDING_UNITS, Outcome, PenaltyKind
 from spdict._base.types import Array
 from spdict._kernels import proximal_kernels
+from spdict._kernels.proximal.interface import Penalty
 from spdict._proximal.design import BLAS_SPEEDUP, CALL_WORK
 from spdict._proximal.newton import Fit
 from spdict._proximal.separable import damped_factor, solve_factored
@@ -44,6 +47,39 @@ FLAT_SLOPE = (
 LENGTH_TOLERANCE = 1e-6  # of a shorter step, which must land inside a narrow, smoothed kink
 
 
+def prox_in_metric(penalty: Penalty, metric: Array, points: Array) -> Array:
+    result = np.array(points, order="F")
+    proximal_kernels().prox_in_metric(penalty, metric, result)
+    return result
+
+
+def root_of_slope(slope: Callable[[float], float], first_slope: float) -> float:
+    """Return the length of a step along which a convex function has this slope."""
+    if slope(1) <= -FLAT_SLOPE * first_slope:
+        return 1.0
+    return float(
+        scipy.optimize.brentq(
+            lambda length: slope(length) if length else first_slope,
+            0,
+            1,
+            xtol=float(np.finfo(float).tiny),
+            rtol=LENGTH_TOLERANCE,
+            disp=False,
+        )
+    )
+
+
+def unit_metric(fit: Fit, W: Array) -> Array:
+    """Return the metric for a stiffness of 1."""
+    diagonal = fit.problem.metric.diagonal
+    unit = fit.curvature * (np.ones_like(W) if diagonal is None else diagonal)
+    if fit.penalty.kind not in CLIPPING:
+        return unit
+    # In FISTA's metric, the smoothed kinks of the largest columns are too narrow for Newton's
+    # method. The geometric mean with a uniform metric widens them.
+    return np.asarray(np.sqrt(unit) * np.exp(np.log(unit).mean() / 2))
+
+
 class _Round:
     """The function loss(x) + envelope(x + u), where the envelope has this metric."""
 
@@ -52,9 +88,7 @@ class _Round:
         self.columns = np.arange(len(u), dtype=np.int64)
 
     def prox(self, points: Array) -> Array:
-        result = np.array(points, order="F")
-        proximal_kernels().prox_in_metric(self.fit.penalty, self.metric, result)
-        return result
+        return prox_in_metric(self.fit.penalty, self.metric, points)
 
     def _envelope_gradient(self, x: Array) -> Array:
         return np.asarray(self.metric * (x + self.u - self.prox(x + self.u)))
@@ -102,18 +136,11 @@ class _Round:
         moved = self.fit.design.multiply(self.columns, step)
 
         def slope(length: float) -> float:
-            if not length:
-                return first_slope
             total = np.vdot(self.fit.loss.slopes(scores + length * moved), moved)
             total += np.vdot(self._envelope_gradient(x + length * step), step)
             return float(total) if np.isfinite(total) else -first_slope  # outside the domain
 
-        if slope(1) <= -FLAT_SLOPE * first_slope:
-            return 1.0
-        tiny = float(np.finfo(float).tiny)
-        return float(
-            scipy.optimize.brentq(slope, 0, 1, xtol=tiny, rtol=LENGTH_TOLERANCE, disp=False)
-        )
+        return root_of_slope(slope, first_slope)
 
     def minimise(self, x: Array, negligible: float) -> Array:
         design, loss = self.fit.design, self.fit.loss
@@ -146,12 +173,7 @@ def usual_work(samples: int, unknowns: int) -> float:
 def solve(fit: Fit, W: Array) -> None:
     """Replace W by the best point that the rounds find."""
     fit.check(W)
-    best, x, diagonal = fit.report.copy(), W.copy(), fit.problem.metric.diagonal
-    unit = fit.curvature * (np.ones_like(W) if diagonal is None else diagonal)
-    if fit.penalty.kind in CLIPPING:
-        # In FISTA's metric, the smoothed kinks of the largest columns are too narrow for Newton's
-        # method. The geometric mean with a uniform metric widens them.
-        unit = np.sqrt(unit) * np.exp(np.log(unit).mean() / 2)
+    best, x, unit = fit.report.copy(), W.copy(), unit_metric(fit, W)
     negligible = NEGLIGIBLE_DECREMENT * abs(best[OBJECTIVE, 0])
     allowed_rise = fit.settings.tolerance * abs(best[OBJECTIVE, 0])
     multiplier = np.zeros_like(W)

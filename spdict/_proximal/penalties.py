@@ -77,9 +77,15 @@ PENALTIES: dict[str, tuple[Kind, Scope, str]] = {
     "graph-ridge": (Kind.GRAPH, Scope.COLUMN, "weight l2"),
     "multi-task-graph": (Kind.GRAPH, Scope.TASKS, "weight row_weight"),
 }
+# the argument that each structured penalty needs
 NEEDS = dict.fromkeys(get_args(TreePenaltyName), "tree") | dict.fromkeys(
     get_args(GraphPenaltyName), "graph"
 )
+# the names that a call accepts, by the structure that it is given
+_NAMES = {
+    given: [name for name in PENALTIES if NEEDS.get(name, given) == given]
+    for given in (None, "tree", "graph")
+}
 
 
 class SharedOptions(TypedDict, total=False):
@@ -121,12 +127,6 @@ def _checked_name(regul: object, given: str | None) -> str:
             f" fista{str(needed).title()} or structTrainDL"
         )
     return checks.choice("regul", regul, _NAMES[given])
-
-
-_NAMES = {
-    given: [name for name in PENALTIES if NEEDS.get(name, given) == given]
-    for given in (None, "tree", "graph")
-}
 
 
 class Choice(NamedTuple):
@@ -198,6 +198,7 @@ class Choice(NamedTuple):
     def _structured(
         self, structure: Structure, shape: tuple[int, ...], weights: dict[str, float]
     ) -> Penalty:
+        """A multi-task penalty is a graph on the whole matrix, unless its lambda2 is zero."""
         kind, scope, _ = PENALTIES[self.name]
         weight, across = weights["weight"], weights.get("row_weight", 0)
         is_joint, size = scope == Scope.TASKS, shape[0] - self.intercept

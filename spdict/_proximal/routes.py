@@ -6,7 +6,8 @@ rule. Each stage starts from the result of the last.
 1. A working set, if the problem is large and its penalty gives a sparse solution.
 2. FISTA, until it has cost more than the overhead of a working set, or has proved slow.
 3. A working set, if the penalty is separable. It may now use costly Newton steps.
-4. FISTA until it has cost as much as the method of multipliers, and then that method.
+4. FISTA until it has cost as much as the method of multipliers, and then that method. For a tree or
+   a graph with many unknowns, a Newton method on the dual takes its place.
 5. FISTA to the end.
 """
 
@@ -19,7 +20,7 @@ from spdict._base.constants.proximal import ITERATIONS, OUTCOME, REPORT_ROWS, Ou
 from spdict._base.types import Array
 from spdict._kernels import proximal_kernels
 from spdict._kernels.proximal.interface import Penalty, Regression, Settings
-from spdict._proximal import multipliers, working_set
+from spdict._proximal import dual_newton, multipliers, working_set
 from spdict._proximal.design import SPARSE_ENTRY_WORK
 from spdict._proximal.newton import Fit, is_separable, separable
 
@@ -50,8 +51,10 @@ def _multipliers_start(problems: Regression, penalty: Penalty, limit: int) -> in
     """Return the iteration at which that method takes over, or `limit` if it never does."""
     unknowns = len(problems.metric.energies) * problems.width
     latest = limit - len(multipliers.STIFFNESSES)
-    if not penalty.is_convex or unknowns > multipliers.MAX_UNKNOWNS or latest < MANY_ITERATIONS:
+    if not penalty.is_convex or latest < MANY_ITERATIONS:
         return limit
+    if unknowns > multipliers.MAX_UNKNOWNS:
+        return latest if dual_newton.applies(problems, penalty) else limit
     work = multipliers.usual_work(len(problems.targets), unknowns)
     return min(max(int(work / _iteration_work(problems)), MANY_ITERATIONS), latest)
 
@@ -106,7 +109,7 @@ def _finish(fit: Fit, w: Array) -> None:
             working_set.solve(fit, units, w, fit.settings.tolerance)
     fista_until(start)
     if fit.is_open:
-        multipliers.solve(fit, w)
+        (multipliers if w.size <= multipliers.MAX_UNKNOWNS else dual_newton).solve(fit, w)
     fista_until(limit)
 
 
