@@ -55,7 +55,7 @@ def membership(structure, p):
         first, i = structure["own_variables"], np.arange(p)[:, None]
         members = (first <= i) & (i < first + structure["N_own_variables"])
     for _ in structure["eta_g"]:
-        members = members | (members @ structure["groups"].toarray())
+        members = members | (members @ (structure["groups"].toarray() != 0))
     return members
 
 

@@ -140,6 +140,15 @@ def test_a_huge_entry_does_not_round_off_the_others(regul):
     assert not prox(u, structure, regul=regul, lambda1=1e200).any()
 
 
+def test_huge_entries_leave_a_graph_as_exact_as_a_tree(rng):
+    for _ in range(10):
+        tree, U = random_tree(rng, 40), rng.standard_normal((40, 8))
+        U[rng.integers(40, size=8), np.arange(8)] *= 10 ** rng.uniform(8, 40, 8)
+        graph = tree | {"groups_var": membership(tree | {"groups": 0 * tree["groups"]}, 40)}
+        V, expected = prox(U, graph, regul="graph"), prox(U, tree, regul="tree-linf")
+        assert_allclose(V, expected, 1e-13, 1e-13)
+
+
 def regression(rng, loss, p=5, m=40):
     X = np.c_[rng.standard_normal((m, p)), np.ones(m)]
     Z = X @ rng.standard_normal((p + 1, 2)) + rng.standard_normal((m, 2))

@@ -22,7 +22,7 @@ def with_parameters_of(source: Callable[..., object]) -> Callable[[F], F]:
         if own and shared:  # `python -OO` removes docstrings
             entries = {name: entry for entry, name in _ENTRY.findall(f"{shared[1]}\n{own[1]}")}
             section = "\n".join(entries[name] for name in inspect.signature(function).parameters)
-            function.__doc__ = text[: own.start(1)] + section + text[own.end(1) :]
+            function.__doc__ = text[: own.start(1)] + section + text[own.end(1) :] + "\n"
         return function
 
     return complete

@@ -20,7 +20,7 @@ from spdict._base.columns import dense_columns
 from spdict._base.constants.proximal import OUTCOME, Outcome, PenaltyKind
 from spdict._base.types import Array, Signals
 from spdict._kernels import proximal_kernels
-from spdict._kernels.coding.interface import PerSignal, for_columns
+from spdict._kernels.coding.interface import PerSignal
 from spdict._kernels.proximal.interface import Penalty, ReducedSignals, Settings, Terms
 from spdict._proximal import fista
 from spdict._proximal.operators import prox
@@ -103,7 +103,9 @@ class Proximal(NamedTuple):
         return float(self.objective(codes, squared_errors).mean()) + self.ridge / 2 * energy
 
     def of_columns(self, columns: slice | Array) -> Self:
-        return for_columns(self, columns)
+        if not isinstance(self.factors, np.ndarray):
+            return self
+        return self._replace(factors=self.factors[columns])
 
     def under_mask(self, mask: Array) -> Self:
         raise ValueError(NO_MASK)

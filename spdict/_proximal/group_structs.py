@@ -84,7 +84,8 @@ def _require_one_per_row(matrix: CscArray, message: str) -> None:
 
 def _depth_first_variables(nodes: _Nodes) -> list[int]:
     roots = np.setdiff1d(nodes.order, nodes.links.indices)
-    stack, variables = roots[::-1].tolist(), []
+    stack = roots[::-1].tolist()
+    variables: list[int] = []
     while stack:
         node = stack.pop()
         variables += dict.fromkeys(nodes.variables[node])

@@ -52,8 +52,8 @@ def proximalTree(
     *args: object,
     **options: Unpack[TreeOptions],
 ) -> Array | tuple[Array, Array]: ...
-@with_parameters_of(proximalFlat)
-def proximalTree(  # type: ignore[misc]  # the overloads write the later parameters as *args
+@with_parameters_of(proximalFlat)  # type: ignore[misc]  # the overloads shorten the signature
+def proximalTree(
     U: MatrixLike,
     tree: object,
     return_val_loss: bool = False,
@@ -155,8 +155,8 @@ def proximalGraph(
     *args: object,
     **options: Unpack[GraphOptions],
 ) -> Array | tuple[Array, Array]: ...
-@with_parameters_of(proximalFlat)
-def proximalGraph(  # type: ignore[misc]  # the overloads write the later parameters as *args
+@with_parameters_of(proximalFlat)  # type: ignore[misc]  # the overloads shorten the signature
+def proximalGraph(
     U: MatrixLike,
     graph: object,
     return_val_loss: bool = False,
@@ -266,8 +266,8 @@ def fistaTree(
     *args: object,
     **options: Unpack[_FistaTreeOptions],
 ) -> Array | tuple[Array, Array]: ...
-@with_parameters_of(fistaFlat)
-def fistaTree(  # type: ignore[misc]  # the overloads write the later parameters as *args
+@with_parameters_of(fistaFlat)  # type: ignore[misc]  # the overloads shorten the signature
+def fistaTree(
     Y: MatrixLike,
     X: MatrixLike,
     W0: MatrixLike,
@@ -396,8 +396,8 @@ def fistaGraph(
     *args: object,
     **options: Unpack[_FistaGraphOptions],
 ) -> Array | tuple[Array, Array]: ...
-@with_parameters_of(fistaFlat)
-def fistaGraph(  # type: ignore[misc]  # the overloads write the later parameters as *args
+@with_parameters_of(fistaFlat)  # type: ignore[misc]  # the overloads shorten the signature
+def fistaGraph(
     Y: MatrixLike,
     X: MatrixLike,
     W0: MatrixLike,

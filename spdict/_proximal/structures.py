@@ -70,7 +70,7 @@ def _integers(field: str, value: object, size: int) -> Array:
 def _pattern(name: str, value: Any, rows: set[int], columns: int) -> CscArray:
     """Return a matrix with 32-bit indices, whose stored entries are the non-zeros of `value`."""
     value = arrays.unwrapped(name, value)
-    given = value if sparse.issparse(value) else checks.matrix(name, np.atleast_1d(value))
+    given: Any = value if sparse.issparse(value) else checks.matrix(name, np.atleast_1d(value))
     checks.require(
         given.ndim == 2 and given.shape[0] in rows and given.shape[1] == columns,
         f"{name} must have shape {(max(rows), columns)}, not {given.shape}",
@@ -170,7 +170,7 @@ class Graph(NamedTuple):
         """
         rows, size = self.members.shape
         each = sparse.eye_array(tasks, dtype=bool)
-        shared = sparse.vstack([self.links.astype(bool), self.members.astype(bool)], "csc")
+        shared: Any = sparse.vstack([self.links.astype(bool), self.members.astype(bool)], "csc")
         shared.resize(size + rows, size + rows)
         entries = np.arange(rows * tasks)
         by_row = incidence(entries, size + entries % rows, (rows * tasks, size + rows))

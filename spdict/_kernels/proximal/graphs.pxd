@@ -229,9 +229,7 @@ cdef inline Py_ssize_t cut_at(
     for i in range(size):
         node = flow.nodes + piece[i]
         inflow = node.balance + node.mass  # a variable below the level should have none
-        is_stuck |= has_excess(node) & (
-            (node.rate == 0) | (inflow > FLOW_ROUNDING * level * node.rate)
-        )
+        is_stuck |= has_excess(node) & ((node.rate == 0) | (inflow > FLOW_ROUNDING * node.mass))
         if node.mass > heaviest.mass:
             heaviest = node
     if not is_stuck:

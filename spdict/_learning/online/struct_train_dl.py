@@ -107,8 +107,8 @@ def structTrainDL(
     *others: Any,
     **options: Unpack[_StructOptions],
 ) -> Array | tuple[Array, dict[str, Any]]: ...
-@with_parameters_of(trainDL)
-def structTrainDL(  # type: ignore[misc]  # `others` stands for the later positional parameters
+@with_parameters_of(trainDL)  # type: ignore[misc]  # the overloads shorten the signature
+def structTrainDL(
     X: MatrixLike | Iterable[MatrixLike],
     return_model: bool = False,
     model: Mapping[str, Any] | None = None,
