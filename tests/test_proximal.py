@@ -115,7 +115,7 @@ def test_bad_input(U, options, error, message):
 def test_mex_form():
     param = {"lambda": np.array([[0.5]]), "regul": np.array(["l1"]), "loss": "square"}
     V, value = matlab.mexProximalFlat([[2.0], [-0.2]], param, nargout=2)
-    assert (V.tolist(), value.tolist()) == ([[1.5], [0]], [1.5])
+    assert (V.tolist(), value.tolist()) == ([[1.5], [0]], [[1.5]])
     with pytest.raises(ValueError, match=r"param\.lambda is required"):
         matlab.mexProximalFlat([[2.0]], {"lambda1": 0.5, "regul": "l1"})
 
