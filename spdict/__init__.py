@@ -19,6 +19,7 @@ from spdict._learning.archetypes import archetypalAnalysis
 from spdict._learning.ksvd import ksvd
 from spdict._learning.loop import State
 from spdict._learning.online import trainDL
+from spdict._learning.online.struct_train_dl import structTrainDL
 from spdict._learning.online.variants import nmf, nnsc, trainDL_Memory
 from spdict._learning.results import load, save
 from spdict._learning.task.model import TaskDrivenModel
@@ -37,9 +38,12 @@ from spdict._linalg import (
     sort,
 )
 from spdict._proximal.fista import fistaFlat
+from spdict._proximal.group_structs import graphOfGroupStruct, simpleGroupTree, treeOfGroupStruct
+from spdict._proximal.group_text import groupStructOfString, readGroupStruct
 from spdict._proximal.losses import Loss
 from spdict._proximal.operators import proximalFlat
 from spdict._proximal.projection import sparseProject
+from spdict._proximal.structured import fistaGraph, fistaTree, proximalGraph, proximalTree
 
 # SPAMS's names for the values of `mode`
 L1COEFFS: _typing.Final = 0
@@ -88,7 +92,11 @@ __all__ = [
     "displayPatches",
     "extract_patches",
     "fistaFlat",
+    "fistaGraph",
+    "fistaTree",
     "get_include",
+    "graphOfGroupStruct",
+    "groupStructOfString",
     "im2col_sliding",
     "inpaint",
     "invSym",
@@ -110,12 +118,18 @@ __all__ = [
     "overcomplete_haar",
     "plot_atoms",
     "proximalFlat",
+    "proximalGraph",
+    "proximalTree",
+    "readGroupStruct",
     "save",
     "show_config",
+    "simpleGroupTree",
     "somp",
     "sort",
     "sparseProject",
+    "structTrainDL",
     "trainDL",
     "trainDL_Memory",
     "train_task_driven",
+    "treeOfGroupStruct",
 ]

@@ -69,6 +69,9 @@ def call(function, /, name=None, **arguments):
     return name or function.__name__, function, arguments
 
 
+NESTED = spdict.simpleGroupTree([3])
+TREE = {"tree": spdict.treeOfGroupStruct(NESTED)[1], "regul": "tree-l2", "lambda1": 0.1}
+GRAPH = {"graph": spdict.graphOfGroupStruct(NESTED), "regul": "graph", "lambda1": 0.1}
 CALLS = [
     call(spdict.archetypalAnalysis, X=X, Z0=D, stepsFISTA=0, stepsAS=1),
     call(spdict.bayer, X=LABELS, offset=0),
@@ -86,6 +89,8 @@ CALLS = [
     call(spdict.extract_patches, image=bits(5, 6, 3), size=np.array([2.0, 3])),
     call(spdict.fistaFlat, Y=X, X=TALL, W0=CODES, loss="square", regul="l1", lambda1=0.1),
     call(spdict.fistaFlat, Y=X[:, 0], X=TALL, W0=CODES[:, 0], loss="square", regul="l1"),
+    call(spdict.fistaGraph, Y=X, X=TALL, W0=CODES, loss="square", **GRAPH),
+    call(spdict.fistaTree, Y=X, X=TALL, W0=CODES, loss="square", **TREE),
     call(spdict.im2col_sliding, A=IMAGE, m=2, n=2),
     call(spdict.inpaint, image=IMAGE, mask=bits(6, 7, fraction=0.9), D=D, iter=0),
     call(spdict.invSym, A=EYE[::-1]),
@@ -107,9 +112,12 @@ CALLS = [
     call(spdict.ompMask, X=X, D=D, B=SEEN, L=2),
     call(drawn_atoms, "plot_atoms", D=D),
     call(spdict.proximalFlat, U=CODES, groups=1 + LABELS[:4], regul="group-lasso-l2", lambda1=0.1),
+    call(spdict.proximalGraph, U=CODES, **GRAPH),
+    call(spdict.proximalTree, U=CODES, **TREE),
     call(spdict.somp, X=X, D=D, list_groups=GROUPS, L=2),
     call(spdict.sort, X=LABELS),
     call(spdict.sparseProject, U=X),
+    call(spdict.structTrainDL, X=X, D=D, verbose=False, **TREE, **ONLINE),
     call(spdict.trainDL, X=X, D=D, mask=SEEN, lambda1=0.1, verbose=False, **ONLINE),
     call(spdict.trainDL_Memory, X=X, D=D, lambda1=0.1, **ONLINE),
     call(spdict.train_task_driven, X=X, Y=CODES, D=D, W=EYE, Z=np.eye(9), loss="square", **TASK),
@@ -134,6 +142,11 @@ WITHOUT_ARRAYS = {
     "Loss",
     "State",
     "get_include",
+    "simpleGroupTree",
+    "groupStructOfString",
+    "readGroupStruct",
+    "treeOfGroupStruct",
+    "graphOfGroupStruct",
     "load",
     "save",
     "show_config",

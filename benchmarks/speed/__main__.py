@@ -7,7 +7,7 @@ from scipy.stats import gmean
 
 import spdict
 from benchmarks import reporting
-from benchmarks.speed import coders, interfaces, learners, proximal, solvers
+from benchmarks.speed import coders, interfaces, learners, proximal, solvers, structured
 from benchmarks.speed.timing import race, require_same_blas_kernels
 
 SETTINGS = [("float64", 1), ("float64", 2), ("float32", 1), ("float32", 2)]
@@ -98,7 +98,7 @@ def main():
     reporting.header("case", "time", *columns, "thread gain", "over DᵀX", *qualities)
     results = {
         name: measure(name, build, settings)
-        for name, build in (cases | interfaces.CASES).items()
+        for name, build in (cases | structured.CASES | interfaces.CASES).items()
         if re.search(arguments.only or "", name)
     }
     summarise(results)

@@ -76,7 +76,14 @@ def _proximal_variant(instructions: str) -> ProximalKernels:
     return cast(
         ProximalKernels,
         _Variant(
-            ("proximal.losses", "proximal.operators", "proximal.fista", "proximal.descent"),
+            (
+                "proximal.losses",
+                "proximal.operators",
+                "proximal.fista",
+                "proximal.descent",
+                "proximal.structures",
+                "proximal.admm",
+            ),
             f"{instructions}_float64",
         ),
     )

@@ -66,10 +66,12 @@ modules = {
   'common/products': 'both',
   'coding/coder': 'both',
   'coding/sensitivity': 'both',
+  'proximal/admm': 'float64',
   'proximal/descent': 'float64',
   'proximal/fista': 'float64',
   'proximal/losses': 'float64',
   'proximal/operators': 'float64',
+  'proximal/structures': 'float64',
   'updates/online': 'both',
   'updates/rank_one': 'both',
 }

@@ -68,6 +68,18 @@ from spdict.matlab._mex_proximal import (
     mexSparseProject,
 )
 from spdict.matlab._ompbox import omp, omp2
+from spdict.matlab._structured import (
+    mexFistaGraph,
+    mexFistaTree,
+    mexGraphOfGroupStruct,
+    mexGroupStructOfString,
+    mexProximalGraph,
+    mexProximalTree,
+    mexReadGroupStruct,
+    mexSimpleGroupTree,
+    mexStructTrainDL,
+    mexTreeOfGroupStruct,
+)
 
 if not TYPE_CHECKING:  # a type checker should still report unknown names
     from spdict.matlab._missing import missing_function as __getattr__  # noqa: F401
@@ -103,6 +115,10 @@ __all__ = [
     "mexDecompSimplex",
     "mexExtractPatches",
     "mexFistaFlat",
+    "mexFistaGraph",
+    "mexFistaTree",
+    "mexGraphOfGroupStruct",
+    "mexGroupStructOfString",
     "mexInvSym",
     "mexL1L2BCD",
     "mexLasso",
@@ -112,12 +128,18 @@ __all__ = [
     "mexOMP",
     "mexOMPMask",
     "mexProximalFlat",
+    "mexProximalGraph",
+    "mexProximalTree",
+    "mexReadGroupStruct",
     "mexRidgeRegression",
     "mexSOMP",
+    "mexSimpleGroupTree",
     "mexSort",
     "mexSparseProject",
+    "mexStructTrainDL",
     "mexTrainDL",
     "mexTrainDL_Memory",
+    "mexTreeOfGroupStruct",
     "my_im2col",
     "nmf",
     "nnsc",

@@ -12,7 +12,8 @@ import numpy as np
 from spdict._backend.threads import thread_count
 from spdict._base import checks
 from spdict._base.types import Array, MatrixLike, Seed
-from spdict._coding.coders import Lasso, Omp
+from spdict._coding.coders import Coder, Lasso, Omp
+from spdict._coding.proximal import Proximal
 from spdict._learning import atoms as atom_tools
 from spdict._learning import batches, identity, orientation
 from spdict._learning.loop import Callback, Loop
@@ -66,7 +67,9 @@ class TrainOptions(SharedOptions, total=False):
     logName: str
 
 
-def _coder(mode: object, lambda1: object, lambda2: object, posAlpha: object) -> Lasso | Omp:
+def _coder(mode: object, lambda1: object, lambda2: object, posAlpha: object) -> Coder:
+    if isinstance(mode, Proximal):  # from structTrainDL
+        return mode
     number, limit = checks.integer("mode", mode, 0, 5), checks.number("lambda1", lambda1)
     if number <= 2:
         return Lasso.checked(1, limit, lambda2, number, posAlpha)
@@ -143,7 +146,7 @@ def _job(
         "D": learner.given_atoms,
         "model": {"arrays": earlier.arrays, "iter": earlier.iteration} if earlier.arrays else None,
         "batchsize": source.size,
-        "mode": checks.integer("mode", mode),
+        "mode": coder.job() if isinstance(coder, Proximal) else checks.integer("mode", mode),
         "lambda1": checks.number("lambda1", lambda1),
         "lambda2": coder.lambda2 if isinstance(coder, Lasso) else 0.0,
         "posAlpha": isinstance(coder, Lasso) and coder.positive,
