@@ -72,7 +72,7 @@ class Layout(NamedTuple):
         return pixels[..., 0] if axis is None else np.moveaxis(pixels, -1, axis)
 
     def result_like(self, image: ArrayLike, pixels: Array) -> Array:
-        """Return the pixels with the user's axes. A float16 image was read as float64."""
+        """Return the pixels with the user's axes. A float16 image was read as float32."""
         is_half = getattr(image, "dtype", None) == np.float16
         return self.from_pixels(pixels).astype(np.float16 if is_half else pixels.dtype, copy=False)
 

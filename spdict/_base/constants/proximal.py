@@ -14,6 +14,10 @@ class PenaltyKind(enum.IntEnum):
     ROW_COLUMN = 5
     TRACE_NORM = 6
     RANK = 7
+    TREE_L0 = 8
+    TREE_L2 = 9
+    TREE_LINF = 10
+    GRAPH = 11  # the largest magnitudes of overlapping groups, plus the squared l2 term
 
 
 class LossKind(enum.IntEnum):
@@ -68,6 +72,28 @@ VANISHING_RATE = 0.9
 # A probability that is this little below zero is the rounding of zero.
 PROBABILITY_ROUNDING = 1e-15
 
+# Trees and graphs
+
+# Newton's method on a tree stops at this relative change, whose square is below rounding.
+TREE_TOLERANCE = 1e-9
+FLOW_ROUNDING = 1e-14  # an excess under this fraction of a node's mass is rounding
+# The labels of a node that cannot reach a deficit, and of one outside the piece. The first is a
+# single bit, above every distance.
+UNREACHED = 2**30
+OUTSIDE = UNREACHED + 1
+# All labels are computed anew after this many relabels per node, which cost as much as that search.
+RELABELS_PER_NODE = 0.35
+# A trial level keeps at least this fraction of a piece's variables above it, so cuts stay balanced.
+MIN_HIGH_FRACTION = 0.3
+# If the first sweep ties each group to more nodes than this, the pieces of the solution are large,
+# and guessing them does not help. It is near the threshold at which ties percolate on a grid.
+MAX_TIES = 2.3
+COLD_SWEEPS = 3  # further sweeps before a guess without a stored flow; more cost what they save
+# Guessing ends after this many rounds, or when they have solved each node this many times again.
+# These limits bound the time that a bad guess can lose.
+GUESS_ROUNDS = 10
+GUESS_WORK = 2
+
 # The step-size search. L is the estimate of the Lipschitz constant of the gradient.
 
 MIN_LIPSCHITZ = 1e-150  # the square of the step 1 / L must be finite
@@ -86,6 +112,15 @@ MAX_CYCLES = 30  # of the search for t; one is enough unless the penalty couples
 MAX_LINE_STEPS = 100  # enough to bisect to full precision
 SHIFT_PERIOD = 50  # iterations between two shifts of the classes, which spreads out their cost
 SHIFT_ROUNDS = 200  # of the search for that shift; the solver's steps correct what is left
+
+# ADMM for many signals. A stiffness is relative to the mean squared norm of an atom.
+
+SIGNALS_PER_TASK = 32  # enough for fast matrix products, and few enough to stay in the cache
+OVER_RELAXATION = 1.8  # the top of the usual range, which nearly halves the number of iterations
+FIRST_STIFFNESS = 0.6  # the best for image patches whose codes are as large as their subgradients
+MIN_STIFFNESS = 1e-4  # these two bound the estimate, which is infinite for a code of zero
+MAX_STIFFNESS = 3.0
+MAX_ADMM_ITERATIONS = 500  # ten times the usual number; FISTA then takes over
 
 # Block coordinate descent
 
