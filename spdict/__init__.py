@@ -3,6 +3,7 @@
 import typing as _typing
 
 from spdict._backend.dictionary import Dictionary
+from spdict._backend.kronecker import Kronecker
 from spdict._coding.gradient import lasso_grad
 from spdict._coding.groups import l1L2BCD, somp
 from spdict._coding.lasso import cd, lasso, lassoMask, lassoWeighted
@@ -21,6 +22,7 @@ from spdict._learning.loop import State
 from spdict._learning.online import trainDL
 from spdict._learning.online.variants import nmf, nnsc, trainDL_Memory
 from spdict._learning.results import load, save
+from spdict._learning.separable import train_separable
 from spdict._learning.task.model import TaskDrivenModel
 from spdict._learning.task.train import train_task_driven
 from spdict._linalg import (
@@ -69,6 +71,7 @@ __all__ = [
     "PENALTY2",
     "SPARSITY",
     "Dictionary",
+    "Kronecker",
     "LassoPath",
     "Loss",
     "State",
@@ -117,5 +120,6 @@ __all__ = [
     "sparseProject",
     "trainDL",
     "trainDL_Memory",
+    "train_separable",
     "train_task_driven",
 ]

@@ -99,6 +99,7 @@ CALLS = [
     call(spdict.lasso_path, X=X, D=D, lambdas=np.array([2.0, 1])),
     call(spdict.mult, X=D, Y=CODES),
     call(lambda D: np.asarray(spdict.Dictionary(D)), "Dictionary", D=D),
+    call(lambda factors: spdict.Kronecker(factors, factors).atoms, "Kronecker", factors=D),
     call(spdict.nmf, X=X, mask=SEEN, K=3, **ONLINE),
     call(spdict.nnsc, X=X, mask=SEEN, K=3, lambda1=0.1, **ONLINE),
     call(spdict.normalize, A=D),
@@ -112,6 +113,13 @@ CALLS = [
     call(spdict.sparseProject, U=X),
     call(spdict.trainDL, X=X, D=D, mask=SEEN, lambda1=0.1, verbose=False, **ONLINE),
     call(spdict.trainDL_Memory, X=X, D=D, lambda1=0.1, **ONLINE),
+    call(
+        lambda X, shape, K: spdict.train_separable(X, shape, K, L=2, iter=0)[0].factors,
+        "train_separable",
+        X=X,
+        shape=np.full(2, 3.0),
+        K=np.array([4.0, 3]),
+    ),
     call(spdict.train_task_driven, X=X, Y=CODES, D=D, W=EYE, Z=np.eye(9), loss="square", **TASK),
     call(
         functools.partial(spdict.train_task_driven, X, D=D, loss="logistic", mu=0.5, **TASK),

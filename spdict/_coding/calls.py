@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from spdict._backend.dictionary import (
     known_form,
     stored_atoms,
 )
+from spdict._backend.kronecker import Kronecker, solver_form
 from spdict._backend.threads import SerialBlas
 from spdict._base import checks
 from spdict._base.constants.coding import FEW_SIGNALS
@@ -74,6 +75,9 @@ class Call(NamedTuple):
 
 def with_atoms(X: object, D: object) -> Call:
     signals = checks.signals("X", X)
+    if isinstance(D, Kronecker):
+        checks.fitting_atoms("D", cast(Any, D), signals.shape[0], "X", signals.shape[1])
+        return Call(Inputs(signals), solver_form(D, checks.precision(signals, *D.factors)))
     if isinstance(D, Dictionary) and (known := known_form(D, signals)):
         return Call(Inputs(signals), known)
     atoms = checks.matrix("D", D) if type(D) is np.ndarray else stored_atoms(D)
@@ -89,7 +93,8 @@ def with_mask(X: object, D: object, B: object) -> Call:
 def in_common_precision(call: Call, D: object, other: Array) -> SolverDictionary:
     """Return the dictionary in float64 if `other`, one more matrix of the call, needs that."""
     atoms = call.dictionary.matrix
-    return for_solvers(D, atoms, checks.precision(atoms, other))
+    dtype = checks.precision(atoms, other)
+    return solver_form(D, dtype) if isinstance(D, Kronecker) else for_solvers(D, atoms, dtype)
 
 
 def with_gram(X: object, Q: object, q: object) -> Call:

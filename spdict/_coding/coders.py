@@ -15,12 +15,13 @@ from spdict._backend import cpu, precise_gram
 from spdict._backend.codes import Codes
 from spdict._backend.cpu import Inputs, Result
 from spdict._backend.dictionary import SolverDictionary, SparseDictionary
+from spdict._backend.kronecker import SeparableDictionary
 from spdict._backend.ridge import ridge_codes
 from spdict._base import checks
 from spdict._base.columns import norms as column_norms
 from spdict._base.constants.coding import FEW_SIGNALS, LassoMode, Rule
 from spdict._base.types import Array, DType, Signals
-from spdict._coding import routes
+from spdict._coding import routes, separable
 from spdict._kernels.coding.interface import (
     LassoOptions,
     OmpOptions,
@@ -177,6 +178,10 @@ class Lasso(LassoOptions):
         factors: Array | None = None,
     ) -> Result:
         """Code any inputs. `dense` and `factors` are outputs, as in `CodingKernels.encode`."""
+        if isinstance(dictionary, SeparableDictionary) and factors is None:
+            dictionary = separable.for_lasso(inputs, dictionary, self, threads)
+        if isinstance(dictionary, SeparableDictionary):
+            return cpu.encode(inputs, dictionary, self, threads, dense, factors)
         if not isinstance(inputs.signals, np.ndarray):
             return _solve_sparse(self, inputs, dictionary, threads, dense)
         if dictionary.is_gram or inputs.mask is not None or factors is not None:

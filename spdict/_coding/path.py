@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeVar, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
+from spdict._backend.kronecker import Kronecker, atom_norms
 from spdict._backend.threads import SerialBlas, thread_count
 from spdict._base import checks, columns
 from spdict._base.types import Array, CscMatrix, MatrixLike
@@ -81,13 +82,15 @@ def _default_penalties(call: calls.Call, positive: bool) -> Array:
     signals or atoms do not keep the codes of all the others at zero.
     """
     signals, atoms = call.inputs.signals, call.dictionary.matrix
-    norms = columns.norms(atoms)
+    transposed = atoms.T if isinstance(atoms, Kronecker) else None
+    norms = atom_norms(atoms) if isinstance(atoms, Kronecker) else columns.norms(atoms)
     width = max(ENTRIES_IN_CACHE // len(norms), NARROWEST_BLOCK)
     top, peaks = 0.0, np.zeros(call.signal_count)
     with np.errstate(all="ignore"):
         inverse_norms = np.where(norms > 0, 1 / norms, 0).astype(atoms.dtype)
         for block in (slice(i, i + width) for i in range(0, len(peaks), width)):
-            product = signals[:, block].T @ atoms
+            part = signals[:, block]
+            product = part.T @ atoms if transposed is None else (transposed @ part).T
             product = product if isinstance(product, np.ndarray) else product.toarray()
             magnitudes = product if positive else abs(product)
             top = float(np.max(magnitudes, initial=top))

@@ -20,6 +20,7 @@ from spdict._backend import cpu
 from spdict._backend.codes import Codes, as_sparse
 from spdict._backend.cpu import Inputs, Result
 from spdict._backend.dictionary import SolverDictionary, SparseDictionary
+from spdict._backend.kronecker import SeparableDictionary
 from spdict._backend.threads import SerialBlas, in_order
 from spdict._base import checks
 from spdict._base.checks import FLOAT64
@@ -318,6 +319,8 @@ def choose(
 ) -> Callable[[LassoCall], Result | None] | None:
     """Return the route to try before LARS, if there is one."""
     n, has_mask = inputs.signals.shape[1], inputs.mask is not None
+    if isinstance(dictionary, SeparableDictionary):  # the routes read the explicit matrix
+        return None
     if not has_mask and _pass_work(dictionary) >= LARGE_DICTIONARY and _is_large(dictionary, n):
         route = LassoCall.on_large_dictionary
     elif not (

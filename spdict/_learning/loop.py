@@ -10,6 +10,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
+import numpy as np
+
 from spdict._backend.threads import SerialBlas, user_code
 from spdict._base import checks
 from spdict._base.types import Array
@@ -33,7 +35,7 @@ class State:
     ----------
     iteration : int
         The number of iterations that are complete.
-    D : array of shape (m, K)
+    D : array of shape (m, K), or Kronecker
         The dictionary. It is read-only, and later iterations do not change it.
     history : dict of lists
         The figures of the iterations so far, such as the "objective", by name.
@@ -47,7 +49,7 @@ class State:
     """
 
     iteration: int
-    D: Array
+    D: Any
     history: dict[str, list[float]]
 
 
@@ -197,7 +199,9 @@ class Loop:
     def _callback_stops(self, learner: Learner, progress: Progress) -> bool:
         if self.callback is None:
             return False
-        atoms = learner.dictionary(progress).view()
-        atoms.flags.writeable = False
+        atoms = learner.dictionary(progress)
+        if isinstance(atoms, np.ndarray):  # a Kronecker dictionary is read-only already
+            atoms = atoms.view()
+            atoms.flags.writeable = False
         with user_code():
             return _is_true(self.callback(State(progress.iteration, atoms, progress.history)))

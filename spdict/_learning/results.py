@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from spdict._backend.codes import Codes
+from spdict._backend.kronecker import Kronecker
 from spdict._base.types import Array
 from spdict._learning import storage
 from spdict._learning.online import OnlineLearner
 from spdict._learning.online.state import model_of
+from spdict._learning.separable import learner as separable
 from spdict._learning.storage import FilePath, Progress, Record
 from spdict._learning.task.model import LEARNER, TaskDrivenModel
 
@@ -28,6 +30,8 @@ def _layout(value: Any, arrays: dict[str, Array]) -> Any:
     if hasattr(value, "tocsc") and value.ndim == 2:
         matrix = value.tocsc().sorted_indices()
         return {"sparse": _layout(tuple(Codes.of(matrix)), arrays)}
+    if isinstance(value, Kronecker):
+        return {"kronecker": _layout(value.factors, arrays)}
     if isinstance(value, TaskDrivenModel):
         return {"model": _layout(value.to_dict()["spdict"], arrays)}
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
@@ -54,6 +58,8 @@ def _rebuilt(layout: Any, arrays: dict[str, Array]) -> Any:
             matrix = Codes(*_rebuilt(parts, arrays)).to_csc()
             matrix.check_format()
             return matrix
+        case {"kronecker": factors}:
+            return Kronecker(*_rebuilt(factors, arrays))
         case {"model": content}:
             return TaskDrivenModel.from_dict({"spdict": _rebuilt(content, arrays)})
         case {"dict": items}:
@@ -75,7 +81,7 @@ def save(path: FilePath, result: object) -> None:
     ----------
     path : str or path
         The name of the file.
-    result : array, sparse matrix, TaskDrivenModel, or a tuple, list or dict of them
+    result : array, sparse matrix, Kronecker, TaskDrivenModel, or a tuple, list or dict of them
         What a learner returned, such as the pair ``(D, A)`` from `ksvd`. A sparse matrix is loaded
         in the CSC format.
 
@@ -130,6 +136,8 @@ def load(path: FilePath) -> Any:
             return TaskDrivenModel(progress)
         if learner == OnlineLearner.name:
             return model_of(progress)
-        return {"D": progress.arrays["D"], "iter": progress.iteration, **progress.history}
+        is_separable = learner == separable.NAME
+        atoms = separable.dictionary_of(progress) if is_separable else progress.arrays["D"]
+        return {"D": atoms, "iter": progress.iteration, **progress.history}
     except (KeyError, TypeError) as error:
         raise ValueError(f"{path} is damaged: {error} is missing or wrong") from error

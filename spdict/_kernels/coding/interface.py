@@ -77,6 +77,16 @@ class RowLassoOptions(NamedTuple):
 Options: TypeAlias = LassoOptions | OmpOptions | SompOptions | RowLassoOptions
 
 
+class Factors(NamedTuple):
+    """The factors of a separable dictionary. There are at least two, of any layout and type."""
+
+    atoms: list[Array]  # each column is scaled by a power of two to a norm near 1
+    grams: list[Array]  # the Gram matrix of each of them, or an empty list
+    scales: Array  # for each atom, the product of the scales of its columns; float64
+    energies: Array  # for each atom, its squared norm after that scaling; float64
+    has_unit_vectors: bool  # some atom has exactly one non-zero entry
+
+
 class Prepared(Protocol):
     """The scales, the transposed atoms and the Gram matrix of a dictionary. It never changes."""
 
@@ -94,7 +104,7 @@ class CodingKernels(Protocol):
 
     def PreparedDictionary(
         self,
-        matrix: Array | SparseColumns,
+        matrix: Array | SparseColumns | Factors,
         is_gram: bool,
         lambda2: float,
         with_gram: bool,
@@ -140,9 +150,14 @@ class CodingKernels(Protocol):
         row of starts begins at 0.
         """
 
+    def kronecker_product(
+        self, out: Array, factors: list[Array], codes: SparseColumns, threads: int
+    ) -> None:
+        """Set `out` to kron(*factors) @ codes, for at least two factors."""
+
     def solve_on_supports(
         self,
-        atoms: Array,
+        atoms: Array | Factors,
         lambda2: float,
         right_sides: SparseColumns,
         factors: Array | None,
