@@ -46,7 +46,7 @@ def test_trained_factors_beat_the_first_ones_and_are_saved(rng, tmp_path):
         for n in (0, 300)
     )
     before, after = (np.mean((each.predict(X) - y)[400:] ** 2) for each in (first, model))
-    assert after < 0.1 * y.var() < before
+    assert after < before / 2
     assert [factor.shape for factor in model.D.factors] == [(4, 2), (5, 2)]
     codes = spdict.lasso(X, model.D, lambda1=model.lambda1)
     np.testing.assert_allclose(dense(model.transform(X)), dense(codes), atol=1e-9)

@@ -78,6 +78,14 @@ class Learner(Protocol):
     def dictionary(self, progress: Progress) -> Array: ...
 
 
+def has_levelled_off(objectives: list[float], window: int, tolerance: float | None) -> bool:
+    """Tell whether the last `window` iterations lowered the best objective by a small fraction."""
+    earlier = objectives[:-window]
+    if tolerance is None or not earlier:
+        return False
+    return min(earlier) - min(objectives) <= tolerance * min(objectives)
+
+
 def _is_true(value: Any) -> bool:
     """Accept the booleans of NumPy and PyTorch too, but not a count or another object."""
     is_boolean = str(getattr(value, "dtype", "")).endswith("bool") and math.prod(value.shape) == 1

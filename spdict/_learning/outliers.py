@@ -31,6 +31,7 @@ from spdict._learning.fit import Problem
 # signal then cannot capture an atom, but many similar ones still can.
 FRACTION_OF_AN_ATOM = 0.05
 FEWEST_FOR_A_QUANTILE = 8  # fewer signals do not show what is ordinary
+REFERENCE_SIGNALS = 2048  # the typical size of a signal is estimated from this many
 SIGNALS_FOR_A_MEDIAN = 128  # the centre need not be precise
 ROUNDING_MARGIN = 1.01  # far above the relative error of a distance in float32
 RARE = 0.02  # extreme signals that are more common than this may be a feature of the data
@@ -147,3 +148,13 @@ class Tally:
                 " not errors, limit_outliers=False gives them their full weight",
                 stacklevel=3,
             )
+
+
+def limited(
+    problem: Problem, atom_count: int, threads: int, tally: Tally
+) -> tuple[Problem, Array | None]:
+    """Limit signals that are all at hand, by the sizes in an even sample of them."""
+    n = problem.signals.shape[1]
+    signals, _, mask = problem.of_columns(slice(None, None, -(-n // REFERENCE_SIGNALS)))
+    signals = checks.column_major(signals, checks.precision(signals))
+    return Limiter.of(signals, mask, n / atom_count).apply(problem, threads, tally)

@@ -23,7 +23,7 @@ from spdict._base.types import Array, Signals
 from spdict._coding.coders import Coder
 from spdict._learning.fit import Fit, Problem
 from spdict._learning.ksvd import updates
-from spdict._learning.loop import Step
+from spdict._learning.loop import Step, has_levelled_off
 from spdict._learning.storage import Progress
 
 # Splits begin when the median atom turns by less than 1.8 degrees in a sweep. This is one minus
@@ -42,10 +42,7 @@ class Options:
     tolerance: float | None = None
 
     def has_converged(self, objectives: list[float]) -> bool:
-        earlier = objectives[:-CONVERGENCE_WINDOW]
-        if self.tolerance is None or not earlier:
-            return False
-        return min(earlier) - min(objectives) <= self.tolerance * min(objectives)
+        return has_levelled_off(objectives, CONVERGENCE_WINDOW, self.tolerance)
 
 
 class Factorisation(NamedTuple):

@@ -22,7 +22,7 @@ MOST_ITERATIONS = 200  # this only ends a run that converges unusually slowly
 TOLERANCE = 2e-3  # a smaller relative gain in five iterations is not worth its cost
 
 
-def _coder(
+def checked_coder(
     count: int, name: str, L: object, eps: object, lambda1: object, rule: str | None
 ) -> Lasso | Omp:
     coder: Lasso | Omp
@@ -78,7 +78,7 @@ class Plan(NamedTuple):
             "with minibatches, L, eps and lambda1 must be single numbers",
         )
         L, eps, lambda1 = limits
-        chosen = _coder(n, coder, L, eps, lambda1, rule)
+        chosen = checked_coder(n, coder, L, eps, lambda1, rule)
         options = Options(
             chosen,
             exact=not by_minibatch if exact is None else checks.flag("exact", exact),

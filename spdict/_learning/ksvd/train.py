@@ -25,7 +25,6 @@ from spdict._learning.loop import Callback, Loop
 from spdict._learning.preparation import Preparation
 from spdict._learning.storage import FilePath
 
-REFERENCE_SIGNALS = 2048  # the typical size of a signal is estimated from this many
 START_SIGNALS_PER_ATOM = 8  # enough to find distinct starting atoms among duplicate signals
 
 History: TypeAlias = dict[str, list[float]]
@@ -61,15 +60,6 @@ class _Run(NamedTuple):
     tally: outliers.Tally
 
 
-def _limited(problem: Problem, plan: Plan, run: _Run) -> tuple[Problem, Array | None]:
-    n = problem.signals.shape[1]
-    signals, _, mask = problem.of_columns(slice(None, None, -(-n // REFERENCE_SIGNALS)))
-    limiter = outliers.Limiter.of(
-        checks.column_major(signals, plan.dtype), mask, n / plan.atom_count
-    )
-    return limiter.apply(problem, run.threads, run.tally)
-
-
 def _learner(problem: Problem, plan: Plan, run: _Run) -> KsvdLearner:
     signals, coder, mask = problem
     sample = sampled_columns(run.seed, signals.shape[1], START_SIGNALS_PER_ATOM * plan.atom_count)
@@ -86,7 +76,9 @@ def _on_all_signals(parts: Sequence[Any], plan: Plan, run: _Run) -> tuple[Array,
     signals = checks.column_major(signals, signals.dtype if is_narrow else plan.dtype)
     job = plan.job(identity.Observed(signals, mask), mask, run.seed_in_job, run.limit_outliers)
     problem = Problem(signals, plan.coder if mask is None else plan.coder.under_mask(mask), mask)
-    training, factors = _limited(problem, plan, run) if run.limit_outliers else (problem, None)
+    training, factors = problem, None
+    if run.limit_outliers:
+        training, factors = outliers.limited(problem, plan.atom_count, run.threads, run.tally)
     learner = _learner(training, plan, run)
     progress = run.loop.run(learner, plan.iterations, job=job)
     atoms, codes = learner.dictionary(progress), learner.final_codes(progress)

@@ -25,7 +25,7 @@ from spdict._backend.unfolding import block_of, signal_blocks, unfolded, unfolde
 from spdict._base.columns import dense_columns, norms, unit_columns
 from spdict._base.types import Array
 from spdict._learning.fit import Problem
-from spdict._learning.loop import Step
+from spdict._learning.loop import Step, has_levelled_off
 from spdict._learning.storage import Progress
 
 NAME = "train_separable"
@@ -154,14 +154,9 @@ class SeparableLearner:
     def resume(self, progress: Progress) -> None:
         """A step needs only the factors."""
 
-    def _has_converged(self, objectives: list[float]) -> bool:
-        earlier = objectives[:-CONVERGENCE_WINDOW]
-        if self.tolerance is None or not earlier:
-            return False
-        return min(earlier) - min(objectives) <= self.tolerance * min(objectives)
-
     def step(self, progress: Progress) -> Step | None:
-        if self._has_converged(objectives := progress.history.get("objective", [])):
+        objectives = progress.history.get("objective", [])
+        if has_levelled_off(objectives, CONVERGENCE_WINDOW, self.tolerance):
             return None
         fit, unused = _coded(self.problem, dictionary_of(progress).factors, self.threads), []
         if len(objectives) > 1 and objectives[-1] > (1 - SLOW_PROGRESS) * objectives[-2]:

@@ -11,20 +11,21 @@ from numpy.typing import ArrayLike
 from spdict._backend.kronecker import Kronecker, solver_form
 from spdict._backend.threads import SerialBlas, thread_count
 from spdict._base import checks
-from spdict._base.columns import cheapest_form, selected, unit_columns
-from spdict._base.constants.coding import MOST_FACTORS, LassoMode
+from spdict._base.columns import cheapest_form, unit_columns
+from spdict._base.constants.coding import MOST_FACTORS
 from spdict._base.types import Array, CscMatrix, DType, MatrixLike, Signals
-from spdict._coding.coders import Lasso, Omp
+from spdict._coding.coders import Omp
 from spdict._learning import outliers
 from spdict._learning.atoms import typical_norm
 from spdict._learning.fit import Problem
+from spdict._learning.ksvd.learner import require_codes
+from spdict._learning.ksvd.plan import checked_coder
 from spdict._learning.loop import Callback, Loop
 from spdict._learning.separable.learner import SeparableLearner, dictionary_of
 from spdict._learning.storage import FilePath
 
 MOST_ITERATIONS = 200  # this only ends a run that converges unusually slowly
 TOLERANCE = 2e-3  # a smaller relative gain in ten iterations is not worth its cost
-REFERENCE_SIGNALS = 2048  # the typical size of a signal is estimated from this many
 
 History: TypeAlias = dict[str, list[float]]
 
@@ -77,24 +78,6 @@ def _starting_factor(given: Array | None, m: int, p: int, dtype: DType) -> Array
     """Cosines take the place of any missing or zero columns. Up to m of them are orthogonal."""
     factor = np.cos(np.outer(np.arange(m) + 0.5, np.arange(p)) * np.pi / max(m, p))
     return unit_columns(factor if given is None else np.where(given.any(0), given, factor), dtype)
-
-
-def _coder(count: int, name: object, L: object, eps: object, lambda1: object) -> Lasso | Omp:
-    coder: Lasso | Omp
-    if checks.choice("coder", name, ("omp", "lasso")) == "omp":
-        coder = Omp.checked(count, L, eps, lambda1, "forward")
-    else:
-        checks.require(eps is None, "eps needs coder='omp'")
-        coder = Lasso.checked(count, lambda1, 0.0, LassoMode.PENALTY, False, L)
-    checks.require(np.max(coder.max_atoms) >= 1, "L must be at least 1")
-    return coder
-
-
-def _limited(problem: Problem, columns: int, threads: int, tally: outliers.Tally) -> Problem:
-    """`columns` is the largest number of columns in a factor."""
-    n = problem.signals.shape[1]
-    sample = selected(problem.signals, slice(None, None, -(-n // REFERENCE_SIGNALS)))
-    return outliers.Limiter.of(sample, None, n / columns).apply(problem, threads, tally)[0]
 
 
 def _checked_signals(X: object, shapes: list[tuple[int, ...]]) -> Signals:
@@ -210,7 +193,7 @@ def train_separable(
     """
     loop, shapes = Loop.checked(verbose, callback, checkpoint), _factor_shapes(shape, K, D)
     signals = _checked_signals(X, shapes)
-    chosen = _coder(signals.shape[1], coder, L, eps, lambda1)
+    chosen = checked_coder(signals.shape[1], coder, L, eps, lambda1, None)
     iterations = MOST_ITERATIONS if iter is None else checks.integer("iter", iter)
     usual_tolerance = TOLERANCE if iter is None else None
     tolerance = usual_tolerance if tol is None else checks.number("tol", tol)
@@ -235,14 +218,11 @@ def train_separable(
     }
     with SerialBlas():
         widest = max(p for _, p in shapes)
-        training = _limited(problem, widest, threads, tally) if is_limited else problem
+        training = outliers.limited(problem, widest, threads, tally)[0] if is_limited else problem
         learner = SeparableLearner(training, factors, tolerance, threads)
         progress = loop.run(learner, iterations, job=job)
         learned = dictionary_of(progress)
         codes = problem.encode(solver_form(learned, dtype), threads).to_csc()
-    checks.require(
-        codes.nnz or signals.max() == signals.min() == 0,
-        "every code is zero, so nothing was learned: lower eps or lambda1",
-    )
+    require_codes(codes.nnz, signals.max() or signals.min())
     tally.warn()
     return (learned, codes, progress.history) if with_history else (learned, codes)

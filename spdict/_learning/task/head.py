@@ -131,7 +131,7 @@ class Design(NamedTuple):
 
     @property
     def largest_moment(self) -> float:
-        """The largest eigenvalue of the moments, or an upper bound if only the diagonal is known."""
+        """The largest eigenvalue of the moments, or an upper bound from their diagonal."""
         if self.moments.ndim == 1:
             return float(self.moments.sum())
         return float(np.linalg.eigvalsh(self.moments)[-1])
