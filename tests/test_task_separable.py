@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from oracles import dense, gaussian, lasso_objective
+from test_gradients import assert_is_gradient
 
 import spdict
 from spdict._coding.coders import Lasso
@@ -14,7 +15,6 @@ from spdict._learning.task.factors import Factorisation, block_diagonal
 from spdict._learning.task.predictor import Predictor
 from spdict._learning.task.state import Parameters
 from spdict._learning.task.targets import checked_loss
-from test_gradients import assert_is_gradient
 
 
 @pytest.mark.parametrize("mu", [0, 0.3])

@@ -14,10 +14,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias, cast, overload
 import numpy as np
 
 from spdict._backend.cpu import Result
-from spdict._backend.dictionary import SolverDictionary
 from spdict._backend.threads import SerialBlas, thread_count
 from spdict._base import checks
-from spdict._base.types import Array, Seed, Signals
+from spdict._base.types import Array, Seed
 from spdict._coding.coders import Omp
 from spdict._imaging.patches import Grid, all_corners
 from spdict._imaging.pixels import Window
@@ -49,10 +48,8 @@ class _CountingOmp(Omp):
 
     counts: list[int]
 
-    def encode(
-        self, X: Signals, dictionary: SolverDictionary, threads: int, *, mask: Array | None = None
-    ) -> Result:
-        result = super().encode(X, dictionary, threads, mask=mask)
+    def encode(self, *arguments: Any, **options: Any) -> Result:
+        result = super().encode(*arguments, **options)
         self.counts.append(len(result.codes.values))
         return result
 

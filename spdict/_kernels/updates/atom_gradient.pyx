@@ -2,7 +2,7 @@
 
 A holds the codes and B the values called beta, on the same support. Each row of the result depends
 only on the same rows of X and D. So a task takes a band of rows through all the signals. The band
-stays in the first cache, the residuals stay in registers, and threads share nothing that they write.
+stays in the first cache, the residuals stay in registers, and each thread writes its own rows.
 """
 
 cimport numpy as cnp

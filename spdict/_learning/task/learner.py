@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -61,7 +62,7 @@ class TaskLearner:
             LEAST_VALIDATION_PERIOD, SIGNALS_PER_VALIDATED * validated // batches.size
         )
 
-    def dictionary(self, progress: Progress) -> Array:
+    def dictionary(self, progress: Progress) -> Any:
         return model.TaskDrivenModel(progress).D
 
     def _open_feeds(self, progress: Progress | None) -> None:

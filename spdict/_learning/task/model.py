@@ -32,7 +32,8 @@ def task_of(progress: Progress) -> Task:
 
 def model_types() -> dict[str, type[TaskDrivenModel]]:
     """Return the class of each learner's models. Higher layers add theirs as subclasses."""
-    return {kind._learner: kind for kind in (*TaskDrivenModel.__subclasses__(), TaskDrivenModel)}
+    kinds: list[type[TaskDrivenModel]] = [*TaskDrivenModel.__subclasses__(), TaskDrivenModel]
+    return {kind._learner: kind for kind in kinds}
 
 
 class TaskDrivenModel:

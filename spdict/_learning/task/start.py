@@ -71,7 +71,7 @@ def progress_of(options: Options, task: Task, start: Start, iterations: int, see
         "intercept": options.intercept,
         "posAlpha": coder.positive,
         "posD": options.positive_atoms,
-        "lambda1": coder.lambda1,
+        "lambda1": float(coder.lambda1),
         "lambda2": coder.lambda2,
         "constant": start.predictor.constant,
         "nu": start.nu,
