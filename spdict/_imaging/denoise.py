@@ -1,15 +1,9 @@
-"""Denoising by sparse approximation of overlapping patches (Elad and Aharon, 2006).
-
-Each patch gets the sparsest code, found by OMP, whose error the noise can explain. Each pixel is
-then a weighted mean of its noisy value and of the patches that cover it. All of this is computed in
-units of sigma, so that the result does not depend on the units or the offset of the image.
-"""
+"""`denoise`: its options, and the order of its stages."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal, Unpack, overload
 
 import numpy as np
@@ -17,74 +11,62 @@ from numpy.typing import ArrayLike
 
 from spdict._backend.threads import SerialBlas, thread_count
 from spdict._base import checks
+from spdict._base.columns import unit_columns
 from spdict._base.types import Array, DType, Seed
-from spdict._coding.coders import Omp
-from spdict._imaging import restoration, wiener
+from spdict._imaging import non_local
 from spdict._imaging.channels import ChannelStatistics
-from spdict._imaging.layout import ChannelAxis, read_pixels
-from spdict._imaging.patches import Grid
-from spdict._imaging.pixels import Window, in_type_of, row_blocks
-from spdict._imaging.restoration import CommonOptions, PatchCoder, Training
+from spdict._imaging.layout import MOST_COLOURS, ChannelAxis, Shape, patch_shape, read_pixels
+from spdict._imaging.noise_level import noise_level
+from spdict._imaging.noisy_image import NoisyImage
+from spdict._imaging.pixels import row_blocks
+from spdict._imaging.restoration import CommonOptions, iteration_count, starting_atoms
+from spdict._imaging.sparse_stage import SparseStage, usual_patch
 
-LARGEST_TRAINING_RMS = 2.0  # in units of the contrast; the patches of photographs stay under it
-
-# The following are in units of sigma.
-# Extreme pixels are clipped to this distance from the centre while patches are coded, so that
-# rounding does not hide the noise beside them. They are returned unchanged.
-LEAST_MAX_DISTANCE = 1000.0
-FLOAT32_CONTRAST = 300.0  # under this contrast, float32 resolves the noise well
-ROUNDING_CONTRAST = 1e12  # over this contrast, the noise is below the rounding of the pixels
-CLEAR_RMS = 10.0  # training patches are not scaled under this, so that they stand out from noise
-LOW_CONTRAST = 1.4  # up to this contrast, larger patches are used, which average more of the noise
-
-# The defaults, which suit photographs
-PATCH_SIZE = 8
-LOW_CONTRAST_PATCH_SIZE = 10
 ITERATIONS = 10
-# The norm of the noise in a patch of n entries has a relative spread of 1 / sqrt(2n). A gain of
-# 1 + GAIN_MARGIN / sqrt(n) is above that norm in about nine patches of ten.
-GAIN_MARGIN = 0.9
-NOISY_WEIGHT_FACTOR = 0.6  # Elad and Aharon's weight of 30 / sigma, at a contrast of 50
+ROUNDING_CONTRAST = 1e12  # at this many sigma, the noise is below the rounding of the pixels
 
 
-@dataclass(frozen=True)
-class NoisyImage:
-    """A noisy image, which is centred and divided by sigma one block at a time."""
+def _sigmas(sigma: object, pixels: Array, stats: ChannelStatistics) -> Array:
+    """Return the given or the estimated sigma of each channel."""
+    channels = pixels.shape[-1]
+    if sigma is None:
+        planes = (pixels[..., c : c + 1] for c in range(channels))
+        return np.array(list(map(noise_level, planes, stats.centre, stats.contrast)))
+    values = checks.real_array("sigma", sigma)
+    checks.require(
+        values.size in (1, channels),
+        f"sigma must be one number or one per channel ({channels}), not of shape {values.shape}",
+    )
+    return np.resize([checks.number("sigma", value) for value in values.ravel()], channels)
 
-    pixels: Array
-    stats: ChannelStatistics
-    units: Array  # one value per channel
-    max_distance: Array  # one value per channel; pixels further from the centre are clipped
-    dtype: DType
 
-    def normalised(self, pixels: Array) -> Array:
-        return np.asfortranarray(
-            self.stats.normalised(pixels, self.units, self.max_distance), self.dtype
-        )
+def _channels_per_atom(D: object, patch_size: object, usual: Shape, pixels_shape: Shape) -> int:
+    """Atoms hold all the colours of a patch, but only one of many channels, unless D has all."""
+    channels = pixels_shape[-1]
+    if channels <= MOST_COLOURS:
+        return channels
+    shape = usual if patch_size is None else patch_shape("patch_size", patch_size, pixels_shape[:-1])
+    has_all = D is not None and len(checks.matrix("D", D)) == math.prod(shape) * channels
+    return channels if has_all else 1
 
-    def read(self, window: Window) -> Array:
-        return self.normalised(self.pixels[window])
 
-    def image_from(self, estimate: Array, with_wiener: bool, threads: int) -> Array:
-        """Apply the second stage, and return to the units and the type of the image."""
-        clean = np.empty(self.pixels.shape, self.pixels.dtype)
-        for rows in row_blocks(estimate):
-            block = estimate[rows]
-            if with_wiener:
-                margin = min(rows.start, wiener.SIDE - 1)
-                wider = slice(rows.start - margin, rows.stop + wiener.SIDE - 1)
-                filtered = wiener.wiener_filtered(
-                    self.normalised(self.pixels[wider]), estimate[wider], threads
-                )
-                block = filtered[margin : margin + len(block)]
-            pixels = self.pixels[rows]
-            clean[rows] = in_type_of(self.stats.restored(block, self.units), pixels)
-            lowest, highest = (
-                self.stats.centre - self.max_distance,
-                self.stats.centre + self.max_distance,
-            )
-            np.copyto(clean[rows], pixels, where=(pixels < lowest) | (pixels > highest))
-        return clean
+def _by_channel(atoms: Array, shape: Shape) -> Array:
+    return atoms.reshape(-1, math.prod(shape), atoms.shape[1])
+
+
+def _restore(
+    clean: Array, image: NoisyImage, atoms: Array, shape: Shape, stage: SparseStage, groups: bool
+) -> Array:
+    """Write the restored channels to `clean`, and return the atoms that coded them."""
+    estimate, atoms = stage.estimate(image, atoms, shape)
+    parts = (
+        non_local.restored_tiles(image.read, estimate, image.contrast, stage.threads, stage.verbose)
+        if groups
+        else (((rows,), estimate[rows]) for rows in row_blocks(estimate))
+    )
+    for window, values in parts:
+        image.write(clean, window, values)
+    return atoms
 
 
 class _Options(CommonOptions, total=False):
@@ -97,17 +79,17 @@ class _Options(CommonOptions, total=False):
 
 
 @overload
-def denoise(image: ArrayLike, sigma: float, *, return_dictionary: Literal[False] = ...,
+def denoise(image: ArrayLike, sigma: ArrayLike | None = ..., *, return_dictionary: Literal[False] = ...,
     **options: Unpack[_Options]) -> Array: ...  # fmt: skip
 @overload
-def denoise(image: ArrayLike, sigma: float, *, return_dictionary: Literal[True],
+def denoise(image: ArrayLike, sigma: ArrayLike | None = ..., *, return_dictionary: Literal[True],
     **options: Unpack[_Options]) -> tuple[Array, Array]: ...  # fmt: skip
 @overload
-def denoise(image: ArrayLike, sigma: float, *, return_dictionary: bool,
+def denoise(image: ArrayLike, sigma: ArrayLike | None = ..., *, return_dictionary: bool,
     **options: Unpack[_Options]) -> Array | tuple[Array, Array]: ...  # fmt: skip
 def denoise(
     image: ArrayLike,
-    sigma: float,
+    sigma: ArrayLike | None = None,
     *,
     channel_axis: ChannelAxis = "auto",
     D: ArrayLike | None = None,
@@ -201,68 +183,44 @@ def denoise(
     """
     pixels, layout = read_pixels(image, channel_axis)
     checks.finite("image", pixels)
-    sigma, channels = checks.number("sigma", sigma), layout.channels
-    stats = ChannelStatistics.of(pixels)
-    contrast, in_other_units = stats.common_contrast(sigma)
-    ratio = contrast / sigma if sigma else math.inf
-    dtype = checks.FLOAT32 if ratio < FLOAT32_CONTRAST else checks.FLOAT64
-    default_side = PATCH_SIZE if ratio > LOW_CONTRAST else LOW_CONTRAST_PATCH_SIZE
-    usual = restoration.fitted(default_side, layout.spatial_shape)
-    atoms, shape = restoration.starting_atoms(D, K, patch_size, usual, pixels.shape, dtype)
-    default_gain, default_weight = (
-        1 + GAIN_MARGIN / math.sqrt(len(atoms)),
-        NOISY_WEIGHT_FACTOR * ratio,
+    stage = SparseStage(
+        iteration_count(iter, D, ITERATIONS),
+        None if gain is None else checks.positive("gain", gain),
+        None if noisy_weight is None else checks.number("noisy_weight", noisy_weight),
+        checks.integer("training_patches", training_patches, 1),
+        checks.choice("rule", rule, ("forward", "classical")),
+        checks.flag("exact", exact),
+        np.random.default_rng(checks.seed(seed)),
+        thread_count(numThreads),
+        checks.flag("verbose", verbose),
     )
-    margin = default_gain if gain is None else checks.positive("gain", gain)
-    weight = default_weight if noisy_weight is None else checks.number("noisy_weight", noisy_weight)
-    noisy_entries = math.prod(shape) * np.count_nonzero(~in_other_units)
-    pursuit = Omp.checked(1, None, noisy_entries * margin**2, None, rule)
-    threads, iterations = thread_count(numThreads), restoration.iteration_count(iter, D, ITERATIONS)
-    training_count = checks.integer("training_patches", training_patches, 1)
-    exact, verbose = checks.flag("exact", exact), checks.flag("verbose", verbose)
-    with_wiener = checks.flag("second_stage", second_stage)
+    groups = checks.flag("second_stage", second_stage)
     with_dictionary = checks.flag("return_dictionary", return_dictionary)
-    rng, grid = np.random.default_rng(checks.seed(seed)), Grid.over(layout.spatial_shape, shape)
+    stats, spatial = ChannelStatistics.of(pixels), layout.spatial_shape
+    sigmas = _sigmas(sigma, pixels, stats)
+    # The other channels are constant or have no noise, and are returned as they are.
+    active = np.flatnonzero((stats.contrast > 0) & (stats.contrast / ROUNDING_CONTRAST < sigmas))
+    noisy = NoisyImage(pixels, active, stats, sigmas, layout.channels <= MOST_COLOURS)
 
-    if ratio > ROUNDING_CONTRAST:
-        clean = pixels.copy()
-    else:
-        # A channel in other units is scaled to the contrast of the others, and helps to choose
-        # their atoms. Its own result comes from a separate call, below.
-        units = np.where(in_other_units, stats.contrast / max(ratio, 1), sigma)
-        noisy = NoisyImage(
-            pixels, stats, units, np.maximum(stats.max_distance, LEAST_MAX_DISTANCE * units), dtype
-        )
-        with SerialBlas():
-            if iterations:
-                corners = grid.sample(training_count, rng)
-                patches = restoration.read_patches(noisy.read, pixels, shape, corners, dtype)
-                largest = max(LARGEST_TRAINING_RMS * ratio, CLEAR_RMS)
-                training = Training(pursuit, iterations, exact, verbose, threads)
-                atoms = training.learn(atoms, patches, channels, largest)
-                del patches
-            coder = PatchCoder(atoms, pursuit, channels, threads=1)
-            estimate = restoration.average_patches(
-                noisy.read, grid, coder, weight, threads, verbose
-            )
-            clean = noisy.image_from(estimate, with_wiener, threads)
-            del estimate
-    for channel in np.flatnonzero(in_other_units):
-        clean[..., channel] = denoise(
-            pixels[..., channel],
-            sigma,
-            channel_axis=None,
-            patch_size=shape,
-            iter=iterations,
-            gain=gain,
-            noisy_weight=noisy_weight,
-            training_patches=training_count,
-            rule=rule,
-            exact=exact,
-            second_stage=with_wiener,
-            seed=rng,
-            numThreads=numThreads,
-            verbose=verbose,
-        )
+    usual = usual_patch(spatial, noisy.contrast)
+    per_atom = _channels_per_atom(D, patch_size, usual, pixels.shape)
+    coded = active if per_atom > 1 and active.size else np.arange(per_atom)
+    start_shape = *spatial, len(coded) if D is None else per_atom
+    atoms, shape = starting_atoms(D, K, patch_size, usual, start_shape, noisy.dtype)
+    if start_shape[-1] > len(coded):
+        atoms = unit_columns(np.vstack(_by_channel(atoms, shape)[coded]), noisy.dtype)
+
+    clean = pixels.copy(order="K")
+    with SerialBlas():
+        if active.size:
+            atoms = _restore(clean, noisy, atoms, shape, stage, groups)
+        for channel in noisy.in_other_units:
+            alone = NoisyImage(pixels, channel[None], stats, sigmas, rescales=False)
+            cosines = starting_atoms(None, None, None, shape, alone.shape, alone.dtype)[0]
+            _restore(clean, alone, cosines, shape, stage, groups)
     clean = layout.result_like(image, clean)
-    return (clean, atoms.astype(checks.precision(pixels))) if with_dictionary else clean
+    if not with_dictionary:
+        return clean
+    dictionary = np.zeros((math.prod(shape) * per_atom, atoms.shape[1]), checks.precision(pixels))
+    _by_channel(dictionary, shape)[coded] = _by_channel(atoms, shape)
+    return clean, np.asfortranarray(dictionary)

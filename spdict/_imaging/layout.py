@@ -95,6 +95,11 @@ def per_axis(name: str, value: object, axes: int) -> Shape:
     return tuple(checks.integer(name, number, 1) for number in np.broadcast_to(numbers, axes))
 
 
+def dimensions(spatial_shape: Shape) -> int:
+    """Count the axes that are longer than one pixel, so that a column counts as a signal."""
+    return max(sum(length > 1 for length in spatial_shape), 1)
+
+
 def times(shape: Shape) -> str:
     """Write a shape as "8 x 8"."""
     return " x ".join(map(str, shape))

@@ -88,16 +88,20 @@ class Grid(NamedTuple):
         return functools.reduce(np.multiply.outer, counts[1:], counts[0][rows])[..., None]
 
 
+def offsets_of(corners: Array, shape: Shape) -> Array:
+    """Return where each corner lies in the memory of a column-major array of this shape."""
+    return np.asarray(np.ravel_multi_index(tuple(corners), shape, order="F"))
+
+
 @functools.lru_cache
-def _run_offsets(image_shape: Shape, shape: Shape) -> Array:
+def run_offsets(image_shape: Shape, shape: Shape) -> Array:
     """Return where each run along the first axis starts in memory, relative to the corner."""
     runs = all_corners([np.arange(side) for side in (1, *shape[1:], image_shape[-1])])
-    return np.asarray(np.ravel_multi_index(tuple(runs), image_shape, order="F"))
+    return offsets_of(runs, image_shape)
 
 
 def _move(image: Array, patches: Array, shape: Shape, corners: Array, adding: bool) -> None:
-    offsets = np.asarray(np.ravel_multi_index(tuple(corners), image.shape[:-1], order="F"))
-    runs = _run_offsets(image.shape, shape)
+    offsets, runs = offsets_of(corners, image.shape[:-1]), run_offsets(image.shape, shape)
     kernels(image.dtype).move_patches(image, patches, offsets, runs, shape[0], adding)
 
 

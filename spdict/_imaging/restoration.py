@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from spdict._base.columns import unit_columns
 from spdict._base.types import Array, DType, Seed
 from spdict._coding.coders import Lasso, Omp
 from spdict._imaging.dictionaries import overcomplete_dct
-from spdict._imaging.layout import ChannelAxis, Shape, patch_shape, times
+from spdict._imaging.layout import ChannelAxis, Shape, dimensions, patch_shape, times
 from spdict._imaging.patches import Grid, overlap_add, patches_at
 from spdict._imaging.pixels import Window, column_blocks, row_blocks
 from spdict._learning.ksvd import Factorisation, KsvdLearner, Options
@@ -57,8 +58,7 @@ def _patch_of_atoms(rows: int, usual_shape: Shape, pixels_shape: Shape) -> Shape
     *spatial, channels = pixels_shape
     if rows == math.prod(usual_shape) * channels:
         return usual_shape
-    axes = max(sum(length > 1 for length in spatial), 1)
-    side = max(round((rows / channels) ** (1 / axes)), 1)
+    side = max(round((rows / channels) ** (1 / dimensions(pixels_shape[:-1]))), 1)
     return patch_shape("D", [side if length > 1 else 1 for length in spatial], tuple(spatial))
 
 
@@ -89,22 +89,30 @@ def iteration_count(iter: object, D: object, usual: int) -> int:
     return (usual if D is None else 0) if iter is None else checks.integer("iter", iter)
 
 
+@contextlib.contextmanager
+def progress(name: str, total: int, verbose: bool) -> Iterator[Callable[[int], object]]:
+    """Give a function that advances a progress bar, which is shown only if verbose."""
+    if verbose and (bar := open_bar(name, 0, total)) is not None:
+        with bar:
+            yield bar.update
+    else:
+        yield lambda _: None
+
+
 def with_progress(
     items: Iterable[T], weight: Callable[[T], int], total: int, name: str, verbose: bool
 ) -> Iterator[T]:
     """Yield the items. If verbose, a progress bar advances by the weight of each one."""
-    if not verbose or (bar := open_bar(name, 0, total)) is None:
-        yield from items
-        return
-    with bar:
+    with progress(name, total, verbose) as advance:
         for item in items:
             yield item
-            bar.update(weight(item))
+            advance(weight(item))
 
 
 def read_patches(read: Reader, pixels: Array, shape: Shape, corners: Array, dtype: DType) -> Array:
     """Return the patches at corners from `Grid.sample`, reading one block of pixels at a time."""
-    patches = np.empty((math.prod(shape) * pixels.shape[-1], corners.shape[1]), dtype, order="F")
+    channels = read((slice(1),) * len(shape)).shape[-1]
+    patches = np.empty((math.prod(shape) * channels, corners.shape[1]), dtype, order="F")
     for columns in column_blocks(pixels):
         within = slice(*np.searchsorted(corners[-1], [columns.start, columns.stop]))
         if (shifted := corners[:, within].copy()).size:

@@ -1,0 +1,75 @@
+"""An estimate of the standard deviation of white noise, from the noisy image alone.
+
+White noise has independent cosine coefficients of equal variance. The patches whose lower
+frequencies hold no more than noise are flat, and their highest frequencies measure the noise. The
+choice of these patches does not bias the measurement, because it uses other coefficients. The idea
+is that of Ponomarenko, Lukin, Zriakhov, Kaarna and Astola (2007).
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from scipy.fft import dctn
+from scipy.special import chdtri
+
+from spdict._base import checks
+from spdict._base.types import Array
+from spdict._imaging.layout import dimensions
+from spdict._imaging.patches import Grid
+from spdict._imaging.pixels import Window
+from spdict._imaging.restoration import fitted, read_patches
+
+PATCH_PIXELS = 64
+LEAST_PATCH_PIXELS = 8  # fewer cannot tell noise from detail
+MOST_PATCHES = 30_000
+HIGH_FRACTION = 1 / 3  # of the frequencies, which measure the noise
+FLAT_QUANTILE = 0.8  # this fraction of the patches of pure noise counts as flat
+LEAST_FLAT = 0.05  # this fraction of the patches is used, however much texture there is
+LEAST_FLAT_PATCHES = 1500  # they overlap, so fewer would give an unsteady estimate
+ROUNDS = 5
+# A patch with over this fraction of equal neighbours, or of the highest or lowest value of the
+# image, lies in a filled or a saturated region, which has no noise.
+MOST_REPEATS = 0.25
+
+
+def _spectra(plane: Array, centre: float, unit: float) -> Array:
+    """Return the squared cosine coefficients of some patches, in rows of rising frequency."""
+    spatial = plane.shape[:-1]
+    shape = fitted(round(PATCH_PIXELS ** (1 / dimensions(spatial))), spatial)
+    checks.require(
+        math.prod(shape) >= LEAST_PATCH_PIXELS, "the image is too small to estimate sigma: pass it"
+    )
+    corners = Grid.over(spatial, shape).sample(MOST_PATCHES, np.random.default_rng(0))
+
+    def read(window: Window) -> Array:
+        return np.asfortranarray(np.subtract(plane[window], centre, dtype=float) / unit)
+
+    patches = read_patches(read, plane, shape, corners, checks.FLOAT64)
+    repeats = ((patches == patches.min()) | (patches == patches.max())).mean(axis=0)
+    repeats = np.maximum(repeats, (patches[1:] == patches[:-1]).mean(axis=0))
+    if (is_noisy := repeats <= MOST_REPEATS).mean() >= LEAST_FLAT:
+        patches = patches.T[is_noisy].T
+    spectra = dctn(patches.T.reshape(-1, *shape[::-1]), axes=range(1, len(shape) + 1), norm="ortho")
+    frequencies = (np.indices(shape).T / shape).sum(axis=-1).ravel()
+    return np.asarray(spectra.reshape(len(spectra), -1)[:, np.argsort(frequencies, kind="stable")].T ** 2)
+
+
+def noise_level(plane: Array, centre: float, contrast: float) -> float:
+    """Estimate sigma in pixels that have one channel, with this centre and contrast."""
+    if not contrast:
+        return 0.0
+    with np.errstate(over="ignore", invalid="ignore"):  # a patch with an extreme pixel is not flat
+        spectra = _spectra(plane, centre, contrast)[1:]
+        high = round(HIGH_FRACTION * len(spectra))
+        texture, noise = spectra[:-high].mean(axis=0), spectra[-high:].mean(axis=0)
+    order = np.argsort(texture, kind="stable")
+    texture, noise, low = texture[order], noise[order], len(spectra) - high
+    count = len(order)
+    least = min(max(math.ceil(LEAST_FLAT * count), LEAST_FLAT_PATCHES), (count + 1) // 2)
+    for _ in range(ROUNDS):
+        variance = np.median(noise[:count]) * high / chdtri(high, 0.5)
+        limit = variance * chdtri(low, 1 - FLAT_QUANTILE) / low
+        count = max(int(np.searchsorted(texture, limit)), least)
+    return contrast * math.sqrt(variance)

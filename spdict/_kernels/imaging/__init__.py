@@ -1,0 +1,1 @@
+"""The non-local stage of denoising."""
