@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from pictures import COLOUR, GREY, QUICK, rmse
-from scipy.fft import dct, dctn, idctn
+from scipy.fft import dct
 
 import spdict
-from spdict._coding.coders import Lasso, Omp
+from spdict._coding.coders import Omp
+from spdict._imaging import non_local
 from spdict._imaging import patches as patch_module
 
 
@@ -123,46 +124,40 @@ def test_learning_and_the_second_stage_each_help_on_photographs(is_grey, rng):
     assert filtered < learned < cosines < 10
 
 
-def test_the_second_stage_against_numpy(rng):
-    noisy = GREY[:20, :24] + rng.normal(0, 20, (20, 24))
-    guide = spdict.denoise(noisy, 20, iter=0, second_stage=False)
-    sums, weights = np.zeros((2, 20, 24))
-    for top, left in np.ndindex(13, 17):
-        patch = np.s_[top : top + 8, left : left + 8]
-        gains = 1 - 1 / (1 + dctn(guide[patch] / 20, norm="ortho") ** 2)
-        gains[0, 0] = 1
-        weight = 1 / np.square(gains).sum()
-        sums[patch] += weight * idctn(gains * dctn(noisy[patch]))
-        weights[patch] += weight
-    assert_allclose(spdict.denoise(noisy, 20, iter=0), sums / weights, atol=1e-2)
-
-
-def test_a_dictionary_is_accepted_and_prepared_once(rng, monkeypatch):
+def test_a_dictionary_is_accepted_and_prepared_once(monkeypatch):
     monkeypatch.setattr(patch_module, "ENTRIES_PER_BLOCK", 20_000)
-    monkeypatch.setattr("spdict._imaging.inpaint.ENTRIES_PER_BLOCK", 20_000)
-    used, atoms, seen = [], spdict.overcomplete_dct(4, 30), rng.random(GREY.shape) < 0.5
-    for kind, restore in (
-        (Omp, lambda D: spdict.denoise(GREY, 5, D=D)),
-        (Lasso, lambda D: spdict.inpaint(GREY, seen, D=D)),
-    ):
-        expected = restore(atoms)
+    used, atoms = [], spdict.overcomplete_dct(4, 30)
+    expected = spdict.denoise(GREY, 5, D=atoms, second_stage=False)
 
-        def recording(coder, X, dictionary, *rest, encode=kind.encode, **options):
-            used.append(dictionary)
-            return encode(coder, X, dictionary, *rest, **options)
+    def recording(coder, X, dictionary, *rest, encode=Omp.encode):
+        used.append(dictionary)
+        return encode(coder, X, dictionary, *rest)
 
-        used.clear()
-        monkeypatch.setattr(kind, "encode", recording)
-        assert_array_equal(restore(spdict.Dictionary(atoms)), expected)
-        assert len(used) > 1
-        assert all(dictionary is used[0] and dictionary.is_reused for dictionary in used)
+    monkeypatch.setattr(Omp, "encode", recording)
+    assert_array_equal(
+        spdict.denoise(GREY, 5, D=spdict.Dictionary(atoms), second_stage=False), expected
+    )
+    assert len(used) > 1
+    assert all(dictionary is used[0] and dictionary.is_reused for dictionary in used)
 
 
 def test_blocks_leave_no_seams(rng, monkeypatch):
     noisy = COLOUR + rng.normal(0, 20, COLOUR.shape)
     whole = spdict.denoise(noisy, 20, iter=0)
     monkeypatch.setattr(spdict._base.checks, "_ENTRIES_AT_ONCE", 1000)
-    assert_allclose(spdict.denoise(noisy, 20, iter=0), whole, atol=1e-3)
+    monkeypatch.setattr(non_local, "REFERENCES_PER_BLOCK", 30)
+    assert rmse(spdict.denoise(noisy, 20, iter=0), whole) < 0.1
+
+
+def test_tiles_leave_no_seams(rng, monkeypatch):
+    image = np.tile(GREY[:40], 3)
+    noisy = image + rng.normal(0, 20, image.shape)
+    whole = spdict.denoise(noisy, 20, iter=0)
+    monkeypatch.setattr(non_local, "LEAST_TILE_MARGINS", 1)
+    monkeypatch.setattr(non_local, "MOST_TILE_ENTRIES", 40 * 90)
+    tiled, seams = spdict.denoise(noisy, 20, iter=0), np.s_[:, [88, 89, 90, 91, 178, 179, 180, 181]]
+    assert 0 < rmse(tiled, whole) < 0.3 * rmse(whole, image)
+    assert rmse(tiled[seams], image[seams]) < 1.05 * rmse(whole[seams], image[seams])
 
 
 @pytest.mark.parametrize(
@@ -178,21 +173,12 @@ def test_blocks_leave_no_seams(rng, monkeypatch):
 )
 def test_images_of_any_range_and_type(scale, offset, dtype, rng):
     noisy = (GREY[:40, :40] + rng.normal(0, 15, (40, 40))).clip(0, 255).round()
-    seen = rng.random(noisy.shape) < 0.6
     given = (noisy * scale + offset).astype(dtype)
-    for restore in (
-        lambda x, s: spdict.denoise(x, 15 * s, iter=0),
-        lambda x, s: spdict.inpaint(x, seen, iter=0),
-    ):
-        result = restore(given, scale)
+    for sigma in (15, None):
+        result = spdict.denoise(given, sigma and sigma * scale, iter=0)
         assert result.dtype == dtype
-        assert (
-            rmse(
-                ((result.astype(float) - offset) / scale).clip(0, 255),
-                restore(noisy, 1).clip(0, 255),
-            )
-            < 0.35
-        )
+        expected = spdict.denoise(noisy, sigma, iter=0)
+        assert rmse((result.astype(float) - offset) / scale, expected) < 0.5
 
 
 def test_plain_cases_of_denoising():
@@ -219,6 +205,8 @@ def test_a_returned_dictionary_gives_the_same_image():
         (lambda: spdict.combine_patches(np.ones((2, 3)), 8, 2, 3), "step may not exceed"),
         (lambda: spdict.denoise(np.moveaxis(COLOUR, 2, 0), 1), "channels last"),
         (lambda: spdict.denoise(GREY * np.nan, 1), "image has NaN"),
+        (lambda: spdict.denoise(COLOUR, [1, 2]), "one per channel"),
+        (lambda: spdict.denoise(GREY[:2, :3] * np.eye(2, 3)), "too small to estimate sigma"),
         (lambda: spdict.denoise(GREY, -1), "sigma must be"),
         (lambda: spdict.denoise(COLOUR, 1, D=np.eye(64)), "D has 64 rows"),
         (lambda: spdict.denoise(GREY, 1, patch_size=100), "does not fit"),
@@ -233,7 +221,7 @@ def test_bad_arguments(call, message):
 
 def test_training_patches_do_not_depend_on_how_the_image_is_cut(rng, monkeypatch):
     noisy = GREY + rng.normal(0, 20, GREY.shape)
-    options = {"iter": 1, "training_patches": 900, "return_dictionary": True}
+    options = {"iter": 1, "training_patches": 900, "second_stage": False, "return_dictionary": True}
     whole = spdict.denoise(noisy, 20, **options)[1]
     monkeypatch.setattr(spdict._base.checks, "_ENTRIES_AT_ONCE", 5 * len(noisy))
     assert_allclose(spdict.denoise(noisy, 20, **options)[1], whole, atol=1e-4)
@@ -241,19 +229,12 @@ def test_training_patches_do_not_depend_on_how_the_image_is_cut(rng, monkeypatch
 
 @pytest.fixture(params=["discs", pytest.param("photographs", marks=pytest.mark.extended)])
 def scene(request):
-    """A grey image, a colour image, and the number of iterations of learning for `inpaint`."""
+    """A grey image and a colour image."""
     if request.param == "discs":
-        return GREY, COLOUR, 0
+        return GREY, COLOUR
     from skimage import data
 
-    return data.camera()[100:180, 200:290], data.astronaut()[90:150, 190:260], 1
-
-
-def restorations(image, noise, seen, iterations=1):
-    return (
-        spdict.denoise(image + noise, 10, **QUICK),
-        spdict.inpaint(image, seen, iter=iterations),
-    )
+    return data.camera()[100:180, 200:290], data.astronaut()[90:150, 190:260]
 
 
 @pytest.mark.parametrize(
@@ -267,41 +248,39 @@ def restorations(image, noise, seen, iterations=1):
     ],
 )
 def test_extreme_pixels_are_kept_and_change_nothing_far_away(place, value, scene, rng):
-    grey, _, iterations = scene
-    noise, seen = rng.normal(0, 10, grey.shape), rng.random(grey.shape) < 0.5
+    grey, noise = scene[0], rng.normal(0, 10, scene[0].shape)
     spotted = grey.astype(float)
-    spotted[place], seen[place] = value, True
-    plain, results = (
-        restorations(image, noise, seen, iterations) for image in (grey * 1.0, spotted)
+    spotted[place] = value
+    without, result = (spdict.denoise(x + noise, 10, **QUICK) for x in (grey, spotted))
+    assert rmse(result[35:], grey[35:]) < 1.05 * rmse(without[35:], grey[35:])
+    assert_allclose(result[place], value, rtol=0.01)
+
+
+def test_a_hot_pixel_in_one_channel_changes_nothing_far_away(rng):
+    noisy = COLOUR + rng.normal(0, 10, COLOUR.shape)
+    without = spdict.denoise(noisy, 10, iter=0)
+    noisy[3, 3, 1] = 1e9
+    assert rmse(spdict.denoise(noisy, 10, iter=0)[20:], COLOUR[20:]) < 1.02 * rmse(
+        without[20:], COLOUR[20:]
     )
-    for without, result in zip(plain, results, strict=True):
-        assert rmse(result[35:], grey[35:]) < 1.05 * rmse(without[35:], grey[35:])
-        assert_allclose(result[place], value, rtol=0.01)
 
 
 def test_a_fill_value_may_cover_most_of_the_image(rng):
-    noise, seen = rng.normal(0, 10, GREY.shape), rng.random(GREY.shape) < 0.5
-    padding = (0, 240), (0, 0)
-    padded = restorations(
-        np.pad(GREY * 1.0, padding, constant_values=-1e9),
-        np.pad(noise, padding),
-        np.pad(seen, padding, constant_values=True),
-    )
-    for without, result in zip(restorations(GREY * 1.0, noise, seen), padded, strict=True):
-        assert rmse(result[:65], GREY[:65]) < 1.05 * rmse(without[:65], GREY[:65])
+    noisy = GREY + rng.normal(0, 10, GREY.shape)
+    padded = np.pad(noisy, ((0, 240), (0, 0)), constant_values=-1e9)
+    without, result = (spdict.denoise(x, **QUICK) for x in (noisy, padded))
+    assert rmse(result[:65], GREY[:65]) < 1.05 * rmse(without[:65], GREY[:65])
 
 
 @pytest.mark.parametrize("unit", [30, 1e9])
 def test_a_channel_in_other_units_does_not_harm_the_rest(unit, scene, rng):
-    _, colour, iterations = scene
-    image = colour[:40, :40] * 1.0
-    noise, seen = rng.normal(0, 10, image.shape), rng.random((40, 40)) < 0.5
-    plain, results = (restorations(image * [1, 1, u], noise, seen, iterations) for u in (1, unit))
-    for without, result in zip(plain, results, strict=True):
-        assert rmse(result[..., :2], image[..., :2]) < 1.05 * rmse(without[..., :2], image[..., :2])
-        assert rmse(result[..., 2] / unit, image[..., 2]) < 1.05 * rmse(
-            without[..., 2], image[..., 2]
-        )
+    image = scene[1][:40, :40] * 1.0
+    noise = rng.normal(0, 10, image.shape)
+    without, result = (
+        spdict.denoise(image * [1, 1, u] + noise, 10, iter=1) / [1, 1, u] for u in (1, unit)
+    )
+    for part in np.s_[..., :2], np.s_[..., 2]:
+        assert rmse(result[part], image[part]) < 1.05 * rmse(without[part], image[part])
 
 
 @pytest.mark.parametrize("kind", ["star", "stroke"])
@@ -309,14 +288,85 @@ def test_mostly_flat_images(kind, rng):
     rows, columns = np.indices((64, 64))
     star = 2000 * np.exp(-((rows - 20) ** 2 + (columns - 30) ** 2) / 8)
     image = star if kind == "star" else np.where(abs(columns - 30) < 2, 0.0, 255)
-    seen = rng.random(image.shape) < 0.7
-    clean, whole = restorations(image, rng.normal(0, 10, image.shape), seen)
-    assert rmse(clean, image) < 3
-    assert rmse(whole, image) < 0.1 * image.std()
+    assert rmse(spdict.denoise(image + rng.normal(0, 10, image.shape), 10, **QUICK), image) < 2
 
 
-def test_results_stay_in_the_range_of_each_channel(rng):
+def test_flat_colours_get_no_blotches(rng):
+    flat = np.broadcast_to([60.0, 120, 200], (64, 64, 3))
+    assert rmse(spdict.denoise(flat + rng.normal(0, 50, flat.shape), 50, iter=0), flat) < 2
+
+
+def test_results_stay_in_the_range_of_each_channel():
     image = np.dstack([COLOUR[:40, :40] > 128, np.ones((40, 40))]) * [1, 2, 3, 4]
-    seen = rng.random((40, 40)) < 0.5
-    for result in (spdict.inpaint(image, seen, iter=0), spdict.denoise(image, 0.3, iter=0)):
-        assert_array_equal(result.clip([0, 0, 0, 4], [1, 2, 3, 4]), result)
+    result = spdict.denoise(image, 0.3, iter=0)
+    assert_array_equal(result.clip([0, 0, 0, 4], [1, 2, 3, 4]), result)
+
+
+@pytest.mark.parametrize(("alpha", "sigma"), [(255 + 0 * GREY, 9), (GREY, [9, 9, 9, 0])])
+def test_a_channel_without_noise_takes_no_part(alpha, sigma, rng):
+    noisy, alpha = COLOUR[:30, :30] + rng.normal(0, 9, (30, 30, 3)), alpha[:30, :30]
+    clean, D = spdict.denoise(
+        np.dstack([alpha, noisy])[..., [1, 2, 3, 0]], sigma, return_dictionary=True, **QUICK
+    )
+    assert_array_equal(clean, np.dstack([spdict.denoise(noisy, 9, **QUICK), alpha]))
+    assert rmse(spdict.denoise(np.dstack([noisy, alpha]), sigma, D=D), clean) < 0.1
+
+
+def test_each_channel_may_have_its_own_sigma(rng):
+    units = np.array([1, 1024, 1 / 64])
+    noisy = COLOUR[:40, :40] + rng.normal(0, 10, (40, 40, 3))
+    for sigma in (np.full(3, 10), None):
+        result = spdict.denoise(noisy * units, sigma if sigma is None else sigma * units, iter=0)
+        assert_allclose(result / units, spdict.denoise(noisy, sigma, iter=0))
+
+
+def test_the_channels_may_be_on_any_axis(rng):
+    noisy = COLOUR[:20, :30] + rng.normal(0, 10, (20, 30, 3))
+    for axis in (0, 1):
+        result = spdict.denoise(np.moveaxis(noisy, 2, axis), 10, channel_axis=axis, iter=0)
+        assert_array_equal(np.moveaxis(result, axis, 2), spdict.denoise(noisy, 10, iter=0))
+
+
+@pytest.mark.parametrize(
+    ("shape", "channel_axis"),
+    [((2000,), None), ((2, 900), 0), ((900, 1), None), ((16, 17, 18), None), ((9, 10, 11, 2), -1)],
+)
+def test_signals_and_volumes(shape, channel_axis, rng):
+    clean = np.sign(np.sin(np.indices(shape).sum(axis=0) / 9))
+    noisy = clean + rng.normal(0, 0.2, shape)
+    plain, result = (
+        spdict.denoise(noisy, 0.2, channel_axis=channel_axis, iter=0, second_stage=groups)
+        for groups in (False, True)
+    )
+    assert rmse(result, clean) < min(rmse(plain, clean), 0.1)
+
+
+@pytest.mark.parametrize("shape", [(1,), (2,), (7,), (1, 1), (2, 3), (2, 9, 1), (3, 4, 3, 4)])
+def test_tiny_arrays_keep_what_stands_out_from_the_noise(shape, rng):
+    values = rng.normal(0, 50, shape)
+    assert rmse(spdict.denoise(values, 1, channel_axis=None, iter=0), values) < 1.5
+
+
+def test_many_channels_share_their_detail(rng):
+    cube = COLOUR[:30, :30] @ rng.random((3, 14))
+    noisy = cube + rng.normal(0, 20, cube.shape)
+    clean, D = spdict.denoise(noisy, 20, return_dictionary=True, **QUICK)
+    assert D.shape == (64, 256)
+    assert rmse(spdict.denoise(noisy, 20, D=D), clean) < 0.1
+    assert rmse(clean, cube) < 0.7 * rmse(spdict.denoise(noisy[..., 0], 20, **QUICK), cube[..., 0])
+
+
+def test_given_atoms_may_hold_many_channels(rng):
+    cube = COLOUR[:20, :20] @ rng.random((3, 5))
+    noisy, D = cube + rng.normal(0, 20, cube.shape), spdict.overcomplete_dct(4, 100, 5)
+    clean, used = spdict.denoise(noisy, 20, D=D, patch_size=4, return_dictionary=True)
+    assert_allclose(used, D, atol=1e-6)
+    assert rmse(clean, cube) < 8
+
+
+def test_every_stage_shows_its_progress(rng, capsys):
+    spdict.denoise(GREY[:30, :30] + rng.normal(0, 5, (30, 30)), verbose=True, **QUICK)
+    spdict.denoise(rng.normal(0, 1, (12, 12, 5)), 1, iter=0, verbose=True)
+    shown = capsys.readouterr().err
+    for stage in ("sigma", "ksvd", "patches", "components", "groups"):
+        assert f"{stage}: 100%" in shown

@@ -12,7 +12,7 @@ from spdict._imaging.pixels import column_blocks
 
 # Detail is measured by the difference of pixels this far apart. The pixels themselves would give
 # the colours of the large areas, which are not those of edges and textures.
-DETAIL_DISTANCE = 3
+DETAIL_DISTANCE = 2
 MOST_SAMPLED_ENTRIES = 2**21
 # Larger differences are shortened to this quantile, so that extreme pixels do not turn the axes.
 LONGEST_QUANTILE = 0.95
@@ -28,7 +28,9 @@ def principal_axes(values: Array) -> Array:
     axis = int(np.argmax(values.shape[:-1]))
     distance = min(DETAIL_DISTANCE * int(np.prod(values.shape[:axis])), len(flat) - 1)
     step = (values.size // MOST_SAMPLED_ENTRIES) | 1
-    differences = np.subtract(flat[distance::step], flat[: len(flat) - distance : step], dtype=float)
+    differences = np.subtract(
+        flat[distance::step], flat[: len(flat) - distance : step], dtype=float
+    )
     lengths = np.linalg.norm(differences, axis=1, keepdims=True)
     if longest := np.quantile(lengths, LONGEST_QUANTILE):
         differences /= np.maximum(lengths / longest, 1)

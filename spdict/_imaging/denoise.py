@@ -12,26 +12,32 @@ from numpy.typing import ArrayLike
 from spdict._backend.threads import SerialBlas, thread_count
 from spdict._base import checks
 from spdict._base.columns import unit_columns
-from spdict._base.types import Array, DType, Seed
+from spdict._base.types import Array, Seed
 from spdict._imaging import non_local
 from spdict._imaging.channels import ChannelStatistics
 from spdict._imaging.layout import MOST_COLOURS, ChannelAxis, Shape, patch_shape, read_pixels
 from spdict._imaging.noise_level import noise_level
 from spdict._imaging.noisy_image import NoisyImage
 from spdict._imaging.pixels import row_blocks
-from spdict._imaging.restoration import CommonOptions, iteration_count, starting_atoms
+from spdict._imaging.restoration import (
+    CommonOptions,
+    iteration_count,
+    starting_atoms,
+    with_progress,
+)
 from spdict._imaging.sparse_stage import SparseStage, usual_patch
 
 ITERATIONS = 10
 ROUNDING_CONTRAST = 1e12  # at this many sigma, the noise is below the rounding of the pixels
 
 
-def _sigmas(sigma: object, pixels: Array, stats: ChannelStatistics) -> Array:
+def _sigmas(sigma: object, pixels: Array, stats: ChannelStatistics, verbose: bool) -> Array:
     """Return the given or the estimated sigma of each channel."""
     channels = pixels.shape[-1]
     if sigma is None:
         planes = (pixels[..., c : c + 1] for c in range(channels))
-        return np.array(list(map(noise_level, planes, stats.centre, stats.contrast)))
+        levels = map(noise_level, planes, stats.centre, stats.contrast)
+        return np.array(list(with_progress(levels, lambda _: 1, channels, "sigma", verbose)))
     values = checks.real_array("sigma", sigma)
     checks.require(
         values.size in (1, channels),
@@ -45,7 +51,9 @@ def _channels_per_atom(D: object, patch_size: object, usual: Shape, pixels_shape
     channels = pixels_shape[-1]
     if channels <= MOST_COLOURS:
         return channels
-    shape = usual if patch_size is None else patch_shape("patch_size", patch_size, pixels_shape[:-1])
+    shape = (
+        usual if patch_size is None else patch_shape("patch_size", patch_size, pixels_shape[:-1])
+    )
     has_all = D is not None and len(checks.matrix("D", D)) == math.prod(shape) * channels
     return channels if has_all else 1
 
@@ -79,8 +87,8 @@ class _Options(CommonOptions, total=False):
 
 
 @overload
-def denoise(image: ArrayLike, sigma: ArrayLike | None = ..., *, return_dictionary: Literal[False] = ...,
-    **options: Unpack[_Options]) -> Array: ...  # fmt: skip
+def denoise(image: ArrayLike, sigma: ArrayLike | None = ..., *,
+    return_dictionary: Literal[False] = ..., **options: Unpack[_Options]) -> Array: ...  # fmt: skip
 @overload
 def denoise(image: ArrayLike, sigma: ArrayLike | None = ..., *, return_dictionary: Literal[True],
     **options: Unpack[_Options]) -> tuple[Array, Array]: ...  # fmt: skip
@@ -107,40 +115,47 @@ def denoise(
     verbose: bool = False,
     return_dictionary: bool = False,
 ) -> Array | tuple[Array, Array]:
-    """Remove white Gaussian noise from an image.
+    """Remove white Gaussian noise from a signal, an image or a volume.
 
-    Each patch is coded until its error is as small as the noise, and the overlapping patches are
-    averaged. By default, the dictionary is learned from the noisy image by K-SVD, starting from
-    cosines. The image is processed in blocks, so the memory does not grow with the number of
-    patches.
+    In the first stage, each patch is coded until its error is as small as the noise, and the
+    overlapping patches are averaged. By default, the dictionary is learned from the noisy image by
+    K-SVD, starting from cosines. The second stage groups similar patches, and restores each group
+    jointly under the guidance of the first estimate. Both stages work in blocks, so the memory does
+    not grow with the number of patches.
 
     Parameters
     ----------
-    image : array of shape (height, width) or (height, width, channels)
-        The image, of integers or floats in any range.
-    sigma : float
-        The standard deviation of the noise, in the units of the image.
+    image : array
+        The signal, image or volume, of integers or floats in any range. It may have channels.
+    sigma : float or array of shape (channels,), default=None
+        The standard deviation of the noise, in the units of the image, or one value per channel. By
+        default, it is estimated for each channel from its flat patches. A channel that is constant,
+        or whose sigma is 0, is returned unchanged.
     channel_axis : int, None or "auto", default="auto"
         The axis that holds the channels. None means that every axis is spatial, as in a volume.
         "auto" means the last axis of a 3-D array, and None for a 1-D or 2-D array.
-    D : array of shape (patch_size**2 * channels, K), or Dictionary, default=None
-        The atoms, for patches from which the mean of each channel has been subtracted. They have
-        the layout of `extract_patches`. By default, a dictionary is learned from the image.
+    D : array of shape (pixels per patch * channels, K), or Dictionary, default=None
+        The atoms, in the layout of `extract_patches`, for patches in which each channel is divided
+        by its sigma and has its mean subtracted. With more than four channels, the atoms may hold
+        only one channel, and then code each principal component of the channels. By default, a
+        dictionary is learned from the image.
     K : int, default=None
-        The number of atoms to learn. By default, 256 for a grey image and 64 more per further
-        channel. Patches smaller than 8 x 8 get proportionally fewer.
-    patch_size : int, default=None
-        The side of a patch. By default it follows from `D`, or else it is 8, or 10 if the contrast
-        of the image is under 1.4 times `sigma`. The contrast is the standard deviation of the
-        pixels, without the extreme ones.
+        The number of atoms to learn. By default, 256 for one channel and 64 more for each of up to
+        three further ones. Patches of under 64 pixels get proportionally fewer, and there are at
+        least as many atoms as entries in an atom.
+    patch_size : int or sequence of int, default=None
+        The side of a patch of the first stage, or one side per spatial axis. By default it follows
+        from `D`, or else it is 64 for a signal, 8 for an image and 4 for a volume. The last two
+        become 10 and 5 if the contrast is under 1.4 times `sigma`. The contrast is the standard
+        deviation of the pixels, without the extreme ones.
     iter : int, default=None
         The number of K-SVD iterations. By default 10, or 0 if `D` is given.
     gain : float, default=None
         Each patch is coded until its root-mean-square error is at most ``gain * sigma``. By default
-        ``1 + 0.9 / sqrt(patch_size**2 * channels)``.
+        ``1 + 0.9 / sqrt(n)``, where an atom has n entries.
     noisy_weight : float, default=None
-        The weight of the noisy pixel in the average, in which each patch has a weight of 1. By
-        default, 0.6 times the contrast of the image divided by `sigma`.
+        The weight of the noisy pixel in the average of the first stage, in which each patch has a
+        weight of 1. By default, 0.6 times the contrast of the image divided by `sigma`.
     training_patches : int, default=65000
         The largest number of patches to learn from. They are drawn at random.
     rule : {"forward", "classical"}, default="forward"
@@ -150,14 +165,15 @@ def denoise(
         Whether K-SVD updates each atom by the best rank-one approximation, instead of by one faster
         step towards it. See `ksvd`.
     second_stage : bool, default=True
-        Whether to finish with a Wiener filter on the noisy patches, guided by the sparse estimate.
+        Whether to restore groups of similar patches. On photographs, this gains about 1 dB and
+        takes about three quarters of the time.
     seed : int, Generator or None, default=0
         The source of randomness for drawing the training patches. None draws a new seed.
     numThreads : int, default=-1
         The number of threads. -1 uses all that the process may use. The result does not depend on
         it.
     verbose : bool, default=False
-        Whether to show the progress of learning on stderr.
+        Whether to show the progress of each stage on stderr.
     return_dictionary : bool, default=False
         Whether to return the dictionary as well.
 
@@ -166,8 +182,9 @@ def denoise(
     clean : array
         The denoised image, with the shape and the type of `image`. Each channel stays within its
         original range, and integers are rounded.
-    D : array of shape (patch_size**2 * channels, K)
-        Only with `return_dictionary`. The given or learned atoms, of unit norm.
+    D : array of shape (pixels per patch * channels, K)
+        Only with `return_dictionary`. The given or learned atoms, of unit norm. With more than four
+        channels, learned atoms hold only one channel.
 
     References
     ----------
@@ -178,7 +195,7 @@ def denoise(
     --------
     >>> import numpy as np, spdict
     >>> noisy = np.random.default_rng(0).normal(100, 10, (64, 64))
-    >>> bool(spdict.denoise(noisy, 10).std() < 2)
+    >>> bool(spdict.denoise(noisy).std() < 2)
     True
     """
     pixels, layout = read_pixels(image, channel_axis)
@@ -197,7 +214,7 @@ def denoise(
     groups = checks.flag("second_stage", second_stage)
     with_dictionary = checks.flag("return_dictionary", return_dictionary)
     stats, spatial = ChannelStatistics.of(pixels), layout.spatial_shape
-    sigmas = _sigmas(sigma, pixels, stats)
+    sigmas = _sigmas(sigma, pixels, stats, stage.verbose)
     # The other channels are constant or have no noise, and are returned as they are.
     active = np.flatnonzero((stats.contrast > 0) & (stats.contrast / ROUNDING_CONTRAST < sigmas))
     noisy = NoisyImage(pixels, active, stats, sigmas, layout.channels <= MOST_COLOURS)
@@ -210,7 +227,9 @@ def denoise(
     if start_shape[-1] > len(coded):
         atoms = unit_columns(np.vstack(_by_channel(atoms, shape)[coded]), noisy.dtype)
 
-    clean = pixels.copy(order="K")
+    clean = np.empty_like(pixels)
+    for rows in row_blocks(pixels):  # Ctrl-C can act between the blocks
+        clean[rows] = pixels[rows]
     with SerialBlas():
         if active.size:
             atoms = _restore(clean, noisy, atoms, shape, stage, groups)

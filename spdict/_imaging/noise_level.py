@@ -24,14 +24,15 @@ from spdict._imaging.restoration import fitted, read_patches
 PATCH_PIXELS = 64
 LEAST_PATCH_PIXELS = 8  # fewer cannot tell noise from detail
 MOST_PATCHES = 30_000
-HIGH_FRACTION = 1 / 3  # of the frequencies, which measure the noise
-FLAT_QUANTILE = 0.8  # this fraction of the patches of pure noise counts as flat
-LEAST_FLAT = 0.05  # this fraction of the patches is used, however much texture there is
-LEAST_FLAT_PATCHES = 1500  # they overlap, so fewer would give an unsteady estimate
-ROUNDS = 5
-# A patch with over this fraction of equal neighbours, or of the highest or lowest value of the
-# image, lies in a filled or a saturated region, which has no noise.
-MOST_REPEATS = 0.25
+# These were chosen on the training pictures.
+HIGH_FRACTION = 0.25  # of the frequencies, which measure the noise
+FLAT_QUANTILE = 0.5  # this fraction of the patches of pure noise counts as flat
+LEAST_FLAT = 0.02  # this fraction of the patches is used, however much texture there is
+LEAST_FLAT_PATCHES = 500  # they overlap, so fewer would give an unsteady estimate
+ROUNDS = 5  # the choice of the flat patches and the estimate depend on each other
+# A patch is left out if more than these fractions of it have the highest or the lowest value, or
+# equal their neighbour. It is saturated or filled with a constant, and so has less noise.
+MOST_SATURATED, MOST_REPEATED = 0.05, 0.4
 
 
 def _spectra(plane: Array, centre: float, unit: float) -> Array:
@@ -47,13 +48,16 @@ def _spectra(plane: Array, centre: float, unit: float) -> Array:
         return np.asfortranarray(np.subtract(plane[window], centre, dtype=float) / unit)
 
     patches = read_patches(read, plane, shape, corners, checks.FLOAT64)
-    repeats = ((patches == patches.min()) | (patches == patches.max())).mean(axis=0)
-    repeats = np.maximum(repeats, (patches[1:] == patches[:-1]).mean(axis=0))
-    if (is_noisy := repeats <= MOST_REPEATS).mean() >= LEAST_FLAT:
+    saturated = ((patches == patches.min()) | (patches == patches.max())).mean(axis=0)
+    repeated = (patches[1:] == patches[:-1]).mean(axis=0)
+    is_noisy = (saturated <= MOST_SATURATED) & (repeated <= MOST_REPEATED)
+    if is_noisy.mean() >= LEAST_FLAT:
         patches = patches.T[is_noisy].T
     spectra = dctn(patches.T.reshape(-1, *shape[::-1]), axes=range(1, len(shape) + 1), norm="ortho")
     frequencies = (np.indices(shape).T / shape).sum(axis=-1).ravel()
-    return np.asarray(spectra.reshape(len(spectra), -1)[:, np.argsort(frequencies, kind="stable")].T ** 2)
+    return np.asarray(
+        spectra.reshape(len(spectra), -1)[:, np.argsort(frequencies, kind="stable")].T ** 2
+    )
 
 
 def noise_level(plane: Array, centre: float, contrast: float) -> float:

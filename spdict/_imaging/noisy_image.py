@@ -24,7 +24,12 @@ class NoisyImage:
     """
 
     def __init__(
-        self, pixels: Array, channels: Array, stats: ChannelStatistics, sigmas: Array, rescales: bool
+        self,
+        pixels: Array,
+        channels: Array,
+        stats: ChannelStatistics,
+        sigmas: Array,
+        rescales: bool,
     ) -> None:
         self.pixels, self.channels, sigmas = pixels, channels, sigmas[channels]
         self.shape = *pixels.shape[:-1], len(channels)

@@ -22,35 +22,42 @@ from spdict._base.constants.imaging import VECTOR_PADDING
 from spdict._base.types import Array, DType
 from spdict._imaging.components import principal_axes, rotate
 from spdict._imaging.layout import MOST_COLOURS, Shape, dimensions
+from spdict._imaging.mottling import without_mottling
 from spdict._imaging.patches import all_corners, offsets_of, run_offsets
 from spdict._imaging.pixels import Window, windows
 from spdict._imaging.restoration import Reader, fitted, progress
 from spdict._kernels import kernels
 
 
-class Sizes(NamedTuple):
-    """Lengths in pixels, along each axis."""
+class Settings(NamedTuple):
+    """What depends on the number of spatial axes. Lengths are in pixels, along each axis."""
 
     patch: int  # the side of a patch of one channel
     colour_patch: int  # the side of a patch that holds several channels
+    growth: float  # under LOW_CONTRAST, the sides grow by this fraction
+    step: float  # the distance between reference patches, as a fraction of their side
     search: int  # the side of the box of positions in which similar patches are sought
+    mottling: float  # the size of what the passes leave of the noise in a flat area
     tile: int  # larger arrays are restored in overlapping tiles, which bounds the memory
 
 
-# By the number of spatial axes. These and the next constants were chosen on validation data.
-SIZES = {1: Sizes(32, 16, 4096, 2**19), 2: Sizes(6, 4, 48, 768), 3: Sizes(4, 3, 11, 128)}
-MANY_AXES_SIZES = Sizes(2, 2, 5, 32)
-# Under each of these contrasts, patches grow by a sixth, so that they average more noise.
-LOW_CONTRASTS, GROWTH = (2.0, 1.25), 1 / 6
+# The settings for up to three axes and the next constants were chosen on validation data.
+SETTINGS = {
+    1: Settings(48, 24, 1 / 6, 1 / 2, 4096, 0.18, 2**19),
+    2: Settings(6, 4, 1 / 6, 7 / 8, 48, 0.08, 768),
+    3: Settings(4, 3, 0, 3 / 4, 11, 0.05, 128),
+}
+MANY_AXES_SETTINGS = Settings(2, 2, 0, 1, 5, 0.05, 32)
+LOW_CONTRAST = 2.0  # under it, larger patches are used, which average more of the noise
 PASSES = 6
 FIRST_NOISE = 0.8  # the noise that the passes leave falls linearly from this to 0
-PATCH_MIX_GROUP, ENTRY_MIX_GROUP, COLOUR_MIX_GROUP = 32, 64, 96  # patches per group
+PATCH_MIX_GROUP, ENTRY_MIX_GROUP = 32, 64  # patches per group
 ENTRY_MIX_RIDGE = 0.85  # the guide is smoother than the clean image, so less is shrunk
 TAPER = 2.0  # the parameter of the Kaiser window that weights the entries of a patch
-STEP = 5 / 6  # the distance between reference patches, as a fraction of their side
 
 COMPONENTS_AT_ONCE = 3  # of an image with many channels
 MOST_TILE_ENTRIES = 2**24  # tiles with many channels are smaller
+LEAST_TILE_MARGINS = 4  # but their sides are at least this many margins, which limits the waste
 REFERENCES_PER_BLOCK = 400  # a thread's block takes some tens of milliseconds
 FLOAT32_RANGE = 100.0  # over a larger range of values, float32 cannot invert the Gram matrices
 # A pixel keeps its value with this weight, which counts only if rounding hides the noise in all of
@@ -72,20 +79,21 @@ def _unpadded(columns: Array, shape: Shape) -> Array:
 
 
 class Pass(NamedTuple):
-    mixes_patches: bool
+    """One round of grouping and filtering."""
+
+    mixes_patches: bool  # otherwise it mixes the entries of each patch
     shape: Shape  # of a patch
-    search: Shape
-    group_size: int
+    steps: Shape  # between the reference patches
+    search: Shape  # the sides of the search box
     is_joint: bool  # whether a patch holds all the channels, or each channel is filtered alone
-    number: int
+    number: int  # from 0 to PASSES - 1
 
     def blocks(self, spatial_shape: Shape) -> Iterator[tuple[Window, Array]]:
         """Yield reference patches, with a window that holds their search boxes."""
         starts = []
-        for length, side in zip(spatial_shape, self.shape, strict=True):
-            step, last = max(round(STEP * side), 1), length - side
+        for last, step in zip(np.subtract(spatial_shape, self.shape), self.steps, strict=True):
             shifted = np.arange(self.number * max(step // PASSES, 1) % step, last, step)
-            starts.append(np.unique([0, *shifted, last]))  # each pass has its own references
+            starts.append(np.union1d(shifted, [0, last]))  # each pass has its own references
         counts = tuple(map(len, starts))
         for positions in windows(counts, _even_sides(counts, REFERENCES_PER_BLOCK)):
             references = all_corners([s[part] for s, part in zip(starts, positions, strict=True)])
@@ -101,6 +109,7 @@ class Pass(NamedTuple):
     def match(self, image: Array, references: Array, dtype: DType) -> Array:
         """Return the corners of each group, as offsets in memory."""
         shape, spatial = image.shape, image.shape[:-1]
+        group_size = PATCH_MIX_GROUP if self.mixes_patches else ENTRY_MIX_GROUP
         return kernels(dtype).match_patches(
             _padded(image[..., None], dtype),
             np.add.outer(run_offsets(shape, self.shape), np.arange(self.shape[0])).ravel(),
@@ -108,14 +117,16 @@ class Pass(NamedTuple):
             offsets_of(self.origins(references, spatial), spatial),
             run_offsets((*spatial, 1), self.search),
             self.search[0],
-            min(self.group_size, math.prod(self.search)),
+            min(group_size, math.prod(self.search)),
         )
 
     def filter(self, state: Array, members: Array, dtype: DType) -> Array:
         """Return the weighted sums of the filtered groups, in the shape of the state."""
         images = _padded(state, dtype)
         sums, channels = np.zeros_like(images), state.shape[-2]
-        runs = run_offsets(state.shape[:-1], self.shape).reshape(1 if self.is_joint else channels, -1)
+        runs = run_offsets(state.shape[:-1], self.shape).reshape(
+            1 if self.is_joint else channels, -1
+        )
         taper = functools.reduce(np.multiply.outer, [np.kaiser(n, TAPER) for n in self.shape])
         taper = np.resize(taper.T, (runs.shape[1], self.shape[0])).T.astype(dtype, order="F")
         ridge = 1.0 if self.mixes_patches else ENTRY_MIX_RIDGE
@@ -156,26 +167,24 @@ def _even_sides(shape: Shape, size: float) -> Shape:
     return tuple(sides)
 
 
-def _passes(sizes: Sizes, pixels_shape: Shape, contrast: float) -> Iterator[Pass]:
+def _passes(settings: Settings, pixels_shape: Shape, contrast: float) -> Iterator[Pass]:
     spatial, channels = pixels_shape[:-1], pixels_shape[-1]
-    growth = 1 + GROWTH * sum(contrast < limit for limit in LOW_CONTRASTS)
+    growth = 1 + settings.growth * (contrast < LOW_CONTRAST)
     for number in range(PASSES):
         mixes_patches = number % 2 == 0
         is_joint = channels > 1 and not mixes_patches
-        side = round(growth * (sizes.colour_patch if is_joint else sizes.patch))
+        side = round(growth * (settings.colour_patch if is_joint else settings.patch))
         # In a small image, a patch leaves room for its neighbours.
         shape = fitted(side, tuple((length + 1) // 2 for length in spatial))
-        search = fitted(sizes.search, tuple(np.subtract(spatial, shape) + 1))
-        group_size = (
-            PATCH_MIX_GROUP if mixes_patches else COLOUR_MIX_GROUP if is_joint else ENTRY_MIX_GROUP
-        )
-        yield Pass(mixes_patches, shape, search, group_size, is_joint, number)
+        search = fitted(settings.search, tuple(np.subtract(spatial, shape) + 1))
+        steps = tuple(max(round(settings.step * length), 1) for length in shape)
+        yield Pass(mixes_patches, shape, steps, search, is_joint, number)
 
 
 def _restore_tile(
     noisy: Array,
     guide: Array,
-    sizes: Sizes,
+    settings: Settings,
     contrast: float,
     threads: int,
     advance: Callable[[int], object],
@@ -189,13 +198,13 @@ def _restore_tile(
         part = np.s_[..., first : first + at_once]
         state = np.zeros((*guide[part].shape, 3), guide.dtype, order="F")
         state[..., GUIDE], state[..., NOISY] = guide[part], noisy[part]
-        for one in _passes(sizes, state.shape[:-1], contrast):
+        for one in _passes(settings, state.shape[:-1], contrast):
             matched = state[..., NOISY if one.number else GUIDE]
             if first:  # weak components are matched with the help of the strongest, which are done
                 matched = np.concatenate([guide[..., :at_once].T, matched.T]).T
             one.run(state, matched, threads)
             advance(state.shape[-2])
-        guide[part] = state[..., GUIDE]
+        guide[part] = without_mottling(state[..., GUIDE], settings.patch, settings.mottling)
     return rotate(guide, basis.T)
 
 
@@ -205,15 +214,18 @@ def restored_tiles(
     """Yield the result tile by tile. `read` gives the noisy image. The caller holds SerialBlas."""
     spatial, channels = estimate.shape[:-1], estimate.shape[-1]
     axes = dimensions(spatial)
-    sizes = SIZES.get(axes, MANY_AXES_SIZES)
-    margin = sizes.search // 2 + sizes.patch
-    size = max(min(sizes.tile**axes, MOST_TILE_ENTRIES // channels), (4 * margin) ** axes)
+    settings = SETTINGS.get(axes, MANY_AXES_SETTINGS)
+    margin = settings.search // 2 + settings.patch
+    size = max(
+        min(settings.tile**axes, MOST_TILE_ENTRIES // channels),
+        (LEAST_TILE_MARGINS * margin) ** axes,
+    )
     tiles = list(windows(spatial, _even_sides(spatial, size)))
     with progress("groups", len(tiles) * channels * PASSES, verbose) as advance:
         for tile in tiles:
             wider = tuple(slice(max(part.start - margin, 0), part.stop + margin) for part in tile)
             guide = estimate[wider].copy(order="F")
-            values = _restore_tile(read(wider), guide, sizes, contrast, threads, advance)
+            values = _restore_tile(read(wider), guide, settings, contrast, threads, advance)
             inner = tuple(
                 slice(part.start - outer.start, part.stop - outer.start)
                 for part, outer in zip(tile, wider, strict=True)

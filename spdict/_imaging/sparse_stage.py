@@ -36,7 +36,7 @@ CLEAR_RMS = 10.0  # training patches are not scaled under this, so that they sta
 LOW_CONTRAST = 1.4  # up to this contrast, larger patches are used, which average more of the noise
 
 # The default side of a patch at high and at low contrast, by the number of spatial axes
-PATCH_SIDES = {1: (32, 64), 2: (8, 10), 3: (4, 5)}
+PATCH_SIDES = {1: (64, 64), 2: (8, 10), 3: (4, 5)}
 MANY_AXES_SIDES = 2, 3
 # The norm of the noise in a patch of n entries has a relative spread of 1 / sqrt(2n). A gain of
 # 1 + GAIN_MARGIN / sqrt(n) is above that norm in about nine patches of ten.
@@ -70,7 +70,10 @@ class SparseStage:
             return self._estimate_components(image, atoms, grid)
         pursuit = self._pursuit(len(atoms), math.prod(shape) * image.noisy_channels)
         atoms = self._learn(atoms, pursuit, image.read, image.pixels, grid, image.contrast)
-        coder, weight = PatchCoder(atoms, pursuit, channels, threads=1), self._weight(image.contrast)
+        coder, weight = (
+            PatchCoder(atoms, pursuit, channels, threads=1),
+            self._weight(image.contrast),
+        )
         return average_patches(image.read, grid, coder, weight, self.threads, self.verbose), atoms
 
     def _estimate_components(
@@ -105,10 +108,15 @@ class SparseStage:
     ) -> Array:
         if not self.iterations:
             return atoms
-        corners, channels = grid.sample(self.training_patches, self.rng), len(atoms) // math.prod(grid.shape)
+        corners, channels = (
+            grid.sample(self.training_patches, self.rng),
+            len(atoms) // math.prod(grid.shape),
+        )
         patches = read_patches(read, pixels, grid.shape, corners, atoms.dtype)
         training = Training(pursuit, self.iterations, self.exact, self.verbose, self.threads)
-        return training.learn(atoms, patches, channels, max(LARGEST_TRAINING_RMS * contrast, CLEAR_RMS))
+        return training.learn(
+            atoms, patches, channels, max(LARGEST_TRAINING_RMS * contrast, CLEAR_RMS)
+        )
 
 
 def _reader(values: Array) -> Reader:

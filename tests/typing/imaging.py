@@ -14,6 +14,9 @@ from spdict import estimators, matlab
 X, D, flag = np.ones((16, 20)), spdict.Dictionary(np.eye(16)), bool(input())
 
 assert_type(spdict.denoise(X, 0.1, D=D, rule="classical"), NDArray[Any])
+assert_type(spdict.denoise(X, channel_axis=None, patch_size=(4, 2)), NDArray[Any])
+assert_type(spdict.denoise(X, [1, 2], channel_axis=0), NDArray[Any])
+assert_type(spdict.extract_patches(X, (4, 2), (2, 1), channel_axis=None), NDArray[Any])
 assert_type(spdict.denoise(X, sigma=1, return_dictionary=True), tuple[NDArray[Any], NDArray[Any]])
 assert_type(spdict.inpaint(X, X > 0, lambda1=0.1, iter=2), NDArray[Any])
 assert_type(
