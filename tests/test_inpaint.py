@@ -43,7 +43,7 @@ def test_bad_masks(mask, message):
 
 
 def test_a_dictionary_is_accepted_and_prepared_once(rng, monkeypatch):
-    monkeypatch.setattr("spdict._imaging.inpaint.ENTRIES_PER_BLOCK", 20_000)
+    monkeypatch.setattr("spdict._imaging.hole_patches.ENTRIES_PER_TILE", 20_000)
     used, atoms, seen = [], spdict.overcomplete_dct(4, 30), rng.random(GREY.shape) < 0.5
     expected = spdict.inpaint(GREY, seen, D=atoms)
 

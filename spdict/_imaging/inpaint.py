@@ -1,16 +1,14 @@
 """Filling in missing pixels by sparse approximation of the observed part of each patch.
 
-Each patch is coded by the masked lasso, and a missing pixel becomes a weighted mean of the patches
-that cover it. Filled pixels then count as known, and this repeats until no pixel is missing.
-Observed pixels never change.
+A spline fills the holes first (spline.py), and a dictionary is learned from that image. The patches
+around the holes are then coded, and averaged with the spline (hole_patches.py). Observed pixels
+never change.
 """
 
 from __future__ import annotations
 
-import itertools
 import math
-import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal, Unpack, overload
 
 import numpy as np
@@ -18,95 +16,126 @@ from numpy.typing import ArrayLike
 
 from spdict._backend.threads import SerialBlas, thread_count
 from spdict._base import checks
-from spdict._base.scales import EXTREME_FACTOR
 from spdict._base.types import Array, Seed
 from spdict._coding.coders import Lasso
-from spdict._imaging import restoration
-from spdict._imaging.channels import ChannelStatistics
-from spdict._imaging.layout import ChannelAxis, read_pixels
-from spdict._imaging.patches import Grid, overlap_add, patches_at
-from spdict._imaging.pixels import column_blocks, in_type_of, row_blocks
-from spdict._imaging.restoration import CommonOptions, PatchCoder, Training
+from spdict._imaging import hole_patches, restoration
+from spdict._imaging.hole_patches import HoleCoder, plane_waves
+from spdict._imaging.incomplete_image import IncompleteImage
+from spdict._imaging.layout import (
+    MOST_COLOURS,
+    ChannelAxis,
+    Shape,
+    dimensions,
+    patch_shape,
+    read_pixels,
+)
+from spdict._imaging.masks import read_mask
+from spdict._imaging.patches import Grid, patches_at
+from spdict._imaging.pixels import Window, row_blocks
+from spdict._imaging.restoration import CommonOptions, Training
 
-# These values suit photographs.
-PATCH_SIZE = 8
+PATCH_SIDES = {1: 64, 2: 8, 3: 5}  # by the number of dimensions
+SMALLEST_SIDE = 3  # for more dimensions
+CHANNELS_PER_GROUP = 3  # more than MOST_COLOURS channels are coded in groups, in linear time
 ITERATIONS = 5
-TRAINING_PATCHES = 20_000
-FIRST_FILL_OVERLAP = 3  # the fill before learning may be rough, so its step is a third of a patch
-ENTRIES_PER_BLOCK = 2**21  # large, because all the threads work on the same block
-LEAST_ROUGHNESS = 1e-3  # relative to a typical atom; it keeps the scale of constant atoms finite
+# Learning takes about as long as coding the damaged patches, so the total time follows the damage.
+TRAINING_PER_CODED_PATCH = 1.5
+FEWEST_TRAINING_PATCHES = 1000
+MOST_TRAINING_PATCHES = 20_000
+# If a larger fraction of the values is missing, the spline is too blurred to learn from. The image
+# is then coded once with plane waves before learning.
+HEAVY_DAMAGE = 0.15
 
-HOT_PIXEL_REACH = 2  # far enough to include an observed neighbour under most masks
+# The following were chosen on photographs. They are adapted to smoother data by its roughness.
+TENSION = 1.5
+SMOOTH_WEIGHT = 0.02  # where patches with no missing pixels have a total weight of 1
 # The following are in units of the contrast of the image.
-FILLING_LAMBDA1 = 0.03
-LEARNING_LAMBDA1 = 0.3
+FILLING_LAMBDA1 = 0.1
+LEARNING_LAMBDA1 = 0.6
 LARGEST_TRAINING_RMS = 0.5  # this scales down strong edges too, which gains 0.1 dB on photographs
-LARGEST_TINT = 2.0  # the spread of the channels' centres is limited, so offsets have little effect
-LARGEST_VALUE = 1e13  # sums of its squares fit in float32
 
 
-def _favouring_smooth(atoms: Array, side: int, channels: int) -> Array:
-    """Add a constant atom per channel, and shorten rough atoms so that their penalty is higher."""
-    atoms = np.hstack([np.kron(np.eye(channels), np.full((side**2, 1), 1 / side)), atoms])
-    patches = atoms.T.reshape(-1, channels, side, side)
-    roughness = sum(np.square(np.diff(patches, axis=axis)).sum(axis=(1, 2, 3)) for axis in (2, 3))
-    typical = np.median(roughness) or 1.0
-    return np.asfortranarray(atoms / np.sqrt(roughness / typical + LEAST_ROUGHNESS), np.float32)
+def _channel_groups(channels: int, size: int) -> list[slice]:
+    """Divide the channels into groups of neighbours. The last two groups may overlap."""
+    starts = Grid.over((channels,), (size,), size).starts[0]
+    return [slice(start, start + size) for start in starts]
 
 
-def _fill(
-    values: Array, observed: Array, grid: Grid, atoms: Array, lasso: Lasso, threads: int
-) -> None:
-    """Overwrite all the values that are not observed."""
-    channels = values.shape[2]
-    coder = PatchCoder(_favouring_smooth(atoms, grid.shape[0], channels), lasso, channels, threads)
-    known = np.empty(observed.shape, bool, order="F")
-    for rows in row_blocks(known):
-        known[rows] = observed[rows]
-    while not known.all():
-        _fill_once(values, known, grid, coder)
+def _starting_atoms(
+    D: ArrayLike | None, K: object, patch_size: object, spatial: Shape, channels: int
+) -> tuple[Array, Shape]:
+    """Return the user's atoms or cosines, for one group of channels, and the patch shape."""
+    usual = restoration.fitted(PATCH_SIDES.get(dimensions(spatial), SMALLEST_SIDE), spatial)
+    if channels > MOST_COLOURS:
+        shape = usual if patch_size is None else patch_shape("patch_size", patch_size, spatial)
+        if D is None or len(checks.matrix("D", D)) == math.prod(shape) * CHANNELS_PER_GROUP:
+            channels = CHANNELS_PER_GROUP
+    pixels_shape = (*spatial, channels)
+    atoms, shape = restoration.starting_atoms(D, K, patch_size, usual, pixels_shape, checks.FLOAT32)
+    checks.require(max(shape) > 1, "inpainting needs patches, and an image, of at least 2 pixels")
+    return atoms, shape
 
 
-def _fill_once(values: Array, known: Array, grid: Grid, coder: PatchCoder) -> None:
-    """Estimate each missing value that lies in a patch with known values, and mark it as known."""
-    channels = values.shape[2]
-    sums = np.zeros(values.shape, values.dtype, order="F")
-    weights = np.zeros(values.shape, values.dtype, order="F")
-    for window, corners in grid.blocks(channels, ENTRIES_PER_BLOCK):
-        if known[window].all() or not known[window].any():
-            continue
-        mask = patches_at(known[window].astype(values.dtype), grid.shape, corners) > 0
-        counts = np.count_nonzero(mask.T.reshape(mask.shape[1], channels, -1), axis=2)
-        fraction = counts.sum(axis=1) / len(mask)
-        useful = (fraction > 0) & (fraction < 1)
-        corners, mask = corners[:, useful], mask.T[useful].T
-        patches = coder.approximate(patches_at(values[window], grid.shape, corners), mask)
-        # The weight of a patch is the square of its known fraction, and 0 in an unknown channel.
-        weight = ((counts[useful] > 0) * fraction[useful, None] ** 2).astype(values.dtype)
-        weight = np.repeat(weight, len(mask) // channels, axis=1).T
-        for total, part in ((sums[window], patches * weight), (weights[window], weight)):
-            total[...] += overlap_add(total.shape, part, grid.shape, corners)
-    for columns in column_blocks(values):
-        reached = (weights[:, columns] > 0) & ~known[:, columns]
-        np.divide(sums[:, columns], weights[:, columns], out=values[:, columns], where=reached)
-        known[:, columns] |= reached
+class _Inpainting:
+    """The stages that follow the smooth fill. The caller holds SerialBlas."""
 
+    def __init__(
+        self,
+        data: IncompleteImage,
+        shape: Shape,
+        group_size: int,
+        lambda1: float | None,
+        training: Training,
+    ) -> None:
+        self.data, self.shape, self.group_size, self.training = data, shape, group_size, training
+        usual = FILLING_LAMBDA1 * math.sqrt(data.roughness)
+        self.lambda1 = usual if lambda1 is None else lambda1 / data.contrast
+        self.groups = _channel_groups(data.values.shape[-1], group_size)
+        self.blocks = [
+            (group, block)
+            for group in self.groups
+            for block in hole_patches.blocks(data.known[..., group], shape)
+        ]
+        self.coded = sum(block.size for _, block in self.blocks)
 
-def _hot_pixels(values: Array, max_distance: Array) -> tuple[Array, ...]:
-    """Return the indices of the extreme values that are far larger than all their neighbours."""
-    found = []
-    for columns in column_blocks(values):
-        rows, offsets, channels = np.nonzero(abs(values[:, columns]) > max_distance)
-        found.append((rows, offsets + columns.start, channels))
-    rows, columns_of, channels = map(np.concatenate, zip(*found, strict=True))
-    sizes, is_hot = abs(values[rows, columns_of, channels]), np.ones(len(rows), bool)
-    reach = range(-HOT_PIXEL_REACH, HOT_PIXEL_REACH + 1)
-    for down, across in itertools.product(reach, reach):
-        i = (rows + down).clip(0, values.shape[0] - 1)
-        j = (columns_of + across).clip(0, values.shape[1] - 1)
-        is_itself = (i == rows) & (j == columns_of)
-        is_hot &= is_itself | (EXTREME_FACTOR * abs(values[i, j, channels]) < sizes)
-    return rows[is_hot], columns_of[is_hot], channels[is_hot]
+    def estimates(self, atoms: Array, stage: str) -> Iterator[tuple[Window, slice, Array]]:
+        """Yield each damaged tile, its group of channels, and the estimates of its values."""
+        data, weight = self.data, SMOOTH_WEIGHT / self.data.roughness
+        coder = HoleCoder(atoms, self.shape, self.lambda1, weight, self.training.threads)
+        for group, block in restoration.with_progress(
+            self.blocks, lambda item: item[1].size, self.coded, stage, self.training.verbose
+        ):
+            values, known = data.values[..., group], data.known[..., group]
+            yield block.tile, group, coder.estimate(values, known, block)
+
+    def waves(self, count: int) -> Array:
+        """Return plane waves. A constant channel, such as an opaque alpha channel, is left out."""
+        varies = self.data.stats.contrast > 0
+        if len(self.groups) > 1 or not varies.any():
+            varies = np.ones(self.group_size, bool)
+        return plane_waves(self.shape, count, varies)
+
+    def learn(self, atoms: Array, rng: np.random.Generator) -> Array:
+        """Return the atoms that K-SVD reaches on the filled image."""
+        values, known = self.data.values, self.data.known
+        if self.data.missing > HEAVY_DAMAGE * values.size:
+            for tile, group, estimates in self.estimates(atoms, "first fill"):
+                np.copyto(values[*tile, group], estimates, where=~known[*tile, group])
+        wanted = max(TRAINING_PER_CODED_PATCH * self.coded, FEWEST_TRAINING_PATCHES)
+        each = math.ceil(min(wanted, MOST_TRAINING_PATCHES) / len(self.groups))
+        grid = Grid.over(values.shape[:-1], self.shape)
+        parts = [
+            patches_at(values[..., g], self.shape, grid.sample(each, rng)) for g in self.groups
+        ]
+        patches = np.concatenate([part.T for part in parts]).T
+        return self.training.learn(atoms, patches, self.group_size, LARGEST_TRAINING_RMS)
+
+    def default_atoms(self, count: int, rng: np.random.Generator) -> Array:
+        """Learn half of the atoms. The others stay plane waves, for what is rare in the image."""
+        if not self.training.iterations:
+            return self.waves(count)
+        learned = self.learn(self.waves(count - count // 2), rng)
+        return np.asfortranarray(np.hstack([self.waves(count // 2), learned]))
 
 
 class _Options(CommonOptions, total=False):
@@ -137,43 +166,49 @@ def inpaint(
     verbose: bool = False,
     return_dictionary: bool = False,
 ) -> Array | tuple[Array, Array]:
-    """Fill in the missing pixels of an image.
+    """Fill in the missing pixels of a signal, an image or a volume.
 
-    The observed part of each patch is coded by the lasso, and the overlapping patches are averaged.
-    Rough atoms have a higher penalty than smooth ones. By default, the image is first filled in
-    with cosines, and K-SVD learns the dictionary from that result. A hole that is wider than a
-    patch is filled from its edge inwards, and becomes smooth.
+    The holes are first filled with a smooth spline, and K-SVD learns a dictionary from that result.
+    The observed part of each patch around a hole is then coded by the lasso, with a higher penalty
+    on rough atoms, and the overlapping patches are averaged. The middle of a hole that is wider
+    than a patch stays smooth. The time follows the number of missing pixels.
 
     Parameters
     ----------
-    image : array of shape (height, width) or (height, width, channels)
-        The image, of integers or floats in any range. Missing pixels may hold any value, including
-        NaN.
-    mask : array of bool, of shape (height, width) or the shape of the image
+    image : array
+        The signal, image or volume, of integers or floats in any range. Missing pixels may hold any
+        value, including NaN.
+    mask : array of bool
         True where the image is **observed**, as in `lassoMask`. scikit-image and OpenCV mark the
-        holes instead.
+        holes instead. Its shape is that of the image, with or without the channel axis.
     channel_axis : int, None or "auto", default="auto"
-        The axis that holds the channels. "auto" means the last axis of a 3-D array.
-    D : array of shape (patch_size**2 * channels, K), or Dictionary, default=None
-        The atoms, for patches from which the mean of each channel has been subtracted. They have
-        the layout of `extract_patches`. By default, a dictionary is learned from the image.
+        The axis that holds the channels. None means that every axis is spatial, as in a volume.
+        "auto" means the last axis of a 3-D array, and None for a 1-D or 2-D array.
+    D : array of shape (pixels per patch * channels, K), or Dictionary, default=None
+        The atoms, in the layout of `extract_patches`, for patches from which the mean of each
+        channel has been subtracted. With more than four channels, the atoms may hold only three,
+        and then code three neighbouring channels at a time. By default, half of the atoms are plane
+        waves and the others are learned from the image.
     K : int, default=None
-        The number of atoms to learn. By default, 256 for a grey image and 64 more per further
-        channel. Patches smaller than 8 x 8 get proportionally fewer.
-    patch_size : int, default=None
-        The side of a patch. By default it follows from `D`, or else it is 8.
+        The number of atoms. By default, 256 for one channel and 64 more for each further channel
+        of an atom. Patches of under 64 pixels get proportionally fewer, and there are at least as
+        many atoms as entries in an atom.
+    patch_size : int or sequence of int, default=None
+        The side of a patch, or one side per spatial axis. By default it follows from `D`, or else
+        it is 64 for a signal, 8 for an image and 5 for a volume.
     iter : int, default=None
         The number of K-SVD iterations. By default 5, or 0 if `D` is given.
     lambda1 : float, default=None
         The weight of the l1 penalty, as in `lassoMask`, for an atom of typical roughness. By
-        default, 3% of the standard deviation of the image without its extreme pixels.
+        default, 10% of the standard deviation of the image without its extreme pixels, or less if
+        the data are smoother than a photograph.
     seed : int, Generator or None, default=0
         The source of randomness for drawing the training patches. None draws a new seed.
     numThreads : int, default=-1
         The number of threads. -1 uses all that the process may use. The result does not depend on
         it.
     verbose : bool, default=False
-        Whether to show the progress of learning on stderr.
+        Whether to show the progress of each stage on stderr.
     return_dictionary : bool, default=False
         Whether to return the dictionary as well.
 
@@ -182,8 +217,15 @@ def inpaint(
     whole : array
         The complete image, with the shape and the type of `image`. The observed pixels are
         unchanged, and the filled pixels stay within the observed range of their channel.
-    D : array of shape (patch_size**2 * channels, K)
-        Only with `return_dictionary`. The given or learned atoms, of unit norm.
+    D : array of shape (pixels per patch * channels, K)
+        Only with `return_dictionary`. The given or learned atoms, of unit norm. With more than four
+        channels, learned atoms hold only three.
+
+    Raises
+    ------
+    ValueError
+        If the mask seems to mark the holes: the pixels that it hides hold a picture, while the
+        others look like damage. This never happens if the missing pixels are all equal, or NaN.
 
     Examples
     --------
@@ -194,52 +236,28 @@ def inpaint(
     7.0
     """
     pixels, layout = read_pixels(image, channel_axis)
-    checks.require(pixels.ndim == 3, "image must have two spatial axes")
-    if np.ndim(mask) == 3:
-        mask = read_pixels(mask, layout.channel_axis or channel_axis)[0]
-    observed = checks.image_mask(mask, pixels.shape)
-    checks.finite("image", pixels, observed)
-    stats = ChannelStatistics.of(pixels, observed)
-    contrast, in_other_units = stats.common_contrast()
-    # Colour photographs gain from counting the differences between their channels as contrast.
-    tint = min(statistics.pstdev(stats.centre[~in_other_units].tolist()), LARGEST_TINT * contrast)
-    contrast, dtype = math.hypot(contrast, tint) or 1.0, checks.FLOAT32
-    units = np.where(in_other_units, stats.contrast, contrast)
-    usual = (min(PATCH_SIZE, *layout.spatial_shape),) * 2
-    atoms, shape = restoration.starting_atoms(D, K, patch_size, usual, pixels.shape, dtype)
-    side = shape[0]
-    checks.require(shape[1] == side, "inpainting needs square patches")
-    checks.require(side > 1, "inpainting needs patches, and an image, at least 2 pixels on a side")
-    penalty = FILLING_LAMBDA1 if lambda1 is None else checks.number("lambda1", lambda1) / contrast
+    observed = read_mask(mask, pixels, layout)
+    atoms, shape = _starting_atoms(D, K, patch_size, layout.spatial_shape, layout.channels)
+    penalty = None if lambda1 is None else checks.number("lambda1", lambda1)
     threads, iterations = thread_count(numThreads), restoration.iteration_count(iter, D, ITERATIONS)
     training = Training(
         Lasso(LEARNING_LAMBDA1), iterations, False, checks.flag("verbose", verbose), threads
     )
     with_dictionary = checks.flag("return_dictionary", return_dictionary)
-    rng, grid = np.random.default_rng(checks.seed(seed)), Grid.over(layout.spatial_shape, shape)
+    rng = np.random.default_rng(checks.seed(seed))
 
-    values = np.empty(pixels.shape, dtype, order="F")
-    for columns in column_blocks(pixels):
-        part = np.where(observed[:, columns], pixels[:, columns], stats.centre)
-        values[:, columns] = stats.normalised(part, units, LARGEST_VALUE * units)
     with SerialBlas():
-        if iterations:
-            coarse = Grid.over(layout.spatial_shape, shape, max(side // FIRST_FILL_OVERLAP, 1))
-            # Atoms learned from a hot pixel would fit single pixels everywhere in the image.
-            hot = _hot_pixels(values, stats.max_distance / units)
-            hot_values, trusted = values[hot], observed
-            if hot_values.size:
-                trusted = observed.copy()
-                trusted[hot] = False
-            _fill(values, trusted, coarse, atoms, Lasso(penalty), threads)
-            patches = patches_at(values, grid.shape, grid.sample(TRAINING_PATCHES, rng))
-            values[hot] = hot_values
-            atoms = training.learn(atoms, patches, pixels.shape[2], LARGEST_TRAINING_RMS)
-        _fill(values, observed, grid, atoms, Lasso(penalty), threads)
-    whole = np.empty(pixels.shape, pixels.dtype)
-    for rows in row_blocks(pixels):
-        estimate = in_type_of(stats.restored(values[rows], units), pixels)
-        whole[rows] = pixels[rows]
-        np.copyto(whole[rows], estimate, casting="unsafe", where=~observed[rows])
+        data = IncompleteImage(pixels, observed)
+        data.fill_smoothly(TENSION * data.roughness**2, training.verbose)
+        stages = _Inpainting(data, shape, len(atoms) // math.prod(shape), penalty, training)
+        if D is None:
+            atoms = stages.default_atoms(atoms.shape[1], rng)
+        elif iterations:
+            atoms = stages.learn(atoms, rng)
+        whole = np.empty(pixels.shape, pixels.dtype)
+        for rows in row_blocks(pixels):
+            whole[rows] = pixels[rows]
+        for tile, group, estimates in stages.estimates(atoms, "patches"):
+            data.write(whole, tile, group, estimates)
     whole = layout.result_like(image, whole)
     return (whole, atoms.astype(checks.precision(pixels))) if with_dictionary else whole

@@ -1,9 +1,8 @@
-"""Pictures of a dictionary."""
+"""The atoms of a dictionary, arranged in one image."""
 
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,33 +11,28 @@ from spdict._base import checks
 from spdict._base.scales import ordinary_limit
 from spdict._base.types import Array
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
-
-def _square_patch(rows: int) -> tuple[int, int]:
-    """Return the side and the number of channels of a square patch with this many entries."""
+def square_patch(rows: int) -> tuple[int, int]:
+    """Return the side and the channels of a grey or RGB square with this many entries, or zeros."""
     for channels in (1, 3):
-        if rows and (side := math.isqrt(rows // channels)) ** 2 * channels == rows:
+        if (side := math.isqrt(rows // channels)) ** 2 * channels == rows:
             return side, channels
-    raise ValueError(f"D has {rows} rows, which is not a square patch of one or three channels")
+    return 0, 0
 
 
-def _finite_atoms(D: ArrayLike) -> Array:
+def finite_atoms(D: ArrayLike) -> Array:
     atoms = checks.matrix("D", D)
     return checks.finite_atoms("D", atoms, len(atoms)).astype(checks.precision(atoms))
 
 
-def _tiled(atoms: Array) -> Array:
-    """Arrange the atoms row by row in a square, with black lines between them."""
-    side, channels = _square_patch(len(atoms))
-    across = math.isqrt(atoms.shape[1] - 1) + 1
-    tiles = np.zeros((across**2, side + 1, side + 1, channels), atoms.dtype)
-    tiles[: atoms.shape[1], 1:, 1:] = np.moveaxis(
-        atoms.reshape((side, side, channels, -1), order="F"), 3, 0
-    )
-    rows = tiles.reshape(across, across, side + 1, side + 1, channels).swapaxes(1, 2)
-    return np.pad(rows.reshape(across * (side + 1), -1, channels), [(0, 1), (0, 1), (0, 0)])
+def tiled(pictures: Array, down: int, across: int, line: float = 0.0) -> Array:
+    """Arrange pictures of shape (height, width, channels, count) row by row, between lines."""
+    height, width, channels, count = pictures.shape
+    cells = np.full((down * across, height + 1, width + 1, channels), line, pictures.dtype)
+    cells[:count, 1:, 1:] = np.moveaxis(pictures, 3, 0)
+    rows = cells.reshape(down, across, height + 1, width + 1, channels).swapaxes(1, 2)
+    image = rows.reshape(down * (height + 1), -1, channels)
+    return np.pad(image, [(0, 1), (0, 1), (0, 0)], constant_values=line)
 
 
 def displayPatches(D: ArrayLike, *, deviations: float = 4.5) -> Array:
@@ -66,7 +60,9 @@ def displayPatches(D: ArrayLike, *, deviations: float = 4.5) -> Array:
     >>> spdict.displayPatches(spdict.overcomplete_dct(8, 256)).shape
     (145, 145, 1)
     """
-    atoms = _finite_atoms(D)
+    atoms = finite_atoms(D)
+    side, channels = square_patch(len(atoms))
+    checks.require(side, f"D has {len(atoms)} rows, which is not a square patch of one or three channels")
     distances = abs(atoms - np.median(atoms))
     ordinary = atoms[distances <= ordinary_limit(distances.max(axis=0))]
     unit = abs(ordinary).max() or 1  # keeps the squares in range
@@ -75,42 +71,6 @@ def displayPatches(D: ArrayLike, *, deviations: float = 4.5) -> Array:
     atoms = atoms.clip(
         max(mean - max_distance, ordinary.min()), min(mean + max_distance, ordinary.max())
     )
-    return _tiled((atoms - atoms.min()) / (np.ptp(atoms) or 1))
-
-
-def plot_atoms(D: ArrayLike, ax: Axes | None = None) -> Axes:
-    """Draw square atoms with Matplotlib.
-
-    Each atom is scaled to full contrast on its own, and zero appears as middle grey.
-
-    Parameters
-    ----------
-    D : array of shape (e**2, K) or (3 * e**2, K), or Dictionary
-        The atoms, one per column. Each is a grey or an RGB patch of e x e pixels.
-    ax : matplotlib.axes.Axes, default=None
-        The axes to draw on. By default, the current axes.
-
-    Returns
-    -------
-    matplotlib.axes.Axes
-        The axes that were drawn on.
-
-    Examples
-    --------
-    >>> import spdict
-    >>> from matplotlib.figure import Figure
-    >>> len(spdict.plot_atoms(spdict.overcomplete_dct(8, 64), Figure().subplots()).images)
-    1
-    """
-    if ax is None:
-        try:
-            from matplotlib import pyplot
-        except ImportError as error:
-            raise ImportError("plot_atoms needs Matplotlib: pip install matplotlib") from error
-        ax = pyplot.gca()
-    atoms = _finite_atoms(D)
-    peaks = abs(atoms).max(axis=0)
-    mosaic = _tiled(0.5 + 0.5 * atoms / np.where(peaks > 0, peaks, 1))
-    ax.imshow(mosaic, cmap="gray", vmin=0, vmax=1, interpolation="nearest")
-    ax.set_axis_off()
-    return ax
+    atoms = (atoms - atoms.min()) / (np.ptp(atoms) or 1)
+    across = math.isqrt(atoms.shape[1] - 1) + 1
+    return tiled(atoms.reshape((side, side, channels, -1), order="F"), across, across)
