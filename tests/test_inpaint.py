@@ -1,10 +1,16 @@
+import functools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from pictures import COLOUR, GREY, QUICK, rmse
+from pictures import COLOUR, GREY, QUICK, discs, rmse
+from scipy import sparse
+from scipy.ndimage import gaussian_filter
+from scipy.sparse.linalg import spsolve
 
 import spdict
 from spdict._coding.coders import Lasso
+from spdict._imaging import hole_patches, spline
 
 
 @pytest.mark.parametrize("image", [GREY, COLOUR], ids=["grey", "colour"])
@@ -137,3 +143,159 @@ def test_results_stay_in_the_range_of_each_channel(rng):
     image = np.dstack([COLOUR[:40, :40] > 128, np.ones((40, 40))]) * [1, 2, 3, 4]
     result = spdict.inpaint(image, rng.random((40, 40)) < 0.5, iter=0)
     assert_array_equal(result.clip([0, 0, 0, 4], [1, 2, 3, 4]), result)
+
+
+def neighbour_laplacian(shape):
+    paths = [np.diff(np.eye(length), axis=0) for length in shape]
+    return functools.reduce(sparse.kronsum, [sparse.csr_array(p.T @ p) for p in paths[::-1]])
+
+
+@pytest.mark.parametrize("shape", [(90,), (31, 26), (9, 12, 11)])
+@pytest.mark.parametrize("tile", [10**6, 400])
+def test_the_smooth_fill_minimises_its_energy(shape, tile, rng, monkeypatch):
+    monkeypatch.setattr(spline, "PIXELS_PER_TILE", tile)
+    values, known = gaussian_filter(rng.normal(size=shape), 2), rng.random(shape) < 0.7
+    known[(slice(8),) * len(shape)] = False
+    laplacian, missing = neighbour_laplacian(shape), ~known.ravel()
+    rows, expected = (laplacian @ laplacian + 0.5 * laplacian)[missing], values * known
+    result = expected.copy()
+    expected[~known] = spsolve(rows[:, missing].tocsc(), -rows @ expected.ravel())
+    spline.fill(result, known, 0.5)
+    assert_allclose(result, expected, atol=0.03 * values.std())
+
+
+@pytest.mark.parametrize("shape", [(16,), (4, 6), (1, 8), (3, 4, 2)])
+def test_plane_waves_span_the_patches(shape):
+    size = np.prod(shape)
+    for count in (size, 2 * size):
+        waves = hole_patches.plane_waves(shape, count, np.array([True]))
+        assert waves.shape == (size, count)
+        assert np.linalg.matrix_rank(waves) == size
+
+
+@pytest.mark.parametrize("shape", [(600,), (600, 1), (14, 13, 12)])
+def test_signals_and_volumes(shape, rng):
+    clean = np.sin(0.9 * np.indices(shape).sum(axis=0))
+    seen = rng.random(shape) < 0.6
+    whole = spdict.inpaint(np.where(seen, clean, np.nan), seen, channel_axis=None, **QUICK)
+    assert_array_equal(whole[seen], clean[seen])
+    assert rmse(whole, clean) < 0.05
+
+
+@pytest.mark.parametrize("mask_shape", [(30, 35), (3, 30, 35)])
+def test_channels_may_come_first(mask_shape, rng):
+    image, seen = COLOUR[:30, :35], rng.random(mask_shape) < 0.8
+    first = spdict.inpaint(np.moveaxis(image, 2, 0), seen, channel_axis=0, iter=0)
+    last = spdict.inpaint(image, seen if seen.ndim == 2 else np.moveaxis(seen, 0, 2), iter=0)
+    assert_array_equal(np.moveaxis(first, 0, 2), last)
+
+
+@pytest.fixture
+def coded_shapes(monkeypatch):
+    """The shapes of the matrices of patches that the lasso receives."""
+    shapes = []
+
+    def recording(coder, X, *rest, encode=Lasso.encode, **options):
+        shapes.append(X.shape)
+        return encode(coder, X, *rest, **options)
+
+    monkeypatch.setattr(Lasso, "encode", recording)
+    return shapes
+
+
+def test_the_work_follows_the_damage_and_not_the_size(coded_shapes):
+    totals = []
+    for repeats in (1, 4):
+        image = np.tile(GREY, (repeats, repeats))
+        seen = np.ones(image.shape, bool)
+        seen[30, 20:60] = False
+        spdict.inpaint(image, seen, iter=1)
+        totals.append(sum(count for _, count in coded_shapes))
+        coded_shapes.clear()
+    assert totals[1] < 1.2 * totals[0] < 2000
+
+
+def test_many_channels_are_coded_in_small_groups(coded_shapes, rng):
+    image, seen = discs(24, 24, 11) * 1.0, rng.random((24, 24)) < 0.8
+    whole, atoms = spdict.inpaint(image, seen, iter=1, return_dictionary=True)
+    assert {rows for rows, _ in coded_shapes} == {len(atoms)} == {3 * 64}
+    assert rmse(whole, image) < 0.05 * image.std()
+    assert rmse(spdict.inpaint(image, seen, D=atoms), image) < 0.05 * image.std()
+    joint = spdict.overcomplete_dct(3, 120, channels=11)
+    assert rmse(spdict.inpaint(image, seen, D=joint), image) < 0.1 * image.std()
+
+
+def test_the_result_depends_neither_on_tiles_nor_on_threads(rng, monkeypatch):
+    seen = rng.random(GREY.shape) < 0.9
+    expected = spdict.inpaint(GREY * 1.0, seen, iter=1, numThreads=1)
+    assert_array_equal(spdict.inpaint(GREY * 1.0, seen, iter=1, numThreads=2), expected)
+    expected = spdict.inpaint(GREY * 1.0, seen, iter=0)
+    monkeypatch.setattr(hole_patches, "ENTRIES_PER_TILE", 9000)
+    assert_allclose(spdict.inpaint(GREY * 1.0, seen, iter=0), expected, atol=0.05)
+
+
+def test_a_constant_alpha_channel_stays_and_changes_nothing(rng):
+    image, seen = COLOUR[:30, :30] * 1.0, rng.random((30, 30)) < 0.5
+    result = spdict.inpaint(np.dstack([image, np.full((30, 30), 255)]), seen, iter=0)
+    assert (result[..., 3] == 255).all()
+    without = spdict.inpaint(image, seen, iter=0)
+    assert rmse(result[..., :3], image) < 1.1 * rmse(without, image)
+
+
+def damage(kind, rng):
+    rows, columns = np.indices(GREY.shape)
+    if kind == "scratch":
+        return abs(rows - columns) < 2
+    if kind == "holes":
+        return (rows % 40 < 16) & (columns % 40 < 16)
+    return rng.random(GREY.shape) < kind
+
+
+@pytest.mark.parametrize(
+    ("kind", "content"),
+    [(kind, content) for kind in ("scratch", "holes") for content in (0, np.nan, "clean", "noise")]
+    + [(fraction, content) for fraction in (0.3, 0.8) for content in (0, np.nan, "noise")],
+)
+def test_a_mask_that_marks_the_holes_is_refused(kind, content, rng):
+    holes = damage(kind, rng)
+    content = {"clean": GREY, "noise": rng.uniform(0, 255, GREY.shape)}.get(content, content)
+    with pytest.raises(ValueError, match="True where pixels are observed"):
+        spdict.inpaint(np.where(holes, content, GREY), holes)
+
+
+@pytest.mark.parametrize("content", [0, "clean", "noise"])
+def test_a_sparse_observation_is_accepted(content, rng):
+    seen = ~damage(0.9, rng)
+    content = {"clean": GREY, "noise": rng.uniform(0, 255, GREY.shape)}.get(content, content)
+    whole = spdict.inpaint(np.where(seen, GREY, content), seen, iter=0)
+    assert rmse(whole, GREY) < 0.35 * GREY.std()
+
+
+def test_an_object_is_removed_from_a_flat_background(rng):
+    holes = damage("holes", rng)
+    assert not spdict.inpaint(GREY * holes, ~holes).any()
+
+
+def test_every_stage_shows_progress(rng, capsys):
+    spdict.inpaint(GREY[:30, :30], rng.random((30, 30)) < 0.5, iter=1, verbose=True)
+    shown = capsys.readouterr().err
+    assert all(f"{stage}: 100%" in shown for stage in ("smooth fill", "first fill", "patches"))
+
+
+@pytest.mark.parametrize("shape", [(2,), (3, 2), (1, 9), (2, 2, 2, 2)])
+@pytest.mark.parametrize("count", [None, 1])
+def test_tiny_arrays_and_dictionaries(shape, count, rng):
+    image = rng.normal(size=shape)
+    seen = image > image.min()
+    whole = spdict.inpaint(image, seen, K=count, channel_axis=None)
+    assert image[seen].min() <= whole[~seen].item() <= image.max()
+
+
+@pytest.mark.extended
+def test_holes_are_filled_at_least_as_well_as_by_the_biharmonic_method():
+    from skimage import data, restoration
+
+    image = data.camera()[60:316, 130:386] * 1.0
+    holes = (np.indices(image.shape) % 48 >= 32).all(axis=0)
+    theirs = restoration.inpaint_biharmonic(image, holes)
+    assert rmse(spdict.inpaint(image, ~holes), image) < rmse(theirs, image)

@@ -6,7 +6,8 @@ roughness of an atom is the norm of its gradient, relative to that of a typical 
     minimise |w * (x - D a)|^2 / 2 + lambda1 * sum_k roughness_k |a_k|.
 
 Only patches with a missing pixel near their centre are coded. That pixel becomes a weighted mean of
-these patches and of its smooth fill, which takes over where the patches have few known pixels.
+these patches and of its smooth fill. The weight of a patch is the square of its known fraction, so
+the smooth fill takes over where few pixels are known.
 
 Reference: Mairal, Elad and Sapiro, "Sparse representation for color image restoration", 2008.
 """
@@ -34,6 +35,7 @@ from spdict._imaging.tiles import relative, tiles
 
 ENTRIES_PER_TILE = 2**21  # of its patches; this is large, because all threads work on the same tile
 LEAST_ROUGHNESS = 1e-3  # relative to a typical atom; it keeps the scale of constant atoms finite
+LEAST_WEIGHT = 1e-15  # it avoids a division by zero at the pixels that lie in no coded patch
 # The following were chosen on photographs.
 STEPS_PER_SIDE = 4  # coding every patch would take four times as long, and gain nothing
 MARGIN = 1 / 4  # a hole this close to the edge of a patch is left to the neighbouring patches
@@ -147,8 +149,7 @@ class HoleCoder:
         self.atoms = _favouring_smooth(atoms, shape)
         windowed = self.atoms * np.resize(self.window, len(atoms))[:, None]
         self.dictionary = SolverDictionary(np.asfortranarray(windowed), is_reused=True)
-        # These weights sum to about 1 over all the patches that cover a pixel.
-        self.averaging = _sine_window(shape, 2) * math.prod(_steps(shape))
+        self.averaging = _sine_window(shape, 2)  # of each pixel in the mean of the patches
         self.smooth_weight = smooth_weight
 
     def _approximate(self, patches: Array, mask: Array, fractions: Array) -> Array:
@@ -162,21 +163,26 @@ class HoleCoder:
         planes[...] = means
         return product(self.atoms, codes, self.threads, base=patches, out=patches)
 
+    def _total(self, pixels_shape: Shape, weights: Array, corners: Array) -> Array:
+        """Return, for each pixel, the sum of the weighted windows of the patches that cover it."""
+        windows = np.outer(weights, self.averaging).T
+        return overlap_add((*pixels_shape[:-1], 1), windows, self.shape, corners)
+
     def estimate(self, values: Array, known: Array, block: Block) -> Array:
         """Return the estimates for the block's tile. Missing `values` hold the smooth fill."""
         pixels, corners = np.asfortranarray(values[block.window]), block.corners
         channels = pixels.shape[-1]
         masks = patches_at(known[block.window].astype(pixels.dtype, "F"), self.shape, corners)
         fractions = np.tile(self.importance / channels, channels) @ masks
+        # The smooth fill is weighted by the windows too, as they are low at the edge of the image.
+        everywhere = np.full(len(fractions), self.smooth_weight, pixels.dtype)
+        smooth = self._total(pixels.shape, everywhere, corners) + LEAST_WEIGHT
         useful = fractions > 0
         corners, fractions, mask = corners[:, useful], fractions[useful], (masks.T > 0)[useful].T
         patches = self._approximate(patches_at(pixels, self.shape, corners), mask, fractions)
-        # The weight of a patch is the square of its known fraction.
-        weights = np.outer(fractions**2, self.averaging)
-        patches.T.reshape(len(weights), channels, len(self.window))[...] *= weights[:, None]
-        sums = overlap_add(pixels.shape, patches, self.shape, corners)
-        totals = overlap_add((*pixels.shape[:-1], 1), weights.T, self.shape, corners)
-        tile = relative(block.tile, block.window)
-        return np.asarray(
-            (sums[tile] + self.smooth_weight * pixels[tile]) / (totals[tile] + self.smooth_weight)
-        )
+        weights = fractions**2
+        planes = patches.T.reshape(len(weights), channels, len(self.window))
+        planes *= np.outer(weights, self.averaging)[:, None]
+        sums = overlap_add(pixels.shape, patches, self.shape, corners) + smooth * pixels
+        means = sums / (self._total(pixels.shape, weights, corners) + smooth)
+        return np.asarray(means[relative(block.tile, block.window)])

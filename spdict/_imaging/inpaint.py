@@ -38,8 +38,8 @@ PATCH_SIDES = {1: 64, 2: 8, 3: 5}  # by the number of dimensions
 SMALLEST_SIDE = 3  # for more dimensions
 CHANNELS_PER_GROUP = 3  # more than MOST_COLOURS channels are coded in groups, in linear time
 ITERATIONS = 5
-# Learning takes about as long as coding the damaged patches, so the total time follows the damage.
-TRAINING_PER_CODED_PATCH = 1.5
+# Learning takes less time than coding the damaged patches, so the total follows the damage.
+TRAINING_PER_CODED_PATCH = 1
 FEWEST_TRAINING_PATCHES = 1000
 MOST_TRAINING_PATCHES = 20_000
 # If a larger fraction of the values is missing, the spline is too blurred to learn from. The image
@@ -50,7 +50,7 @@ HEAVY_DAMAGE = 0.15
 TENSION = 1.5
 SMOOTH_WEIGHT = 0.02  # where patches with no missing pixels have a total weight of 1
 # The following are in units of the contrast of the image.
-FILLING_LAMBDA1 = 0.1
+FILLING_LAMBDA1 = 0.06
 LEARNING_LAMBDA1 = 0.6
 LARGEST_TRAINING_RMS = 0.5  # this scales down strong edges too, which gains 0.1 dB on photographs
 
@@ -200,7 +200,7 @@ def inpaint(
         The number of K-SVD iterations. By default 5, or 0 if `D` is given.
     lambda1 : float, default=None
         The weight of the l1 penalty, as in `lassoMask`, for an atom of typical roughness. By
-        default, 10% of the standard deviation of the image without its extreme pixels, or less if
+        default, 6% of the standard deviation of the image without its extreme pixels, or less if
         the data are smoother than a photograph.
     seed : int, Generator or None, default=0
         The source of randomness for drawing the training patches. None draws a new seed.

@@ -14,7 +14,7 @@ from spdict._imaging.tiles import cube_sides
 
 CONVENTION = "it must be True where pixels are observed, whereas scikit-image marks the holes"
 
-SAMPLED_RUNS = 2**15  # of neighbouring pixels
+SAMPLED_RUNS = 2**14  # of neighbouring pixels
 LEAST_RUNS = 100  # a mean over fewer runs than this is not trusted
 # These limits apply to the mean difference of neighbours, relative to that of distant pixels.
 ROUGHEST_PICTURE = 0.85

@@ -25,6 +25,7 @@ CURVE_WIDTH, CURVE_HEIGHT = 0.9, 0.42  # the width and the amplitude of a curve,
 VALIDATION = "validation_"
 VALIDATED_AT = "validation_iteration"
 PROBE = "probe_objective"
+CURVE_ID = "history"  # it tells these curves from other lines on the same axes
 MOST_MARKED_POINTS = 30  # a curve with more points than this gets no markers
 
 
@@ -187,14 +188,15 @@ def _draw_figure(ax: Axes, name: str, figures: Mapping[str, Array], label: str |
         x = figures[VALIDATED_AT]
     parts = [label] * (label is not None) + ["validation" if is_validation else "training"]
     marker = "." if len(values) <= MOST_MARKED_POINTS else ""
-    ax.plot(x, values, marker=marker, label=", ".join(map(str, parts)))
+    ax.plot(x, values, marker=marker, gid=CURVE_ID, label=", ".join(map(str, parts)))
     ax.set_xlabel("check" if name == PROBE else "iteration")
     ax.set_ylabel(_panel(name).replace("_", " "), parse_math=False)
     ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
-    if len(ax.lines) > 1 or is_validation or label is not None:
+    lines = [line for line in ax.lines if line.get_gid() == CURVE_ID]
+    if len(lines) > 1 or is_validation or label is not None:
         # Matplotlib would hide a label that starts with "_", and read "$...$" as mathematics.
-        legend = ax.legend(ax.lines, [""] * len(ax.lines))
-        for text, line in zip(legend.get_texts(), ax.lines, strict=True):
+        legend = ax.legend(lines, [""] * len(lines))
+        for text, line in zip(legend.get_texts(), lines, strict=True):
             text.set(text=line.get_label(), parse_math=False)
 
 
