@@ -27,7 +27,8 @@ from spdict._imaging.restoration import (
 )
 from spdict._imaging.sparse_stage import SparseStage, usual_patch
 
-ITERATIONS = 10
+PLAIN_ITERATIONS = 10  # as in the paper
+GUIDE_ITERATIONS = 5  # before the second stage, more iterations gain under 0.01 dB
 ROUNDING_CONTRAST = 1e12  # at this many sigma, the noise is below the rounding of the pixels
 
 
@@ -58,8 +59,25 @@ def _channels_per_atom(D: object, patch_size: object, usual: Shape, pixels_shape
     return channels if has_all else 1
 
 
-def _by_channel(atoms: Array, shape: Shape) -> Array:
-    return atoms.reshape(-1, math.prod(shape), atoms.shape[1])
+def _atoms_for(
+    image: NoisyImage, D: object, K: object, patch_size: object
+) -> tuple[Array, Shape, Array]:
+    """Return the starting atoms, the shape of a patch, and the rows of D that the atoms are.
+
+    The rows of the channels that take no part are left out.
+    """
+    spatial = image.shape[:-1]
+    usual = usual_patch(spatial, image.contrast)
+    channels = _channels_per_atom(D, patch_size, usual, image.pixels.shape)
+    is_coded = np.ones(channels, bool)
+    if channels > 1 and image.channels.size:
+        is_coded = np.isin(np.arange(channels), image.channels)
+    pixels_shape = *spatial, int(is_coded.sum()) if D is None else channels
+    atoms, shape = starting_atoms(D, K, patch_size, usual, pixels_shape, image.dtype)
+    rows = np.repeat(is_coded, math.prod(shape))
+    if len(atoms) > rows.sum():
+        atoms = unit_columns(atoms[rows], image.dtype)
+    return atoms, shape, rows
 
 
 def _restore(
@@ -149,7 +167,8 @@ def denoise(
         become 10 and 5 if the contrast is under 1.4 times `sigma`. The contrast is the standard
         deviation of the pixels, without the extreme ones.
     iter : int, default=None
-        The number of K-SVD iterations. By default 10, or 0 if `D` is given.
+        The number of K-SVD iterations. By default 5, or 10 without the second stage, or 0 if `D` is
+        given.
     gain : float, default=None
         Each patch is coded until its root-mean-square error is at most ``gain * sigma``. By default
         ``1 + 0.9 / sqrt(n)``, where an atom has n entries.
@@ -165,8 +184,8 @@ def denoise(
         Whether K-SVD updates each atom by the best rank-one approximation, instead of by one faster
         step towards it. See `ksvd`.
     second_stage : bool, default=True
-        Whether to restore groups of similar patches. On photographs, this gains about 1 dB and
-        takes about three quarters of the time.
+        Whether to restore groups of similar patches. On photographs, this gains 0.5 to 1.5 dB,
+        and the call takes two to three times as long.
     seed : int, Generator or None, default=0
         The source of randomness for drawing the training patches. None draws a new seed.
     numThreads : int, default=-1
@@ -200,8 +219,9 @@ def denoise(
     """
     pixels, layout = read_pixels(image, channel_axis)
     checks.finite("image", pixels)
+    groups = checks.flag("second_stage", second_stage)
     stage = SparseStage(
-        iteration_count(iter, D, ITERATIONS),
+        iteration_count(iter, D, GUIDE_ITERATIONS if groups else PLAIN_ITERATIONS),
         None if gain is None else checks.positive("gain", gain),
         None if noisy_weight is None else checks.number("noisy_weight", noisy_weight),
         checks.integer("training_patches", training_patches, 1),
@@ -211,21 +231,13 @@ def denoise(
         thread_count(numThreads),
         checks.flag("verbose", verbose),
     )
-    groups = checks.flag("second_stage", second_stage)
     with_dictionary = checks.flag("return_dictionary", return_dictionary)
-    stats, spatial = ChannelStatistics.of(pixels), layout.spatial_shape
+    stats = ChannelStatistics.of(pixels)
     sigmas = _sigmas(sigma, pixels, stats, stage.verbose)
-    # The other channels are constant or have no noise, and are returned as they are.
+    # A channel that is constant or has no noise takes no part, and is returned as it is.
     active = np.flatnonzero((stats.contrast > 0) & (stats.contrast / ROUNDING_CONTRAST < sigmas))
     noisy = NoisyImage(pixels, active, stats, sigmas, layout.channels <= MOST_COLOURS)
-
-    usual = usual_patch(spatial, noisy.contrast)
-    per_atom = _channels_per_atom(D, patch_size, usual, pixels.shape)
-    coded = active if per_atom > 1 and active.size else np.arange(per_atom)
-    start_shape = *spatial, len(coded) if D is None else per_atom
-    atoms, shape = starting_atoms(D, K, patch_size, usual, start_shape, noisy.dtype)
-    if start_shape[-1] > len(coded):
-        atoms = unit_columns(np.vstack(_by_channel(atoms, shape)[coded]), noisy.dtype)
+    atoms, shape, atom_rows = _atoms_for(noisy, D, K, patch_size)
 
     clean = np.empty_like(pixels)
     for rows in row_blocks(pixels):  # Ctrl-C can act between the blocks
@@ -240,6 +252,6 @@ def denoise(
     clean = layout.result_like(image, clean)
     if not with_dictionary:
         return clean
-    dictionary = np.zeros((math.prod(shape) * per_atom, atoms.shape[1]), checks.precision(pixels))
-    _by_channel(dictionary, shape)[coded] = _by_channel(atoms, shape)
-    return clean, np.asfortranarray(dictionary)
+    dictionary = np.zeros((len(atom_rows), atoms.shape[1]), checks.precision(pixels), order="F")
+    dictionary[atom_rows] = atoms
+    return clean, dictionary

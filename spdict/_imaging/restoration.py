@@ -110,7 +110,10 @@ def with_progress(
 
 
 def read_patches(read: Reader, pixels: Array, shape: Shape, corners: Array, dtype: DType) -> Array:
-    """Return the patches at corners from `Grid.sample`, reading one block of pixels at a time."""
+    """Return the patches at corners from `Grid.sample`, reading one block of pixels at a time.
+
+    `pixels` only sets the blocks, so `read` may give fewer channels.
+    """
     channels = read((slice(1),) * len(shape)).shape[-1]
     patches = np.empty((math.prod(shape) * channels, corners.shape[1]), dtype, order="F")
     for columns in column_blocks(pixels):
