@@ -20,7 +20,7 @@ CROPS = {  # the picture, the damage, and the part that is shown
     ("barbara", "scratches"): np.s_[128:, 128:],
     ("house", "16-pixel holes"): np.s_[60:188, 60:188],
     ("monarch", "50% missing"): np.s_[64:192, 64:192],
-    ("rocket", "90% missing"): np.s_[64:192, 64:192],
+    ("rocket", "80% missing"): np.s_[64:192, 64:192],
 }
 
 
@@ -45,7 +45,7 @@ DAMAGE = {
     "scratches": scratches,
     "16-pixel holes": squares,
     "50% missing": lambda rng: rng.random((SIDE, SIDE)) < 0.5,
-    "90% missing": lambda rng: rng.random((SIDE, SIDE)) < 0.9,
+    "80% missing": lambda rng: rng.random((SIDE, SIDE)) < 0.8,
 }
 
 

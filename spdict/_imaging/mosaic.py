@@ -62,7 +62,9 @@ def displayPatches(D: ArrayLike, *, deviations: float = 4.5) -> Array:
     """
     atoms = finite_atoms(D)
     side, channels = square_patch(len(atoms))
-    checks.require(side, f"D has {len(atoms)} rows, which is not a square patch of one or three channels")
+    checks.require(
+        side, f"D has {len(atoms)} rows, which is not a square patch of one or three channels"
+    )
     distances = abs(atoms - np.median(atoms))
     ordinary = atoms[distances <= ordinary_limit(distances.max(axis=0))]
     unit = abs(ordinary).max() or 1  # keeps the squares in range
