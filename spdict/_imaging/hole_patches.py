@@ -119,13 +119,13 @@ def _block(known: Array, grid: Grid, tile: Window) -> Block:
         for values, side, part in zip(grid.starts, grid.shape, tile, strict=True)
     ]
     window = tuple(slice(v[0], v[-1] + side) for v, side in zip(starts, grid.shape, strict=True))
-    found = ~known[window].all(axis=-1)
+    found: Array = ~np.asarray(known[window].all(axis=-1))
     for axis, (values, side) in enumerate(zip(starts, grid.shape, strict=True)):
         margin, last = int(MARGIN * side), grid.starts[axis][-1]
         lowest = np.where(values > 0, margin, 0)  # at an edge of the image there is no neighbour
         highest = side - 1 - np.where(values < last, margin, 0)
         places = values - values[0] + np.arange(side)[:, None].clip(lowest, highest)
-        found = found.take(places, axis).any(axis)
+        found = np.asarray(found.take(places, axis).any(axis))
     return Block(tile, window, tuple(values - values[0] for values in starts), found)
 
 

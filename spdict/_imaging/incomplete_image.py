@@ -53,6 +53,11 @@ def _map_extremes(plane: Array, limit: float, function: Callable[[Array], Array]
         part[where] = np.copysign(limit * function(abs(extremes) / limit), extremes)
 
 
+def _expanded(size: Array, limit: float) -> Array:
+    """Undo 1 + log(size). An overshoot of the spline must not exceed LARGEST_VALUE."""
+    return np.asarray(np.exp(np.minimum(size - 1, math.log(LARGEST_VALUE / limit))))
+
+
 class IncompleteImage:
     """`values` are the distances of the pixels from the centre of their channel, in `units`.
 
@@ -69,8 +74,8 @@ class IncompleteImage:
         tint = min(statistics.pstdev(centres), LARGEST_TINT * contrast)
         self.contrast = math.hypot(contrast, tint) or 1.0
         self.units = np.where(in_other_units, stats.contrast, self.contrast)
-        self.values = np.empty(pixels.shape, checks.FLOAT32, order="F")
-        self.known = np.empty(pixels.shape, bool, order="F")
+        self.values: Array = np.empty(pixels.shape, checks.FLOAT32, order="F")
+        self.known: Array = np.empty(pixels.shape, bool, order="F")
         for columns in column_blocks(pixels):
             block = np.s_[..., columns, :]
             part = np.where(observed[block], pixels[block], stats.centre)
@@ -85,7 +90,6 @@ class IncompleteImage:
         for channel, limit in self.limits.items():
             known = self.known[..., channel]
             known[_hot_pixels(self.values[..., channel], known, limit)] = False
-        self.missing = int(self.known.size - np.count_nonzero(self.known))
 
     @functools.cached_property
     def roughness(self) -> float:
@@ -108,21 +112,20 @@ class IncompleteImage:
 
         Extreme values enter it on a logarithmic scale, so that their influence stays local.
         """
-        with progress("smooth fill", self.missing, verbose) as advance:
+        missing = int(self.known.size - np.count_nonzero(self.known))
+        with progress("smooth fill", missing, verbose) as advance:
             for channel in range(self.values.shape[-1]):
                 plane, limit = self.values[..., channel], self.limits.get(channel)
                 if limit is not None:
                     _map_extremes(plane, limit, lambda size: 1 + np.log(size))
                 spline.fill(plane, self.known[..., channel], tension, advance)
                 if limit is not None:
-                    largest = math.log(LARGEST_VALUE / limit)
-                    _map_extremes(plane, limit, lambda size: np.exp(np.minimum(size - 1, largest)))
+                    _map_extremes(plane, limit, functools.partial(_expanded, limit=limit))
 
     def write(self, whole: Array, tile: Window, group: slice, estimates: Array) -> None:
-        """Put the estimates for a group of channels of a tile into the pixels that are not observed."""
+        """Put the estimates for a tile and a group of channels into the missing pixels."""
         for channel, plane in enumerate(np.moveaxis(estimates, -1, 0), group.start):
-            place = (*tile, channel)
-            missing = ~self.observed[place]
+            missing = ~self.observed[..., channel][tile]
             stats = ChannelStatistics(*(field[[channel]] for field in self.stats))
             restored = stats.restored(plane[missing], self.units[[channel]])
-            whole[place][missing] = in_type_of(restored, whole)
+            whole[..., channel][tile][missing] = in_type_of(restored, whole)

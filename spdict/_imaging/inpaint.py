@@ -115,19 +115,31 @@ class _Inpainting:
             varies = np.ones(self.group_size, bool)
         return plane_waves(self.shape, count, varies)
 
+    def _sample(self, count: float, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Draw equally many patches from each group of channels, and return their corners too."""
+        grid = Grid.over(self.data.pixels.shape[:-1], self.shape)
+        corners = [grid.sample(math.ceil(count / len(self.groups)), rng) for _ in self.groups]
+        pairs = zip(self.groups, corners, strict=True)
+        parts = [patches_at(self.data.values[..., g], self.shape, c).T for g, c in pairs]
+        return np.concatenate(parts).T, np.hstack(corners)
+
     def learn(self, atoms: Array, rng: np.random.Generator) -> Array:
-        """Return the atoms that K-SVD reaches on the filled image."""
+        """Return the atoms that K-SVD reaches on the filled image.
+
+        Flat patches teach nothing. A first sample shows how many are not flat, and how damaged
+        those are.
+        """
         values, known = self.data.values, self.data.known
-        if self.data.missing > HEAVY_DAMAGE * values.size:
+        patches, corners = self._sample(FEWEST_TRAINING_PATCHES, rng)
+        planes = patches.T.reshape(patches.shape[1], self.group_size, -1)
+        has_detail = np.ptp(planes, axis=2).any(axis=1)
+        centres = corners[:, has_detail] + np.array(self.shape)[:, None] // 2
+        if centres.size and np.mean(~known[tuple(centres)]) > HEAVY_DAMAGE:
             for tile, group, estimates in self.estimates(atoms, "first fill"):
                 np.copyto(values[*tile, group], estimates, where=~known[*tile, group])
         wanted = max(TRAINING_PER_CODED_PATCH * self.coded, FEWEST_TRAINING_PATCHES)
-        each = math.ceil(min(wanted, MOST_TRAINING_PATCHES) / len(self.groups))
-        grid = Grid.over(values.shape[:-1], self.shape)
-        parts = [
-            patches_at(values[..., g], self.shape, grid.sample(each, rng)) for g in self.groups
-        ]
-        patches = np.concatenate([part.T for part in parts]).T
+        count = wanted * len(planes) / max(centres.shape[1], 1)
+        patches, _ = self._sample(min(count, MOST_TRAINING_PATCHES), rng)
         return self.training.learn(atoms, patches, self.group_size, LARGEST_TRAINING_RMS)
 
     def default_atoms(self, count: int, rng: np.random.Generator) -> Array:

@@ -138,7 +138,8 @@ def plot_atoms(
     >>> from matplotlib.figure import Figure
     >>> len(spdict.plot_atoms(spdict.overcomplete_dct(8, 64), Figure().subplots()).images)
     1
-    >>> len(spdict.plot_atoms(spdict.overcomplete_dct([64], 9), Figure().subplots(), shape=64).lines)
+    >>> signals = spdict.overcomplete_dct([64], 9)
+    >>> len(spdict.plot_atoms(signals, Figure().subplots(), shape=64).lines)
     1
     """
     checks.choice("order", order, ["F", "C"])

@@ -107,4 +107,4 @@ def fill(
         free = np.zeros(values[window].shape, bool, "F")
         free[inner] = ~known[solved]
         _solve(values[window], free, tension)
-        advance(np.count_nonzero(~known[tile]))
+        advance(int(np.count_nonzero(~known[tile])))

@@ -11,7 +11,7 @@ from spdict._imaging.pixels import Window, windows
 
 
 def cube_sides(shape: Shape, size: float) -> Shape:
-    """Return the sides of a box of about `size` entries. They are equal, unless an axis is short."""
+    """Return the sides of a box of about `size` entries. They are equal where they fit."""
     sides = list(shape)
     for done, axis in enumerate(np.argsort(shape)):
         sides[axis] = min(max(round(size ** (1 / (len(shape) - done))), 1), shape[axis])
