@@ -39,7 +39,7 @@ class NoisyImage:
         in_other_units &= rescales
         scales = np.where(in_other_units, contrasts / max(self.contrast, 1), 1).clip(1)
         self.in_other_units = channels[in_other_units]
-        self.noisy_channels = np.count_nonzero(scales == 1)
+        self.noisy_channels = int(np.count_nonzero(scales == 1))
         self.units = sigmas * scales
         self.max_distance = np.maximum(self.stats.max_distance, LEAST_MAX_DISTANCE * self.units)
         is_precise = (contrasts / scales).max(initial=0) >= FLOAT32_CONTRAST

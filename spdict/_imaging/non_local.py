@@ -127,8 +127,8 @@ class Pass(NamedTuple):
         runs = run_offsets(state.shape[:-1], self.shape).reshape(
             1 if self.is_joint else channels, -1
         )
-        taper = functools.reduce(np.multiply.outer, [np.kaiser(n, TAPER) for n in self.shape])
-        taper = np.resize(taper.T, (runs.shape[1], self.shape[0])).T.astype(dtype, order="F")
+        kaiser = functools.reduce(np.multiply.outer, [np.kaiser(n, TAPER) for n in self.shape])
+        taper = np.resize(kaiser.T, (runs.shape[1], self.shape[0])).T.astype(dtype, order="F")
         ridge = 1.0 if self.mixes_patches else ENTRY_MIX_RIDGE
         target = FIRST_NOISE * (1 - (self.number + 1) / PASSES)
         for part in runs:
