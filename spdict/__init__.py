@@ -13,8 +13,9 @@ from spdict._config import get_include, show_config
 from spdict._imaging.denoise import denoise
 from spdict._imaging.dictionaries import overcomplete_dct, overcomplete_haar
 from spdict._imaging.inpaint import inpaint
-from spdict._imaging.mosaic import displayPatches, plot_atoms
+from spdict._imaging.mosaic import displayPatches
 from spdict._imaging.patches import combine_patches, extract_patches, im2col_sliding
+from spdict._imaging.plots import plot_atoms, plot_history
 from spdict._learning.archetypes import archetypalAnalysis
 from spdict._learning.ksvd import ksvd
 from spdict._learning.loop import State
@@ -109,6 +110,7 @@ __all__ = [
     "overcomplete_dct",
     "overcomplete_haar",
     "plot_atoms",
+    "plot_history",
     "proximalFlat",
     "save",
     "show_config",

@@ -130,6 +130,7 @@ CALLS = [
     call(matlab.mexLassoMask, X=X, D=D, B=SEEN, param={"lambda": 0.1}),
 ]
 WITHOUT_ARRAYS = {
+    "plot_history",
     "LassoPath",
     "Loss",
     "State",
