@@ -1,15 +1,9 @@
-"""Denoising by sparse approximation of overlapping patches (Elad and Aharon, 2006).
-
-Each patch gets the sparsest code, found by OMP, whose error the noise can explain. Each pixel is
-then a weighted mean of its noisy value and of the patches that cover it. All of this is computed in
-units of sigma, so that the result does not depend on the units or the offset of the image.
-"""
+"""`denoise`: its options, and the order of its stages."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal, Unpack, overload
 
 import numpy as np
@@ -17,74 +11,88 @@ from numpy.typing import ArrayLike
 
 from spdict._backend.threads import SerialBlas, thread_count
 from spdict._base import checks
-from spdict._base.types import Array, DType, Seed
-from spdict._coding.coders import Omp
-from spdict._imaging import restoration, wiener
+from spdict._base.columns import unit_columns
+from spdict._base.types import Array, Seed
+from spdict._imaging import non_local
 from spdict._imaging.channels import ChannelStatistics
-from spdict._imaging.layout import ChannelAxis, read_pixels
-from spdict._imaging.patches import Grid
-from spdict._imaging.pixels import Window, in_type_of, row_blocks
-from spdict._imaging.restoration import CommonOptions, PatchCoder, Training
+from spdict._imaging.layout import MOST_COLOURS, ChannelAxis, Shape, patch_shape, read_pixels
+from spdict._imaging.noise_level import noise_level
+from spdict._imaging.noisy_image import NoisyImage
+from spdict._imaging.pixels import row_blocks
+from spdict._imaging.restoration import (
+    CommonOptions,
+    iteration_count,
+    starting_atoms,
+    with_progress,
+)
+from spdict._imaging.sparse_stage import SparseStage, usual_patch
 
-LARGEST_TRAINING_RMS = 2.0  # in units of the contrast; the patches of photographs stay under it
-
-# The following are in units of sigma.
-# Extreme pixels are clipped to this distance from the centre while patches are coded, so that
-# rounding does not hide the noise beside them. They are returned unchanged.
-LEAST_MAX_DISTANCE = 1000.0
-FLOAT32_CONTRAST = 300.0  # under this contrast, float32 resolves the noise well
-ROUNDING_CONTRAST = 1e12  # over this contrast, the noise is below the rounding of the pixels
-CLEAR_RMS = 10.0  # training patches are not scaled under this, so that they stand out from noise
-LOW_CONTRAST = 1.4  # up to this contrast, larger patches are used, which average more of the noise
-
-# The defaults, which suit photographs
-PATCH_SIZE = 8
-LOW_CONTRAST_PATCH_SIZE = 10
-ITERATIONS = 10
-# The norm of the noise in a patch of n entries has a relative spread of 1 / sqrt(2n). A gain of
-# 1 + GAIN_MARGIN / sqrt(n) is above that norm in about nine patches of ten.
-GAIN_MARGIN = 0.9
-NOISY_WEIGHT_FACTOR = 0.6  # Elad and Aharon's weight of 30 / sigma, at a contrast of 50
+PLAIN_ITERATIONS = 10  # as in the paper
+GUIDE_ITERATIONS = 5  # before the second stage, more iterations gain under 0.01 dB
+ROUNDING_CONTRAST = 1e12  # at this many sigma, the noise is below the rounding of the pixels
 
 
-@dataclass(frozen=True)
-class NoisyImage:
-    """A noisy image, which is centred and divided by sigma one block at a time."""
+def _sigmas(sigma: object, pixels: Array, stats: ChannelStatistics, verbose: bool) -> Array:
+    """Return the given or the estimated sigma of each channel."""
+    channels = pixels.shape[-1]
+    if sigma is None:
+        planes = (pixels[..., c : c + 1] for c in range(channels))
+        levels = map(noise_level, planes, stats.centre, stats.contrast)
+        return np.array(list(with_progress(levels, lambda _: 1, channels, "sigma", verbose)))
+    values = checks.real_array("sigma", sigma)
+    checks.require(
+        values.size in (1, channels),
+        f"sigma must be one number or one per channel ({channels}), not of shape {values.shape}",
+    )
+    return np.resize([checks.number("sigma", value) for value in values.ravel()], channels)
 
-    pixels: Array
-    stats: ChannelStatistics
-    units: Array  # one value per channel
-    max_distance: Array  # one value per channel; pixels further from the centre are clipped
-    dtype: DType
 
-    def normalised(self, pixels: Array) -> Array:
-        return np.asfortranarray(
-            self.stats.normalised(pixels, self.units, self.max_distance), self.dtype
-        )
+def _channels_per_atom(D: object, patch_size: object, usual: Shape, pixels_shape: Shape) -> int:
+    """Atoms hold all the colours of a patch, but only one of many channels, unless D has all."""
+    channels = pixels_shape[-1]
+    if channels <= MOST_COLOURS:
+        return channels
+    shape = (
+        usual if patch_size is None else patch_shape("patch_size", patch_size, pixels_shape[:-1])
+    )
+    has_all = D is not None and len(checks.matrix("D", D)) == math.prod(shape) * channels
+    return channels if has_all else 1
 
-    def read(self, window: Window) -> Array:
-        return self.normalised(self.pixels[window])
 
-    def image_from(self, estimate: Array, with_wiener: bool, threads: int) -> Array:
-        """Apply the second stage, and return to the units and the type of the image."""
-        clean = np.empty(self.pixels.shape, self.pixels.dtype)
-        for rows in row_blocks(estimate):
-            block = estimate[rows]
-            if with_wiener:
-                margin = min(rows.start, wiener.SIDE - 1)
-                wider = slice(rows.start - margin, rows.stop + wiener.SIDE - 1)
-                filtered = wiener.wiener_filtered(
-                    self.normalised(self.pixels[wider]), estimate[wider], threads
-                )
-                block = filtered[margin : margin + len(block)]
-            pixels = self.pixels[rows]
-            clean[rows] = in_type_of(self.stats.restored(block, self.units), pixels)
-            lowest, highest = (
-                self.stats.centre - self.max_distance,
-                self.stats.centre + self.max_distance,
-            )
-            np.copyto(clean[rows], pixels, where=(pixels < lowest) | (pixels > highest))
-        return clean
+def _atoms_for(
+    image: NoisyImage, D: object, K: object, patch_size: object
+) -> tuple[Array, Shape, Array]:
+    """Return the starting atoms, the shape of a patch, and the rows of D that the atoms are.
+
+    The rows of the channels that take no part are left out.
+    """
+    spatial = image.shape[:-1]
+    usual = usual_patch(spatial, image.contrast)
+    channels = _channels_per_atom(D, patch_size, usual, image.pixels.shape)
+    is_coded = np.ones(channels, bool)
+    if channels > 1 and image.channels.size:
+        is_coded = np.isin(np.arange(channels), image.channels)
+    pixels_shape = *spatial, int(is_coded.sum()) if D is None else channels
+    atoms, shape = starting_atoms(D, K, patch_size, usual, pixels_shape, image.dtype)
+    rows = np.repeat(is_coded, math.prod(shape))
+    if len(atoms) > rows.sum():
+        atoms = unit_columns(atoms[rows], image.dtype)
+    return atoms, shape, rows
+
+
+def _restore(
+    clean: Array, image: NoisyImage, atoms: Array, shape: Shape, stage: SparseStage, groups: bool
+) -> Array:
+    """Write the restored channels to `clean`, and return the atoms that coded them."""
+    estimate, atoms = stage.estimate(image, atoms, shape)
+    parts = (
+        non_local.restored_tiles(image.read, estimate, image.contrast, stage.threads, stage.verbose)
+        if groups
+        else (((rows,), estimate[rows]) for rows in row_blocks(estimate))
+    )
+    for window, values in parts:
+        image.write(clean, window, values)
+    return atoms
 
 
 class _Options(CommonOptions, total=False):
@@ -97,17 +105,17 @@ class _Options(CommonOptions, total=False):
 
 
 @overload
-def denoise(image: ArrayLike, sigma: float, *, return_dictionary: Literal[False] = ...,
-    **options: Unpack[_Options]) -> Array: ...  # fmt: skip
+def denoise(image: ArrayLike, sigma: ArrayLike | None = ..., *,
+    return_dictionary: Literal[False] = ..., **options: Unpack[_Options]) -> Array: ...  # fmt: skip
 @overload
-def denoise(image: ArrayLike, sigma: float, *, return_dictionary: Literal[True],
+def denoise(image: ArrayLike, sigma: ArrayLike | None = ..., *, return_dictionary: Literal[True],
     **options: Unpack[_Options]) -> tuple[Array, Array]: ...  # fmt: skip
 @overload
-def denoise(image: ArrayLike, sigma: float, *, return_dictionary: bool,
+def denoise(image: ArrayLike, sigma: ArrayLike | None = ..., *, return_dictionary: bool,
     **options: Unpack[_Options]) -> Array | tuple[Array, Array]: ...  # fmt: skip
 def denoise(
     image: ArrayLike,
-    sigma: float,
+    sigma: ArrayLike | None = None,
     *,
     channel_axis: ChannelAxis = "auto",
     D: ArrayLike | None = None,
@@ -125,40 +133,48 @@ def denoise(
     verbose: bool = False,
     return_dictionary: bool = False,
 ) -> Array | tuple[Array, Array]:
-    """Remove white Gaussian noise from an image.
+    """Remove white Gaussian noise from a signal, an image or a volume.
 
-    Each patch is coded until its error is as small as the noise, and the overlapping patches are
-    averaged. By default, the dictionary is learned from the noisy image by K-SVD, starting from
-    cosines. The image is processed in blocks, so the memory does not grow with the number of
-    patches.
+    In the first stage, each patch is coded until its error is as small as the noise, and the
+    overlapping patches are averaged. By default, the dictionary is learned from the noisy image by
+    K-SVD, starting from cosines. The second stage groups similar patches, and restores each group
+    jointly under the guidance of the first estimate. Both stages work in blocks, so the memory does
+    not grow with the number of patches.
 
     Parameters
     ----------
-    image : array of shape (height, width) or (height, width, channels)
-        The image, of integers or floats in any range.
-    sigma : float
-        The standard deviation of the noise, in the units of the image.
+    image : array
+        The signal, image or volume, of integers or floats in any range. It may have channels.
+    sigma : float or array of shape (channels,), default=None
+        The standard deviation of the noise, in the units of the image, or one value per channel. By
+        default, it is estimated for each channel from its flat patches. A channel that is constant,
+        or whose sigma is 0, is returned unchanged.
     channel_axis : int, None or "auto", default="auto"
         The axis that holds the channels. None means that every axis is spatial, as in a volume.
         "auto" means the last axis of a 3-D array, and None for a 1-D or 2-D array.
-    D : array of shape (patch_size**2 * channels, K), or Dictionary, default=None
-        The atoms, for patches from which the mean of each channel has been subtracted. They have
-        the layout of `extract_patches`. By default, a dictionary is learned from the image.
+    D : array of shape (pixels per patch * channels, K), or Dictionary, default=None
+        The atoms, in the layout of `extract_patches`, for patches in which each channel is divided
+        by its sigma and has its mean subtracted. With more than four channels, the atoms may hold
+        only one channel, and then code each principal component of the channels. By default, a
+        dictionary is learned from the image.
     K : int, default=None
-        The number of atoms to learn. By default, 256 for a grey image and 64 more per further
-        channel. Patches smaller than 8 x 8 get proportionally fewer.
-    patch_size : int, default=None
-        The side of a patch. By default it follows from `D`, or else it is 8, or 10 if the contrast
-        of the image is under 1.4 times `sigma`. The contrast is the standard deviation of the
-        pixels, without the extreme ones.
+        The number of atoms to learn. By default, 256 for one channel and 64 more for each of up to
+        three further ones. Patches of under 64 pixels get proportionally fewer, and there are at
+        least as many atoms as entries in an atom.
+    patch_size : int or sequence of int, default=None
+        The side of a patch of the first stage, or one side per spatial axis. By default it follows
+        from `D`, or else it is 64 for a signal, 8 for an image and 4 for a volume. The last two
+        become 10 and 5 if the contrast is under 1.4 times `sigma`. The contrast is the standard
+        deviation of the pixels, without the extreme ones.
     iter : int, default=None
-        The number of K-SVD iterations. By default 10, or 0 if `D` is given.
+        The number of K-SVD iterations. By default 5, or 10 without the second stage, or 0 if `D` is
+        given.
     gain : float, default=None
         Each patch is coded until its root-mean-square error is at most ``gain * sigma``. By default
-        ``1 + 0.9 / sqrt(patch_size**2 * channels)``.
+        ``1 + 0.9 / sqrt(n)``, where an atom has n entries.
     noisy_weight : float, default=None
-        The weight of the noisy pixel in the average, in which each patch has a weight of 1. By
-        default, 0.6 times the contrast of the image divided by `sigma`.
+        The weight of the noisy pixel in the average of the first stage, in which each patch has a
+        weight of 1. By default, 0.6 times the contrast of the image divided by `sigma`.
     training_patches : int, default=65000
         The largest number of patches to learn from. They are drawn at random.
     rule : {"forward", "classical"}, default="forward"
@@ -168,14 +184,15 @@ def denoise(
         Whether K-SVD updates each atom by the best rank-one approximation, instead of by one faster
         step towards it. See `ksvd`.
     second_stage : bool, default=True
-        Whether to finish with a Wiener filter on the noisy patches, guided by the sparse estimate.
+        Whether to restore groups of similar patches. On photographs, this gains 0.5 to 1.5 dB,
+        and the call takes two to three times as long.
     seed : int, Generator or None, default=0
         The source of randomness for drawing the training patches. None draws a new seed.
     numThreads : int, default=-1
         The number of threads. -1 uses all that the process may use. The result does not depend on
         it.
     verbose : bool, default=False
-        Whether to show the progress of learning on stderr.
+        Whether to show the progress of each stage on stderr.
     return_dictionary : bool, default=False
         Whether to return the dictionary as well.
 
@@ -184,8 +201,9 @@ def denoise(
     clean : array
         The denoised image, with the shape and the type of `image`. Each channel stays within its
         original range, and integers are rounded.
-    D : array of shape (patch_size**2 * channels, K)
-        Only with `return_dictionary`. The given or learned atoms, of unit norm.
+    D : array of shape (pixels per patch * channels, K)
+        Only with `return_dictionary`. The given or learned atoms, of unit norm. With more than four
+        channels, learned atoms hold only one channel.
 
     References
     ----------
@@ -196,73 +214,44 @@ def denoise(
     --------
     >>> import numpy as np, spdict
     >>> noisy = np.random.default_rng(0).normal(100, 10, (64, 64))
-    >>> bool(spdict.denoise(noisy, 10).std() < 2)
+    >>> bool(spdict.denoise(noisy).std() < 2)
     True
     """
     pixels, layout = read_pixels(image, channel_axis)
     checks.finite("image", pixels)
-    sigma, channels = checks.number("sigma", sigma), layout.channels
-    stats = ChannelStatistics.of(pixels)
-    contrast, in_other_units = stats.common_contrast(sigma)
-    ratio = contrast / sigma if sigma else math.inf
-    dtype = checks.FLOAT32 if ratio < FLOAT32_CONTRAST else checks.FLOAT64
-    default_side = PATCH_SIZE if ratio > LOW_CONTRAST else LOW_CONTRAST_PATCH_SIZE
-    usual = restoration.fitted(default_side, layout.spatial_shape)
-    atoms, shape = restoration.starting_atoms(D, K, patch_size, usual, pixels.shape, dtype)
-    default_gain, default_weight = (
-        1 + GAIN_MARGIN / math.sqrt(len(atoms)),
-        NOISY_WEIGHT_FACTOR * ratio,
+    groups = checks.flag("second_stage", second_stage)
+    stage = SparseStage(
+        iteration_count(iter, D, GUIDE_ITERATIONS if groups else PLAIN_ITERATIONS),
+        None if gain is None else checks.positive("gain", gain),
+        None if noisy_weight is None else checks.number("noisy_weight", noisy_weight),
+        checks.integer("training_patches", training_patches, 1),
+        checks.choice("rule", rule, ("forward", "classical")),
+        checks.flag("exact", exact),
+        np.random.default_rng(checks.seed(seed)),
+        thread_count(numThreads),
+        checks.flag("verbose", verbose),
     )
-    margin = default_gain if gain is None else checks.positive("gain", gain)
-    weight = default_weight if noisy_weight is None else checks.number("noisy_weight", noisy_weight)
-    noisy_entries = math.prod(shape) * np.count_nonzero(~in_other_units)
-    pursuit = Omp.checked(1, None, noisy_entries * margin**2, None, rule)
-    threads, iterations = thread_count(numThreads), restoration.iteration_count(iter, D, ITERATIONS)
-    training_count = checks.integer("training_patches", training_patches, 1)
-    exact, verbose = checks.flag("exact", exact), checks.flag("verbose", verbose)
-    with_wiener = checks.flag("second_stage", second_stage)
     with_dictionary = checks.flag("return_dictionary", return_dictionary)
-    rng, grid = np.random.default_rng(checks.seed(seed)), Grid.over(layout.spatial_shape, shape)
+    stats = ChannelStatistics.of(pixels)
+    sigmas = _sigmas(sigma, pixels, stats, stage.verbose)
+    # A channel that is constant or has no noise takes no part, and is returned as it is.
+    active = np.flatnonzero((stats.contrast > 0) & (stats.contrast / ROUNDING_CONTRAST < sigmas))
+    noisy = NoisyImage(pixels, active, stats, sigmas, layout.channels <= MOST_COLOURS)
+    atoms, shape, atom_rows = _atoms_for(noisy, D, K, patch_size)
 
-    if ratio > ROUNDING_CONTRAST:
-        clean = pixels.copy()
-    else:
-        # A channel in other units is scaled to the contrast of the others, and helps to choose
-        # their atoms. Its own result comes from a separate call, below.
-        units = np.where(in_other_units, stats.contrast / max(ratio, 1), sigma)
-        noisy = NoisyImage(
-            pixels, stats, units, np.maximum(stats.max_distance, LEAST_MAX_DISTANCE * units), dtype
-        )
-        with SerialBlas():
-            if iterations:
-                corners = grid.sample(training_count, rng)
-                patches = restoration.read_patches(noisy.read, pixels, shape, corners, dtype)
-                largest = max(LARGEST_TRAINING_RMS * ratio, CLEAR_RMS)
-                training = Training(pursuit, iterations, exact, verbose, threads)
-                atoms = training.learn(atoms, patches, channels, largest)
-                del patches
-            coder = PatchCoder(atoms, pursuit, channels, threads=1)
-            estimate = restoration.average_patches(
-                noisy.read, grid, coder, weight, threads, verbose
-            )
-            clean = noisy.image_from(estimate, with_wiener, threads)
-            del estimate
-    for channel in np.flatnonzero(in_other_units):
-        clean[..., channel] = denoise(
-            pixels[..., channel],
-            sigma,
-            channel_axis=None,
-            patch_size=shape,
-            iter=iterations,
-            gain=gain,
-            noisy_weight=noisy_weight,
-            training_patches=training_count,
-            rule=rule,
-            exact=exact,
-            second_stage=with_wiener,
-            seed=rng,
-            numThreads=numThreads,
-            verbose=verbose,
-        )
+    clean = np.empty_like(pixels)
+    for rows in row_blocks(pixels):  # Ctrl-C can act between the blocks
+        clean[rows] = pixels[rows]
+    with SerialBlas():
+        if active.size:
+            atoms = _restore(clean, noisy, atoms, shape, stage, groups)
+        for channel in noisy.in_other_units:
+            alone = NoisyImage(pixels, channel[None], stats, sigmas, rescales=False)
+            cosines = starting_atoms(None, None, None, shape, alone.shape, alone.dtype)[0]
+            _restore(clean, alone, cosines, shape, stage, groups)
     clean = layout.result_like(image, clean)
-    return (clean, atoms.astype(checks.precision(pixels))) if with_dictionary else clean
+    if not with_dictionary:
+        return clean
+    dictionary = np.zeros((len(atom_rows), atoms.shape[1]), checks.precision(pixels), order="F")
+    dictionary[atom_rows] = atoms
+    return clean, dictionary

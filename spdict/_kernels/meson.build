@@ -29,7 +29,7 @@ configure_file(
   configuration: {'TYPE': scipy_version.version_compare('>=1.18') ? 'cython_blas.blas_int' : 'int'},
 )
 constants = []
-foreach topic : ['coding', 'proximal', 'scanning', 'updates']
+foreach topic : ['coding', 'convolution', 'imaging', 'proximal', 'scanning', 'updates']
   constants += custom_target(
     input: ['write_constants.py', f'../_base/constants/@topic@.py'],
     output: f'@topic@_constants.pxd',
@@ -67,6 +67,8 @@ modules = {
   'coding/coder': 'both',
   'coding/scanner': 'both',
   'coding/sensitivity': 'both',
+  'imaging/groups': 'both',
+  'imaging/matching': 'both',
   'proximal/admm': 'float64',
   'proximal/descent': 'float64',
   'proximal/fista': 'float64',
