@@ -131,16 +131,11 @@ def _by_channel(patches: Array, channels: int) -> Array:
     return patches.T.reshape(patches.shape[1], channels, len(patches) // channels)
 
 
-def _remove_means(patches: Array, channels: int, mask: Array | None = None) -> Array:
+def _remove_means(patches: Array, channels: int) -> Array:
     """Subtract, in place, the mean of each channel of each patch, and return the means."""
     planes = _by_channel(patches, channels)
     size = planes.shape[2]
-    if mask is None:
-        means = planes.reshape(-1, size) @ np.ones(size, planes.dtype) / size
-    else:
-        observed = _by_channel(mask, channels)
-        counts = np.maximum(observed.sum(axis=2), 1).astype(planes.dtype)
-        means = np.where(observed, planes, 0).sum(axis=2) / counts
+    means = planes.reshape(-1, size) @ np.ones(size, planes.dtype) / size
     means = means.reshape(len(planes), channels, 1)
     planes -= means
     return np.asarray(means)
@@ -195,18 +190,14 @@ class PatchCoder:
         self.channels = channels
         self.threads = threads
 
-    def approximate(self, patches: Array, mask: Array | None = None) -> Array:
+    def approximate(self, patches: Array) -> Array:
         """Overwrite the patches with their approximations, and return them."""
-        means = _remove_means(patches, self.channels, mask)
-        if mask is None:
-            coded = _needing_atoms(patches, self.coder)
-            codes = self.coder.encode(patches.T[coded].T, self.dictionary, self.threads).codes
-            # The patches that were skipped get empty columns.
-            starts = codes.starts[np.searchsorted(coded, np.arange(len(means) + 1))]
-            codes = codes._replace(starts=starts)
-        else:
-            coder = self.coder.under_mask(mask)
-            codes = coder.encode(patches, self.dictionary, self.threads, mask=mask).codes
+        means = _remove_means(patches, self.channels)
+        coded = _needing_atoms(patches, self.coder)
+        codes = self.coder.encode(patches.T[coded].T, self.dictionary, self.threads).codes
+        # The patches that were skipped get empty columns.
+        starts = codes.starts[np.searchsorted(coded, np.arange(len(means) + 1))]
+        codes = codes._replace(starts=starts)
         _by_channel(patches, self.channels)[...] = means
         return product(self.dictionary.matrix, codes, self.threads, base=patches, out=patches)
 
