@@ -19,6 +19,9 @@ from spdict._kernels.convolution.interface import Domain, Filters, SparseMaps
 BoundaryName: TypeAlias = Literal["inside", "free", "circular"]
 BOUNDARIES = {boundary.name.lower(): boundary for boundary in Boundary}
 MOST_TILE_SAMPLES = 2**24  # an atom of this size still lets a kernel index its buffers in 32 bits
+# An array is taken for an image only if its first side is less than this many times its second.
+# Otherwise it may well be a recording, whose second axis counts the channels.
+LONGEST_IMAGE = 8
 
 
 def checked_boundary(value: object) -> Boundary:
@@ -53,6 +56,10 @@ def is_signal_list(value: object, axes: int) -> bool:
     return isinstance(value, list | tuple) and (
         not value or len(getattr(value[0], "shape", ())) >= axes
     )
+
+
+def looks_like_image(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 4 or (len(shape) > 1 and shape[0] < LONGEST_IMAGE * shape[1])
 
 
 class Form(NamedTuple):

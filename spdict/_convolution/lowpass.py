@@ -11,16 +11,12 @@ from spdict._base import checks
 from spdict._base.types import Array
 from spdict._convolution import forms
 
-# An array is taken for an image only if its first side is less than this many times its second.
-# Otherwise it may well be a recording, whose second axis counts the channels.
-LONGEST_IMAGE = 8
-
 
 def _axes_of(shape: tuple[int, ...]) -> int:
     if len(shape) < 2:
         return 1
     checks.require(
-        shape[0] < LONGEST_IMAGE * shape[1] or len(shape) == 4,
+        forms.looks_like_image(shape),
         f"X of shape {shape} may be an image or a 1-D signal with {shape[1]} channels:"
         " pass ndim=2 for an image, or ndim=1",
     )

@@ -83,6 +83,13 @@ def residuals(
     return result
 
 
+def correlations(
+    samples: Array, filters: Filters, domain: Domain, codes: SparseMaps, threads: int
+) -> Array:
+    """Return the gradient of ``samples @ synthesis(...)`` in the values of the codes."""
+    return convolution_kernels(FLOAT64).correlate_support(samples, filters, domain, codes, threads)
+
+
 def patch_sums(
     samples: Array, filters: Filters, domain: Domain, codes: SparseMaps, threads: int
 ) -> Array:

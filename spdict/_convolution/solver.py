@@ -20,6 +20,7 @@ from spdict._convolution import forms, operators
 from spdict._kernels import convolution_kernels
 from spdict._kernels.convolution.interface import Domain, Filters, Penalties, SparseMaps
 
+DEFAULT_TOLERANCE = 1e-4
 DEFAULT_ROUNDS = 2000  # ordinary problems take 10 to 50, and very ill-conditioned ones hundreds
 MOST_FLOAT32_ROUNDS = 100  # float64 takes over in case rounding errors are slowing the descent
 FLOAT32_MARGIN = 0.9  # float32 aims this far below the tolerance, so that float64 agrees

@@ -1,12 +1,14 @@
-"""The sum of shifted atoms, and its adjoint in the atoms."""
+"""The sum of shifted atoms, and its adjoints in the atoms and in the coefficients."""
 
 cimport numpy as cnp
 
-from ..common.arrays cimport reals
+from ..common.arrays cimport new_vector, reals
 from ..common.scheduler cimport OK, Scheduler, Status, Worker, run_or_raise
-from ..common.simd cimport load, real, splat, store, LANES
-from .bank cimport Bank
-from .batch cimport Batch, describe, entry_count, for_each_signal, init_batch, open_signal
+from ..common.simd cimport LANES, load, real, splat, store
+from .bank cimport Bank, patch_dot
+from .batch cimport (
+    Batch, describe, entry_count, for_each_signal, init_batch, open_signal, write_codes,
+)
 from .tiles cimport (
     Signal, Tile, add_atoms, close_signal, load_tile, read_tiles, write_tiles,
 )
@@ -22,6 +24,7 @@ cdef struct Operands:
     real* sums
     Py_ssize_t run  # the padded length of a row of the sums
     Py_ssize_t parts
+    double* correlations
 
 
 cdef Status synthesise_tile(void* context, Py_ssize_t tile, Worker* worker) noexcept nogil:
@@ -107,3 +110,41 @@ def sum_patches(cnp.ndarray samples, filters, domain, codes, Py_ssize_t parts, i
         &scheduler.pool, sum_part, &job, parts, len(codes.values) * batch.bank.size / parts
     )
     return sums[..., :run]
+
+
+cdef Status correlate_tile(void* context, Py_ssize_t number, Worker* worker) noexcept nogil:
+    cdef const Operands* job = <Operands*>context
+    cdef const Bank* bank = job.signal.bank
+    cdef const Tile* tile = job.signal.tiles + number
+    cdef Py_ssize_t i
+    if tile.count == 0:
+        return OK
+    cdef const real* buffer = load_tile(job.signal, tile, job.samples + job.signal.start, worker)
+    for i in range(tile.count):
+        tile.entries[i].value = patch_dot(
+            bank.layout, bank.packed + tile.entries[i].atom * bank.padded_size,
+            buffer + tile.entries[i].offset,
+        )
+    return OK
+
+
+cdef Status correlate_signal(void* context, Signal* signal) noexcept nogil:
+    cdef Operands job = (<Operands*>context)[0]
+    job.signal = signal
+    cdef Status status = read_tiles(
+        signal, correlate_tile, &job, entry_count(signal) * signal.bank.size
+    )
+    write_codes(signal, 1, job.correlations + job.batch.starts[signal.number], NULL)
+    return status
+
+
+def correlate_support(cnp.ndarray samples, filters, domain, codes, int threads):
+    cdef Scheduler scheduler = Scheduler(threads)
+    cdef Batch batch
+    cdef Operands job
+    init_batch(&batch, filters, domain, codes, &scheduler.pool)
+    correlations = new_vector(len(codes.values), cnp.NPY_DOUBLE)
+    job.batch, job.samples = &batch, reals(samples)
+    job.correlations = <double*>cnp.PyArray_DATA(correlations)
+    for_each_signal(&batch, correlate_signal, &job, len(correlations) * batch.bank.size)
+    return correlations

@@ -69,6 +69,11 @@ class ConvolutionKernels(Protocol):
         The result has the shape (parts, K, height, width * channels), and its parts must be added.
         """
 
+    def correlate_support(
+        self, samples: Array, filters: Filters, domain: Domain, codes: SparseMaps, threads: int
+    ) -> Array:
+        """Return the inner product of each entry's atom with its patch. Only in float64."""
+
     def improve_codes(
         self,
         residuals: Array,
