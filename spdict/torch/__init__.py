@@ -1,9 +1,8 @@
-"""A differentiable lasso for PyTorch."""
+"""The lasso and the convolutional lasso for PyTorch, with gradients."""
 
 from __future__ import annotations
 
 import copy
-import math
 import weakref
 from typing import Any
 
@@ -16,11 +15,12 @@ from spdict._base.extras import needing
 
 with needing("torch"):
     import torch
-    from torch.nn.utils import parametrize
 
 from spdict.torch import _autograd
+from spdict.torch._convolution import ConvLasso1d, ConvLasso2d, conv_lasso
+from spdict.torch._layer import CodingLayer, given_atoms, penalty_tensor, types_of
 
-__all__ = ["Lasso", "lasso"]
+__all__ = ["ConvLasso1d", "ConvLasso2d", "Lasso", "conv_lasso", "lasso"]
 
 _cache_keys: weakref.WeakKeyDictionary[Dictionary, torch.Tensor] = weakref.WeakKeyDictionary()
 
@@ -93,21 +93,12 @@ def _lasso(
 ) -> torch.Tensor:
     """Check the arguments, and call the operator in a precision and on a device that it has."""
     checks.require(X.device == D.device, f"X is on {X.device} but D is on {D.device}")
-    if isinstance(lambda2, torch.Tensor):
-        checks.require(not lambda2.requires_grad, "lambda2 has no gradient")
     checks.require(
         X.ndim in (1, 2) and D.ndim == 2 and X.shape[0] == D.shape[0],
         "X must have shape (m, n) or (m,) and D shape (m, p): signals and atoms are columns",
     )
-    if isinstance(lambda1, float):
-        checks.require(lambda1 < math.inf, "lambda1 must be finite")
-    if not isinstance(lambda1, torch.Tensor):
-        lambda1 = torch.tensor(lambda1, dtype=torch.float64, device="cpu")
-    checks.require(X.is_meta or not lambda1.is_meta, "lambda1 is on the meta device but X is not")
-    dtype = torch.promote_types(X.dtype, D.dtype)
-    if not (dtype.is_floating_point or dtype.is_complex):
-        dtype = torch.float64
-    precision = torch.promote_types(dtype, torch.float32)
+    lambda1 = penalty_tensor(lambda1, lambda2, X)
+    dtype, precision = types_of(X, D)
     columns = X[:, None] if X.ndim == 1 else X
     # Devices that have no solver, such as MPS, compute through the CPU.
     columns, D, lambda1 = (t if t.is_cuda or t.is_meta else t.cpu() for t in (columns, D, lambda1))
@@ -121,11 +112,7 @@ def _lasso(
     return codes[:, 0] if X.ndim == 1 else codes
 
 
-def _host_copy(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.detach().to("meta" if tensor.is_meta else "cpu", copy=True)
-
-
-class Lasso(torch.nn.Module):
+class Lasso(CodingLayer):
     """A layer that maps each input to its lasso code.
 
     The code a of x minimises ``0.5*|x - Da|^2 + lambda1*|a|_1 + 0.5*lambda2*|a|^2``. As in
@@ -171,10 +158,7 @@ class Lasso(torch.nn.Module):
     """
 
     _version = 2  # A state_dict of version 1 has no entry for a lambda1 that is a buffer.
-    lambda1: float | torch.Tensor
-    # The values for `reset_parameters`. They are not buffers, because `to_empty` erases those.
-    _first_weight: torch.Tensor | None = None
-    _first_lambda1: torch.Tensor | None = None
+    _atom_axis = 1
 
     def __init__(
         self,
@@ -188,44 +172,17 @@ class Lasso(torch.nn.Module):
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__()
-        self.in_features, self.out_features = shape = in_features, out_features
-        self.lambda1, self.lambda2, self.pos = lambda1, lambda2, pos
-        self.weight = torch.nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
-        if "lambda1" in self._buffers:
-            self._buffers["lambda1"] = torch.as_tensor(lambda1, device=self.weight.device)
-        if D is not None:
-            atoms = _host_copy(D) if isinstance(D, torch.Tensor) else torch.from_numpy(np.array(D))
-            checks.require(atoms.shape == shape, f"D must have shape {shape}")
-            self._first_weight = atoms
+        shape = in_features, out_features
+        weight = torch.empty(shape, device=device, dtype=dtype)
+        first = None if D is None else given_atoms(D, shape)
+        super().__init__(weight, first, lambda1, lambda2, pos)
+        self.in_features, self.out_features = shape
         self._cache_key = _new_cache_key()
-        self._reset_weight()
-
-    def _reset_weight(self) -> None:
-        if self._first_weight is None:
-            torch.nn.init.normal_(self.weight, std=self.in_features**-0.5)
-        else:
-            self.weight.detach().copy_(self._first_weight)
-
-    def reset_parameters(self) -> None:
-        """Draw new atoms, or return to the given `D`.
-
-        If `lambda1` is a tensor, it returns to its given value.
-        """
-        self._reset_weight()
-        if isinstance(self.lambda1, torch.Tensor) and self._first_lambda1 is not None:
-            checks.require(
-                self.lambda1.is_meta or not self._first_lambda1.is_meta,
-                'lambda1 was created on the meta device, so it has no value: use device="cpu"',
-            )
-            self.lambda1.detach().copy_(self._first_lambda1)
 
     @property
     def D(self) -> torch.Tensor:
         """The atoms, of unit norm. An atom that is zero, as after pruning, stays zero."""
-        weight = self.weight
-        norms: torch.Tensor = torch.linalg.vector_norm(weight, dim=0)
-        return weight / norms.where(norms != 0, 1)
+        return self._unit_atoms()
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         """Compute the code of each signal.
@@ -257,22 +214,7 @@ class Lasso(torch.nn.Module):
         str
             The sizes and the penalties.
         """
-        sizes = f"{self.in_features}, {self.out_features}"
-        return f"{sizes}, lambda1={self.lambda1}, lambda2={self.lambda2}, pos={self.pos}"
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        """Keep `lambda1` as a number, a buffer or a parameter, according to its latest value."""
-        if name == "lambda1" and not parametrize.is_parametrized(self, name):
-            self._buffers.pop(name, None)
-            is_tensor = isinstance(value, torch.Tensor)
-            self.__dict__["_first_lambda1"] = _host_copy(value) if is_tensor else None
-            if is_tensor and not (
-                isinstance(value, torch.nn.Parameter) or name in self._parameters
-            ):
-                self.__dict__.pop(name, None)
-                self.register_buffer(name, value)
-                return
-        super().__setattr__(name, value)
+        return f"{self.in_features}, {self.out_features}, {self._penalties_repr()}"
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle of version 1 has no sizes, no buffer, and a weight that is not contiguous."""

@@ -1,0 +1,275 @@
+"""The start of a run: the atoms of `train_conv`, the W that is optimal for them, and the settings.
+
+lambda1 and nu are chosen by the held-out loss of that model, and the step sizes by short trials.
+Every default is a multiple of a natural size of the data, so that units and offsets do not matter.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from spdict._base import checks
+from spdict._base.types import Array
+from spdict._coding.coders import Lasso
+from spdict._convolution.task.features import ROUNDING, Features
+from spdict._convolution.task.predictor import (
+    Architecture,
+    ConvPredictor,
+    MeanOverSamples,
+    by_sample,
+    by_signal,
+)
+from spdict._convolution.task.samples import mean_size
+from spdict._convolution.train import train_conv
+from spdict._kernels import kernels
+from spdict._learning.batches import Purpose, generator
+from spdict._learning.task import initial, plain, tuning
+from spdict._learning.task.examples import Examples, Preprocessing, Samples, Targets
+from spdict._learning.task.head import EXACT, ROUGH, HeadProblem, Units
+from spdict._learning.task.options import Options
+from spdict._learning.task.state import Parameters
+from spdict._learning.task.targets import Task
+from spdict._learning.task.tuning import Fold, Trials, grid_search
+from spdict._proximal.penalties import unit_ball
+
+# The numbers of samples from which the first atoms are learned, on which the trials run, and to
+# which W is fitted. Pooling leaves only one target per signal, so it needs more of them.
+ATOM_SAMPLES = 2**17
+TRIAL_SAMPLES = {"pooled": 2**20, "local": 2**18}
+HEAD_SAMPLES = {"pooled": 2**23, "local": 2**20}
+FEWEST_SIGNALS = 200  # with pooling, in the trials and in the fit of W, however large they are
+FEWEST_FOR_ATOMS = 16  # signals, so that most of the classes take part
+ATOM_ITERATIONS = 30  # of `train_conv`; supervised training moves the atoms on anyway
+TRIAL_STEPS = 40
+
+# The first lambda1 is this fraction of the norm of a typical patch, but at most this many standard
+# deviations of a sample, because a long atom explains only a small part of its patch.
+PATCH_FRACTION, MOST_DEVIATIONS = 0.25, 2.0
+LAMBDA1_RATIO, LAMBDA1_EXPONENTS = 2.0, (-2, 2)  # of the grid around that value
+LAMBDA2 = 0.1  # Shifted atoms are nearly parallel. This bounds the gradients, and speeds up coding.
+NU, NU_EXPONENTS = 1e-3, (-2, 4)  # relative to the curvature of the loss; the grid has powers of 10
+
+
+def signal_count(budgets: dict[str, int], architecture: Architecture, signals: object) -> int:
+    """Return how many signals like these a budget of samples allows."""
+    if architecture.pool is None:
+        return max(budgets["local"] // mean_size(signals), tuning.FOLDS * tuning.FEWEST_HELD_OUT)
+    return max(budgets["pooled"] // mean_size(signals), FEWEST_SIGNALS)
+
+
+def _deviations(architecture: Architecture, signals: Array) -> tuple[Array, Array]:
+    """Return the standard deviation of each channel's details, or 0, and the size of the rest."""
+    smooth, details = architecture.split(signals)
+    sizes, levels = (
+        np.sqrt(np.square(by_sample(part, architecture.channels)).mean(axis=1))
+        for part in (details.samples, smooth)
+    )
+    return np.where(sizes > ROUNDING * levels, sizes, 0), levels
+
+
+def _with_scale(architecture: Architecture, signals: Array, is_automatic: bool) -> Architecture:
+    architecture = architecture._replace(scale=[1.0] * architecture.channels)
+    sizes, levels = _deviations(architecture, signals)
+    checks.require(sizes.any(), "every signal in X is constant, so there is nothing to learn from")
+    scale = np.where(sizes > 0, sizes, np.where(levels > 0, levels, 1))
+    return architecture._replace(scale=scale.tolist()) if is_automatic else architecture
+
+
+def _usual_lambda1(architecture: Architecture, signals: Array) -> float:
+    deviation = math.sqrt(np.square(_deviations(architecture, signals)[0]).mean())
+    size = math.prod(architecture.sides) * architecture.channels
+    return deviation * min(PATCH_FRACTION * math.sqrt(size), MOST_DEVIATIONS)
+
+
+def _first_atoms(options: Options, predictor: ConvPredictor, signals: Array, seed: int) -> Array:
+    architecture, coder, atoms = predictor.architecture, predictor.coder, options.D
+    if atoms is None:
+        count = max(ATOM_SAMPLES // mean_size(signals), FEWEST_FOR_ATOMS)
+        chosen = generator(seed, Purpose.START).permutation(signals.size)[:count]
+        details, axes = architecture.split(signals[:, chosen])[1], len(architecture.sides)
+        parts = np.split(details.samples, details.domain.starts[1:-1])
+        pairs = zip(parts, details.domain.shapes, strict=True)
+        atoms = train_conv(
+            [part.reshape(*shape[-axes:], -1) for part, shape in pairs],
+            options.atom_count,
+            architecture.sides,
+            coder.lambda1,
+            lambda2=coder.lambda2,
+            posAlpha=coder.positive,
+            posD=options.positive_atoms,
+            boundary=architecture.boundary,
+            iter=ATOM_ITERATIONS,
+            seed=seed,
+            numThreads=options.threads,
+        )
+    D = np.array(atoms.reshape(-1, options.atom_count), float, order="F")
+    if "D" in options.learn:
+        kernels(D.dtype).project_atoms(D, unit_ball(options.positive_atoms), options.threads)
+    return D
+
+
+def _smooth_fit(architecture: Architecture, samples: Samples) -> tuple[Array, Array, Array]:
+    """Regress the target signals on the smooth part. Return the weights, constants and residuals.
+
+    What remains has the size of the details, however much the levels of the signals vary.
+    """
+    assert architecture.crop is not None
+    smooth = by_sample(architecture.split(samples[0])[0], architecture.channels)
+    values = by_sample(samples[1], len(samples[1]) // math.prod(architecture.crop))
+    means, value_means = smooth.mean(axis=1, keepdims=True), values.mean(axis=1, keepdims=True)
+    smooth = np.where(smooth.std(axis=1, keepdims=True) > ROUNDING * abs(means), smooth - means, 0)
+    mixing = np.linalg.lstsq(smooth.T, (values - value_means).T, rcond=None)[0].T
+    return mixing, value_means - mixing @ means, values - value_means - mixing @ smooth
+
+
+def _with_targets(
+    architecture: Architecture, options: Options, samples: Samples
+) -> tuple[Architecture, Preprocessing]:
+    """Fix the smooth term. An automatic model also gives all the outputs the same variance."""
+    mixing = None
+    if architecture.pool is None:
+        mixing, centre, residuals = _smooth_fit(architecture, samples)
+    elif options.loss_name == "square":
+        centre = samples[1].mean(axis=1, keepdims=True, dtype=float)
+        residuals = samples[1] - centre
+    preprocessing = Preprocessing()
+    if options.is_automatic and options.loss_name == "square":
+        scale = residuals.std(axis=1, keepdims=True)
+        scale = np.where(scale > ROUNDING * abs(centre), scale, np.where(centre, abs(centre), 1))
+        mixing = None if mixing is None else mixing / scale
+        rows = (np.tile(part, (len(samples[1]) // len(part), 1)) for part in (centre, scale))
+        preprocessing = Preprocessing(None, None, None, *rows)
+    return architecture._replace(mixing=None if mixing is None else mixing.tolist()), preprocessing
+
+
+class _Head(NamedTuple):
+    """W and the intercept for fixed atoms."""
+
+    predictor: ConvPredictor
+    nu: float
+    parameters: list[Parameters]
+    score: float = math.inf  # the mean held-out loss
+
+
+@dataclass(frozen=True)
+class _HeadFit:
+    """The fit of W to coded signals, in which each column of the features is one example."""
+
+    predictor: ConvPredictor
+    D: Array
+    features: Features
+    targets: list[Targets]
+    problem: HeadProblem
+
+    @classmethod
+    def of(
+        cls, options: Options, task: Task, predictor: ConvPredictor, D: Array, examples: Examples
+    ) -> _HeadFit:
+        features = predictor.features(D, examples.signals)
+        centre, factor = (part.tolist() for part in features.standardisation())
+        architecture = predictor.architecture._replace(centre=centre, factor=factor)
+        loss, outputs, targets = options.loss, task.outputs, examples.targets
+        if isinstance(loss, MeanOverSamples):
+            (values, weights, _), (loss, outputs) = targets[0], loss
+            weights = None if weights is None else weights.repeat(len(values) // outputs, axis=1)
+            targets = [
+                Targets(by_sample(values, outputs) - predictor.smooth_term(features), weights)
+            ]
+        units = Units.of(loss, targets[0], outputs, task.classes is not None, True)
+        problem = HeadProblem(loss, units, True, loss)
+        return cls(replace(predictor, architecture=architecture), D, features, targets, problem)
+
+    def solve(self, nu: float, limits: dict[str, float]) -> list[Parameters]:
+        design = self.features.design(self.predictor.architecture.standardisation)
+        heads = (self.problem.solve(design, part, nu, limits) for part in self.targets)
+        return [Parameters(self.D, *head) for head in heads]
+
+
+def _best_head(options: Options, fit: _HeadFit, held: Examples) -> _Head:
+    """Choose nu, unless it is given."""
+    predictor, features = fit.predictor, fit.predictor.features(fit.D, held.signals)
+
+    @functools.cache
+    def head(exponent: int) -> _Head:
+        usual = NU * 10.0**exponent * fit.problem.units.curvature
+        nu = usual if options.nu is None else options.nu
+        parameters = fit.solve(nu, ROUGH)
+        scores = [by_signal(predictor.outputs(part, features), held.size) for part in parameters]
+        return _Head(predictor, nu, parameters, float(held.losses(options.loss, scores).mean()))
+
+    return head(grid_search(lambda e: head(e).score, *NU_EXPONENTS) if options.nu is None else 0)
+
+
+def _searched_head(
+    options: Options, task: Task, predictor: ConvPredictor, D: Array, fold: Fold
+) -> tuple[_Head, Units]:
+    """Choose lambda1, unless it is given."""
+
+    @functools.cache
+    def head(exponent: int) -> tuple[_Head, Units]:
+        lambda1 = predictor.coder.lambda1 * LAMBDA1_RATIO**exponent
+        other = replace(predictor, coder=predictor.coder._replace(lambda1=lambda1))
+        fit = _HeadFit.of(options, task, other, D, fold.trained)
+        best = _best_head(options, fit, fold.held)
+        return best if fit.features.sizes.values.size else best._replace(
+            score=math.inf
+        ), fit.problem.units
+
+    is_free = options.lambda1 is None
+    return head(grid_search(lambda e: head(e)[0].score, *LAMBDA1_EXPONENTS) if is_free else 0)
+
+
+def _natural_rates(head: _Head, units: Units, learn: tuple[str, ...]) -> dict[str, float]:
+    """The largest curvature in W is that of features which vary together.
+
+    Pooled features do so, but only about as many lags as an atom has samples.
+    """
+    architecture = head.predictor.architecture
+    together = len(architecture.centre) if architecture.pool else math.prod(architecture.sides)
+    rates = {
+        "D": 1 / units.loss,
+        "W": 1 / (units.curvature * together + head.nu),
+        "intercept": initial.INTERCEPT_STEP / units.curvature,
+    }
+    return {name: rates[name] for name in learn}
+
+
+def start(
+    options: Options, architecture: Architecture, task: Task, samples: Samples, size: int, seed: int
+) -> initial.Start:
+    """`samples` are those to which W is fitted, and `size` is that of a minibatch."""
+    architecture = _with_scale(architecture, samples[0], options.is_automatic)
+    architecture, preprocessing = _with_targets(architecture, options, samples)
+    lambda1 = (
+        _usual_lambda1(architecture, samples[0]) if options.lambda1 is None else options.lambda1
+    )
+    lambda2 = LAMBDA2 if options.lambda2 is None else options.lambda2
+    coder = Lasso(lambda1, lambda2, positive=bool(options.positive_codes))
+    predictor = ConvPredictor(coder, False, options.threads, architecture=architecture)
+    D = _first_atoms(options, predictor, samples[0], seed)
+    if options.lambda1 is not None:
+        plain.require_codes(predictor, [Parameters(D)], samples[0])
+
+    examples = preprocessing.examples(task, samples)
+    labels = None if task.classes is None else samples[1][0]
+    most = signal_count(TRIAL_SAMPLES, architecture, samples[0])
+    fold = Fold.of(examples, tuning.splits(examples.size, labels, seed, most)[0])
+    head, units = _searched_head(options, task, predictor, D, fold)
+    rho, significance = options.rho, None
+    if rho is None:
+        constant = np.resize(units.constant, task.outputs)
+        problem = HeadProblem(options.loss, units._replace(constant=constant), True, options.loss)
+        trials = Trials(options, problem, head.predictor, [fold], None, 0.0, size, seed)
+        natural = _natural_rates(head, units, options.learn)
+        rho, outcome = plain.searched_rates(trials, head.parameters, head.nu, natural, TRIAL_STEPS)
+        significance = trials.significance(outcome)
+    fit = _HeadFit.of(options, task, head.predictor, D, examples)
+    parameters, units = fit.solve(head.nu, EXACT), fit.problem.units
+    return initial.Start(
+        parameters, fit.predictor, units, head.nu, 0.0, rho, significance, preprocessing
+    )
