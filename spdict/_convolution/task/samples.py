@@ -20,6 +20,7 @@ from spdict._base.types import Array
 from spdict._convolution import forms
 from spdict._convolution.train import _Reader
 from spdict._learning import identity
+from spdict._learning.batches import Shuffled
 from spdict._learning.task import arguments, targets
 from spdict._learning.task.examples import Samples
 from spdict._learning.task.feed import Feed
@@ -190,3 +191,15 @@ class SignalScreen(Screen):
 class SignalFeed(Feed):
     screen_type = SignalScreen
     most_probed = 200  # whole signals are slow to code, and each of them holds many patterns
+
+    def sample(self, count: int) -> Samples:
+        """A stream may be read again when it ends. Its repeats must not be held out as new data."""
+        if isinstance(self._source, Shuffled):
+            return super().sample(count)
+        size = min(self.most_probed, count)
+        while True:
+            samples = super().sample(size)
+            firsts = np.unique([repr(signal) for signal in samples[0][0]], return_index=True)[1]
+            if size == count or 2 * len(firsts) <= size:
+                return tuple(part[:, np.sort(firsts)] for part in samples)
+            size = min(4 * size, count)

@@ -1,6 +1,6 @@
 """The start of a run: the atoms of `train_conv`, the W that is optimal for them, and the settings.
 
-lambda1 and nu are chosen by the held-out loss of that model, and the step sizes by short trials.
+The penalties are chosen by the held-out loss of that model, and the step sizes by short trials.
 Every default is a multiple of a natural size of the data, so that units and offsets do not matter.
 """
 
@@ -27,11 +27,15 @@ from spdict._convolution.task.predictor import (
 from spdict._convolution.task.samples import mean_size
 from spdict._convolution.train import train_conv
 from spdict._kernels import kernels
-from spdict._learning.batches import Purpose, generator
-from spdict._learning.task import initial, plain, tuning
+from spdict._learning.batches import Batches, Purpose, generator
+from spdict._learning.storage import Progress
+from spdict._learning.task import plain, tuning
 from spdict._learning.task.examples import Examples, Preprocessing, Samples, Targets
+from spdict._learning.task.feed import Feed
 from spdict._learning.task.head import EXACT, ROUGH, HeadProblem, Units
+from spdict._learning.task.initial import INTERCEPT_STEP, Start
 from spdict._learning.task.options import Options
+from spdict._learning.task.start import progress_of, task_of
 from spdict._learning.task.state import Parameters
 from spdict._learning.task.targets import Task
 from spdict._learning.task.tuning import Fold, Trials, grid_search
@@ -43,23 +47,33 @@ ATOM_SAMPLES = 2**17
 TRIAL_SAMPLES = {"pooled": 2**20, "local": 2**18}
 HEAD_SAMPLES = {"pooled": 2**23, "local": 2**20}
 FEWEST_SIGNALS = 200  # with pooling, in the trials and in the fit of W, however large they are
+MOST_SIGNALS = 20_000  # however small they are, because each has a cost of its own
 FEWEST_FOR_ATOMS = 16  # signals, so that most of the classes take part
 ATOM_ITERATIONS = 30  # of `train_conv`; supervised training moves the atoms on anyway
 TRIAL_STEPS = 40
+EPOCHS, FEWEST_ITERATIONS, MOST_ITERATIONS = 10, 300, 3000  # the default length of a run
 
 # The first lambda1 is this fraction of the norm of a typical patch, but at most this many standard
 # deviations of a sample, because a long atom explains only a small part of its patch.
 PATCH_FRACTION, MOST_DEVIATIONS = 0.25, 2.0
 LAMBDA1_RATIO, LAMBDA1_EXPONENTS = 2.0, (-2, 2)  # of the grid around that value
-LAMBDA2 = 0.1  # Shifted atoms are nearly parallel. This bounds the gradients, and speeds up coding.
+# Shifted atoms are nearly parallel, so a ridge bounds the gradients and speeds up coding. The large
+# one spreads a code over many atoms, which averages out noise but takes twice the time.
+LAMBDA2, LARGE_LAMBDA2 = 0.1, 1.0
 NU, NU_EXPONENTS = 1e-3, (-2, 4)  # relative to the curvature of the loss; the grid has powers of 10
 
 
-def signal_count(budgets: dict[str, int], architecture: Architecture, signals: object) -> int:
+def usual_iterations(batches: Batches) -> int:
+    wanted = EPOCHS * (batches.batches_per_epoch or MOST_ITERATIONS)
+    return min(max(wanted, FEWEST_ITERATIONS), MOST_ITERATIONS)
+
+
+def _signal_count(budgets: dict[str, int], architecture: Architecture, signals: object) -> int:
     """Return how many signals like these a budget of samples allows."""
+    budget, fewest = budgets["pooled"], FEWEST_SIGNALS
     if architecture.pool is None:
-        return max(budgets["local"] // mean_size(signals), tuning.FOLDS * tuning.FEWEST_HELD_OUT)
-    return max(budgets["pooled"] // mean_size(signals), FEWEST_SIGNALS)
+        budget, fewest = budgets["local"], tuning.FOLDS * tuning.FEWEST_HELD_OUT
+    return min(max(budget // mean_size(signals), fewest), MOST_SIGNALS)
 
 
 def _deviations(architecture: Architecture, signals: Array) -> tuple[Array, Array]:
@@ -148,12 +162,13 @@ def _with_targets(
 
 
 class _Head(NamedTuple):
-    """W and the intercept for fixed atoms."""
+    """W and the intercept for fixed atoms, with the penalties under which they were fitted."""
 
     predictor: ConvPredictor
     nu: float
     parameters: list[Parameters]
-    score: float = math.inf  # the mean held-out loss
+    units: Units
+    losses: Array  # of the held-out signals, or infinite if all the codes are zero
 
 
 @dataclass(frozen=True)
@@ -192,84 +207,100 @@ class _HeadFit:
 
 def _best_head(options: Options, fit: _HeadFit, held: Examples) -> _Head:
     """Choose nu, unless it is given."""
-    predictor, features = fit.predictor, fit.predictor.features(fit.D, held.signals)
+    predictor, units = fit.predictor, fit.problem.units
+    features = predictor.features(fit.D, held.signals)
+    handicap = 0 if fit.features.sizes.values.size else math.inf
 
     @functools.cache
     def head(exponent: int) -> _Head:
-        usual = NU * 10.0**exponent * fit.problem.units.curvature
-        nu = usual if options.nu is None else options.nu
+        nu = NU * 10.0**exponent * units.curvature if options.nu is None else options.nu
         parameters = fit.solve(nu, ROUGH)
         scores = [by_signal(predictor.outputs(part, features), held.size) for part in parameters]
-        return _Head(predictor, nu, parameters, float(held.losses(options.loss, scores).mean()))
+        return _Head(predictor, nu, parameters, units, held.losses(options.loss, scores) + handicap)
 
-    return head(grid_search(lambda e: head(e).score, *NU_EXPONENTS) if options.nu is None else 0)
+    exponents = NU_EXPONENTS if options.nu is None else (0, 0)
+    return head(grid_search(lambda exponent: head(exponent).losses.mean(), *exponents))
 
 
 def _searched_head(
     options: Options, task: Task, predictor: ConvPredictor, D: Array, fold: Fold
-) -> tuple[_Head, Units]:
-    """Choose lambda1, unless it is given."""
+) -> _Head:
+    """Choose lambda1 and lambda2, unless they are given."""
 
     @functools.cache
-    def head(exponent: int) -> tuple[_Head, Units]:
+    def head(exponent: int, lambda2: float = predictor.coder.lambda2) -> _Head:
         lambda1 = predictor.coder.lambda1 * LAMBDA1_RATIO**exponent
-        other = replace(predictor, coder=predictor.coder._replace(lambda1=lambda1))
-        fit = _HeadFit.of(options, task, other, D, fold.trained)
-        best = _best_head(options, fit, fold.held)
-        return best if fit.features.sizes.values.size else best._replace(
-            score=math.inf
-        ), fit.problem.units
+        other = replace(predictor, coder=predictor.coder._replace(lambda1=lambda1, lambda2=lambda2))
+        return _best_head(options, _HeadFit.of(options, task, other, D, fold.trained), fold.held)
 
-    is_free = options.lambda1 is None
-    return head(grid_search(lambda e: head(e)[0].score, *LAMBDA1_EXPONENTS) if is_free else 0)
+    exponents = LAMBDA1_EXPONENTS if options.lambda1 is None else (0, 0)
+    best = grid_search(lambda exponent: head(exponent).losses.mean(), *exponents)
+    if options.lambda2 is None:
+        denser = head(best, LARGE_LAMBDA2)
+        if tuning.significance(head(best).losses, denser.losses) >= plain.CLEAR_GAIN:
+            return denser
+    return head(best)
 
 
-def _natural_rates(head: _Head, units: Units, learn: tuple[str, ...]) -> dict[str, float]:
+def _natural_rates(head: _Head, learn: tuple[str, ...]) -> dict[str, float]:
     """The largest curvature in W is that of features which vary together.
 
     Pooled features do so, but only about as many lags as an atom has samples.
     """
-    architecture = head.predictor.architecture
+    architecture, units = head.predictor.architecture, head.units
     together = len(architecture.centre) if architecture.pool else math.prod(architecture.sides)
     rates = {
         "D": 1 / units.loss,
         "W": 1 / (units.curvature * together + head.nu),
-        "intercept": initial.INTERCEPT_STEP / units.curvature,
+        "intercept": INTERCEPT_STEP / units.curvature,
     }
     return {name: rates[name] for name in learn}
 
 
-def start(
-    options: Options, architecture: Architecture, task: Task, samples: Samples, size: int, seed: int
-) -> initial.Start:
-    """`samples` are those to which W is fitted, and `size` is that of a minibatch."""
-    architecture = _with_scale(architecture, samples[0], options.is_automatic)
+def _searched_rates(
+    options: Options, task: Task, head: _Head, fold: Fold, feed: Feed, iterations: int, seed: int
+) -> tuple[dict[str, float], float | None]:
+    """Return the step sizes, and the significance of the trials' gain over a constant."""
+    units = head.units._replace(constant=np.resize(head.units.constant, task.outputs))
+    problem = HeadProblem(options.loss, units, True, options.loss)
+    trials = Trials(options, problem, head.predictor, [fold], None, 0.0, feed.size, seed)
+    natural = _natural_rates(head, options.learn)
+    rho, outcome = plain.searched_rates(trials, head.parameters, head.nu, natural, TRIAL_STEPS)
+    if "D" in rho:
+        # Noise limits a large step, whose best size falls with the root of the length of a run.
+        cautious = natural["D"] * tuning.GRID_RATIO**plain.CAUTIOUS_EXPONENT
+        rho["D"] = min(rho["D"], max(rho["D"] * math.sqrt(TRIAL_STEPS / iterations), cautious))
+    return rho, trials.significance(outcome)
+
+
+def first_progress(
+    options: Options, architecture: Architecture, batches: Batches, feed: Feed, seed: int
+) -> Progress:
+    samples = feed.sample(_signal_count(HEAD_SAMPLES, architecture, feed.probe[0]))
+    signals, task = samples[0], task_of(options, batches, samples)
+    task.weights_of_classes(options.class_weight)  # a wrong label is refused before the trials
+    architecture = _with_scale(architecture, signals, options.is_automatic)
     architecture, preprocessing = _with_targets(architecture, options, samples)
-    lambda1 = (
-        _usual_lambda1(architecture, samples[0]) if options.lambda1 is None else options.lambda1
-    )
+    lambda1 = _usual_lambda1(architecture, signals) if options.lambda1 is None else options.lambda1
     lambda2 = LAMBDA2 if options.lambda2 is None else options.lambda2
     coder = Lasso(lambda1, lambda2, positive=bool(options.positive_codes))
     predictor = ConvPredictor(coder, False, options.threads, architecture=architecture)
-    D = _first_atoms(options, predictor, samples[0], seed)
+    D = _first_atoms(options, predictor, signals, seed)
     if options.lambda1 is not None:
-        plain.require_codes(predictor, [Parameters(D)], samples[0])
+        plain.require_codes(predictor, [Parameters(D)], signals)
 
-    examples = preprocessing.examples(task, samples)
+    examples, iterations = preprocessing.examples(task, samples), usual_iterations(batches)
     labels = None if task.classes is None else samples[1][0]
-    most = signal_count(TRIAL_SAMPLES, architecture, samples[0])
+    most = _signal_count(TRIAL_SAMPLES, architecture, signals)
     fold = Fold.of(examples, tuning.splits(examples.size, labels, seed, most)[0])
-    head, units = _searched_head(options, task, predictor, D, fold)
+    head = _searched_head(options, task, predictor, D, fold)
     rho, significance = options.rho, None
     if rho is None:
-        constant = np.resize(units.constant, task.outputs)
-        problem = HeadProblem(options.loss, units._replace(constant=constant), True, options.loss)
-        trials = Trials(options, problem, head.predictor, [fold], None, 0.0, size, seed)
-        natural = _natural_rates(head, units, options.learn)
-        rho, outcome = plain.searched_rates(trials, head.parameters, head.nu, natural, TRIAL_STEPS)
-        significance = trials.significance(outcome)
+        rho, significance = _searched_rates(options, task, head, fold, feed, iterations, seed)
+
     fit = _HeadFit.of(options, task, head.predictor, D, examples)
     parameters, units = fit.solve(head.nu, EXACT), fit.problem.units
-    return initial.Start(
-        parameters, fit.predictor, units, head.nu, 0.0, rho, significance, preprocessing
-    )
+    start = Start(parameters, fit.predictor, units, head.nu, 0.0, rho, significance, preprocessing)
+    progress = progress_of(options, task, start, iterations, seed)
+    progress.settings["architecture"] = fit.predictor.architecture._asdict()
+    return progress

@@ -17,10 +17,11 @@ from spdict._base.types import Seed
 from spdict._convolution import forms
 from spdict._convolution.forms import BoundaryName
 from spdict._convolution.task.features import Pool
-from spdict._convolution.task.learner import ConvTaskLearner, usual_iterations
+from spdict._convolution.task.learner import ConvTaskLearner
 from spdict._convolution.task.model import ConvTaskDrivenModel, SignalsLike
 from spdict._convolution.task.predictor import Architecture, MeanOverSamples
 from spdict._convolution.task.samples import Reader
+from spdict._convolution.task.start import usual_iterations
 from spdict._learning.batches import Batches, Shuffled, Stream, is_stream
 from spdict._learning.loop import Callback, Loop
 from spdict._learning.storage import FilePath
@@ -253,7 +254,8 @@ def train_conv_task_driven(
         How each map of coefficients is reduced: to its mean, to its largest value, or to its mean
         in each cell of a grid with this many cells along each axis. None predicts a signal.
     lambda2 : float, default=None
-        The weight of the ridge penalty on the codes. By default it is 0.1.
+        The weight of the ridge penalty on the codes. By default it is 0.1, or 1 if that is clearly
+        better on held-out training data.
     nu : float, default=None
         The weight of the ridge penalty on W, for standardised features. By default it is chosen on
         held-out training data.
