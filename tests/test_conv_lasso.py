@@ -79,6 +79,8 @@ def test_smooth_atoms_and_offsets_converge(rng):
     spikes = rng.random((553, 3)) * (rng.random((553, 3)) < 0.01)
     x = synthesis(D, spikes, (600, 1), "inside") + 0.02 * rng.standard_normal((600, 1))
     assert_solved(x, D, 0.1, pos=True)
+    assert_solved(x + 100, D, 0.1, boundary="free")
+    assert_solved(x + 100, D, 0.1, mask=rng.random(x.shape) < 0.5, boundary="circular")
 
 
 def test_zero_repeated_and_unequal_atoms(rng):

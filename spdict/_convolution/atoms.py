@@ -46,10 +46,8 @@ class Constraint(NamedTuple):
         if self.is_positive:
             atoms = np.maximum(atoms, 0)
         if self.has_rank_one:
-            matrices = atoms.reshape(len(atoms), -1, atoms.shape[-1])
-            weights = np.linalg.eigh(matrices.transpose(0, 2, 1) @ matrices)[1][:, :, -1:]
-            weights = abs(weights) if self.is_positive else weights
-            atoms = (matrices @ weights * weights.transpose(0, 2, 1)).reshape(atoms.shape)
+            atoms = np.multiply(*operators.rank_one_factors(atoms))
+            atoms = abs(atoms) if self.is_positive else atoms
         norms = _each(np.sqrt(_dots(atoms, atoms)))
         return np.where(norms > LEAST_NORM, atoms / np.maximum(norms, LEAST_NORM), fallback)
 

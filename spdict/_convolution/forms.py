@@ -212,7 +212,7 @@ def checked_form(name: str, shapes: list[tuple[int, ...]], axes: int, is_list: b
 class Signals(NamedTuple):
     """Checked signals."""
 
-    samples: Array  # flat, in float64, with zeros at the unknown samples
+    samples: Array  # flat, in float64, with zeros at the unknown samples; it may be the user's
     domain: Domain
     form: Form
     dtypes: list[Array]  # empty arrays of the user's types, for `checks.precision`
@@ -235,6 +235,8 @@ def _mask(name: str, value: object, shape: tuple[int, ...], axes: int) -> Array:
 
 def _flattened(parts: Sequence[Array], axes: int, dtype: type) -> Array:
     """Join arrays of signals, with the samples of each signal together and in C order."""
+    if len(parts) == 1 and parts[0].shape[axes + 1 :] in ((), (1,)):
+        return np.ascontiguousarray(parts[0], dtype).ravel()
     flat: Array = np.empty(sum(part.size for part in parts), dtype)
     start = 0
     for part in parts:
@@ -266,7 +268,7 @@ def checked_signals(
     samples = _flattened(given, axes, float)
     known = _flattened(masks, axes, bool) if masks else None
     if known is not None:
-        samples[~known] = 0
+        samples = np.where(known, samples, 0)
     dtypes = [np.empty(0, dtype) for dtype in {array.dtype for array in given}]
     return Signals(samples, form.domain(atom_shape[-1], known), form, dtypes)
 

@@ -18,14 +18,18 @@ from numpy.typing import ArrayLike
 
 from spdict._backend.threads import thread_count
 from spdict._base import checks
-from spdict._base.types import Array, CscArray, MatrixLike
+from spdict._base.checks import FLOAT32, FLOAT64
+from spdict._base.columns import sums_between
+from spdict._base.types import Array, CscArray, DType, MatrixLike
 from spdict._convolution import forms, operators
 from spdict._convolution.forms import BoundaryName
 from spdict._kernels import convolution_kernels
 from spdict._kernels.convolution.interface import Domain, Filters, SparseMaps
 
-MOST_STEPS = 20_000  # of conjugate gradients; a support that is not singular takes hundreds
-LEAST_FLOAT32_TOLERANCE = 1e-4  # below this, the rounding errors of float32 would show
+# Conjugate gradients take some hundred steps, unless the support is nearly singular.
+MOST_STEPS = {FLOAT32: 2000, FLOAT64: 20_000}
+LEAST_FLOAT32_GOAL = 1e-6  # a smaller relative residual would be lost in the rounding errors
+TINY = 1e-150  # takes the place of a norm of zero in a ratio
 
 
 class Gradients(NamedTuple):
@@ -33,6 +37,31 @@ class Gradients(NamedTuple):
     atoms: Array  # in the layout of `Filters.atoms`
     multipliers: Array  # b, for each entry. The derivative in lambda1 is -sum(sign(a) * b).
     errors: Array  # the relative residual of each signal's linear system
+
+
+def _solved(
+    units: Filters, domain: Domain, right: SparseMaps, ridges: Array, tol: float, threads: int
+) -> tuple[Array, Array]:
+    """Solve on the support. For images, float32 does most of the work and float64 refines it."""
+
+    def solve(dtype: DType, values: Array, goals: Array) -> tuple[Array, Array]:
+        return convolution_kernels(dtype).solve_on_support(
+            units, domain, right._replace(values=values), ridges, goals, MOST_STEPS[dtype], threads
+        )
+
+    def sizes(values: Array) -> Array:
+        return np.sqrt(sums_between(right.starts, np.square(values / peak)))
+
+    goals, peak = np.full(len(domain.shapes), tol), abs(right.values).max(initial=0) or 1
+    if units.axes == 1:
+        return solve(FLOAT64, right.values, goals)
+    rough = right._replace(values=solve(FLOAT32, right.values, goals.clip(LEAST_FLOAT32_GOAL))[0])
+    samples = operators.synthesis(units, domain, rough, threads)
+    remainder = right.values - operators.scaled_by_atom(rough, ridges).values
+    remainder -= operators.correlations(samples, units, domain, rough, threads)
+    fractions = (sizes(remainder) / sizes(right.values).clip(TINY)).clip(TINY)
+    correction, errors = solve(FLOAT64, remainder, tol / fractions)
+    return rough.values + correction, errors * fractions
 
 
 def backward(
@@ -48,10 +77,8 @@ def backward(
     """Apply the chain rule. `code_gradients` has a float64 value for each entry of `codes`."""
     units, norms = operators.normalised(filters)
     right_sides = operators.scaled_by_atom(codes._replace(values=code_gradients), 1 / norms)
-    dtype = checks.FLOAT32 if tol >= LEAST_FLOAT32_TOLERANCE else checks.FLOAT64
-    solutions, errors = convolution_kernels(dtype).solve_on_support(
-        units, domain, right_sides, lambda2 / norms / norms, tol, MOST_STEPS, threads
-    )
+    ridges = lambda2 / norms / norms
+    solutions, errors = _solved(units, domain, right_sides, ridges, tol, threads)
     multipliers = operators.scaled_by_atom(codes._replace(values=solutions), 1 / norms)
     in_samples = operators.synthesis(filters, domain, multipliers, threads)
     residuals = operators.residuals(samples, filters, domain, codes, threads)

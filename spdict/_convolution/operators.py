@@ -67,6 +67,13 @@ def normalised(filters: Filters) -> tuple[Filters, Array]:
     return filters._replace(atoms=filters.atoms / norms[:, None, None, None]), norms
 
 
+def rank_one_factors(atoms: Array) -> tuple[Array, Array]:
+    """Return waveforms and unit channel weights, whose products are closest to the atoms."""
+    matrices = atoms.reshape(len(atoms), -1, atoms.shape[-1])
+    weights = np.linalg.eigh(matrices.transpose(0, 2, 1) @ matrices)[1][:, None, None, :, -1]
+    return np.sum(atoms * weights, axis=3, keepdims=True), weights
+
+
 def synthesis(filters: Filters, domain: Domain, codes: SparseMaps, threads: int) -> Array:
     """Return the sum of the shifted atoms, with zeros at the unknown samples."""
     samples = np.zeros(domain.starts[-1])
@@ -75,10 +82,15 @@ def synthesis(filters: Filters, domain: Domain, codes: SparseMaps, threads: int)
 
 
 def residuals(
-    samples: Array, filters: Filters, domain: Domain, codes: SparseMaps, threads: int
+    samples: Array,
+    filters: Filters,
+    domain: Domain,
+    codes: SparseMaps,
+    threads: int,
+    out: Array | None = None,
 ) -> Array:
     """Return the samples less the shifted atoms. Unknown samples are zero, and stay zero."""
-    result = samples.copy()
+    result: Array = np.positive(samples, out=out)
     convolution_kernels(FLOAT64).add_convolutions(result, -1, filters, domain, codes, threads)
     return result
 

@@ -13,8 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from spdict._backend.threads import SerialBlas
 from spdict._base import checks
 from spdict._base.checks import FLOAT32, FLOAT64
+from spdict._base.constants import ByPrecision
 from spdict._base.types import Array, DType
 from spdict._convolution import forms, operators
 from spdict._kernels import convolution_kernels
@@ -22,9 +24,44 @@ from spdict._kernels.convolution.interface import Domain, Filters, Penalties, Sp
 
 DEFAULT_TOLERANCE = 1e-4
 DEFAULT_ROUNDS = 2000  # ordinary problems take 10 to 50, and very ill-conditioned ones hundreds
-MOST_FLOAT32_ROUNDS = 100  # float64 takes over in case rounding errors are slowing the descent
 FLOAT32_MARGIN = 0.9  # float32 aims this far below the tolerance, so that float64 agrees
+# By the number of axes. For 1-D signals, float64 soon takes over, because it solves windows exactly.
+# For images it does so only in case rounding errors are slowing the descent.
+MOST_FLOAT32_ROUNDS = {1: 4, 2: 100}
+LEAST_FACTORED_CHANNELS = 4  # with fewer, the plain scan is as fast, because it shares its loads
+# Unit atoms count as having rank 1 within this many rounding errors. The factors themselves are
+# computed in float64, which takes a few.
+RANK_ONE_EPSILONS = ByPrecision(1, 16)
 PROBE_THRESHOLD = 2.0**-80  # relative to the data: far below any correlation that is not rounding
+
+
+def _factors(units: Filters, dtype: DType) -> tuple[Array, Array] | tuple[None, None]:
+    """Return the factors of atoms that have rank 1 in this precision, if a scan gains by them."""
+    if units.atoms.shape[-1] < LEAST_FACTORED_CHANNELS:
+        return None, None
+    with SerialBlas():
+        waveforms, weights = operators.rank_one_factors(units.atoms)
+    errors = operators.atom_norms(units.atoms - waveforms * weights)
+    if errors.max() > RANK_ONE_EPSILONS.of(dtype.itemsize) * np.finfo(dtype).eps:
+        return None, None
+    return waveforms.ravel(), weights.ravel()
+
+
+def _improved(
+    dtype: DType,
+    residuals: Array,
+    units: Filters,
+    domain: Domain,
+    codes: SparseMaps,
+    penalties: Penalties,
+    tol: float,
+    rounds: Array,
+    threads: int,
+) -> tuple[SparseMaps, Array, Array]:
+    parts, gaps, overshoots = convolution_kernels(dtype).improve_codes(
+        residuals, units, domain, codes, penalties, _factors(units, dtype), tol, rounds, threads
+    )
+    return SparseMaps(*parts), gaps, overshoots
 
 
 class Solution(NamedTuple):
@@ -84,19 +121,15 @@ class ConvLasso:
         units, norms = operators.normalised(filters)
         count, penalties = len(domain.shapes), self._penalties(norms)
         codes = operators.scaled_by_atom(start or operators.no_codes(count), norms)
-
-        def improve(dtype: DType, goal: float, left: Array) -> tuple[SparseMaps, Array]:
-            residuals = operators.residuals(samples, units, domain, codes, threads)
-            parts, gaps, _ = convolution_kernels(dtype).improve_codes(
-                residuals, units, domain, codes, penalties, goal, left, True, threads
-            )
-            return SparseMaps(*parts), gaps
-
         limit = DEFAULT_ROUNDS if rounds is None else rounds
-        left = np.full(count, min(limit, MOST_FLOAT32_ROUNDS), np.int64)
-        codes, _ = improve(FLOAT32, FLOAT32_MARGIN * tol, left)
-        left += max(limit - MOST_FLOAT32_ROUNDS, 0)
-        codes, gaps = improve(FLOAT64, tol, left)
+        first = min(limit, MOST_FLOAT32_ROUNDS[filters.axes])
+        left, residuals = np.full(count, first, np.int64), np.empty_like(samples)
+        for dtype, goal in (FLOAT32, FLOAT32_MARGIN * tol), (FLOAT64, tol):
+            operators.residuals(samples, units, domain, codes, threads, residuals)
+            codes, gaps, _ = _improved(
+                dtype, residuals, units, domain, codes, penalties, goal, left, threads
+            )
+            left += limit - first if dtype == FLOAT32 else 0
         with np.errstate(over="ignore"):
             return Solution(operators.scaled_by_atom(codes, 1 / norms), gaps, left)
 
@@ -116,10 +149,7 @@ class ConvLasso:
         """
         penalties = self._penalties(np.ones(len(units.atoms)))
         left = np.full(len(domain.shapes), rounds, np.int64)
-        parts, *_ = convolution_kernels(FLOAT32).improve_codes(
-            residuals, units, domain, codes, penalties, tol, left, False, threads
-        )
-        return SparseMaps(*parts)
+        return _improved(FLOAT32, residuals, units, domain, codes, penalties, tol, left, threads)[0]
 
     def penalty(self, codes: SparseMaps) -> float:
         """Return the sum of the penalties of all the codes."""
@@ -142,7 +172,7 @@ def largest_correlation(
     with np.errstate(over="ignore"):
         probe = Penalties(PROBE_THRESHOLD * (largest / norms), 0 * norms, is_positive)
     codes, rounds = operators.no_codes(count), np.zeros(count, np.int64)
-    *_, overshoots = convolution_kernels(FLOAT64).improve_codes(
-        samples / peak, units, domain, codes, probe, 0, rounds, True, threads
+    *_, overshoots = _improved(
+        FLOAT64, samples / peak, units, domain, codes, probe, 0, rounds, threads
     )
     return float(overshoots.max()) * PROBE_THRESHOLD * largest * peak

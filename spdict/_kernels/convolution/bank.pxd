@@ -6,15 +6,18 @@
 cimport numpy as cnp
 from libc.stdint cimport int32_t
 
-from convolution_constants cimport TILE_LENGTH, TILE_SIDE, Boundary
+from convolution_constants cimport TILE_LENGTH, TILE_SIDE, WINDOW_WIDTHS, Boundary
 
 from ..common.arrays cimport data_of
 from ..common.memory cimport allocate, allocate_zeros
 from ..common.scheduler cimport ThreadPool, raise_failure, task_count
-from ..common.simd cimport LANES, real, spread_stride
+from ..common.simd cimport LANES, real, spread_stride, unrolled
+from ..common.vectors cimport dot
 
 cdef extern from "../convolution/patches.h" nogil:
     const int NARROW_LANES
+    const int SMALL_ROWS
+    const int SMALL_STRIDE
 
     ctypedef struct PatchLayout:
         const int32_t* offsets
@@ -32,6 +35,7 @@ cdef struct Bank:
     Py_ssize_t size  # the number of samples in an atom
     Boundary boundary
     Py_ssize_t[2] tile_shape  # in positions
+    Py_ssize_t[2] reach  # how many samples a task may change beyond the positions of its tile
     Py_ssize_t stride  # between the rows of a buffer
     Py_ssize_t buffer_size
     PatchLayout layout
@@ -43,11 +47,13 @@ cdef struct Bank:
 
 
 cdef inline void choose_tiles(Bank* bank, bint is_flat) noexcept nogil:
-    """A tile is no smaller than an atom, so it overlaps only the tiles next to it."""
+    """A tile is no smaller than its reach, so it overlaps only the tiles next to it."""
     cdef Py_ssize_t width = TILE_LENGTH // bank.channels if is_flat else TILE_SIDE
-    bank.tile_shape[0] = 1 if is_flat else max(<Py_ssize_t>TILE_SIDE, bank.shape[0])
-    bank.tile_shape[1] = TILE_SIDE * task_count(max(width, bank.shape[1]), TILE_SIDE)
+    bank.reach = [bank.shape[0] - 1, bank.shape[1] * (1 + is_flat * WINDOW_WIDTHS) - 1]
+    bank.tile_shape[0] = 1 if is_flat else max(<Py_ssize_t>TILE_SIDE, bank.reach[0])
+    bank.tile_shape[1] = TILE_SIDE * task_count(max(width, bank.reach[1], 1), TILE_SIDE)
     bank.stride = spread_stride((bank.tile_shape[1] + bank.shape[1] - 1) * bank.channels + LANES)
+    bank.stride = max(bank.stride, SMALL_STRIDE)
     bank.buffer_size = (bank.tile_shape[0] + bank.shape[0] - 1) * bank.stride
 
 
@@ -66,6 +72,8 @@ cdef inline int init_bank(Bank* bank, filters, ThreadPool* pool) except -1:
     bank.padded_size = bank.shape[0] * per_row * lanes
     cdef int32_t* offsets = <int32_t*>allocate(&pool.arena, bank.shape[0] * per_row, 4)
     bank.layout = PatchLayout(offsets, bank.shape[0] * per_row, lanes)
+    if per_row == 1 and bank.shape[0] <= SMALL_ROWS and bank.stride == SMALL_STRIDE:
+        bank.layout.offsets = NULL
     bank.packed = <real*>allocate_zeros(&pool.arena, bank.count * bank.padded_size, sizeof(real))
     bank.squares = <real*>allocate_zeros(&pool.arena, bank.count * bank.padded_size, sizeof(real))
     bank.energies = <double*>allocate_zeros(&pool.arena, bank.count, sizeof(double))
@@ -80,3 +88,24 @@ cdef inline int init_bank(Bank* bank, filters, ThreadPool* pool) except -1:
                 bank.packed[place], bank.squares[place] = <real>sample, <real>(sample * sample)
                 bank.energies[k] += sample * sample
     return 0
+
+
+cdef inline real correlate_atom(const Bank* bank, Py_ssize_t atom, const real* patch) noexcept nogil:
+    return patch_dot(bank.layout, bank.packed + atom * bank.padded_size, patch)
+
+
+cdef inline unrolled add_atom(
+    const Bank* bank, Py_ssize_t atom, real* buffer, const real* mask, Py_ssize_t offset,
+    real weight,
+) noexcept nogil:
+    """Add a multiple of an atom to the known samples of a buffer. `mask` may be NULL."""
+    patch_add(bank.layout, bank.packed + atom * bank.padded_size, buffer + offset,
+              mask + offset if mask != NULL else mask, weight)
+
+
+cdef inline real overlap(
+    const Bank* bank, const real* samples, Py_ssize_t atom, Py_ssize_t lag
+) noexcept nogil:
+    """Return the inner product of one 1-D atom's samples with an atom that starts `lag` later."""
+    cdef const real* other = bank.packed + atom * bank.padded_size
+    return dot(samples + max(lag, 0), other + max(-lag, 0), bank.size - max(lag, -lag))

@@ -5,7 +5,7 @@ cimport numpy as cnp
 from ..common.arrays cimport new_vector, reals
 from ..common.scheduler cimport OK, Scheduler, Status, Worker, run_or_raise
 from ..common.simd cimport LANES, load, real, splat, store
-from .bank cimport Bank, patch_dot
+from .bank cimport Bank, correlate_atom
 from .batch cimport (
     Batch, describe, entry_count, for_each_signal, init_batch, open_signal, write_codes,
 )
@@ -121,9 +121,8 @@ cdef Status correlate_tile(void* context, Py_ssize_t number, Worker* worker) noe
         return OK
     cdef const real* buffer = load_tile(job.signal, tile, job.samples + job.signal.start, worker)
     for i in range(tile.count):
-        tile.entries[i].value = patch_dot(
-            bank.layout, bank.packed + tile.entries[i].atom * bank.padded_size,
-            buffer + tile.entries[i].offset,
+        tile.entries[i].value = correlate_atom(
+            bank, tile.entries[i].atom, buffer + tile.entries[i].offset
         )
     return OK
 

@@ -81,16 +81,20 @@ class ConvolutionKernels(Protocol):
         domain: Domain,
         codes: SparseMaps,
         penalties: Penalties,
+        factors: tuple[Array, Array] | tuple[None, None],
         tolerance: float,
         rounds: Array,
-        ends_with_scan: bool,
         threads: int,
     ) -> tuple[tuple[Array, Array, Array], Array, Array]:
         """Work on the lasso until the relative gap meets `tolerance`, or rounding errors stop it.
 
-        The atoms have the norm 1 or 0. `residuals` belong to `codes` and are updated in place, as
-        is the number of `rounds` that each signal has left. The results are the new codes, and
-        for each signal the gap and the largest |correlation| / threshold - 1 at its last scan.
+        The atoms have the norm 1 or 0. If they have rank 1, `factors` may hold their flat waveforms
+        and channel weights, which make a scan faster. `residuals` belong to `codes`. The number of
+        `rounds` that each signal has left is updated in place.
+
+        The results are the new codes, and for each signal the gap and the largest
+        |correlation| / threshold - 1. Those two are valid only in float64, which uses `residuals`
+        as scratch. In float32, `residuals` become those of the new codes.
         """
 
     def solve_on_support(
@@ -99,8 +103,11 @@ class ConvolutionKernels(Protocol):
         domain: Domain,
         right_sides: SparseMaps,
         ridges: Array,
-        tolerance: float,
+        tolerances: Array,
         most_steps: int,
         threads: int,
     ) -> tuple[Array, Array]:
-        """Solve with the Gram matrix of the listed atoms. Also return the relative residuals."""
+        """Solve with the Gram matrix of the listed atoms, to a relative residual for each signal.
+
+        Return the solutions, and the relative residuals that were reached.
+        """

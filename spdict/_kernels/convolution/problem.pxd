@@ -1,5 +1,6 @@
 # The convolutional lasso of one signal, in units in which the atoms and the signal are near 1.
 
+from libc.math cimport fabs
 from libc.stdint cimport int32_t
 
 from ..common.simd cimport real
@@ -16,18 +17,23 @@ cdef struct Penalty:
 cdef struct Scanner:
     # The atoms in the order in which a scan reads them.
     real* blocks
+    real* channel_weights  # of rank-1 atoms, or NULL. `blocks` then has only their waveforms.
+    Py_ssize_t tap_count
     int32_t* taps  # where each sample of an atom meets `planes`
     Py_ssize_t stride  # between the rows of a plane
     Py_ssize_t plane_size
 
 
-cdef struct ScanBuffers:
+cdef struct Scratch:
+    # The memory of one worker, which is allocated when it is first needed.
     real* planes  # the samples of a tile, one channel after another
+    real* mixtures  # for each rank-1 atom, the weighted sum of the planes
     real* correlations  # of each atom, at one block of positions
     real* scores  # These three describe the best atom at each position of one line.
     real* best_atoms
     real* best_correlations
     Entry* candidates
+    void* window
 
 
 cdef struct Measures:
@@ -48,6 +54,7 @@ cdef struct TileState:
     double descent  # the change of the objective in the last sweep, without its quadratic term
     double step_score  # the largest score that the last sweep met
     bint is_active  # The sweeps of this round visit it.
+    bint has_moved  # Its coefficients have changed in this round.
     bint is_stale  # Its samples have changed since its last scan.
 
 
@@ -59,16 +66,39 @@ cdef struct ChunkSums:
 cdef struct Lasso:
     Signal* signal
     const Scanner* scanner
-    ScanBuffers* scan_buffers  # one per worker
+    Scratch* scratch  # one per worker
     Penalty* penalties
     bint is_positive
+    double least_weight
     double least_threshold_score  # the smallest threshold * weight
     double conjugate_weight  # sum(1 / (2 * ridge * weight^2)), which is infinite without a ridge
+    double* given_residual  # in the caller's units
+    double scale  # from those units to these
     real* residual  # at the last scan
     real* change  # of the residual since then
     real* previous_change  # one sweep earlier
     TileState* states
     ChunkSums* sums
+    double enough  # A round may end when no score is above this.
     double momentum
+    bint is_repeat  # This sweep follows another with no extrapolation between them.
+    Py_ssize_t period  # the sweeps between two extrapolations
     bint drops_zeros
-    const double* tune
+
+
+cdef inline double violation(
+    const Lasso* lasso, const Penalty* penalty, double value, double slope
+) noexcept nogil:
+    """Return the distance from the optimality condition. `slope` is c - ridge * value."""
+    if value == 0:
+        return (slope if lasso.is_positive else fabs(slope)) - penalty.threshold
+    return fabs((slope if value > 0 else -slope) - penalty.threshold)
+
+
+cdef inline bint has_done_enough(const Lasso* lasso) noexcept nogil:
+    """Tell whether the last sweep, or pass over the windows, met only low scores."""
+    cdef Py_ssize_t i
+    for i in range(lasso.signal.tile_count):
+        if lasso.states[i].step_score > lasso.enough:
+            return False
+    return True

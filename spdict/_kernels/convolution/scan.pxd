@@ -5,16 +5,14 @@ from libc.math cimport fabs
 from libc.stdint cimport int32_t
 from libc.string cimport memset
 
-from convolution_constants cimport LEAST_CURVATURE
-
 from ..common.memory cimport Arena, allocate, allocate_zeros
 from ..common.scheduler cimport NO_MEMORY, OK, STOPPED, Status, Worker, should_stop, task_count
 from ..common.simd cimport (
-    LANES, REGISTERS, in_register, larger, largest_lane, load, real, splat, store, unrolled, vec,
-    where_greater, whole_vectors,
+    LANES, REGISTERS, in_register, larger, largest_lane, load, real, splat, spread_stride, store,
+    unrolled, vec, where_greater,
 )
 from .bank cimport Bank
-from .problem cimport Lasso, Measures, Penalty, ScanBuffers, Scanner
+from .problem cimport Lasso, Measures, Penalty, Scanner, Scratch, violation
 from .tiles cimport Entry, Tile, load_mask, load_tile, reserve, set_curvature
 
 cdef enum:
@@ -25,29 +23,39 @@ cdef inline int block_atoms() noexcept nogil:
     return REGISTERS // 4
 
 
-cdef inline void init_scanner(Scanner* scanner, const Bank* bank, Arena* arena) noexcept nogil:
-    cdef Py_ssize_t k, j, atoms = block_atoms(), width = bank.shape[1], channels = bank.channels
-    scanner.stride = whole_vectors(bank.tile_shape[1] + width - 1)
+cdef inline void init_scanner(
+    Scanner* scanner, const Bank* bank, const double* waveforms, const double* channel_weights,
+    Arena* arena,
+) noexcept nogil:
+    """The two factors of rank-1 atoms may be NULL."""
+    cdef const double* source = bank.atoms if waveforms == NULL else waveforms
+    cdef Py_ssize_t channels = bank.channels if waveforms == NULL else 1
+    cdef Py_ssize_t k, j, atoms = block_atoms(), width = bank.shape[1]
+    cdef Py_ssize_t taps = bank.shape[0] * width * channels
+    scanner.tap_count, scanner.channel_weights = taps, NULL
+    scanner.stride = spread_stride(bank.tile_shape[1] + width - 1)
     scanner.plane_size = (bank.tile_shape[0] + bank.shape[0] - 1) * scanner.stride
-    scanner.taps = <int32_t*>allocate(arena, bank.size, sizeof(int32_t))
+    scanner.taps = <int32_t*>allocate(arena, taps, sizeof(int32_t))
     scanner.blocks = <real*>allocate_zeros(
-        arena, task_count(bank.count, atoms) * atoms * bank.size, sizeof(real)
+        arena, task_count(bank.count, atoms) * atoms * taps, sizeof(real)
     )
+    if waveforms != NULL:
+        scanner.channel_weights = <real*>allocate(arena, bank.count * bank.channels, sizeof(real))
     if arena.refused:
         return
-    for j in range(bank.size):
+    for j in range(taps):
         scanner.taps[j] = (j % channels * scanner.plane_size + j // channels % width
                            + j // (channels * width) * scanner.stride)
     for k in range(bank.count):
-        for j in range(bank.size):
-            scanner.blocks[(k // atoms * bank.size + j) * atoms + k % atoms] = (
-                <real>bank.atoms[k * bank.size + j]
-            )
+        for j in range(taps):
+            scanner.blocks[(k // atoms * taps + j) * atoms + k % atoms] = source[k * taps + j]
+    for j in range(0 if waveforms == NULL else bank.count * bank.channels):
+        scanner.channel_weights[j] = channel_weights[j]
 
 
-cdef inline ScanBuffers* scan_buffers(const Lasso* lasso, Worker* worker) noexcept nogil:
+cdef inline Scratch* scan_buffers(const Lasso* lasso, Worker* worker) noexcept nogil:
     """Return the buffers of a worker, or NULL if there is no memory for them."""
-    cdef ScanBuffers* buffers = lasso.scan_buffers + worker.number
+    cdef Scratch* buffers = lasso.scratch + worker.number
     cdef const Bank* bank = lasso.signal.bank
     cdef Arena* arena = &worker.arena
     cdef Py_ssize_t width = bank.tile_shape[1]
@@ -55,6 +63,10 @@ cdef inline ScanBuffers* scan_buffers(const Lasso* lasso, Worker* worker) noexce
         buffers.planes = <real*>allocate_zeros(
             arena, bank.channels * lasso.scanner.plane_size, sizeof(real)
         )
+        if lasso.scanner.channel_weights != NULL:
+            buffers.mixtures = <real*>allocate(
+                arena, bank.count * lasso.scanner.plane_size, sizeof(real)
+            )
         buffers.correlations = <real*>allocate(
             arena, (bank.count + block_atoms()) * BLOCK_VECTORS * LANES, sizeof(real)
         )
@@ -80,9 +92,21 @@ cdef inline void separate_channels(
                 out[x] = row[x * channels]
 
 
+cdef inline void mix_channels(const Lasso* lasso, Scratch* buffers) noexcept nogil:
+    cdef const Scanner* scanner = lasso.scanner
+    cdef Py_ssize_t k, c, part, channels = lasso.signal.bank.channels, size = scanner.plane_size
+    cdef const real* weights
+    cdef vec total
+    for part in range(size // LANES):
+        for k in range(lasso.signal.bank.count):
+            total, weights = splat(0), scanner.channel_weights + k * channels
+            for c in range(channels):
+                total = total + splat(weights[c]) * load(buffers.planes + c * size + part * LANES)
+            store(buffers.mixtures + k * size + part * LANES, total)
+
+
 cdef inline unrolled correlate_block(
-    const Scanner* scanner, Py_ssize_t size, const real* atoms, const real* planes, real* out,
-    int vectors,
+    const Scanner* scanner, const real* atoms, const real* planes, real* out, int vectors
 ) noexcept nogil:
     """`vectors` is a constant at each call, so the sums stay in registers."""
     cdef vec sums[8][BLOCK_VECTORS]
@@ -93,7 +117,7 @@ cdef inline unrolled correlate_block(
     for k in range(block_atoms()):
         for v in range(vectors):
             sums[k][v] = splat(0)
-    for j in range(size):
+    for j in range(scanner.tap_count):
         for v in range(vectors):
             samples[v] = in_register(load(planes + scanner.taps[j] + v * LANES))
         for k in range(block_atoms()):
@@ -108,21 +132,44 @@ cdef inline unrolled correlate_block(
 cdef inline void correlate(
     const Lasso* lasso, const real* planes, real* out, Py_ssize_t vectors
 ) noexcept nogil:
-    cdef Py_ssize_t block, size = lasso.signal.bank.size
     cdef const real* atoms = lasso.scanner.blocks
-    for block in range(task_count(lasso.signal.bank.count, block_atoms())):
+    cdef Py_ssize_t _
+    for _ in range(task_count(lasso.signal.bank.count, block_atoms())):
         if vectors == 3:
-            correlate_block(lasso.scanner, size, atoms, planes, out, 3)
+            correlate_block(lasso.scanner, atoms, planes, out, 3)
         elif vectors == 2:
-            correlate_block(lasso.scanner, size, atoms, planes, out, 2)
+            correlate_block(lasso.scanner, atoms, planes, out, 2)
         else:
-            correlate_block(lasso.scanner, size, atoms, planes, out, 1)
-        atoms += size * block_atoms()
+            correlate_block(lasso.scanner, atoms, planes, out, 1)
+        atoms += lasso.scanner.tap_count * block_atoms()
         out += block_atoms() * BLOCK_VECTORS * LANES
 
 
+cdef inline void correlate_mixtures(
+    const Lasso* lasso, const real* mixtures, real* out
+) noexcept nogil:
+    """Correlate the waveform of each rank-1 atom with its own mixture of the channels."""
+    cdef const Scanner* scanner = lasso.scanner
+    cdef vec sums[BLOCK_VECTORS]
+    cdef const real* waveform
+    cdef Py_ssize_t k, j, atoms = block_atoms()
+    cdef int v
+    for k in range(lasso.signal.bank.count):
+        waveform = scanner.blocks + k // atoms * atoms * scanner.tap_count + k % atoms
+        for v in range(BLOCK_VECTORS):
+            sums[v] = splat(0)
+        for j in range(scanner.tap_count):
+            for v in range(BLOCK_VECTORS):
+                sums[v] = sums[v] + splat(waveform[j * atoms]) * load(
+                    mixtures + scanner.taps[j] + v * LANES
+                )
+        for v in range(BLOCK_VECTORS):
+            store(out + (k * BLOCK_VECTORS + v) * LANES, sums[v])
+        mixtures += scanner.plane_size
+
+
 cdef inline void find_best_atoms(
-    const Lasso* lasso, ScanBuffers* buffers, Py_ssize_t x
+    const Lasso* lasso, Scratch* buffers, Py_ssize_t x
 ) noexcept nogil:
     """Score the block of correlations that starts at position x of a line."""
     cdef vec scores[BLOCK_VECTORS]
@@ -154,11 +201,11 @@ cdef inline void measure(const Lasso* lasso, const Entry* entry, Measures* measu
     cdef double bound = max(c if lasso.is_positive else fabs(c), penalty.threshold)
     cdef double excess = bound - penalty.threshold
     cdef double size = slope if lasso.is_positive else fabs(slope)
-    cdef double violation = fabs((slope if a > 0 else -slope) - penalty.threshold)
+    cdef double score = penalty.weight * violation(lasso, penalty, a, slope)
     measures.penalty += penalty.threshold * fabs(a)
     measures.ridge += penalty.ridge * a * a
     measures.alignment += a * slope
-    measures.listed_score = max(measures.listed_score, violation * penalty.weight)
+    measures.listed_score = max(measures.listed_score, score)
     measures.largest_value = max(measures.largest_value, fabs(a))
     if size > penalty.threshold * (1 + measures.overshoot):
         measures.overshoot = size / penalty.threshold - 1
@@ -168,17 +215,20 @@ cdef inline void measure(const Lasso* lasso, const Entry* entry, Measures* measu
 
 
 cdef inline Py_ssize_t scan_line(
-    const Lasso* lasso, const Tile* tile, ScanBuffers* buffers, Py_ssize_t line, Py_ssize_t listed
+    const Lasso* lasso, const Tile* tile, Scratch* buffers, Py_ssize_t line, Py_ssize_t listed
 ) noexcept nogil:
     """Score a line, without the entries from `listed` on. Return the next line's first entry."""
     cdef const Bank* bank = lasso.signal.bank
-    cdef Py_ssize_t x = 0, end, block = BLOCK_VECTORS * LANES, base = line * bank.stride
+    cdef Py_ssize_t x = 0, start, end, block = BLOCK_VECTORS * LANES, base = line * bank.stride
     cdef real* slot
     cdef Entry* entry
     while x < tile.shape[1]:
         end = min(x + block, tile.shape[1])
-        correlate(lasso, buffers.planes + line * lasso.scanner.stride + x, buffers.correlations,
-                  task_count(end - x, LANES))
+        start = line * lasso.scanner.stride + x
+        if buffers.mixtures == NULL:
+            correlate(lasso, buffers.planes + start, buffers.correlations, task_count(end - x, LANES))
+        else:
+            correlate_mixtures(lasso, buffers.mixtures + start, buffers.correlations)
         while listed < tile.count and tile.entries[listed].offset < base + end * bank.channels:
             entry = tile.entries + listed
             slot = buffers.correlations + entry.atom * block + (
@@ -193,14 +243,18 @@ cdef inline Py_ssize_t scan_line(
 
 
 cdef inline Py_ssize_t choose_candidates(
-    const Lasso* lasso, const Tile* tile, const ScanBuffers* buffers, Py_ssize_t line,
+    const Lasso* lasso, const Tile* tile, const Scratch* buffers, Py_ssize_t line,
     Entry* out, Measures* measures,
 ) noexcept nogil:
-    """Take the violators at which the scores of a line peak. Return their number."""
+    """Take the best violator at each position of a line, and return their number.
+
+    A 1-D atom is usually long and close to its own shifts, so there only the peaks of the scores count.
+    """
     cdef const Bank* bank = lasso.signal.bank
     cdef const real* scores = buffers.scores
     cdef Py_ssize_t vector, x, count = 0, width = tile.shape[1]
     cdef double score, squares = 0
+    cdef bint takes_all = bank.tile_shape[0] > 1
     for vector in range(task_count(width, LANES)):
         if not largest_lane(load(scores + vector * LANES)) > 0:
             continue
@@ -211,7 +265,7 @@ cdef inline Py_ssize_t choose_candidates(
             out[count].offset = line * bank.stride + x * bank.channels
             out[count].atom = <int32_t>buffers.best_atoms[x]
             out[count].correlation = buffers.best_correlations[x]
-            count += (score > 0) & ((lasso.tune[0] == 0) | (
+            count += (score > 0) & (takes_all | (
                 (score >= scores[max(x - 1, 0)]) & (score >= scores[min(x + 1, width - 1)])))
     if squares > 0:  # No atom has a higher score than the best one at its position.
         measures.conjugate_gap += squares * lasso.conjugate_weight
@@ -234,20 +288,13 @@ cdef inline void merge(Tile* tile, const Entry* new, Py_ssize_t count) noexcept 
             entries[old + count + 1] = new[count]
 
 
-cdef inline void drop_zeros(Tile* tile) noexcept nogil:
-    """Remove the entries that are zero, and that were zero one sweep earlier."""
+cdef inline void drop_zeros(Tile* tile, bint keeps_moving) noexcept nogil:
+    """Remove the entries that are zero. `keeps_moving` spares those that still have momentum."""
     cdef Py_ssize_t i, kept = 0
     for i in range(tile.count):
         tile.entries[kept] = tile.entries[i]
-        kept += (tile.entries[kept].value != 0) | (tile.entries[kept].previous != 0)
+        kept += (tile.entries[kept].value != 0) | (keeps_moving & (tile.entries[kept].previous != 0))
     tile.count = kept
-
-
-cdef inline void forget_momentum(Tile* tile) noexcept nogil:
-    cdef Py_ssize_t i
-    for i in range(tile.count):
-        tile.entries[i].previous = tile.entries[i].value
-    drop_zeros(tile)
 
 
 cdef inline Status scan_tile(void* context, Py_ssize_t number, Worker* worker) noexcept nogil:
@@ -258,14 +305,16 @@ cdef inline Status scan_tile(void* context, Py_ssize_t number, Worker* worker) n
     cdef Py_ssize_t line, i, listed = 0, count = 0
     if not lasso.states[number].is_stale:
         return OK
-    cdef ScanBuffers* buffers = scan_buffers(lasso, worker)
+    cdef Scratch* buffers = scan_buffers(lasso, worker)
     if buffers == NULL:
         return NO_MEMORY
     memset(&measures, 0, sizeof(Measures))
-    forget_momentum(tile)
+    drop_zeros(tile, False)
     separate_channels(
         lasso, tile, load_tile(lasso.signal, tile, lasso.residual, worker), buffers.planes
     )
+    if buffers.mixtures != NULL:
+        mix_channels(lasso, buffers)
     for line in range(tile.shape[0]):
         listed = scan_line(lasso, tile, buffers, line, listed)
         count += choose_candidates(lasso, tile, buffers, line, buffers.candidates + count, &measures)
@@ -280,7 +329,7 @@ cdef inline Status scan_tile(void* context, Py_ssize_t number, Worker* worker) n
     for i in range(count):
         entry = buffers.candidates + i
         entry.value = entry.previous = 0
-        set_curvature(entry, bank, mask, lasso.penalties[entry.atom].ridge, LEAST_CURVATURE)
+        set_curvature(entry, bank, mask, lasso.penalties[entry.atom].ridge)
     if reserve(tile, tile.count + count, worker) != OK:
         return NO_MEMORY
     merge(tile, buffers.candidates, count)

@@ -7,14 +7,14 @@
 from libc.stdint cimport int32_t, uint8_t
 from libc.string cimport memcpy, memset
 
-from convolution_constants cimport CIRCULAR, FREE
+from convolution_constants cimport CIRCULAR, FREE, LEAST_CURVATURE
 
 from ..common.memory cimport Arena, allocate, allocate_zeros, release
 from ..common.scheduler cimport (
     NO_MEMORY, OK, STOPPED, Status, Task, Worker, run, should_stop, task_count,
 )
 from ..common.simd cimport real
-from .bank cimport Bank, patch_add, patch_dot
+from .bank cimport Bank, add_atom, patch_dot
 
 ctypedef fused sample:
     uint8_t
@@ -102,7 +102,7 @@ cdef inline Axis axis_of(const Bank* bank, int number, Py_ssize_t length) noexce
         axis.positions, axis.tile_size = length, min(axis.tile_size, length - overhang)
     axis.first_wrapping = axis.tiles = task_count(axis.positions, axis.tile_size)
     if bank.boundary == CIRCULAR:
-        axis.first_wrapping = (length - overhang) // axis.tile_size
+        axis.first_wrapping = max(length - bank.reach[number], 0) // axis.tile_size
     return axis
 
 
@@ -235,14 +235,14 @@ cdef inline const real* load_mask(
 
 
 cdef inline void set_curvature(
-    Entry* entry, const Bank* bank, const real* mask, double ridge, double least
+    Entry* entry, const Bank* bank, const real* mask, double ridge
 ) noexcept nogil:
     entry.energy = <real>bank.energies[entry.atom]
     if mask != NULL:
         entry.energy = patch_dot(
             bank.layout, bank.squares + entry.atom * bank.padded_size, mask + entry.offset
         )
-    entry.inverse_curvature = 1 / max(entry.energy + ridge, least)
+    entry.inverse_curvature = 1 / max(<double>entry.energy + ridge, LEAST_CURVATURE)
 
 
 cdef inline Entry* interleaved(const Tile* tile, Py_ssize_t i) noexcept nogil:
@@ -264,10 +264,7 @@ cdef inline void add_atoms(
     cdef const real* mask = load_mask(signal, tile, worker)
     for i in range(tile.count):
         entry = interleaved(tile, i)
-        patch_add(
-            bank.layout, bank.packed + entry.atom * bank.padded_size, buffer + entry.offset,
-            mask + entry.offset if mask != NULL else mask, <real>(weight * entry.value),
-        )
+        add_atom(&bank, entry.atom, buffer, mask, entry.offset, weight * entry.value)
     store_tile(signal, tile, samples, worker)
 
 
