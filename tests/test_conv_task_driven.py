@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import spdict
 from spdict._convolution.task.predictor import ConvPredictor, MeanOverSamples
-from spdict._convolution.task.samples import _row
+from spdict._convolution.task.samples import row_of_arrays
 from spdict._learning.task.examples import Targets
 from spdict._proximal.losses import LOSSES
 
@@ -67,7 +67,7 @@ def test_the_step_follows_finite_differences(pool, sides, boundary, pos):
     loss, nu, rng = LOSSES["square"], 0.3, np.random.default_rng(2)
     if pool is None:
         loss, Y = MeanOverSamples(loss, 3), np.transpose([y.ravel() for y in Y])
-    signals = _row([x if x.ndim == 3 else x[None] for x in X])
+    signals = row_of_arrays([x if x.ndim == 3 else x[None] for x in X])
     targets = Targets(Y, rng.random((1, len(X))))
     part = model._parameters[0]
     part = part._replace(D=0.9 * part.D)  # inside the ball, so that the projection does nothing
@@ -115,7 +115,7 @@ def by_definition(model, x):
 def test_predictions_follow_from_the_attributes(pool, sides, boundary, pos):
     X, Y = random_task(pool, sides)
     options = {"pool": pool, "boundary": boundary, "posAlpha": pos, "iter": 3}
-    model = train(X, Y, 3, sides, loss="square", **options, **QUICK)
+    model = train(X, Y, 3, sides, loss="square", **options | QUICK | {"rho": 1e-4})
     x = np.random.default_rng(3).standard_normal((*(4 * np.array(sides) + 1), 2)) + 5
     expected = by_definition(model, x)
     assert_allclose(model.predict(x).reshape(expected.shape), expected, atol=2e-3)
@@ -218,6 +218,15 @@ def test_saving_and_threads_change_nothing(pool, tmp_path):
     ):
         assert type(copy) is spdict.ConvTaskDrivenModel
         assert_array_equal(copy.decision_function(X), model.decision_function(X))
+
+
+def test_a_stream_may_refill_its_buffer():
+    X, Y, options = small_job(None)
+    pairs, buffer = list(zip(np.split(X, 4), np.split(Y, 4), strict=True)), np.empty(150)
+    refilled = ((np.positive(x, out=buffer), y) for x, y in pairs)
+    models = [train(stream, batchsize=7, **options) for stream in (iter(pairs), refilled)]
+    assert models[0].iteration == 5  # there are 32 crops
+    assert_array_equal(models[0].D, models[1].D)
 
 
 def test_validation_weights_and_fixed_atoms():

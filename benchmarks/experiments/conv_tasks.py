@@ -5,6 +5,7 @@ validation data. The test data is used only for the last table.
 """
 
 from collections.abc import Callable
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ class Problem(NamedTuple):
     atom_shape: tuple
     loss: str
     forms: list  # the options between which the unsupervised model may choose
+    sources: dict  # the signals from which it may learn atoms, and its factor on lambda1 for them
     error: Callable  # of a model, on the validation data
 
     def train(self, **options):
@@ -41,22 +43,25 @@ def best_unsupervised(problem, default):
     reporting.header("unsupervised", "lambda1", "nu", "validation")
     tried = []
 
-    def attempt(form, **options):
+    def attempt(name, form, **options):
         model = problem.start(rho=1.0, **form, **options)  # a given step size spares the trials
         tried.append((problem.error(model), model, form))
-        reporting.row(form, model.lambda1, f"{model.nu:.2g}", tried[-1][0])
+        reporting.row(name, model.lambda1, f"{model.nu:.2g}", tried[-1][0])
 
-    some = problem.X[: UNSUPERVISED_SAMPLES // problem.X[0].size]
-    details = spdict.split_lowpass(some, default.lowpass)[1]
     options = {"boundary": default.boundary, "iter": UNSUPERVISED_ITERATIONS, "lambda2": 0.1}
-    for factor in LAMBDA1_FACTORS:
+    for source, factor in product(problem.sources, LAMBDA1_FACTORS):
+        signals, fraction = problem.sources[source]
+        some = signals[: UNSUPERVISED_SAMPLES // signals[0].size]
+        details = spdict.split_lowpass(some, default.lowpass)[1]
         lambda1 = factor * default.lambda1 * default.scale[0]
-        D = spdict.train_conv(details, ATOMS, problem.atom_shape, lambda1, **options)
+        D = spdict.train_conv(details, ATOMS, problem.atom_shape, fraction * lambda1, **options)
         for form in problem.forms:
-            attempt(form, D=D, lambda1=lambda1)
+            attempt(f"atoms of {source}, {form}", form, D=D, lambda1=lambda1)
     _, best, form = min(tried, key=lambda entry: entry[0])
     for factor in (0.1, 10):
-        attempt(form, D=best.D, lambda1=best.lambda1, nu=factor * best.nu)
+        attempt(
+            "the best, with another nu", form, D=best.D, lambda1=best.lambda1, nu=factor * best.nu
+        )
     return min(tried, key=lambda entry: entry[0])[1]
 
 
@@ -64,7 +69,9 @@ def compared(problem, name, pool):
     """Return the best unsupervised model and the task-driven one, and draw their atoms."""
     start = problem.start(pool=pool)
     models = best_unsupervised(problem, start), problem.train(model=start)
-    reporting.row("default start", start.lambda1 * start.scale[0], start.nu, problem.error(start))
+    reporting.row(
+        "default start", start.lambda1 * start.scale[0], f"{start.nu:.2g}", problem.error(start)
+    )
     reporting.row("task-driven", "", "", problem.error(models[1]))
     print(f"\nlambda2 {start.lambda2}, rho {start.rho}, {models[1].iteration} iterations")
     picture, axes = reporting.figure(9, 2.6, 1, 2)
@@ -97,7 +104,7 @@ def digits(folder):
         return 100 * np.mean(model.predict(X) != y)
 
     forms = [{"pool": pool, "lambda2": 0.1} for pool in ("mean", "max")]
-    problem = Problem(X, labels[trained], (9, 9), "multi-logistic", forms, error)
+    problem = Problem(X, labels[trained], (9, 9), "multi-logistic", forms, {"X": (X, 1)}, error)
     models = compared(problem, "digits", "mean")
     reporting.header("", "unsupervised", "task-driven")
     reporting.row("test error, %", *(error(model, X_test, test_labels) for model in models))
@@ -112,8 +119,9 @@ def denoising(folder):
             np.subtract(model.predict(noisy[:HELD_PICTURES]), clean[:HELD_PICTURES]) ** 2
         )
 
-    forms = [{"pool": None, "lambda2": lambda2} for lambda2 in (0.1, 1.0)]
-    problem = Problem(noisy[HELD_PICTURES:], clean[HELD_PICTURES:], (8, 8), "square", forms, error)
+    X, Y = noisy[HELD_PICTURES:], clean[HELD_PICTURES:]
+    forms = [{"pool": None, "lambda2": 1.0}]  # 0.1 is worse on the validation data for each lambda1
+    problem = Problem(X, Y, (8, 8), "square", forms, {"X": (X, 1), "Y": (Y, 0.4)}, error)
     models = compared(problem, "denoising", None)
     reporting.header("PSNR, dB", "unsupervised", "task-driven", "denoise")
     table = []

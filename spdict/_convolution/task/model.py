@@ -113,7 +113,8 @@ class ConvTaskDrivenModel(TaskDrivenModel):
         if self.pool is None:
             filters = weights.reshape(len(weights), -1, *self._architecture.sides)
             return np.moveaxis(filters, (0, 1), (-2, -1))
-        return weights.reshape(len(weights), *(self.pool if type(self.pool) is tuple else ()), -1)
+        grid = self.pool if isinstance(self.pool, tuple) else ()
+        return weights.reshape(len(weights), *grid, -1)
 
     @property
     def linear(self) -> Array:

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from spdict._base import checks
+from spdict._base import arrays, checks
 from spdict._base.constants.convolution import Boundary
 from spdict._base.types import Array
 from spdict._convolution import forms
@@ -46,17 +46,18 @@ class Signal:
 
 
 def _arrays(signals: forms.Signals) -> list[Array]:
-    parts = np.split(signals.samples, signals.domain.starts[1:-1])
+    own = np.require(signals.samples, requirements="O")  # a stream may refill its buffer
+    parts = np.split(own, signals.domain.starts[1:-1])
     pairs = zip(parts, signals.domain.shapes, strict=False)  # without signals, one part is empty
     return [part.reshape(*shape, -1) for part, shape in pairs]
 
 
-def _row(arrays: Sequence[Array]) -> Array:
-    return np.array([[Signal(array) for array in arrays]], object)
+def row_of_arrays(signals: Sequence[Array]) -> Array:
+    return np.array([[Signal(array) for array in signals]], object)
 
 
 def row_of(signals: forms.Signals) -> Array:
-    return _row(_arrays(signals))
+    return row_of_arrays(_arrays(signals))
 
 
 def arrays_of(row: Any) -> list[Array]:
@@ -112,16 +113,15 @@ class Reader:
         return samples
 
     def _values(self, Y: object, count: int) -> Array:
-        try:
-            return targets.checked_targets("Y", Y, count, self._loss_name)
-        except ValueError as error:
-            if "for each of the" not in str(error):
-                raise
-            sides = "length" if len(self.read.sides) == 1 else "height, width"
-            raise ValueError(
-                f"{error}. X must have the shape ({sides}, channels, n), even for one channel."
-                " If Y holds signals, pass pool=None"
-            ) from None
+        shape = arrays.unwrapped("Y", Y).shape
+        sides = "length" if len(self.read.sides) == 1 else "height, width"
+        checks.require(
+            count in shape and len(shape) <= 2,
+            f"Y must have a label or a column for each of the {count} signals, not shape {shape}."
+            f" X must have the shape ({sides}, channels, n), even for one channel. If Y holds"
+            " signals, pass pool=None",
+        )
+        return targets.checked_targets("Y", Y, count, self._loss_name)
 
     def _target_signals(self, Y: object, signals: forms.Signals) -> forms.Signals:
         axes = signals.form.axes
@@ -153,7 +153,8 @@ class Reader:
     ) -> Samples:
         shapes, axes = signals.domain.shapes, signals.form.axes
         if not len(shapes):
-            return _row([]), np.empty((math.prod(self.crop or [0]) * self.target_channels, 0))
+            rows = math.prod(self.crop or [0]) * self.target_channels
+            return row_of_arrays([]), np.empty((rows, 0)), *weights
         crop = self.crop = self.crop or self._default_crop(shapes)
         checks.require(
             (shapes >= crop).all(),
@@ -163,7 +164,7 @@ class Reader:
         places = [(i, window) for i, shape in enumerate(shapes) for window in _windows(shape, crop)]
         inputs, outputs = _arrays(signals), _arrays(wanted)
         return (
-            _row([inputs[i][window] for i, window in places]),
+            row_of_arrays([inputs[i][window] for i, window in places]),
             np.array([outputs[i][window].ravel() for i, window in places]).T,
             *(row[:, [i for i, _ in places]] for row in weights),
         )

@@ -24,7 +24,7 @@ from spdict._convolution.task.predictor import (
     by_sample,
     by_signal,
 )
-from spdict._convolution.task.samples import mean_size
+from spdict._convolution.task.samples import mean_size, row_of_arrays
 from spdict._convolution.train import train_conv
 from spdict._kernels import kernels
 from spdict._learning.batches import Batches, Purpose, generator
@@ -56,6 +56,7 @@ EPOCHS, FEWEST_ITERATIONS, MOST_ITERATIONS = 10, 300, 3000  # the default length
 # The first lambda1 is this fraction of the norm of a typical patch, but at most this many standard
 # deviations of a sample, because a long atom explains only a small part of its patch.
 PATCH_FRACTION, MOST_DEVIATIONS = 0.25, 2.0
+TARGET_LAMBDA1 = 0.5  # times that value, for atoms of the targets, which have less noise
 LAMBDA1_RATIO, LAMBDA1_EXPONENTS = 2.0, (-2, 2)  # of the grid around that value
 # Shifted atoms are nearly parallel, so a ridge bounds the gradients and speeds up coding. The large
 # one spreads a code over many atoms, which averages out noise but takes twice the time.
@@ -125,6 +126,25 @@ def _first_atoms(options: Options, predictor: ConvPredictor, signals: Array, see
     if "D" in options.learn:
         kernels(D.dtype).project_atoms(D, unit_ball(options.positive_atoms), options.threads)
     return D
+
+
+def _target_atoms(
+    options: Options, predictor: ConvPredictor, targets: Array, seed: int
+) -> list[Array]:
+    """Return atoms that are learned from the target signals, if those could serve for X too.
+
+    In restoration they are the better start, because atoms that are learned from X fit its noise.
+    """
+    architecture = predictor.architecture._replace(scale=[1.0] * predictor.architecture.channels)
+    shape = *(architecture.crop or ()), architecture.channels
+    if options.D is not None or architecture.pool is not None or len(targets) != math.prod(shape):
+        return []
+    signals = row_of_arrays([column.reshape(shape) for column in targets.T])
+    if not (lambda1 := TARGET_LAMBDA1 * _usual_lambda1(architecture, signals)):
+        return []
+    coder = predictor.coder._replace(lambda1=lambda1)
+    other = replace(predictor, coder=coder, architecture=architecture)
+    return [_first_atoms(options, other, signals, seed)]
 
 
 def _smooth_fit(architecture: Architecture, samples: Samples) -> tuple[Array, Array, Array]:
@@ -223,23 +243,25 @@ def _best_head(options: Options, fit: _HeadFit, held: Examples) -> _Head:
 
 
 def _searched_head(
-    options: Options, task: Task, predictor: ConvPredictor, D: Array, fold: Fold
+    options: Options, task: Task, predictor: ConvPredictor, choices: list[Array], fold: Fold
 ) -> _Head:
-    """Choose lambda1 and lambda2, unless they are given."""
+    """Choose among the dictionaries, and then choose lambda1 and lambda2, unless they are given."""
 
     @functools.cache
-    def head(exponent: int, lambda2: float = predictor.coder.lambda2) -> _Head:
+    def head(choice: int, exponent: int, lambda2: float = predictor.coder.lambda2) -> _Head:
         lambda1 = predictor.coder.lambda1 * LAMBDA1_RATIO**exponent
         other = replace(predictor, coder=predictor.coder._replace(lambda1=lambda1, lambda2=lambda2))
-        return _best_head(options, _HeadFit.of(options, task, other, D, fold.trained), fold.held)
+        fit = _HeadFit.of(options, task, other, choices[choice], fold.trained)
+        return _best_head(options, fit, fold.held)
 
+    choice = min(range(len(choices)), key=lambda choice: head(choice, 0).losses.mean())
     exponents = LAMBDA1_EXPONENTS if options.lambda1 is None else (0, 0)
-    best = grid_search(lambda exponent: head(exponent).losses.mean(), *exponents)
-    if options.lambda2 is None:
-        denser = head(best, LARGE_LAMBDA2)
-        if tuning.significance(head(best).losses, denser.losses) >= plain.CLEAR_GAIN:
-            return denser
-    return head(best)
+    exponent = grid_search(lambda exponent: head(choice, exponent).losses.mean(), *exponents)
+    best = head(choice, exponent)
+    if options.lambda2 is not None:
+        return best
+    denser = head(choice, exponent, LARGE_LAMBDA2)
+    return denser if tuning.significance(best.losses, denser.losses) >= plain.CLEAR_GAIN else best
 
 
 def _natural_rates(head: _Head, learn: tuple[str, ...]) -> dict[str, float]:
@@ -293,12 +315,13 @@ def first_progress(
     labels = None if task.classes is None else samples[1][0]
     most = _signal_count(TRIAL_SAMPLES, architecture, signals)
     fold = Fold.of(examples, tuning.splits(examples.size, labels, seed, most)[0])
-    head = _searched_head(options, task, predictor, D, fold)
+    choices = [D, *_target_atoms(options, predictor, examples.targets[0].values, seed)]
+    head = _searched_head(options, task, predictor, choices, fold)
     rho, significance = options.rho, None
     if rho is None:
         rho, significance = _searched_rates(options, task, head, fold, feed, iterations, seed)
 
-    fit = _HeadFit.of(options, task, head.predictor, D, examples)
+    fit = _HeadFit.of(options, task, head.predictor, head.parameters[0].D, examples)
     parameters, units = fit.solve(head.nu, EXACT), fit.problem.units
     start = Start(parameters, fit.predictor, units, head.nu, 0.0, rho, significance, preprocessing)
     progress = progress_of(options, task, start, iterations, seed)
