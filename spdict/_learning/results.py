@@ -13,7 +13,7 @@ from spdict._learning import storage
 from spdict._learning.online import OnlineLearner
 from spdict._learning.online.state import model_of
 from spdict._learning.storage import FilePath, Progress, Record
-from spdict._learning.task.model import LEARNER, TaskDrivenModel
+from spdict._learning.task.model import TaskDrivenModel, model_types
 
 RESULT = "spdict.save"
 
@@ -107,8 +107,9 @@ def load(path: FilePath) -> Any:
     -------
     object
         For a file that `save` wrote, this is the saved value. For a checkpoint of
-        `train_task_driven` or `trainDL`, it is the model. For any other checkpoint, it is a dict
-        with the atoms "D", the number of iterations "iter", and the history.
+        `train_task_driven`, `train_conv_task_driven` or `trainDL`, it is the model. For any other
+        checkpoint, it is a dict with the atoms "D", the number of iterations "iter", and the
+        history.
 
     Raises
     ------
@@ -126,8 +127,8 @@ def load(path: FilePath) -> Any:
     try:
         if learner == RESULT:
             return _rebuilt(progress.settings["layout"], progress.arrays)
-        if learner == LEARNER:
-            return TaskDrivenModel(progress)
+        if learner in model_types():
+            return model_types()[learner](progress)
         if learner == OnlineLearner.name:
             return model_of(progress)
         return {"D": progress.arrays["D"], "iter": progress.iteration, **progress.history}

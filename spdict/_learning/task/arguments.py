@@ -30,7 +30,7 @@ def usual_atoms(source: Batches) -> int:
     return min(max(2 * source.parts[0].shape[0], 10), 100, most)
 
 
-def _weights(name: str, value: object, count: int) -> Array:
+def checked_weights(name: str, value: object, count: int) -> Array:
     weights = checks.real_array(name, value).astype(float)
     checks.require(
         weights.shape == (count,),
@@ -50,7 +50,8 @@ def _samples(names: tuple[str, str, str], given: Any, loss_name: str) -> Samples
     checks.finite(names[0], signals)
     rows, count = signals.shape
     values = targets.checked_targets(names[1], given[1], count, loss_name, rows)
-    return signals, values, *(_weights(names[2], w, count) for w in given[2:] if w is not None)
+    weights = (checked_weights(names[2], w, count) for w in given[2:] if w is not None)
+    return signals, values, *weights
 
 
 def _is_vector(Y: object) -> bool:
@@ -252,7 +253,6 @@ def continued(
     """The model's progress, under those options that were given anew."""
     progress = model._progress
     settings = progress.settings
-    model._signals(source.parts[0][:, :1])
     checks.require(
         options.loss_name == settings["loss"], f"the model's loss is {settings['loss']!r}"
     )

@@ -65,15 +65,18 @@ class _Weighting:
 class Feed:
     """Arrays are screened once, and streams batch by batch. Sparse signals stay sparse."""
 
+    screen_type = Screen
+    most_probed = PROBE_SIGNALS
+
     def __init__(self, source: Batches, options: Options, seed: int, is_automatic: bool) -> None:
         self._source, self._seed = source, seed
         class_weight = options.class_weight if len(source.parts) > 1 else None
-        probe_count = min(PROBE_SIGNALS, max(SAMPLE_ENTRIES // source.parts[0].shape[0], 500))
+        probe_count = min(self.most_probed, max(SAMPLE_ENTRIES // source.parts[0].shape[0], 500))
         has_classes = options.loss_name in CLASSIFICATION
         if not isinstance(source, Shuffled):
             reference = source.sample(seed, probe_count)
             self._weighted = _Weighting(class_weight, reference)
-            self._screen = Screen(reference, has_classes, is_automatic)
+            self._screen = self.screen_type(reference, has_classes, is_automatic)
             self.size, self.probe = source.size, self.ordinary(reference)
             return
         self._all: Samples = source.parts
@@ -84,7 +87,7 @@ class Feed:
         self._all = self._weighted(self._all)
         columns = np.flatnonzero(_weights(self._all))
         self._order = Shuffled((columns[None],), source.size)
-        self._screen = Screen(self.sample(probe_count), has_classes, is_automatic)
+        self._screen = self.screen_type(self.sample(probe_count), has_classes, is_automatic)
         columns = columns[self._screen.is_ordinary(self._all)[columns]]
         self._order = Shuffled((columns[None],), source.size)
         self.size, self.probe = self._order.size, self.sample(probe_count)

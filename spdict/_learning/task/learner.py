@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from spdict._base.columns import dense_columns
 from spdict._base.types import Array, Signals
 from spdict._learning.batches import Batches, Shuffled
 from spdict._learning.loop import Step
@@ -18,7 +17,7 @@ from spdict._learning.task.examples import Examples, Preprocessing, Samples
 from spdict._learning.task.feed import Feed
 from spdict._learning.task.head import HeadProblem, Units, has_diverged
 from spdict._learning.task.options import Options
-from spdict._learning.task.predictor import Predictor, ProjectedGradient, running_mean
+from spdict._learning.task.predictor import Predictor, running_mean
 from spdict._learning.task.state import Parameters, TrainingState, settings_of
 
 # Both are in the units of the loss. A model is clearly worse than another if its loss on the probe
@@ -37,6 +36,7 @@ CLEAR_GAIN = 2.0
 
 class TaskLearner:
     name = model.LEARNER
+    predictor_type = Predictor
 
     def __init__(
         self,
@@ -78,9 +78,9 @@ class TaskLearner:
     def _adopt(self, progress: Progress) -> None:
         self.settings = settings = settings_of(progress)
         self.task = model.task_of(progress)
-        self.predictor = Predictor.of(settings, self.options.threads)
-        self.optimiser = ProjectedGradient(
-            self.predictor, self.options.loss, settings["nu"], settings["nu2"], settings["posD"]
+        self.predictor = self.predictor_type.of(settings, self.options.threads)
+        self.optimiser = self.predictor.optimiser(
+            self.options.loss, settings["nu"], settings["nu2"], settings["posD"]
         )
         self.preprocessing = Preprocessing.of(progress.arrays)
         self.fixed_arrays = self.preprocessing.to_arrays()
@@ -91,11 +91,14 @@ class TaskLearner:
             self.held_out = self.preprocessing.examples(self.task, samples)
             self.held_out_labels = samples[1][0]
 
-    def start(self) -> Progress:
-        self._open_feeds(self.earlier)
-        progress = self.earlier or start.first_progress(
+    def _first_progress(self) -> Progress:
+        return start.first_progress(
             self.options, self.batches, self.feed, self.unlabelled_feed, self.seed
         )
+
+    def start(self) -> Progress:
+        self._open_feeds(self.earlier)
+        progress = self.earlier or self._first_progress()
         progress = replace(progress, settings=dict(progress.settings))
         self._adopt(progress)
         state = TrainingState.of(progress.arrays)
@@ -203,7 +206,7 @@ class TaskLearner:
         decay, mu = min(1, settings["t0"] / (t + 1)), self._mu(t)
         decay *= (state.backoff or 1) if is_automatic else 1
         rates = {name: rate * decay for name, rate in settings["rho"].items()}
-        signals = dense_columns(batch.signals, slice(None))
+        signals = self.predictor.prepared(batch.signals, self.options.dtype)
         pairs = zip(state.iterate, batch.targets, strict=True)
         steps = [self.optimiser.step(part, signals, y, unlabelled, mu, rates) for part, y in pairs]
         moved, losses = [step[0] for step in steps], [step[1] for step in steps]

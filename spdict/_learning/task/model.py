@@ -30,6 +30,11 @@ def task_of(progress: Progress) -> Task:
     return Task(settings["loss"], settings["outputs"], progress.arrays.get("classes"))
 
 
+def model_types() -> dict[str, type[TaskDrivenModel]]:
+    """Return the class of each learner's models. Higher layers add theirs as subclasses."""
+    return {kind._learner: kind for kind in (*TaskDrivenModel.__subclasses__(), TaskDrivenModel)}
+
+
 class TaskDrivenModel:
     """A dictionary and the linear model on its codes, from `train_task_driven` or `load`.
 
@@ -77,6 +82,8 @@ class TaskDrivenModel:
     >>> model.D.shape, model.W.shape, model.transform(X).shape
     ((5, 10), (2, 10), (10, 200))
     """
+
+    _learner = LEARNER  # the name under which files store the model
 
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
@@ -289,7 +296,7 @@ class TaskDrivenModel:
         path : str or path
             The exact name of the file. An existing file is replaced atomically.
         """
-        storage.save(path, Record(LEARNER, self._progress))
+        storage.save(path, Record(self._learner, self._progress))
 
     def _parameters_by_name(self) -> dict[str, Array]:
         names = *Parameters._fields, "constant", "D_constant", "linear"
@@ -312,7 +319,7 @@ class TaskDrivenModel:
             `save` would write, from which `from_dict` restores the whole model.
         """
         content = io.BytesIO()
-        storage.write(content, Record(LEARNER, self._progress))
+        storage.write(content, Record(self._learner, self._progress))
         result = {name: array.copy() for name, array in self._parameters_by_name().items()}
         if self.classes is not None:
             result["classes"] = self.classes.copy()
@@ -336,7 +343,8 @@ class TaskDrivenModel:
         fields = as_mapping("fields", fields)
         checks.require("spdict" in fields, "fields has no entry 'spdict': it is not from to_dict")
         content = io.BytesIO(np.asarray(fields["spdict"], np.uint8).tobytes())
-        model = cls(storage.read(content, "the entry 'spdict'").progress)
+        learner, progress, *_ = storage.read(content, "the entry 'spdict'")
+        model = (cls if learner == cls._learner else model_types()[learner])(progress)
         penalties = {"lambda1": model.lambda1, "lambda2": model.lambda2}
         for name, value in (model._parameters_by_name() | penalties).items():
             checks.require(

@@ -63,7 +63,7 @@ def _spread(signals: Array, norm: float, seed: int) -> float:
 def require_codes(predictor: Predictor, parameters: list[Parameters], signals: Signals) -> None:
     for part in parameters:
         if not predictor.has_codes(part, signals):
-            largest = abs(part.D.T @ predictor.inputs(part, signals)).max()
+            largest = predictor.largest_correlation(part, signals)
             raise ValueError(
                 f"every code is zero with lambda1={predictor.coder.lambda1:g}: lower lambda1 to"
                 f" well under {largest:.3g}, the largest correlation of an atom with a signal"
@@ -104,7 +104,11 @@ def _with_given_weights(
 
 
 def searched_rates(
-    trials: Trials, start: list[Parameters], nu: float, natural: dict[str, float]
+    trials: Trials,
+    start: list[Parameters],
+    nu: float,
+    natural: dict[str, float],
+    trial_steps: int = TRIAL_STEPS,
 ) -> tuple[dict[str, float], Outcome]:
     """Return the step sizes that leave the least held-out loss, and the best outcome seen."""
 
@@ -114,7 +118,7 @@ def searched_rates(
 
     @functools.cache
     def trial(exponent: int, extra: int) -> Outcome:
-        return trials.run([start], nu, rates_at(exponent, extra), tuning.decay(TRIAL_STEPS))
+        return trials.run([start], nu, rates_at(exponent, extra), tuning.decay(trial_steps))
 
     before, extra = trials.held_out([start]), 0
     exponent = grid_search(lambda e: trial(e, 0).score, LOWEST_EXPONENT, HIGHEST_EXPONENT)

@@ -21,7 +21,7 @@ from spdict._backend.dictionary import SolverDictionary
 from spdict._backend.gradient import Backward
 from spdict._base import checks
 from spdict._base.columns import dense_columns, norms
-from spdict._base.types import Array, Signals
+from spdict._base.types import Array, DType, Signals
 from spdict._coding.coders import Lasso
 from spdict._kernels import kernels
 from spdict._learning.task.examples import Targets
@@ -62,6 +62,18 @@ class Predictor:
     def of(cls, settings: Settings, threads: int) -> Predictor:
         coder = Lasso(settings["lambda1"], settings["lambda2"], positive=settings["posAlpha"])
         return cls(coder, settings["bilinear"], threads, settings.get("constant"))
+
+    def optimiser(
+        self, loss: Loss, nu: float, nu2: float, positive_atoms: bool
+    ) -> ProjectedGradient:
+        return ProjectedGradient(self, loss, nu, nu2, positive_atoms)
+
+    def prepared(self, signals: Signals, dtype: DType) -> Array:
+        """Return a minibatch in the form that the steps of all the predictors share."""
+        return dense_columns(signals, slice(None))
+
+    def largest_correlation(self, part: Parameters, signals: Signals) -> float:
+        return float(abs(part.D.T @ self.inputs(part, signals)).max())
 
     def inputs(self, part: Parameters, signals: Signals) -> Array:
         """Return what is coded: Z x, or with a constant c, (Z x, c) divided by its norm."""

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from spdict._base import checks
-from spdict._base.types import Array
 from spdict._learning.batches import Batches, Shuffled
 from spdict._learning.storage import Progress
 from spdict._learning.task import automatic, plain
+from spdict._learning.task.examples import Samples
 from spdict._learning.task.feed import SAMPLE_ENTRIES, Feed
+from spdict._learning.task.initial import Start
 from spdict._learning.task.options import Options
 from spdict._learning.task.state import Settings, TrainingState
 from spdict._learning.task.targets import CLASSIFICATION, Task
@@ -34,7 +37,9 @@ def _sample_size(batches: Batches, options: Options) -> int:
     return int(min(max(SAMPLE_ENTRIES // entries, FEWEST_SIGNALS), MOST_SIGNALS))
 
 
-def _task(options: Options, targets: Array) -> Task:
+def task_of(options: Options, batches: Batches, samples: Samples) -> Task:
+    """The classes of a stream are those of `samples`, unless they are given."""
+    targets: Any = (batches.parts if isinstance(batches, Shuffled) else samples)[1]
     if options.loss_name in CLASSIFICATION:
         return Task.of_classes(
             options.loss_name, targets if options.classes is None else options.classes
@@ -48,10 +53,16 @@ def first_progress(
 ) -> Progress:
     count = _sample_size(batches, options)
     samples, pool = feed.sample(count), unlabelled and unlabelled.sample(count)[0]
-    task = _task(options, (batches.parts if isinstance(batches, Shuffled) else samples)[1])  # type: ignore[arg-type]
-    class_weight = task.weights_of_classes(options.class_weight)
+    task = task_of(options, batches, samples)
+    task.weights_of_classes(options.class_weight)  # a wrong label is refused before the trials
     module = automatic if options.is_automatic else plain
     start = module.start(options, task, samples, pool, feed.size, seed)
+    iterations = usual_iterations(batches, options.is_automatic)
+    return progress_of(options, task, start, iterations, seed)
+
+
+def progress_of(options: Options, task: Task, start: Start, iterations: int, seed: int) -> Progress:
+    """`iterations` is the default length of the run."""
     coder = start.predictor.coder
     settings: Settings = {
         "loss": task.loss_name,
@@ -68,11 +79,9 @@ def first_progress(
         "nu2": options.nu2 or 0.0,
         "mu": start.mu if isinstance(start.mu, float) else None,
         "rho": start.rho,
-        "t0": usual_iterations(batches, options.is_automatic) / 3
-        if options.t0 is None
-        else options.t0,
+        "t0": iterations / 3 if options.t0 is None else options.t0,
         "average": options.average is not False,
-        "class_weight": class_weight,
+        "class_weight": task.weights_of_classes(options.class_weight),
         "seed": seed,
         "constant_loss": start.units.constant_loss,
         "loss_unit": start.units.loss,

@@ -202,6 +202,8 @@ def train_task_driven(
     options = arguments.checked_options(given, source, is_flat)
     earlier = None
     if model is not None:
+        checks.require(model._learner == TaskLearner.name, f"model is from {model._learner}")
+        model._signals(source.parts[0][:, :1])
         earlier = arguments.continued(model, options, source, unlabelled is not None)
     is_automatic = options.is_automatic if model is None else model.scaling is not None
     iterations = (

@@ -16,7 +16,7 @@ from spdict._learning.batches import Purpose, Shuffled, generator
 from spdict._learning.task.examples import Examples, columns_of, times
 from spdict._learning.task.head import EXACT, ROUGH, Design, HeadProblem, has_diverged
 from spdict._learning.task.options import Options
-from spdict._learning.task.predictor import Predictor, ProjectedGradient, running_mean
+from spdict._learning.task.predictor import Predictor, running_mean
 from spdict._learning.task.state import Parameters
 
 FOLDS = 5  # so a trial holds out a fifth of the samples
@@ -201,8 +201,8 @@ class Trials:
     ) -> Outcome:
         """Take one step for each of the factors, by which the step sizes are multiplied."""
         options, units, factors = self.options, self.problem.units, list(factors)
-        optimiser = ProjectedGradient(
-            self.predictor, options.loss, nu, options.nu2 or 0.0, options.positive_atoms
+        optimiser = self.predictor.optimiser(
+            options.loss, nu, options.nu2 or 0.0, options.positive_atoms
         )
         averaged = () if options.average is False else options.learn
         pool = self.unlabelled
@@ -212,7 +212,7 @@ class Trials:
             moved, means, labelled_at = list(start), list(start), self._batches(trained.size)
             for t, factor in enumerate(factors):
                 batch = trained.take(labelled_at(t))
-                signals = dense_columns(batch.signals, slice(None))
+                signals = self.predictor.prepared(batch.signals, options.dtype)
                 others = None if pool is None else columns_of(pool, unlabelled_at(t))
                 now = {name: rate * factor for name, rate in rates.items()}
                 for i, targets in enumerate(batch.targets):
