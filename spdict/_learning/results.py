@@ -15,7 +15,7 @@ from spdict._learning.online import OnlineLearner
 from spdict._learning.online.state import model_of
 from spdict._learning.separable import learner as separable
 from spdict._learning.storage import FilePath, Progress, Record
-from spdict._learning.task.model import LEARNER, TaskDrivenModel
+from spdict._learning.task.model import TaskDrivenModel, model_types
 
 RESULT = "spdict.save"
 
@@ -113,8 +113,9 @@ def load(path: FilePath) -> Any:
     -------
     object
         For a file that `save` wrote, this is the saved value. For a checkpoint of
-        `train_task_driven` or `trainDL`, it is the model. For any other checkpoint, it is a dict
-        with the atoms "D", the number of iterations "iter", and the history.
+        `train_task_driven`, `train_conv_task_driven` or `trainDL`, it is the model. For any other
+        checkpoint, it is a dict with the atoms "D", the number of iterations "iter", and the
+        history.
 
     Raises
     ------
@@ -132,8 +133,8 @@ def load(path: FilePath) -> Any:
     try:
         if learner == RESULT:
             return _rebuilt(progress.settings["layout"], progress.arrays)
-        if learner == LEARNER:
-            return TaskDrivenModel(progress)
+        if learner in model_types():
+            return model_types()[learner](progress)
         if learner == OnlineLearner.name:
             return model_of(progress)
         is_separable = learner == separable.NAME
