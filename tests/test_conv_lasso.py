@@ -51,6 +51,16 @@ def test_the_duality_gap_is_met(rng, shapes, boundary):
     assert_solved(x, D, per_atom, 1e-9, lambda2=0.5, pos=True, mask=mask, boundary=boundary)
 
 
+@pytest.mark.usefixtures("each_variant")
+@pytest.mark.parametrize("shapes", [((900, 6), (12, 1, 9)), ((12, 55, 4), (3, 4, 1, 2))])
+def test_rank_one_atoms_are_scanned_through_their_factors(rng, shapes):
+    x, waveforms = map(rng.standard_normal, shapes)
+    D = waveforms * rng.standard_normal((x.shape[-1], waveforms.shape[-1]))
+    top = spdict.conv_lambda_max(x, D)
+    assert top == pytest.approx(abs(correlations(x, D, "inside")).max(), rel=1e-12)
+    assert_solved(x, D, 0.3 * top, 1e-9)
+
+
 def test_a_ridge_alone_is_enough(rng):
     x, D, lambda1 = problem(rng, (300, 1), (8, 1, 3))
     assert_solved(x, D, 0.0, lambda2=2.0)
@@ -210,6 +220,15 @@ def test_gradients_match_finite_differences(rng, shapes, boundary, is_plain):
         assert np.sum(grad_X * dX) + np.sum(grad_D * dD) == pytest.approx(expected, rel=1e-4)
     on_support = sparse.csc_array(weights * (A.toarray() != 0))
     np.testing.assert_array_equal(spdict.conv_lasso_grad(X, D, A, on_support, **options)[1], grad_D)
+
+
+def test_repeated_atoms_give_the_gradient_in_the_signal(rng):
+    x, D, lambda1 = problem(rng, (200, 1), (8, 1, 2))
+    maps = spdict.conv_lasso(x, D, lambda1, dense=True)
+    weights = rng.standard_normal(maps.shape)
+    expected = spdict.conv_lasso_grad(x, D, maps, weights)[0]
+    twice = [np.tile(array, 2) for array in (D, maps / 2, weights)]
+    np.testing.assert_allclose(spdict.conv_lasso_grad(x, *twice)[0], expected, atol=1e-9)
 
 
 @pytest.mark.parametrize(("shape", "ndim"), [((30,), None), ((9, 12, 3), None), ((40, 2), 1)])
