@@ -93,6 +93,12 @@ def test_smooth_atoms_and_offsets_converge(rng):
     assert_solved(x + 100, D, 0.1, mask=rng.random(x.shape) < 0.5, boundary="circular")
 
 
+def test_a_nearly_interpolating_code_converges(rng):
+    t = np.linspace(0, 1, 16)
+    D = np.stack([np.sin(2 * np.pi * t), 1 - abs(2 * t - 1)], axis=1)[:, None]
+    assert_solved(1000 + 0.1 * rng.standard_normal((250, 1)), D, 0.1)
+
+
 def test_zero_repeated_and_unequal_atoms(rng):
     x, D, lambda1 = problem(rng, (30, 30, 1), (4, 4, 1, 5))
     D[..., 0], D[..., 1] = 0, D[..., 2]

@@ -114,7 +114,9 @@ def test_units_do_not_matter(rng):
     x, _ = planted(rng, (1500, 1), (10, 1, 2), 0.01)
     expected = spdict.train_conv(x, 2, 10, 0.2, iter=15)
     for unit in (2.0**-200, 2.0**200):
-        np.testing.assert_allclose(spdict.train_conv(unit * x, 2, 10, unit * 0.2, iter=15), expected)
+        np.testing.assert_allclose(
+            spdict.train_conv(unit * x, 2, 10, unit * 0.2, iter=15), expected
+        )
 
 
 def test_a_penalty_that_is_too_large_gives_a_warning(rng):

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from spdict._base.constants.convolution import Boundary
+from spdict._base.scales import ordinary_limit
 from spdict._base.types import Array
 from spdict._convolution import operators
 from spdict._convolution.collection import Batch
@@ -128,8 +129,10 @@ def excerpts(
     """Return atoms of this shape from the signals. Each is the strongest of `draws` patches.
 
     The patches lie around samples that are drawn with a probability in proportion to their size.
+    An extreme sample counts no more than a large one.
     """
-    fallback, sizes = constraint.random_atoms(shape, rng), np.cumsum(abs(batch.samples))
+    fallback, sizes = constraint.random_atoms(shape, rng), abs(batch.samples)
+    sizes = np.cumsum(sizes.clip(max=ordinary_limit(sizes)))
     drawn = np.searchsorted(sizes, sizes[-1] * rng.random((shape[0], draws)))
     chosen = []
     for samples in drawn:

@@ -11,14 +11,13 @@ from scipy import sparse
 
 from spdict._backend.codes import Codes
 from spdict._base import arrays, checks
-from spdict._base.constants.convolution import Boundary
+from spdict._base.constants.convolution import TILE_SIDE, WINDOW_WIDTHS, Boundary
 from spdict._base.types import Array, CscArray, CscMatrix, DType
 from spdict._convolution import operators
 from spdict._kernels.convolution.interface import Domain, Filters, SparseMaps
 
 BoundaryName: TypeAlias = Literal["inside", "free", "circular"]
 BOUNDARIES = {boundary.name.lower(): boundary for boundary in Boundary}
-MOST_TILE_SAMPLES = 2**24  # an atom of this size still lets a kernel index its buffers in 32 bits
 # An array is taken for an image only if its first side is less than this many times its second.
 # Otherwise it may well be a recording, whose second axis counts the channels.
 LONGEST_IMAGE = 8
@@ -36,6 +35,7 @@ def checked_atoms(D: object, name: str = "D") -> Array:
         f"{name} must have shape (width, channels, K) or (height, width, channels, K),"
         f" not {atoms.shape}. Its channel axis is required, even for one channel",
     )
+    checks.integer(f"the number of atoms in {name}", atoms.shape[-1], 1, checks.MOST_ATOMS)
     checks.finite(name, atoms)
     return atoms
 
@@ -104,9 +104,9 @@ class Form(NamedTuple):
     def require_fit(self, name: str, atom_shape: Sequence[int], boundary: Boundary) -> None:
         """Refuse signals that atoms of the shape (*sides, C) cannot code."""
         *sides, channels = atom_shape
-        checks.require(
-            math.prod(atom_shape) <= MOST_TILE_SAMPLES,
-            f"an atom must have at most {MOST_TILE_SAMPLES} samples",
+        tile = channels * math.prod((WINDOW_WIDTHS + 2) * side + 2 * TILE_SIDE for side in sides)
+        checks.require(  # A kernel numbers the samples under a tile in 32 bits.
+            tile <= checks.MOST_ROWS, f"atoms of shape {tuple(atom_shape)} are too large"
         )
         least = [1] * self.axes if boundary == Boundary.FREE else sides
         for shape in dict.fromkeys(self.shapes):

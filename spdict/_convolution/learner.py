@@ -35,8 +35,8 @@ RECENTRING_PERIOD = 10  # iterations; a search for shifts costs about as much as
 FIRST_DRAWS = 3  # A first atom is the strongest of few patches, so that the atoms differ.
 REVIVAL_DRAWS = 32  # A later one is the strongest of many, so that it will be used.
 
-# The objective has settled when SETTLING_ITERATIONS lowered it by less than this fraction of what
-# the codes gain over codes of zeros.
+# The objective has settled when SETTLING_ITERATIONS lowered it by less than this fraction of
+# itself, and of what the codes gain over codes of zeros.
 SETTLED_DECREASE = 1e-4
 SETTLING_ITERATIONS = 10
 TRIAL_ITERATIONS = 15  # a replaced atom has this long to lower the objective
@@ -186,7 +186,8 @@ class BatchLearner(_Learner):
         atoms, velocity = self._atoms(progress), progress.arrays["velocity"]
         state = _State(atoms, velocity, self.codes(progress), objective, step_size, int(streak))
         samples, past = self.batch.samples, progress.history.get("objective", [])
-        margin = SETTLED_DECREASE * max(samples @ samples / (2 * self.batch.size) - objective, 0)
+        gain = max(samples @ samples / (2 * self.batch.size) - objective, 0)
+        margin = SETTLED_DECREASE * min(gain, objective)
         has_settled = len(past) > SETTLING_ITERATIONS and (
             past[-1 - SETTLING_ITERATIONS] - objective <= margin
         )

@@ -25,7 +25,7 @@ from spdict._kernels.convolution.interface import Domain, Filters, Penalties, Sp
 DEFAULT_TOLERANCE = 1e-4
 DEFAULT_ROUNDS = 2000  # ordinary problems take 10 to 50, and very ill-conditioned ones hundreds
 FLOAT32_MARGIN = 0.9  # float32 aims this far below the tolerance, so that float64 agrees
-# By the number of axes. For 1-D signals, float64 soon takes over, because it solves windows exactly.
+# By the number of axes. In 1-D, float64 soon takes over, because it solves windows exactly.
 # For images it does so only in case rounding errors are slowing the descent.
 MOST_FLOAT32_ROUNDS = {1: 4, 2: 100}
 LEAST_FACTORED_CHANNELS = 4  # with fewer, the plain scan is as fast, because it shares its loads

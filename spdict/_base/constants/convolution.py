@@ -31,18 +31,21 @@ MOST_MOMENTUM = 0.99  # More would amplify the rounding errors of float32.
 STABLE_STREAK = 12  # A rise of the objective before this many steps is taken for an instability.
 LONGEST_PERIOD = 8  # sweeps between two extrapolations
 
-# A window of a 1-D signal spans this many widths of an atom. Longer windows need fewer passes, but
-# each costs more. The limit on the entries is a whole number of vectors.
+# A window of a 1-D signal spans this many widths of an atom, or holds this many entries. Longer
+# windows need fewer passes, but each costs more. They grow only if the solver needs many rounds.
 WINDOW_WIDTHS = 3
-MOST_WINDOW_ENTRIES = 256
+WINDOW_ENTRIES = 256
+MOST_WINDOW_ENTRIES = 640  # a whole number of vectors, with which the factor takes 3 MB
+MOST_WINDOW_DOUBLINGS = 4
 WINDOW_PASSES = 2  # in a round; more gain less than a new working set does
-PLAIN_WINDOW_ROUNDS = 15  # Ordinary signals are finished by then. Later rounds have momentum.
+# Ordinary signals are finished in this many rounds. Later rounds have momentum and longer windows.
+PLAIN_WINDOW_ROUNDS = 15
 SWEEPS_PER_WINDOW_PASS = 50  # their usual ratio of costs, for the scheduler
 # The weight of a proximal term, which keeps the Gram matrix of dependent unit atoms invertible.
 WINDOW_DAMPING = 1e-11
 
-# The gradient factors the Gram matrix of a 1-D support if an atom overlaps at most this many earlier
-# ones on average. Beyond that, the factor costs more than the conjugate gradients that it saves.
+# The gradient factors the Gram matrix of a 1-D support if an atom overlaps at most this many
+# earlier ones on average. Beyond that, it costs more than the conjugate gradients that it saves.
 MOST_MEAN_ENVELOPE = 256
 LEAST_PIVOT = 1e-12  # relative to the diagonal; with a smaller one, an atom counts as dependent
 

@@ -35,7 +35,7 @@ cdef struct Bank:
     Py_ssize_t size  # the number of samples in an atom
     Boundary boundary
     Py_ssize_t[2] tile_shape  # in positions
-    Py_ssize_t[2] reach  # how many samples a task may change beyond the positions of its tile
+    Py_ssize_t[2] reach  # how far beyond the positions of its tile a task may change samples
     Py_ssize_t stride  # between the rows of a buffer
     Py_ssize_t buffer_size
     PatchLayout layout
@@ -49,9 +49,10 @@ cdef struct Bank:
 cdef inline void choose_tiles(Bank* bank, bint is_flat) noexcept nogil:
     """A tile is no smaller than its reach, so it overlaps only the tiles next to it."""
     cdef Py_ssize_t width = TILE_LENGTH // bank.channels if is_flat else TILE_SIDE
-    bank.reach = [bank.shape[0] - 1, bank.shape[1] * (1 + is_flat * WINDOW_WIDTHS) - 1]
-    bank.tile_shape[0] = 1 if is_flat else max(<Py_ssize_t>TILE_SIDE, bank.reach[0])
-    bank.tile_shape[1] = TILE_SIDE * task_count(max(width, bank.reach[1], 1), TILE_SIDE)
+    cdef Py_ssize_t least_width = bank.shape[1] * (1 + is_flat * WINDOW_WIDTHS)
+    bank.tile_shape[0] = 1 if is_flat else max(<Py_ssize_t>TILE_SIDE, bank.shape[0])
+    bank.tile_shape[1] = TILE_SIDE * task_count(max(width, least_width), TILE_SIDE)
+    bank.reach = [bank.shape[0] - 1, bank.tile_shape[1] if is_flat else bank.shape[1] - 1]
     bank.stride = spread_stride((bank.tile_shape[1] + bank.shape[1] - 1) * bank.channels + LANES)
     bank.stride = max(bank.stride, SMALL_STRIDE)
     bank.buffer_size = (bank.tile_shape[0] + bank.shape[0] - 1) * bank.stride
@@ -90,7 +91,9 @@ cdef inline int init_bank(Bank* bank, filters, ThreadPool* pool) except -1:
     return 0
 
 
-cdef inline real correlate_atom(const Bank* bank, Py_ssize_t atom, const real* patch) noexcept nogil:
+cdef inline real correlate_atom(
+    const Bank* bank, Py_ssize_t atom, const real* patch
+) noexcept nogil:
     return patch_dot(bank.layout, bank.packed + atom * bank.padded_size, patch)
 
 

@@ -16,8 +16,8 @@ from libc.string cimport memcpy, memset
 
 from convolution_constants cimport (
     CIRCULAR, FIRST_CAUTION, FIRST_SWEEPS, IDLE_FRACTION, LARGEST_SCORE_WEIGHT, MOMENTUM_DELAY,
-    MOST_SWEEPS, PLAIN_WINDOW_ROUNDS, SWEEP_GROWTH, SWEEP_REDUCTION, SWEEPS_PER_WINDOW_PASS,
-    WINDOW_REDUCTION,
+    MOST_SWEEPS, MOST_WINDOW_DOUBLINGS, PLAIN_WINDOW_ROUNDS, SWEEP_GROWTH, SWEEP_REDUCTION,
+    SWEEPS_PER_WINDOW_PASS, WINDOW_REDUCTION,
 )
 
 from ..common.arrays cimport data_of, new_vector
@@ -201,6 +201,9 @@ cdef Status improve(Lasso* lasso, Schedule* schedule, const Certificate* now) no
         if schedule.rounds <= PLAIN_WINDOW_ROUNDS or now.objective >= schedule.objective:
             schedule.streak = 0
         lasso.momentum = schedule.streak / (schedule.streak + MOMENTUM_DELAY)
+        lasso.window_growth = 1 << min(
+            schedule.rounds // PLAIN_WINDOW_ROUNDS, MOST_WINDOW_DOUBLINGS
+        )
         lasso.enough = max(goal, WINDOW_REDUCTION * now.unlisted_score)
         status = solve_windows(lasso, SWEEPS_PER_WINDOW_PASS * work)
     else:

@@ -81,6 +81,7 @@ cdef struct Lasso:
     ChunkSums* sums
     double enough  # A round may end when no score is above this.
     double momentum
+    Py_ssize_t window_growth  # the factor by which the windows are longer than at first
     bint is_repeat  # This sweep follows another with no extrapolation between them.
     Py_ssize_t period  # the sweeps between two extrapolations
     bint drops_zeros

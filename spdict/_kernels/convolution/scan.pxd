@@ -16,7 +16,7 @@ from .problem cimport Lasso, Measures, Penalty, Scanner, Scratch, violation
 from .tiles cimport Entry, Tile, load_mask, load_tile, reserve, set_curvature
 
 cdef enum:
-    BLOCK_VECTORS = 3  # With `block_atoms()` atoms, their sums fill three quarters of the registers.
+    BLOCK_VECTORS = 3  # The sums of a block fill three quarters of the registers.
 
 
 cdef inline int block_atoms() noexcept nogil:
@@ -226,7 +226,9 @@ cdef inline Py_ssize_t scan_line(
         end = min(x + block, tile.shape[1])
         start = line * lasso.scanner.stride + x
         if buffers.mixtures == NULL:
-            correlate(lasso, buffers.planes + start, buffers.correlations, task_count(end - x, LANES))
+            correlate(
+                lasso, buffers.planes + start, buffers.correlations, task_count(end - x, LANES)
+            )
         else:
             correlate_mixtures(lasso, buffers.mixtures + start, buffers.correlations)
         while listed < tile.count and tile.entries[listed].offset < base + end * bank.channels:
@@ -248,7 +250,7 @@ cdef inline Py_ssize_t choose_candidates(
 ) noexcept nogil:
     """Take the best violator at each position of a line, and return their number.
 
-    A 1-D atom is usually long and close to its own shifts, so there only the peaks of the scores count.
+    A 1-D atom is usually close to its own shifts, so there only the peaks of the scores count.
     """
     cdef const Bank* bank = lasso.signal.bank
     cdef const real* scores = buffers.scores
@@ -293,7 +295,7 @@ cdef inline void drop_zeros(Tile* tile, bint keeps_moving) noexcept nogil:
     cdef Py_ssize_t i, kept = 0
     for i in range(tile.count):
         tile.entries[kept] = tile.entries[i]
-        kept += (tile.entries[kept].value != 0) | (keeps_moving & (tile.entries[kept].previous != 0))
+        kept += (tile.entries[i].value != 0) | (keeps_moving & (tile.entries[i].previous != 0))
     tile.count = kept
 
 
@@ -317,7 +319,9 @@ cdef inline Status scan_tile(void* context, Py_ssize_t number, Worker* worker) n
         mix_channels(lasso, buffers)
     for line in range(tile.shape[0]):
         listed = scan_line(lasso, tile, buffers, line, listed)
-        count += choose_candidates(lasso, tile, buffers, line, buffers.candidates + count, &measures)
+        count += choose_candidates(
+            lasso, tile, buffers, line, buffers.candidates + count, &measures
+        )
         if should_stop(worker, <double>tile.shape[1] * bank.count * bank.size / LANES):
             return STOPPED
     for i in range(tile.count):

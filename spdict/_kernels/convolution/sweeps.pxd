@@ -27,7 +27,7 @@ cdef struct Sweep:
 cdef inline double update(
     Sweep* sweep, Entry* entry, const Penalty* penalty, double change
 ) noexcept nogil:
-    """Extrapolate a value, and then minimise over it. Return how much of its atom the residual gains.
+    """Extrapolate a value, and then minimise over it. Return the decrease of the value.
 
     `change` is the correlation with the change of the residual, which is extrapolated already.
     """
@@ -35,7 +35,9 @@ cdef inline double update(
     cdef double start = old + sweep.momentum * (old - entry.previous)
     cdef double target = start * energy + correlation + change
     cdef double floor = -INFINITY if sweep.is_positive else -penalty.threshold
-    cdef double new = (target - max(min(target, penalty.threshold), floor)) * entry.inverse_curvature
+    cdef double new = entry.inverse_curvature * (
+        target - max(min(target, penalty.threshold), floor)
+    )
     entry.previous, entry.value = entry.previous if sweep.is_repeat else old, new
     sweep.score = max(sweep.score, fabs(new - start) * (energy + penalty.ridge) * penalty.weight)
     sweep.descent += ((penalty.ridge * (new + old) / 2 - correlation) * (new - old)
@@ -43,7 +45,9 @@ cdef inline double update(
     return start - new
 
 
-cdef inline Py_ssize_t group_step(const Entry* first, Py_ssize_t quarter, Py_ssize_t span) noexcept nogil:
+cdef inline Py_ssize_t group_step(
+    const Entry* first, Py_ssize_t quarter, Py_ssize_t span
+) noexcept nogil:
     """Return how many quarters of the list apart these four entries must be, not to overlap."""
     cdef Py_ssize_t a = first[0].offset, b = first[quarter].offset
     cdef Py_ssize_t c = first[2 * quarter].offset, d = first[3 * quarter].offset
@@ -51,7 +55,7 @@ cdef inline Py_ssize_t group_step(const Entry* first, Py_ssize_t quarter, Py_ssi
 
 
 cdef inline Status sweep_tile(void* context, Py_ssize_t number, Worker* worker) noexcept nogil:
-    """Up to four distant entries are updated together, so that they need not wait for each other."""
+    """Up to four distant entries are updated together, so that none waits for another."""
     cdef const Lasso* lasso = <Lasso*>context
     cdef Bank bank = lasso.signal.bank[0]
     cdef Tile* tile = lasso.signal.tiles + number

@@ -5,7 +5,7 @@
 # whatever the conditioning. The windows that start in a tile may reach into the next one.
 
 from convolution_constants cimport (
-    CIRCULAR, MOST_WINDOW_ENTRIES, WINDOW_DAMPING, WINDOW_PASSES, WINDOW_WIDTHS,
+    CIRCULAR, MOST_WINDOW_ENTRIES, WINDOW_DAMPING, WINDOW_ENTRIES, WINDOW_PASSES, WINDOW_WIDTHS,
 )
 
 from ..common.memory cimport allocate
@@ -32,16 +32,21 @@ cdef struct Window:
 
 
 cdef inline Py_ssize_t gather(
-    Window* window, const Signal* signal, Py_ssize_t number, Py_ssize_t first
+    Window* window, const Lasso* lasso, Py_ssize_t number, Py_ssize_t first
 ) noexcept nogil:
     """Collect the entries from one of a tile on. Return how many to pass for the next window."""
+    cdef const Signal* signal = lasso.signal
     cdef const Bank* bank = signal.bank
     cdef const Tile* tile = signal.tiles + number
-    cdef Py_ssize_t span = min(WINDOW_WIDTHS * bank.size, signal.axes[1].tile_size * bank.channels)
+    cdef Py_ssize_t most = min(lasso.window_growth * WINDOW_ENTRIES, MOST_WINDOW_ENTRIES)
+    cdef Py_ssize_t span = bank.channels * min(
+        lasso.window_growth * WINDOW_WIDTHS * bank.shape[1], bank.reach[1] - bank.shape[1],
+        signal.axes[1].tile_size,
+    )
     cdef Py_ssize_t shift = -tile.entries[first].offset, count = 0, half = 0, offset = 0
     window.area.corner = [0, tile.corner[1] - shift // bank.channels]
     window.area.is_masked = tile.is_masked
-    while count < MOST_WINDOW_ENTRIES and shift < span:
+    while count < most and shift < span:
         if first == tile.count:
             if number + 1 == signal.tile_count and bank.boundary != CIRCULAR:
                 break
@@ -57,14 +62,16 @@ cdef inline Py_ssize_t gather(
             break
         offset = window.offsets[count] = tile.entries[first].offset + shift
         window.entries[count], window.tiles[count] = tile.entries + first, number
-        half += 2 * offset < span and 2 * count < MOST_WINDOW_ENTRIES
+        half += 2 * offset < span and 2 * count < most
         count += 1
         first += 1
     window.count, window.area.shape = count, [1, offset // bank.channels + 1]
     return half
 
 
-cdef inline double read_slopes(Window* window, const Lasso* lasso, const real* change) noexcept nogil:
+cdef inline double read_slopes(
+    Window* window, const Lasso* lasso, const real* change
+) noexcept nogil:
     """Set up the lasso of the window, and return its highest score."""
     cdef const Bank* bank = lasso.signal.bank
     cdef ActiveSet* active = &window.active
@@ -106,20 +113,24 @@ cdef inline void add_member(
     activate(&window.active, variable, 1 if direction > 0 else -1)
 
 
-cdef inline double solve_window(Window* window, const Lasso* lasso) noexcept nogil:
-    """Return an estimate of the multiply-adds."""
+cdef inline Status solve_window(Window* window, const Lasso* lasso, Worker* worker) noexcept nogil:
     cdef ActiveSet* active = &window.active
-    cdef Py_ssize_t i, step = 0
+    cdef Py_ssize_t i, _
+    cdef double work = window.count * (window.count + lasso.signal.bank.size)  # of one step
     for i in range(window.count):
         if active.values[i] != 0:
             add_member(window, lasso, i, active.values[i])
-    for step in range(STEPS_PER_ENTRY * window.count):
+        if should_stop(worker, work):
+            return STOPPED
+    for _ in range(STEPS_PER_ENTRY * window.count):
         if take_step(active):
             i = worst_violator(active, lasso.is_positive, lasso.enough)
             if i < 0:
                 break
             add_member(window, lasso, i, active.slopes[i])
-    return <double>window.count * (window.count + step) * (window.count + lasso.signal.bank.size)
+        if should_stop(worker, work):
+            return STOPPED
+    return OK
 
 
 cdef inline void apply_solution(Window* window, const Lasso* lasso, real* change) noexcept nogil:
@@ -143,7 +154,9 @@ cdef inline Window* window_of(const Lasso* lasso, Worker* worker) noexcept nogil
     if window == NULL:
         window = <Window*>allocate(&worker.arena, 1, sizeof(Window))
         if window != NULL:
-            window.masked_atom = <real*>allocate(&worker.arena, lasso.signal.bank.size, sizeof(real))
+            window.masked_atom = <real*>allocate(
+                &worker.arena, lasso.signal.bank.size, sizeof(real)
+            )
         lasso.scratch[worker.number].window = window
     return NULL if worker.arena.refused else window
 
@@ -158,13 +171,13 @@ cdef inline Status solve_tile(void* context, Py_ssize_t number, Worker* worker) 
     if window == NULL:
         return NO_MEMORY
     while first < signal.tiles[number].count:
-        first += gather(window, signal, number, first)
+        first += gather(window, lasso, number, first)
         change = load_tile(signal, &window.area, lasso.change, worker)
         score = read_slopes(window, lasso, change)
         highest = max(highest, score)
         if score > lasso.enough:
             window.mask = load_mask(signal, &window.area, worker)
-            if should_stop(worker, solve_window(window, lasso)):
+            if solve_window(window, lasso, worker) != OK:
                 return STOPPED
             apply_solution(window, lasso, change)
             store_tile(signal, &window.area, lasso.change, worker)
