@@ -10,6 +10,10 @@ from spdict._coding.omp import omp, ompMask
 from spdict._coding.path import LassoPath, lasso_path
 from spdict._coding.simplex import decompSimplex
 from spdict._config import get_include, show_config
+from spdict._convolution.coding import conv_lambda_max, conv_lasso, conv_reconstruct
+from spdict._convolution.gradient import conv_lasso_grad
+from spdict._convolution.lowpass import split_lowpass
+from spdict._convolution.train import train_conv
 from spdict._imaging.denoise import denoise
 from spdict._imaging.dictionaries import overcomplete_dct, overcomplete_haar
 from spdict._imaging.inpaint import inpaint
@@ -83,6 +87,10 @@ __all__ = [
     "cd",
     "combine_patches",
     "conjGrad",
+    "conv_lambda_max",
+    "conv_lasso",
+    "conv_lasso_grad",
+    "conv_reconstruct",
     "decompSimplex",
     "denoise",
     "displayPatches",
@@ -115,7 +123,9 @@ __all__ = [
     "somp",
     "sort",
     "sparseProject",
+    "split_lowpass",
     "trainDL",
     "trainDL_Memory",
+    "train_conv",
     "train_task_driven",
 ]

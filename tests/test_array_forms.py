@@ -30,6 +30,7 @@ X, SEEN, CODES = bits(9, 12), bits(9, 12, fraction=0.8), bits(4, 12)
 D, EYE, LABELS = np.maximum(bits(9, 4, fraction=0.3), np.eye(9, 4)), np.eye(4), np.arange(12.0) % 2
 IMAGE, GROUPS, EACH = bits(6, 7), np.array([0.0, 5.0]), 1 + bits(12)
 TALL = np.eye(9, 4, -2)  # orthonormal, so that FISTA ends at the exact optimum
+FILTERS, MAPS = np.stack([X[:8, :9], SEEN[:8, :9]], -1)[:, :, None], X[:8, :2].reshape(16, 1)
 TASK = {"iter": 1, "rho": 0.1, "nu": 1e-3, "lambda1": 0.1, "lambda2": 0.01}
 ONLINE = {"iter": 1, "batchsize": 12}
 
@@ -60,6 +61,10 @@ def streamed(X, Y):
     return spdict.train_task_driven(iter([(X, Y)]), D=D, loss="square", **TASK)
 
 
+def largest_correlation(**arguments):
+    return np.array(spdict.conv_lambda_max(**arguments))
+
+
 def ksvdbox(data, initdict, testdata):
     return matlab.ksvd(locals() | {"Tdata": 2, "iternum": 1}, nargout=4)
 
@@ -80,6 +85,10 @@ CALLS = [
     call(spdict.cd, X=X, D=D, A0=CODES, lambda1=0.1),
     call(spdict.combine_patches, patches=CODES, shape=np.array([4.0, 5]), size=np.full(2, 2.0)),
     call(spdict.conjGrad, A=EYE, b=np.ones(4), x0=LABELS[:4]),
+    call(largest_correlation, "conv_lambda_max", X=X, D=FILTERS, mask=SEEN),
+    call(spdict.conv_lasso, X=X, D=FILTERS, lambda1=EACH[:2], A0=MAPS, mask=SEEN, tol=1e-12),
+    call(spdict.conv_lasso_grad, X=X, D=FILTERS, A=MAPS, grad_A=1 - MAPS[::-1], lambda2=1),
+    call(spdict.conv_reconstruct, D=FILTERS, A=MAPS, shape=np.array([9.0, 12])),
     call(spdict.decompSimplex, X=X, Z=D),
     call(spdict.denoise, image=IMAGE, sigma=0.1, D=D, iter=0, second_stage=False),
     call(spdict.displayPatches, D=D),
@@ -110,6 +119,8 @@ CALLS = [
     call(spdict.somp, X=X, D=D, list_groups=GROUPS, L=2),
     call(spdict.sort, X=LABELS),
     call(spdict.sparseProject, U=X),
+    call(spdict.split_lowpass, X=IMAGE, ndim=2),
+    call(spdict.train_conv, X=X, D=FILTERS, K=2, atom_shape=(8, 9), lambda1=0.1, iter=1),
     call(spdict.trainDL, X=X, D=D, mask=SEEN, lambda1=0.1, verbose=False, **ONLINE),
     call(spdict.trainDL_Memory, X=X, D=D, lambda1=0.1, **ONLINE),
     call(spdict.train_task_driven, X=X, Y=CODES, D=D, W=EYE, Z=np.eye(9), loss="square", **TASK),

@@ -12,6 +12,7 @@ from typing import Protocol, cast
 from spdict._base.types import DType
 from spdict._kernels.coding.interface import CodingKernels
 from spdict._kernels.common.interface import CommonKernels
+from spdict._kernels.convolution.interface import ConvolutionKernels
 from spdict._kernels.proximal.interface import ProximalKernels
 from spdict._kernels.updates.interface import UpdateKernels
 
@@ -24,7 +25,7 @@ except ModuleNotFoundError as error:
         " then leave it and start Python from another directory."
     ) from error
 
-__all__ = ["instruction_set", "kernels", "proximal_kernels", "runtime"]
+__all__ = ["convolution_kernels", "instruction_set", "kernels", "proximal_kernels", "runtime"]
 
 
 def _choose_instruction_set() -> str:
@@ -80,6 +81,16 @@ def _proximal_variant(instructions: str) -> ProximalKernels:
             f"{instructions}_float64",
         ),
     )
+
+
+@functools.cache
+def _convolution_variant(instructions: str, dtype: DType) -> ConvolutionKernels:
+    modules = "convolution.conv_coder", "convolution.conv_support", "convolution.conv_operators"
+    return cast(ConvolutionKernels, _Variant(modules, f"{instructions}_{dtype.name}"))
+
+
+def convolution_kernels(dtype: DType) -> ConvolutionKernels:
+    return _convolution_variant(instruction_set, dtype)
 
 
 def kernels(dtype: DType) -> Kernels:
