@@ -6,9 +6,9 @@ from .simd cimport LANES, REGISTERS, in_register, load, prefetch, real, splat, s
 
 cdef struct Combinations:
     # outs[t] = bases[t] + sum(weights[t][i] * columns[i] for i in range(count))
-    real* outs[2]
-    const real* bases[2]  # the first is NULL if there are none
-    const real* weights[2]
+    real* outs[4]
+    const real* bases[4]  # the first is NULL if there are none
+    const real* weights[4]
     const real** columns
     Py_ssize_t count
     real first_scale  # of outs[0]
@@ -18,8 +18,8 @@ cdef struct Combinations:
 cdef inline unrolled combine_tile(
     const Combinations* c, Py_ssize_t done, Py_ssize_t length, int targets, int vectors
 ) noexcept nogil:
-    cdef vec sums[2][8]
-    cdef vec weights[2]
+    cdef vec sums[4][8]
+    cdef vec weights[4]
     cdef vec entries
     cdef const real* column
     cdef Py_ssize_t i, row = length - done - vectors * LANES if c.is_backward else done

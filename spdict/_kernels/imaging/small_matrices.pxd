@@ -26,7 +26,7 @@ cdef inline void multiply(
     cdef Py_ssize_t i, j = 0
     for i in range(left.columns):
         pointers[i] = left.values + i * left.stride
-    c.columns, c.count, c.first_scale = pointers, left.columns, 1
+    c.columns, c.count, c.first_scale, c.is_backward = pointers, left.columns, 1, False
     while j < right.columns:
         for i in range(SPARE_COLUMNS):
             c.outs[i] = out + (j + i) * left.stride
