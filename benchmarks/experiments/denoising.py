@@ -13,6 +13,12 @@ PUBLISHED = {
     "house": {10: (35.41, 35.98), 25: (31.03, 32.15), 50: (27.41, 27.95)},
     "peppers": {10: (33.93, 34.28), 25: (29.01, 29.73), 50: (25.25, 26.13)},
 }
+# Their best PSNR with any dictionary at the other sigmas, for the same pictures in the same order.
+OTHER_SIGMAS = {
+    5: (38.08, 37.22, 39.37, 37.78),
+    15: (32.37, 31.73, 34.32, 32.37),
+    20: (30.83, 30.36, 33.20, 30.92),
+}
 
 
 def global_dictionary(folder):
@@ -38,6 +44,16 @@ def methods(sigma, trained):
         "adaptive": paper | adaptive,
         "defaults": {},
     }
+
+
+def gains_at_other_sigmas(images):
+    reporting.header("sigma", *PUBLISHED)
+    for sigma, best in OTHER_SIGMAS.items():
+        ours = []
+        for image in map(images.get, PUBLISHED):
+            clean = spdict.denoise(image_data.with_noise(image, sigma, 0), sigma)
+            ours.append(image_data.psnr(image, clean.clip(0, 255)))
+        reporting.row(sigma, *np.subtract(ours, best))
 
 
 def draw(image):
@@ -75,6 +91,7 @@ def main():
             table.append([*ours, *published])
             reporting.row(name, sigma, *table[-1])
     reporting.row("mean", "", *np.mean(table, axis=0))
+    gains_at_other_sigmas(images)
     draw(images["barbara"])
 
 

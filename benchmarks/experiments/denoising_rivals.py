@@ -77,7 +77,7 @@ def draw(crops):
 
 
 def ecg():
-    """The first 30 seconds of record 208 of the MIT-BIH Arrhythmia Database, in millivolts."""
+    """The first 30 seconds of the record that sleepecg ships, at 360 samples per second."""
     return np.load(importlib.resources.files("sleepecg") / "data" / "ecg.npz")["ecg"][: 30 * 360]
 
 

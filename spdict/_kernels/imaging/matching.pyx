@@ -68,8 +68,8 @@ cdef Py_ssize_t count_under(const Search* s, real limit) noexcept nogil:
 cdef void choose_nearest(const Search* s, Py_ssize_t count, real high) noexcept nogil:
     """Write the numbers of the `count` nearest candidates to `chosen`. The first of ties win."""
     cdef real middle, low = 0
-    cdef Py_ssize_t i, found
-    for i in range(MOST_BISECTIONS):
+    cdef Py_ssize_t i, found, _
+    for _ in range(MOST_BISECTIONS):
         middle = (low + high) / 2 if low > 0 else high / <real>BISECTION_DESCENT
         found = count_under(s, middle)
         if found <= count:
@@ -108,9 +108,11 @@ def match_patches(cnp.ndarray image, cnp.ndarray entries, cnp.ndarray references
     cdef const cnp.npy_intp* origin = <cnp.npy_intp*>data_of(origins, cnp.NPY_INTP)
     cdef cnp.npy_intp* member = <cnp.npy_intp*>data_of(members, cnp.NPY_INTP)
     cdef Py_ssize_t group, i, own
+    cdef real bound
     with nogil:
         for group in range(references.shape[0]):
-            choose_nearest(&s, count, measure(&s, pixels + origin[group], pixels + reference[group]))
+            bound = measure(&s, pixels + origin[group], pixels + reference[group])
+            choose_nearest(&s, count, bound)
             own = 0
             for i in range(count):
                 member[i] = origin[group] + s.candidates[s.chosen[i]]
