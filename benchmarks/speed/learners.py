@@ -93,7 +93,6 @@ def cases(folder):
         "ksvd, approximate, an iteration": functools.partial(k_svd, False),
         "ksvd, exact, an iteration": functools.partial(k_svd, True),
         "denoise, the rival's steps": functools.partial(denoising, same_steps),
-        "denoise, defaults": functools.partial(denoising, {}),
         "train_task_driven, enlarged digits, a step": task_driven(enlarged_digits),
     }
     if folder:

@@ -257,21 +257,6 @@ def per_signal(name: str, value: object, count: int) -> float | Array:
     return non_negative(name, np.ascontiguousarray(array.ravel(), dtype=FLOAT64))
 
 
-def image(value: object) -> Array:
-    """Return a 3-D array with the channels last. A grey image has one channel."""
-    array = real_array("image", value)
-    require(
-        array.ndim in (2, 3) and array.size,
-        f"image must have shape (height, width) or (height, width, channels), not {array.shape}",
-    )
-    pixels = array.reshape(*array.shape[:2], -1) if array.ndim == 2 else array
-    require(
-        pixels.shape[2] <= 4 or len(pixels) > 4,
-        f"image has shape {array.shape}: put its channels last, with np.moveaxis(image, 0, -1)",
-    )
-    return pixels
-
-
 def image_mask(value: object, shape: tuple[int, ...]) -> Array:
     """Return a mask of the image's shape. A 2-D mask applies to all the channels."""
     array = real_array("mask", value)
@@ -285,17 +270,6 @@ def image_mask(value: object, shape: tuple[int, ...]) -> Array:
         "mask hides a whole channel of the image: it must be True where pixels are observed",
     )
     return np.broadcast_to(observed, shape)
-
-
-def patch_shape(name: str, value: object, image_shape: tuple[int, ...]) -> tuple[int, int]:
-    sides = real_array(name, value).ravel()
-    require(len(sides) in (1, 2), f"{name} must be a number or a pair (height, width)")
-    height, width = (integer(name, side, 1) for side in np.broadcast_to(sides, 2))
-    require(
-        height <= image_shape[0] and width <= image_shape[1],
-        f"a patch of {height} x {width} does not fit an image of shape {image_shape[:2]}",
-    )
-    return height, width
 
 
 def seed(value: Seed) -> int:

@@ -12,6 +12,7 @@ from typing import Protocol, cast
 from spdict._base.types import DType
 from spdict._kernels.coding.interface import CodingKernels
 from spdict._kernels.common.interface import CommonKernels
+from spdict._kernels.imaging.interface import ImagingKernels
 from spdict._kernels.proximal.interface import ProximalKernels
 from spdict._kernels.updates.interface import UpdateKernels
 
@@ -40,7 +41,7 @@ def _choose_instruction_set() -> str:
 instruction_set = _choose_instruction_set()
 
 
-class Kernels(CommonKernels, CodingKernels, UpdateKernels, Protocol):
+class Kernels(CommonKernels, CodingKernels, UpdateKernels, ImagingKernels, Protocol):
     """The kernels that are compiled for each precision."""
 
 
@@ -67,6 +68,8 @@ def _variant(instructions: str, dtype: DType) -> Kernels:
         "coding.sensitivity",
         "updates.rank_one",
         "common.overlap",
+        "imaging.matching",
+        "imaging.groups",
     )
     return cast(Kernels, _Variant(modules, f"{instructions}_{dtype.name}"))
 

@@ -29,7 +29,7 @@ configure_file(
   configuration: {'TYPE': scipy_version.version_compare('>=1.18') ? 'cython_blas.blas_int' : 'int'},
 )
 constants = []
-foreach topic : ['coding', 'proximal', 'updates']
+foreach topic : ['coding', 'imaging', 'proximal', 'updates']
   constants += custom_target(
     input: ['write_constants.py', f'../_base/constants/@topic@.py'],
     output: f'@topic@_constants.pxd',
@@ -66,6 +66,8 @@ modules = {
   'common/products': 'both',
   'coding/coder': 'both',
   'coding/sensitivity': 'both',
+  'imaging/groups': 'both',
+  'imaging/matching': 'both',
   'proximal/descent': 'float64',
   'proximal/fista': 'float64',
   'proximal/losses': 'float64',
