@@ -168,7 +168,8 @@ def _moved(
     if new.boundary == Boundary.CIRCULAR:
         places %= limits
     moved = codes._replace(rows=(places[0] * limits[1] + places[1]) * count + atoms)
-    return operators.kept_entries(moved, ((places >= 0) & (places < limits)).all(axis=0))
+    fits = (places >= 0) & (places < limits)
+    return operators.kept_entries(moved, fits[0] & fits[1])
 
 
 def recentred(

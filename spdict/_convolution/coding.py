@@ -28,7 +28,7 @@ class _Keywords(TypedDict, total=False):
 
 
 @overload
-def conv_lasso(  # type: ignore[overload-overlap]  # a list of arrays is also an ArrayLike
+def conv_lasso(
     X: list[Array],
     D: ArrayLike,
     lambda1: ArrayLike,
@@ -37,7 +37,7 @@ def conv_lasso(  # type: ignore[overload-overlap]  # a list of arrays is also an
     **options: Unpack[_Keywords],
 ) -> list[CscMatrix]: ...
 @overload
-def conv_lasso(  # type: ignore[overload-overlap]
+def conv_lasso(
     X: list[Array],
     D: ArrayLike,
     lambda1: ArrayLike,
@@ -178,7 +178,7 @@ def _full_shape(shape: object, code: Any, atoms: Array) -> tuple[int, ...]:
 
 
 @overload
-def conv_reconstruct(  # type: ignore[overload-overlap]  # a list of arrays is also an ArrayLike
+def conv_reconstruct(
     D: ArrayLike,
     A: list[CscMatrix] | list[Array],
     shape: Sequence[int | Sequence[int]],

@@ -152,7 +152,7 @@ class Form(NamedTuple):
 
     def code_matrices(self, name: str, value: object, filters: Filters) -> list[Array | CscArray]:
         """Check codes, or an argument like them. Return a matrix for each array of signals."""
-        matrices = []
+        matrices: list[Array | CscArray] = []
         for (label, item), shape, count in zip(
             self.items(name, value), self.map_shapes(filters), self.counts, strict=True
         ):
@@ -164,9 +164,10 @@ class Form(NamedTuple):
                 f"{label} must have shape {flat}, or {shape} if it is dense, not {given.shape}."
                 " Check the shape of the signals, D and boundary",
             )
-            if not (sparse.issparse(given) and given.shape == flat):
-                given = checks.real_array(label, given).reshape(flat)
-            matrices.append(arrays.csc(label, given) if sparse.issparse(given) else given)
+            if given.shape == flat and sparse.issparse(given):
+                matrices.append(arrays.csc(label, given))
+            else:
+                matrices.append(checks.real_array(label, given).reshape(flat))
         return matrices
 
     def codes(self, name: str, value: object, filters: Filters) -> SparseMaps:

@@ -108,7 +108,7 @@ class _Keywords(TypedDict, total=False):
 
 
 @overload
-def conv_lasso_grad(  # type: ignore[overload-overlap]  # a list of arrays is also an ArrayLike
+def conv_lasso_grad(
     X: list[Array],
     D: ArrayLike,
     A: Sequence[MatrixLike],

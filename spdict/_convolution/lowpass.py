@@ -40,7 +40,7 @@ def _split(array: Array, strength: float, axes: int) -> tuple[Array, Array]:
 
 
 @overload
-def split_lowpass(  # type: ignore[overload-overlap]  # a list of arrays is also an ArrayLike
+def split_lowpass(
     X: list[Array], strength: float = 5.0, *, ndim: int | None = None
 ) -> tuple[list[Array], list[Array]]: ...
 @overload

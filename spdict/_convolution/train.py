@@ -118,7 +118,7 @@ def train_conv(
     **options: Unpack[_Keywords],
 ) -> Array: ...
 @overload
-def train_conv(  # type: ignore[overload-overlap]  # a list of arrays is also an ArrayLike
+def train_conv(
     X: list[Array],
     K: int,
     atom_shape: int | Sequence[int],
