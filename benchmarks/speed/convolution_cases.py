@@ -33,9 +33,12 @@ class Problem(NamedTuple):
         return float(np.sum((self.X - rebuilt) ** 2) / 2 + self.lambda1 * abs(A).sum())
 
     def score(self, D):
-        """Return the objective of other atoms, after coding afresh."""
+        """Return the objective of other atoms, after coding afresh.
+
+        The limit on the rounds only affects the collapsed atoms of a learner that has diverged.
+        """
         other = self._replace(D=unit_atoms(np.asarray(D, float)))
-        return other.objective(other.code(tol=1e-2))
+        return other.objective(other.code(tol=1e-2, iter=14 if self.is_image else None))
 
 
 def unit_atoms(D):
