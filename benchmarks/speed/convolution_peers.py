@@ -31,9 +31,10 @@ class Trace:
         self.began = time.process_time()
 
     def report(self, objective):
-        """Score an iterate if the time has grown by the factor `spacing`."""
+        """Score an iterate if the time has grown by the factor `spacing`, or has run out."""
         seconds = time.process_time() - self.began
-        if self.points and 0 <= seconds - self.points[-1][0] < (self.spacing - 1) * seconds:
+        last = self.points[-1][0] if self.points else -np.inf
+        if last <= seconds <= min(self.spacing * last, self.limit):
             return
         self.points.append((seconds, objective()))
         self.began = time.process_time() - seconds
