@@ -198,7 +198,7 @@ def test_resuming_gives_the_same_model(pool, is_stream, tmp_path):
     if not is_stream:
         assert_array_equal(run(iter=3, model=stopped).D, whole.D)
     with pytest.raises(ValueError, match="X has other values"):
-        run(X + (X == X.max()), iter=6, checkpoint=path)
+        run(X + (X > 2), iter=6, checkpoint=path)
     with pytest.raises(ValueError, match="lowpass was"):
         run(iter=6, checkpoint=path, lowpass=3.0)
 

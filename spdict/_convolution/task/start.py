@@ -50,7 +50,8 @@ FEWEST_SIGNALS = 200  # with pooling, in the trials and in the fit of W, however
 MOST_SIGNALS = 20_000  # however small they are, because each has a cost of its own
 FEWEST_FOR_ATOMS = 16  # signals, so that most of the classes take part
 ATOM_ITERATIONS = 30  # of `train_conv`; supervised training moves the atoms on anyway
-TRIAL_STEPS = 40
+# Without pooling, the start is nearer to the optimum, and a gain needs more steps to show.
+POOLED_TRIAL_STEPS, LOCAL_TRIAL_STEPS = 40, 150
 EPOCHS, FEWEST_ITERATIONS, MOST_ITERATIONS = 10, 300, 3000  # the default length of a run
 
 # The first lambda1 is this fraction of the norm of a typical patch, but at most this many standard
@@ -287,11 +288,21 @@ def _searched_rates(
     problem = HeadProblem(options.loss, units, True, options.loss)
     trials = Trials(options, problem, head.predictor, [fold], None, 0.0, feed.size, seed)
     natural = _natural_rates(head, options.learn)
-    rho, outcome = plain.searched_rates(trials, head.parameters, head.nu, natural, TRIAL_STEPS)
-    if "D" in rho:
-        # Noise limits a large step, whose best size falls with the root of the length of a run.
+    is_pooled = head.predictor.architecture.pool is not None
+    steps = POOLED_TRIAL_STEPS if is_pooled else LOCAL_TRIAL_STEPS
+    rho, outcome = plain.searched_rates(trials, head.parameters, head.nu, natural, steps)
+    if "D" in rho and is_pooled:
+        # With one target per signal, noise limits a large step. Its best size then falls with the
+        # root of the length of a run.
         cautious = natural["D"] * tuning.GRID_RATIO**plain.CAUTIOUS_EXPONENT
-        rho["D"] = min(rho["D"], max(rho["D"] * math.sqrt(TRIAL_STEPS / iterations), cautious))
+        rho["D"] = min(rho["D"], max(rho["D"] * math.sqrt(steps / iterations), cautious))
+    elif "D" in rho and rho["D"] < natural["D"]:
+        # The atoms gain slowly here, which a trial cannot show. So their natural step is kept
+        # unless it makes the start clearly worse.
+        bolder = rho | {"D": natural["D"]}
+        after = trials.run([head.parameters], head.nu, bolder, tuning.decay(steps))
+        if tuning.significance(after.losses, head.losses) < plain.CLEAR_GAIN:
+            rho = bolder
     return rho, trials.significance(outcome)
 
 

@@ -70,11 +70,13 @@ def _adopt_model(given: SimpleNamespace) -> None:
         raise TypeError(f"model must be a ConvTaskDrivenModel, not {type(model).__name__}")
     checks.require(given.D is None, "a model brings its own D")
     own = model._architecture
-    defaults = {"atom_shape": None, "pool": "mean", "boundary": None, "lowpass": "auto"}
-    values = own.sides, model.pool, own.boundary, own.lowpass, own.crop and own.crop[-model._axes :]
-    for (name, default), value in zip(
-        (defaults | {"crop_shape": None}).items(), values, strict=True
-    ):
+    for name, default, value in [
+        ("atom_shape", None, own.sides),
+        ("pool", "mean", model.pool),
+        ("boundary", None, own.boundary),
+        ("lowpass", "auto", own.lowpass),
+        ("crop_shape", None, own.crop and own.crop[-len(own.sides) :]),
+    ]:
         asked = getattr(given, name)
         checks.require(
             np.array_equal(asked, default) or set(np.ravel(asked) == np.ravel(value)) == {True},
@@ -260,7 +262,8 @@ def train_conv_task_driven(
         The weight of the ridge penalty on W, for standardised features. By default it is chosen on
         held-out training data.
     D : array of shape (*atom_shape, C, K), default=None
-        The initial atoms. By default, `train_conv` learns them without the targets.
+        The initial atoms. By default, `train_conv` learns them from X. If Y holds signals with as
+        many channels, atoms that are learned from Y are tried too.
     learn : str, default=None
         The parameters to learn: "D", "W" or "DW". By default both are learned.
     posAlpha : bool, default=False
