@@ -29,7 +29,7 @@ LOOSEST_GRADIENT_TOLERANCE = 1e-3  # this gives the gradient to about one percen
 def _channels_last(tensor: Tensor) -> Array:
     """NaN and infinity become zero here. The callers put NaN in the results that they affect."""
     array = checks.real_array("each tensor", tensor.movedim(1, -1).numpy(force=True))
-    return np.nan_to_num(np.array(array, float, order="C"), False, 0, 0, 0)
+    return np.asarray(np.nan_to_num(np.array(array, float, order="C"), False, 0, 0, 0))
 
 
 def _channels_first(values: Array, like: Tensor) -> Tensor:

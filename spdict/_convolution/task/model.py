@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias, overload
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,8 +17,6 @@ from spdict._convolution.task.predictor import Architecture, ConvPredictor, bloc
 from spdict._convolution.task.samples import row_of
 from spdict._learning.storage import Progress
 from spdict._learning.task.model import TaskDrivenModel
-
-SignalsLike: TypeAlias = ArrayLike | Sequence[ArrayLike]
 
 
 class ConvTaskDrivenModel(TaskDrivenModel):
@@ -159,7 +156,7 @@ class ConvTaskDrivenModel(TaskDrivenModel):
         return sides if is_bare else (*sides, channels, *rest[1:])
 
     @overload  # type: ignore[override]
-    def transform(self, X: list[Array], *, numThreads: int = -1) -> list[CscMatrix]: ...  # type: ignore[overload-overlap]
+    def transform(self, X: list[Array], *, numThreads: int = -1) -> list[CscMatrix]: ...
     @overload
     def transform(self, X: ArrayLike, *, numThreads: int = -1) -> CscMatrix: ...
     def transform(self, X: Any, *, numThreads: int = -1) -> Any:
@@ -189,7 +186,7 @@ class ConvTaskDrivenModel(TaskDrivenModel):
         stacks = [sparse.vstack(parts, format="csc") for parts in zip(*results, strict=True)]
         return stacks if form.is_list else stacks[0]
 
-    def decision_function(self, X: SignalsLike, *, numThreads: int = -1) -> Any:
+    def decision_function(self, X: Any, *, numThreads: int = -1) -> Any:
         """Compute the raw outputs of the model, to which the loss is applied.
 
         Parameters
@@ -211,7 +208,7 @@ class ConvTaskDrivenModel(TaskDrivenModel):
         shapes = [self._target_shape(shape, len(outputs)) for shape in form.shapes]
         return form._replace(shapes=shapes).signals_for_user(outputs.ravel("F"), self._dtype)
 
-    def predict(self, X: SignalsLike, *, numThreads: int = -1) -> Any:
+    def predict(self, X: Any, *, numThreads: int = -1) -> Any:
         """Predict a label, values or a signal for each signal.
 
         Parameters
@@ -228,7 +225,7 @@ class ConvTaskDrivenModel(TaskDrivenModel):
         """
         return super().predict(X, numThreads=numThreads)
 
-    def predict_proba(self, X: SignalsLike, *, numThreads: int = -1) -> Array:
+    def predict_proba(self, X: Any, *, numThreads: int = -1) -> Array:
         """Estimate the probability of each class. The loss must be one of the logistic ones.
 
         Parameters

@@ -46,7 +46,7 @@ class Architecture(NamedTuple):
 
     sides: list[int]  # of an atom: its width, or its height and width
     channels: int
-    boundary: str
+    boundary: forms.BoundaryName
     pool: Pool
     lowpass: float | None
     crop: list[int] | None  # the height and the width of the crops in training

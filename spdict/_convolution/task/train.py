@@ -18,7 +18,7 @@ from spdict._convolution import forms
 from spdict._convolution.forms import BoundaryName
 from spdict._convolution.task.features import Pool
 from spdict._convolution.task.learner import ConvTaskLearner
-from spdict._convolution.task.model import ConvTaskDrivenModel, SignalsLike
+from spdict._convolution.task.model import ConvTaskDrivenModel
 from spdict._convolution.task.predictor import Architecture, MeanOverSamples
 from spdict._convolution.task.samples import Reader
 from spdict._convolution.task.start import usual_iterations
@@ -30,6 +30,7 @@ from spdict._learning.task.examples import Samples
 from spdict._learning.task.options import ClassWeight, Options
 from spdict._proximal.losses import Loss
 
+SignalsLike: TypeAlias = ArrayLike | Sequence[ArrayLike]
 Item: TypeAlias = tuple[SignalsLike, SignalsLike] | tuple[SignalsLike, SignalsLike, ArrayLike]
 
 POOLED_BATCH = 32  # signals
@@ -70,13 +71,14 @@ def _adopt_model(given: SimpleNamespace) -> None:
         raise TypeError(f"model must be a ConvTaskDrivenModel, not {type(model).__name__}")
     checks.require(given.D is None, "a model brings its own D")
     own = model._architecture
-    for name, default, value in [
+    fixed: list[tuple[str, Any, Any]] = [
         ("atom_shape", None, own.sides),
         ("pool", "mean", model.pool),
         ("boundary", None, own.boundary),
         ("lowpass", "auto", own.lowpass),
         ("crop_shape", None, own.crop and own.crop[-len(own.sides) :]),
-    ]:
+    ]
+    for name, default, value in fixed:
         asked = getattr(given, name)
         checks.require(
             np.array_equal(asked, default) or set(np.ravel(asked) == np.ravel(value)) == {True},
@@ -150,16 +152,16 @@ def _held_out(validation: object, reader: Reader, source: Batches) -> Samples | 
 def _options(given: SimpleNamespace, reader: Reader, source: Batches) -> Options:
     atoms = None if given.D is None else forms.checked_atoms(given.D)
     if given.K is None:
-        known = atoms if given.model is None else given.model.D
+        known: Any = atoms if given.model is None else given.model.D
         checks.require(known is not None, "K is required, unless D or model is given")
-        given.K = np.shape(known)[-1]
+        given.K = known.shape[-1]
     shared = SimpleNamespace(**vars(given) | _ABSENT)
     options = arguments.checked_options(shared, source, reader.is_flat)
     shape = *reader.read.sides, reader.read.channels, options.atom_count
     checks.require(
         atoms is None or atoms.shape == shape,
         f"D must have shape {shape}, from atom_shape, the channels of X and K,"
-        f" not {np.shape(atoms)}",
+        f" not {np.shape(given.D)}",
     )
     loss = options.loss
     if given.pool is None:
