@@ -291,11 +291,18 @@ def _searched_rates(
     is_pooled = head.predictor.architecture.pool is not None
     steps = POOLED_TRIAL_STEPS if is_pooled else LOCAL_TRIAL_STEPS
     rho, outcome = plain.searched_rates(trials, head.parameters, head.nu, natural, steps)
-    if is_pooled and "D" in rho:
+    if "D" in rho and is_pooled:
         # With one target per signal, noise limits a large step. Its best size then falls with the
         # root of the length of a run.
         cautious = natural["D"] * tuning.GRID_RATIO**plain.CAUTIOUS_EXPONENT
         rho["D"] = min(rho["D"], max(rho["D"] * math.sqrt(steps / iterations), cautious))
+    elif "D" in rho and rho["D"] < natural["D"]:
+        # The atoms gain slowly here, which a trial cannot show. So their natural step is kept
+        # unless it makes the start clearly worse.
+        bolder = rho | {"D": natural["D"]}
+        after = trials.run([head.parameters], head.nu, bolder, tuning.decay(steps))
+        if tuning.significance(after.losses, head.losses) < plain.CLEAR_GAIN:
+            rho = bolder
     return rho, trials.significance(outcome)
 
 

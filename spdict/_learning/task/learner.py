@@ -37,7 +37,7 @@ CLEAR_GAIN = 2.0
 
 class TaskLearner:
     name = model.LEARNER
-    predictor_type = Predictor
+    predictor_type: type[Predictor] = Predictor
 
     def __init__(
         self,
