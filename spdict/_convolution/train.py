@@ -29,7 +29,7 @@ DEFAULT_ITERATIONS = 500  # natural images gain little after this many
 SAMPLE_RANGE = 1e-140, 1e140  # outside it, a sum of squared samples leaves the range of float64
 
 
-class _Reader:
+class SignalReader:
     """Checks arrays of signals. The first one sets the number of channels."""
 
     def __init__(self, atom_shape: Any, boundary: Boundary) -> None:
@@ -249,7 +249,7 @@ def train_conv(
     array([0.6, 0.8])
     """
     rule, count = forms.checked_boundary(boundary), checks.integer("K", K, 1, checks.MOST_ATOMS)
-    read = _Reader(atom_shape, rule)
+    read = SignalReader(atom_shape, rule)
     lasso = ConvLasso.checked(lambda1, lambda2, posAlpha, count, "posAlpha")
     constraint = _checked_constraint(posD, rank1, zero_mean, math.prod(read.sides))
     given = None if D is None else forms.checked_atoms(D)

@@ -15,7 +15,7 @@ from torch import Tensor
 from spdict.torch import _operators
 
 
-def _one_by_one(
+def one_by_one(
     function: Callable[..., Any], size: int, dims: tuple[int | None, ...], inputs: tuple[Any, ...]
 ) -> tuple[Tensor, ...]:
     """Do the work of `vmap` in a loop. The batch is the first dimension of each result."""
@@ -57,7 +57,7 @@ class _Codes(torch.autograd.Function):
         size = info.batch_size
         if dims[1] is not None:
             inputs = X, D, lambda1, lambda2, pos, False, None
-            return _one_by_one(codes, size, dims, inputs), (0,) * 4
+            return one_by_one(codes, size, dims, inputs), (0,) * 4
         # With one dictionary, all the signals of the batch are coded in one call.
         X = _batch_first(X, dims[0], size)
         n = X.shape[2]
@@ -86,7 +86,7 @@ class _Gradients(torch.autograd.Function):
     @staticmethod
     def vmap(info: Any, dims: tuple[int | None, ...], *inputs: Any) -> Any:
         """Loop over the batch, because one call would add up the gradients in D."""
-        return _one_by_one(_gradients, info.batch_size, dims, inputs), (0,) * 3
+        return one_by_one(_gradients, info.batch_size, dims, inputs), (0,) * 3
 
 
 _operators.lasso.register_autograd(_Codes.backward, setup_context=_Codes.setup_context)

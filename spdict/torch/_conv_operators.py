@@ -19,7 +19,7 @@ from spdict._convolution import forms, operators
 from spdict._convolution.gradient import backward
 from spdict._convolution.solver import ConvLasso
 from spdict._kernels.convolution.interface import Domain, Filters
-from spdict.torch._autograd import _one_by_one
+from spdict.torch._autograd import one_by_one
 
 # The gradient is only as accurate as the codes, whose error is far above their duality gap.
 GRADIENT_TOLERANCE_PER_GAP = 100
@@ -130,7 +130,7 @@ class _Codes(torch.autograd.Function):
 
     @staticmethod
     def vmap(info: Any, dims: tuple[int | None, ...], *inputs: Any) -> Any:
-        return _one_by_one(lambda *one: (codes(*one),), info.batch_size, dims, inputs)[0], 0
+        return one_by_one(lambda *one: (codes(*one),), info.batch_size, dims, inputs)[0], 0
 
 
 class _Gradients(torch.autograd.Function):
@@ -150,7 +150,7 @@ class _Gradients(torch.autograd.Function):
 
     @staticmethod
     def vmap(info: Any, dims: tuple[int | None, ...], *inputs: Any) -> Any:
-        return _one_by_one(_gradients, info.batch_size, dims, inputs), (0,) * 3
+        return one_by_one(_gradients, info.batch_size, dims, inputs), (0,) * 3
 
 
 conv_lasso.register_autograd(_Codes.backward, setup_context=_Codes.setup_context)

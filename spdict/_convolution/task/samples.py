@@ -18,7 +18,7 @@ from spdict._base import arrays, checks
 from spdict._base.constants.convolution import Boundary
 from spdict._base.types import Array
 from spdict._convolution import forms
-from spdict._convolution.train import _Reader
+from spdict._convolution.train import SignalReader
 from spdict._learning import identity
 from spdict._learning.batches import Shuffled
 from spdict._learning.task import arguments, targets
@@ -84,7 +84,7 @@ class Reader:
     def __init__(
         self, atom_shape: object, boundary: Boundary, loss_name: str, is_pooled: bool
     ) -> None:
-        self.read = _Reader(atom_shape, boundary)
+        self.read = SignalReader(atom_shape, boundary)
         self._loss_name, self._is_pooled = loss_name, is_pooled
         self.crop: list[int] | None = None  # the height and the width
         self.target_channels = 0
