@@ -86,7 +86,7 @@ def pandas_forms(array):
     yield "pandas sparse", table.astype(pandas.SparseDtype(float, 0))
     if is_binary(array):
         yield "pandas boolean", table.astype("boolean")
-    if is_binary(array) and array.ndim == 2:
+    if is_binary(array) and array.ndim == 2 and array.shape[1] > 1:
         yield "pandas mixed", table.astype({0: bool, 1: "Int8"})
 
 

@@ -69,6 +69,16 @@ def ksvdbox(data, initdict, testdata):
     return matlab.ksvd(locals() | {"Tdata": 2, "iternum": 1}, nargout=4)
 
 
+def convolutional_model(X, Y, D):
+    options = {"pool": None, "loss": "square", "lambda1": 0.1, "nu": 1.0, "rho": 0.1, "iter": 0}
+    return spdict.train_conv_task_driven(X, Y, 2, (8, 9), D=D, **options)
+
+
+@functools.cache
+def denoiser():
+    return convolutional_model(X, X[::-1], FILTERS)
+
+
 def call(function, /, name=None, **arguments):
     """The arguments that are NumPy arrays are the ones to vary."""
     return name or function.__name__, function, arguments
@@ -130,6 +140,8 @@ CALLS = [
     call(spdict.structTrainDL, X=X, D=D, verbose=False, **TREE, **ONLINE),
     call(spdict.split_lowpass, X=IMAGE, ndim=2),
     call(spdict.train_conv, X=X, D=FILTERS, K=2, atom_shape=(8, 9), lambda1=0.1, iter=1),
+    call(convolutional_model, "train_conv_task_driven", X=X, Y=X[::-1], D=FILTERS),
+    call(lambda X: denoiser().predict(X), "ConvTaskDrivenModel", X=X),
     call(spdict.trainDL, X=X, D=D, mask=SEEN, lambda1=0.1, verbose=False, **ONLINE),
     call(spdict.trainDL_Memory, X=X, D=D, lambda1=0.1, **ONLINE),
     call(

@@ -191,7 +191,7 @@ def _require_fitting_model(given: SimpleNamespace) -> None:
         raise TypeError(f"model must be a TaskDrivenModel, not {type(model).__name__}")
     checks.require(
         all(value is None for value in (given.D, given.W, given.Z, given.classes))
-        and checks.optional_count("K", given.K) in (None, model.W.shape[-1]),
+        and checks.optional_count("K", given.K) in (None, model._shape[1]),
         "a model brings its own K, D, W, Z and classes",
     )
     checks.require(

@@ -93,6 +93,7 @@ class TaskDrivenModel:
         self._parameters = TrainingState.of(progress.arrays).result
         predictor = Predictor.of(self._settings, 1)
         self._factorisation = predictor.factorisation
+        self._shape = (self._factorisation or self._parameters[0].D).shape  # of the dictionary
         self._dictionaries = [predictor.dictionary(part, True) for part in self._parameters]
         self._preprocessing = Preprocessing.of(progress.arrays)
         self.classes = self._task.classes
@@ -116,7 +117,7 @@ class TaskDrivenModel:
 
     def __repr__(self) -> str:
         return (
-            f"<TaskDrivenModel: {self._task.loss_name} loss, {self.W.shape[-1]} atoms,"
+            f"<TaskDrivenModel: {self._task.loss_name} loss, {self._shape[1]} atoms,"
             f" {self.iteration} iterations>"
         )
 
@@ -182,7 +183,7 @@ class TaskDrivenModel:
 
     def _signals(self, X: MatrixLike) -> Signals:
         signals, first = checks.signals("X", X), self._parameters[0]
-        rows = (self._factorisation or first.D).shape[0] - (self.constant is not None)
+        rows = self._shape[0] - (self.constant is not None)
         rows = rows if first.Z is None else first.Z.shape[1]
         checks.require_rows("X", signals, rows, "the model takes")
         checks.finite("X", signals)
