@@ -277,6 +277,14 @@ def test_codes_depend_on_neither_threads_nor_neighbours_nor_instructions(coder, 
         assert_same(scanned(X, D, coder).codes[1:], codes[1:])
 
 
+@pytest.fixture
+def fast_integers(monkeypatch):
+    """Choose routes as on a processor with AVX-512 VNNI, whichever one runs the tests."""
+    costs = scan_costs.SCANNING
+    monkeypatch.setattr(scan_costs, "SCANNING", dict.fromkeys(costs, min(costs.values())))
+
+
+@pytest.mark.usefixtures("fast_integers")
 def test_public_calls_scan_a_dictionary_that_is_too_large_for_a_gram_matrix(dtype):
     X, D = problem("gaussian", dtype, m=24, p=17000, n=13)
     prepared = spdict.Dictionary(D)
@@ -291,6 +299,7 @@ def test_public_calls_scan_a_dictionary_that_is_too_large_for_a_gram_matrix(dtyp
     assert spdict.omp(X[:, :0], prepared, L=3).shape == (17000, 0)
 
 
+@pytest.mark.usefixtures("fast_integers")
 def test_approximate_is_exact_where_it_would_not_gain():
     X, D = problem("gaussian", np.float32, m=200, p=4000, n=6)
     exact = spdict.omp(X, D, L=30)
@@ -304,6 +313,7 @@ def test_approximate_is_exact_where_it_would_not_gain():
         spdict.omp(X, D, L=3, approximate="yes")
 
 
+@pytest.mark.usefixtures("fast_integers")
 def test_the_costs_choose_scans_for_many_atoms_or_few_signals():
     def scans(p, n):
         atoms, signals = (np.broadcast_to(np.float32(0), (384, k)) for k in (p, n))

@@ -93,7 +93,7 @@ def conv_lasso(
 
     Parameters
     ----------
-    X : array of shape (*shape, C, n), or list of arrays
+    X : array of shape ``(*shape, C, n)``, or list of arrays
         The signals. `shape` is ``(length,)`` or ``(height, width)``, and C is the number of
         channels. Leave out n for one signal, and C too for one channel. The arrays in a list may
         have different sizes.
@@ -221,7 +221,7 @@ def conv_reconstruct(
 
     Returns
     -------
-    array of shape (*shape, C, n), or list of arrays
+    array of shape ``(*shape, C, n)``, or list of arrays
         The signals. The axes C and n are left out if they have the length 1 and `shape` lacks them.
 
     Examples
@@ -271,7 +271,7 @@ def conv_lambda_max(
 
     Parameters
     ----------
-    X : array of shape (*shape, C, n), or list of arrays
+    X : array of shape ``(*shape, C, n)``, or list of arrays
         The signals. Leave out n for one signal, and C too for one channel.
     D : array of shape (w, C, K) or (h, w, C, K)
         The K atoms, for 1-D signals or for images.

@@ -139,7 +139,7 @@ def conv_lasso_grad(
 
     Parameters
     ----------
-    X : array of shape (*shape, C, n), or list of arrays
+    X : array of shape ``(*shape, C, n)``, or list of arrays
         The signals that were given to `conv_lasso`.
     D : array of shape (w, C, K) or (h, w, C, K)
         The atoms that were given to `conv_lasso`.

@@ -56,7 +56,7 @@ def split_lowpass(X: Any, strength: float = 5.0, *, ndim: int | None = None) -> 
 
     Parameters
     ----------
-    X : array of shape (*shape, C, n), or list of arrays
+    X : array of shape ``(*shape, C, n)``, or list of arrays
         The signals. Leave out n for one signal, and C too for one channel.
     strength : float, default=5
         The weight of the smoothness. Variations that are longer than about

@@ -178,7 +178,7 @@ def train_conv(
 
     Parameters
     ----------
-    X : array of shape (*shape, C, n), list of arrays, or iterable of arrays
+    X : array of shape ``(*shape, C, n)``, list of arrays, or iterable of arrays
         The training signals. Leave out n for one signal, and C too for one channel. The arrays in
         a list may have different sizes. Any other iterable is a stream of such arrays or lists. An
         iterator is read once, and another iterable is read again when it ends.
@@ -189,7 +189,7 @@ def train_conv(
     lambda1 : float or array of shape (K,)
         The weight of the l1 penalty in the units of the data: one value, or one per atom. A
         pattern is coded only if its norm is above this.
-    D : array of shape (*atom_shape, C, K), default=None
+    D : array of shape ``(*atom_shape, C, K)``, default=None
         The atoms to start from. By default, they are strong patches of the signals.
     lambda2 : float, default=0
         The weight of the ridge penalty.
@@ -230,7 +230,7 @@ def train_conv(
 
     Returns
     -------
-    D : array of shape (*atom_shape, C, K)
+    D : array of shape ``(*atom_shape, C, K)``
         The atoms, each of unit norm.
     A : scipy.sparse.csc_matrix, or list of them
         The codes of X for these atoms, as from `conv_lasso`. Returned only if `return_codes` is

@@ -71,7 +71,7 @@ def conv_lasso(
 
     Returns
     -------
-    tensor of shape (N, K, *positions)
+    tensor of shape ``(N, K, *positions)``
         The codes, as a dense tensor.
 
     Examples
@@ -151,12 +151,12 @@ class _ConvLasso(CodingLayer):
 
         Parameters
         ----------
-        x : tensor of shape (N, in_channels, *shape) or (in_channels, *shape)
+        x : tensor of shape ``(N, in_channels, *shape)`` or ``(in_channels, *shape)``
             The signals.
 
         Returns
         -------
-        tensor of shape (N, out_channels, *positions) or (out_channels, *positions)
+        tensor of shape ``(N, out_channels, *positions)`` or ``(out_channels, *positions)``
             The codes, with one channel per atom.
         """
         return conv_lasso(
@@ -211,7 +211,7 @@ class ConvLasso1d(_ConvLasso):
     tol : float, default=None
         The relative duality gap at which coding stops. By default it is 1e-12 in float64, and
         otherwise 1e-5.
-    D : array or tensor of shape (*kernel_size, in_channels, out_channels), default=None
+    D : array or tensor of shape ``(*kernel_size, in_channels, out_channels)``, default=None
         The atoms to start from, in the layout of `spdict.train_conv`. By default they are random.
     device : torch.device or str, default=None
         The device of `weight`. By default, PyTorch's default device.
@@ -220,7 +220,7 @@ class ConvLasso1d(_ConvLasso):
 
     Attributes
     ----------
-    weight : torch.nn.Parameter of shape (out_channels, in_channels, *kernel_size)
+    weight : torch.nn.Parameter of shape ``(out_channels, in_channels, *kernel_size)``
         The atoms, before they are scaled to unit norm.
 
     Examples
@@ -263,7 +263,7 @@ class ConvLasso2d(_ConvLasso):
     tol : float, default=None
         The relative duality gap at which coding stops. By default it is 1e-12 in float64, and
         otherwise 1e-5.
-    D : array or tensor of shape (*kernel_size, in_channels, out_channels), default=None
+    D : array or tensor of shape ``(*kernel_size, in_channels, out_channels)``, default=None
         The atoms to start from, in the layout of `spdict.train_conv`. By default they are random.
     device : torch.device or str, default=None
         The device of `weight`. By default, PyTorch's default device.
@@ -272,7 +272,7 @@ class ConvLasso2d(_ConvLasso):
 
     Attributes
     ----------
-    weight : torch.nn.Parameter of shape (out_channels, in_channels, *kernel_size)
+    weight : torch.nn.Parameter of shape ``(out_channels, in_channels, *kernel_size)``
         The atoms, before they are scaled to unit norm.
 
     Examples

@@ -93,7 +93,7 @@ class ConvTaskDrivenModel(TaskDrivenModel):
 
     @property
     def D(self) -> Array:
-        """The atoms, of shape (*atom_shape, C, K). Their norms are at most 1."""
+        """The atoms, of shape ``(*atom_shape, C, K)``. Their norms are at most 1."""
         atoms, architecture = self._stacked("D"), self._architecture
         shape = *atoms.shape[:-2], *architecture.sides, architecture.channels, -1
         return atoms.reshape(shape).astype(self._dtype)
@@ -103,8 +103,8 @@ class ConvTaskDrivenModel(TaskDrivenModel):
         """The weights of the maps.
 
         With "mean" or "max", they have the shape (outputs, maps), and with a grid they have the
-        shape (outputs, *grid, maps). Without pooling, they are filters of the shape
-        (*atom_shape, outputs, maps), which `conv_reconstruct` applies to the maps.
+        shape ``(outputs, *grid, maps)``. Without pooling, they are filters of the shape
+        ``(*atom_shape, outputs, maps)``, which `conv_reconstruct` applies to the maps.
         """
         weights = self._weights()[0][:, : -self._direct].astype(self._dtype)
         if self.pool is None:
@@ -164,7 +164,7 @@ class ConvTaskDrivenModel(TaskDrivenModel):
 
         Parameters
         ----------
-        X : array of shape (*shape, C, n), or list of arrays
+        X : array of shape ``(*shape, C, n)``, or list of arrays
             The signals, of any size, in the same units as in training.
         numThreads : int, default=-1
             The number of threads. -1 uses all that are available.
@@ -191,7 +191,7 @@ class ConvTaskDrivenModel(TaskDrivenModel):
 
         Parameters
         ----------
-        X : array of shape (*shape, C, n), or list of arrays
+        X : array of shape ``(*shape, C, n)``, or list of arrays
             The signals, of any size, in the same units as in training.
         numThreads : int, default=-1
             The number of threads. -1 uses all that are available.
@@ -213,7 +213,7 @@ class ConvTaskDrivenModel(TaskDrivenModel):
 
         Parameters
         ----------
-        X : array of shape (*shape, C, n), or list of arrays
+        X : array of shape ``(*shape, C, n)``, or list of arrays
             The signals, of any size, in the same units as in training.
         numThreads : int, default=-1
             The number of threads. -1 uses all that are available.
@@ -230,7 +230,7 @@ class ConvTaskDrivenModel(TaskDrivenModel):
 
         Parameters
         ----------
-        X : array of shape (*shape, C, n), or list of arrays
+        X : array of shape ``(*shape, C, n)``, or list of arrays
             The signals, of any size, in the same units as in training.
         numThreads : int, default=-1
             The number of threads. -1 uses all that are available.

@@ -234,7 +234,7 @@ def train_conv_task_driven(
 
     Parameters
     ----------
-    X : array of shape (*shape, C, n), list of arrays, or iterable
+    X : array of shape ``(*shape, C, n)``, list of arrays, or iterable
         The training signals, in any units. Leave out n for one signal, and C too for one channel.
         The arrays in a list may have different sizes. If Y is left out, X is a stream of pairs
         (X, Y), or of triples (X, Y, sample_weight). A stream should be shuffled.
@@ -263,7 +263,7 @@ def train_conv_task_driven(
     nu : float, default=None
         The weight of the ridge penalty on W, for standardised features. By default it is chosen on
         held-out training data.
-    D : array of shape (*atom_shape, C, K), default=None
+    D : array of shape ``(*atom_shape, C, K)``, default=None
         The initial atoms. By default, `train_conv` learns them from X. If Y holds signals with as
         many channels, atoms that are learned from Y are tried too.
     learn : str, default=None
