@@ -25,7 +25,9 @@ OPTIONAL = [
 
 
 def test_importing_spdict_loads_none_of_them():
-    assert not set(OPTIONAL) & set(run_python("import sys, spdict; print(*sys.modules)").split())
+    loaded = set(run_python("import sys, spdict; print(*sys.modules)").split())
+    assert not set(OPTIONAL) & loaded
+    assert not {"scipy.fft", "scipy.ndimage", "scipy.optimize"} & loaded  # they are slow to import
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from scipy.fft import dctn
-from scipy.special import chdtri
+import scipy
 
 from spdict._base import checks
 from spdict._base.types import Array
@@ -53,7 +52,9 @@ def _spectra(plane: Array, centre: float, unit: float) -> Array:
     is_noisy = (saturated <= MOST_SATURATED) & (repeated <= MOST_REPEATED)
     if is_noisy.mean() >= LEAST_FLAT:
         patches = patches.T[is_noisy].T
-    spectra = dctn(patches.T.reshape(-1, *shape[::-1]), axes=range(1, len(shape) + 1), norm="ortho")
+    spectra = scipy.fft.dctn(
+        patches.T.reshape(-1, *shape[::-1]), axes=range(1, len(shape) + 1), norm="ortho"
+    )
     frequencies = (np.indices(shape).T / shape).sum(axis=-1).ravel()
     return np.asarray(
         spectra.reshape(len(spectra), -1)[:, np.argsort(frequencies, kind="stable")].T ** 2
@@ -73,7 +74,7 @@ def noise_level(plane: Array, centre: float, contrast: float) -> float:
     count = len(order)
     least = min(max(math.ceil(LEAST_FLAT * count), LEAST_FLAT_PATCHES), (count + 1) // 2)
     for _ in range(ROUNDS):
-        variance = np.median(noise[:count]) * high / chdtri(high, 0.5)
-        limit = variance * chdtri(low, 1 - FLAT_QUANTILE) / low
+        variance = np.median(noise[:count]) * high / scipy.special.chdtri(high, 0.5)
+        limit = variance * scipy.special.chdtri(low, 1 - FLAT_QUANTILE) / low
         count = max(int(np.searchsorted(texture, limit)), least)
     return contrast * math.sqrt(variance)

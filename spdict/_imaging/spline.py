@@ -19,8 +19,8 @@ import functools
 from collections.abc import Callable
 
 import numpy as np
-from scipy import ndimage, sparse
-from scipy.sparse.linalg import cg
+import scipy
+from scipy import sparse
 
 from spdict._base.types import Array
 from spdict._imaging.layout import Shape
@@ -53,10 +53,12 @@ def _solve(values: Array, free: Array, tension: float) -> None:
     """Move the free values towards the minimum, while the others stay fixed."""
     pixels = np.flatnonzero(free.T)
     rows = _laplacian_rows(pixels, values.shape)
-    laplacian = -ndimage.laplace(values.T, float, mode="nearest").ravel()
+    laplacian = -scipy.ndimage.laplace(values.T, float, mode="nearest").ravel()
     gradient = rows @ laplacian + tension * laplacian[pixels]
     hessian = rows @ rows.T + tension * rows[:, pixels]
-    values.T[free.T] -= cg(hessian, gradient, rtol=RELATIVE_RESIDUAL, maxiter=MOST_ITERATIONS)[0]
+    values.T[free.T] -= scipy.sparse.linalg.cg(
+        hessian, gradient, rtol=RELATIVE_RESIDUAL, maxiter=MOST_ITERATIONS
+    )[0]
 
 
 def _pair_sums(array: Array, axis: int) -> Array:
@@ -84,7 +86,7 @@ def _start_from(coarse: Array, values: Array, known: Array, tile: Window) -> Non
     """Set the missing values of a tile by linear interpolation of the coarser level."""
     missing = np.nonzero(~known[tile])
     places = [(index + part.start - 0.5) / 2 for index, part in zip(missing, tile, strict=True)]
-    values[tile][missing] = ndimage.map_coordinates(coarse, places, order=1, mode="nearest")
+    values[tile][missing] = scipy.ndimage.map_coordinates(coarse, places, order=1, mode="nearest")
 
 
 def fill(

@@ -9,6 +9,7 @@ Reference: Mairal, Bach and Ponce, "Task-driven dictionary learning", 2012, algo
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -207,6 +208,15 @@ class ProjectedGradient:
     nu2: float
     positive_atoms: bool
 
+    @functools.cached_property
+    def _scratch(self) -> Array:
+        """The steps share this memory, because the system would clear fresh pages for each one."""
+        return np.empty(FACTOR_ENTRIES)
+
+    def _room_for_factors(self, atom_count: int, count: int, dtype: DType) -> Array | None:
+        room = min(min(atom_count, LARGEST_KEPT_SUPPORT) ** 2, FACTOR_ENTRIES // count)
+        return self._scratch.view(dtype)[: room * count].reshape(count, room).T if room else None
+
     @np.errstate(over="ignore", invalid="ignore")  # divergence shows in the loss
     def step(
         self,
@@ -227,8 +237,7 @@ class ProjectedGradient:
         count, weight = signals.shape[1], (1 - mu) / signals.shape[1]
         inputs, factors = predictor.inputs(part, signals), None
         if "D" in rates or "Z" in rates:
-            room = min(min(W.shape[1], LARGEST_KEPT_SUPPORT) ** 2, FACTOR_ENTRIES // count)
-            factors = np.empty((max(room, 1), count), D.dtype, order="F")
+            factors = self._room_for_factors(W.shape[1], count, D.dtype)
         codes = predictor.coder.solve(
             cpu.Inputs(inputs), predictor.dictionary(part), threads, factors=factors
         ).codes
@@ -236,7 +245,7 @@ class ProjectedGradient:
         slopes = targets.slopes(self.loss, predictions)
         in_product = predictor.product_gradient(slopes, signals)
 
-        if factors is not None:
+        if "D" in rates or "Z" in rates:
             backward = predictor.backward(part, inputs, codes, in_product, factors)
         if "D" in rates:
             D = self._moved_atoms(D, backward, -rates["D"] * weight)
