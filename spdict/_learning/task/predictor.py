@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -209,13 +209,9 @@ class ProjectedGradient:
     positive_atoms: bool
 
     @functools.cached_property
-    def _scratch(self) -> Array:
-        """The steps share this memory, because the system would clear fresh pages for each one."""
-        return np.empty(FACTOR_ENTRIES)
-
-    def _room_for_factors(self, atom_count: int, count: int, dtype: DType) -> Array | None:
-        room = min(min(atom_count, LARGEST_KEPT_SUPPORT) ** 2, FACTOR_ENTRIES // count)
-        return self._scratch.view(dtype)[: room * count].reshape(count, room).T if room else None
+    def _scratch(self) -> Callable[..., Array]:
+        """Steps of one size share this memory, because the system clears each fresh page."""
+        return functools.lru_cache(1)(functools.partial(np.empty, order="F"))
 
     @np.errstate(over="ignore", invalid="ignore")  # divergence shows in the loss
     def step(
@@ -237,7 +233,8 @@ class ProjectedGradient:
         count, weight = signals.shape[1], (1 - mu) / signals.shape[1]
         inputs, factors = predictor.inputs(part, signals), None
         if "D" in rates or "Z" in rates:
-            factors = self._room_for_factors(W.shape[1], count, D.dtype)
+            room = min(min(W.shape[1], LARGEST_KEPT_SUPPORT) ** 2, FACTOR_ENTRIES // count)
+            factors = self._scratch((max(room, 1), count), D.dtype)
         codes = predictor.coder.solve(
             cpu.Inputs(inputs), predictor.dictionary(part), threads, factors=factors
         ).codes
@@ -245,7 +242,7 @@ class ProjectedGradient:
         slopes = targets.slopes(self.loss, predictions)
         in_product = predictor.product_gradient(slopes, signals)
 
-        if "D" in rates or "Z" in rates:
+        if factors is not None:
             backward = predictor.backward(part, inputs, codes, in_product, factors)
         if "D" in rates:
             D = self._moved_atoms(D, backward, -rates["D"] * weight)
