@@ -11,10 +11,11 @@ held-out score. If the result does not clearly beat the linear term alone, the m
 
 from __future__ import annotations
 
+from spdict._base.columns import selected
 from spdict._base.types import Signals
 from spdict._learning.task import initial, tuning
 from spdict._learning.task.candidates import TRIAL_STEPS, Candidate, Candidates, preferred
-from spdict._learning.task.examples import Samples, columns_of
+from spdict._learning.task.examples import Samples
 from spdict._learning.task.head import ROUGH
 from spdict._learning.task.options import Options
 from spdict._learning.task.targets import Task
@@ -138,7 +139,7 @@ def start(
     if (term := candidates.linear) and best.has_linear:
         weights = term.weights(problem, candidates.all)
         preprocessing = preprocessing._replace(linear_scaling=term.scaling, linear=weights)
-    some = tuple(columns_of(part, candidates.columns) for part in samples)
+    some = tuple(selected(part, candidates.columns) for part in samples)
     examples = preprocessing.examples(task, some)
     parameters = candidates.geometry(best.scaling).parameters
     designs = tuning.code_designs(trials.predictor, parameters, examples.signals)

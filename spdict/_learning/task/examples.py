@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from spdict._base.columns import dense_columns
+from spdict._base.columns import dense_columns, selected
 from spdict._base.types import Array, Signals
 from spdict._learning.task.scaling import Scaling
 from spdict._learning.task.targets import Task
@@ -14,11 +14,6 @@ from spdict._proximal.losses import Loss
 
 # The signals, their labels or values, and perhaps one row of weights. Each has a column per sample.
 Samples = tuple[Any, ...]
-
-
-def columns_of(part: Any, columns: Array) -> Any:
-    """Select columns. A sparse matrix stays sparse."""
-    return dense_columns(part, columns) if isinstance(part, np.ndarray) else part[:, columns]
 
 
 class Criterion(Protocol):
@@ -59,7 +54,7 @@ class Examples(NamedTuple):
         return int(self.signals.shape[1])
 
     def take(self, columns: Array) -> Examples:
-        return Examples(columns_of(self.signals, columns), [t.take(columns) for t in self.targets])
+        return Examples(selected(self.signals, columns), [t.take(columns) for t in self.targets])
 
     def with_offsets(self, offsets: Array) -> Examples:
         pairs = zip(self.targets, np.split(offsets, len(self.targets)), strict=True)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from spdict._base import checks
-from spdict._base.columns import dense_columns
+from spdict._base.columns import dense_columns, selected
 from spdict._base.types import Array
 from spdict._learning.batches import Batches, Shuffled
-from spdict._learning.task.examples import Samples, columns_of
+from spdict._learning.task.examples import Samples
 from spdict._learning.task.options import ClassWeight, Options
 from spdict._learning.task.screen import Screen
 from spdict._learning.task.sparse_batches import entries_per_signal
@@ -21,7 +21,7 @@ SMALL_TABLE = 60
 
 
 def _take(samples: Samples, columns: Array) -> Samples:
-    return tuple(columns_of(part, columns) for part in samples)
+    return tuple(selected(part, columns) for part in samples)
 
 
 def _weights(samples: Samples) -> Array:

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spdict._base.columns import dense_columns
+from spdict._base.columns import dense_columns, selected
 from spdict._base.types import Array, Signals
 from spdict._learning.batches import Purpose, Shuffled, generator
-from spdict._learning.task.examples import Examples, columns_of, times
+from spdict._learning.task.examples import Examples, times
 from spdict._learning.task.head import EXACT, ROUGH, Design, HeadProblem, has_diverged
 from spdict._learning.task.options import Options
 from spdict._learning.task.predictor import Predictor, running_mean
@@ -213,7 +213,7 @@ class Trials:
             for t, factor in enumerate(factors):
                 batch = trained.take(labelled_at(t))
                 signals = self.predictor.prepared(batch.signals, options.dtype)
-                others = None if pool is None else columns_of(pool, unlabelled_at(t))
+                others = None if pool is None else selected(pool, unlabelled_at(t))
                 now = {name: rate * factor for name, rate in rates.items()}
                 for i, targets in enumerate(batch.targets):
                     moved[i], loss = optimiser.step(
