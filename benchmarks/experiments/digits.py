@@ -5,9 +5,9 @@ python -m benchmarks.experiments.digits DATA mnist test --atoms 50 300
 python -m benchmarks.experiments.digits DATA usps defaults
 
 `choose` scores settings on a sixth of the training digits. It starts from the first value of each
-option, tries the other values of one option at a time, and keeps the best. `test` does the same,
-and then trains the best setting on all the training digits, once per seed. Only these last models
-see the test set.
+option, tries the other values of one option at a time, and keeps the best. The number of steps comes
+last, so a small first value keeps the other trials short. `test` does the same, and then trains the
+best setting on all the training digits, once per seed. Only these last models see the test set.
 """
 
 import functools
@@ -19,11 +19,11 @@ import spdict
 from benchmarks import reporting
 from benchmarks.experiments import digit_data
 
-OPTIONS = ("augmentations", "atoms", "lambda1", "nu", "rho")
+OPTIONS = ("augmentations", "atoms", "lambda1", "nu", "rho", "steps")
 
 
-def train(training, setting, steps, seed, arguments):
-    augmentation, atoms, lambda1, nu, rho = setting
+def train(training, setting, seed, arguments):
+    augmentation, atoms, lambda1, nu, rho, steps = setting
     if rho != "auto":
         rho = dict(zip(("D", "W", "intercept"), map(float, rho.split(",")), strict=True))
     stream = digit_data.augmented_stream(*training, augmentation, seed)
@@ -35,13 +35,12 @@ def train(training, setting, steps, seed, arguments):
 def choose(images, labels, arguments):
     """Return the setting with the least error on held-out training digits."""
     held, kept = np.split(np.random.default_rng(0).permutation(len(labels)), [len(labels) // 6])
-    steps = arguments.trial_steps or arguments.steps
     options = [getattr(arguments, name) for name in OPTIONS]
     reporting.header(*OPTIONS, "Validation error (%)")
 
     @functools.cache
     def error(setting):
-        model = train((images[kept], labels[kept]), setting, steps, 0, arguments)
+        model = train((images[kept], labels[kept]), setting, 0, arguments)
         percent = digit_data.error_percent(model, images[held], labels[held])
         reporting.row(*map(str, setting), percent)
         return percent
@@ -57,7 +56,7 @@ def report_seeds(training, test, setting, arguments):
     reporting.header("Seed", "Test error (%)", "Processor minutes")
     for seed in range(arguments.seeds):
         began = time.process_time()
-        model = train(training, setting, arguments.steps, seed, arguments)
+        model = train(training, setting, seed, arguments)
         errors.append(digit_data.error_percent(model, *test))
         reporting.row(seed, errors[-1], (time.process_time() - began) / 60)
     print(
@@ -81,8 +80,7 @@ def main():
     parser.add_argument("--atoms", type=int, nargs="+", default=[100])
     parser.add_argument("--lambda1", type=float, nargs="+", default=[0.05, 0.1, 0.15])
     parser.add_argument("--augmentations", nargs="+", default=list(digit_data.AUGMENTATIONS))
-    parser.add_argument("--steps", type=int, default=2000)
-    parser.add_argument("--trial-steps", type=int, help="for choosing; by default, as many")
+    parser.add_argument("--steps", type=int, nargs="+", default=[2000])
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--nu", type=float, nargs="+", default=[1e-5])
     parser.add_argument("--rho", nargs="+", default=["auto"], help="auto, or D,W,intercept")
