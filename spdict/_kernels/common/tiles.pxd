@@ -3,6 +3,9 @@
 
 from .simd cimport LANES, REGISTERS, in_register, load, prefetch, real, splat, store, unrolled, vec
 
+cdef enum:
+    TILES_AHEAD = 4  # The bases are not in the cache, so they are fetched this early.
+
 
 cdef struct Combinations:
     # outs[t] = bases[t] + sum(weights[t][i] * columns[i] for i in range(count))
@@ -23,23 +26,24 @@ cdef inline unrolled combine_tile(
     cdef vec entries
     cdef const real* column
     cdef Py_ssize_t i, row = length - done - vectors * LANES if c.is_backward else done
-    cdef Py_ssize_t ahead = -2 * vectors if c.is_backward else 2 * vectors
+    cdef Py_ssize_t ahead = (-TILES_AHEAD if c.is_backward else TILES_AHEAD) * vectors
     cdef int t, v
     for t in range(targets):
         for v in range(vectors):
             sums[t][v] = splat(0)
-            if c.bases[0] != NULL:
-                sums[t][v] = load(c.bases[t] + row + v * LANES)
+            if targets == 2 and c.bases[0] != NULL:
+                prefetch(c.bases[t] + row + (ahead + v) * LANES)
     for i in range(c.count):
         column = c.columns[i] + row
-        if targets == 2 and i < 2 * vectors and c.bases[0] != NULL:  # They are not in the cache.
-            prefetch(c.bases[i & 1] + row + (ahead + (i >> 1)) * LANES)
         for t in range(targets):
             weights[t] = splat(c.weights[t][i])
         for v in range(vectors):
             entries = in_register(load(column + v * LANES))
             for t in range(targets):
                 sums[t][v] = sums[t][v] + weights[t] * entries
+    for t in range(0 if c.bases[0] == NULL else targets):
+        for v in range(vectors):
+            sums[t][v] += load(c.bases[t] + row + v * LANES)
     for v in range(vectors):
         sums[0][v] = sums[0][v] * splat(c.first_scale)
     for t in range(targets):
