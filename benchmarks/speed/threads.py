@@ -90,6 +90,28 @@ def time_ratio(calls, count, neighbour):
     return statistics.median(ratios)
 
 
+def echo(number):
+    while True:
+        if number.value % 2:
+            number.value += 1
+
+
+def round_trip_nanoseconds(trips=20_000):
+    """Time a number's way to another process and back.
+
+    It is several times as long if their cores share no cache, and a virtual machine can move its
+    cores at any time. The learners pass much data between cores, so their gain depends on this.
+    """
+    number = multiprocessing.RawValue("q")
+    with neighbours(functools.partial(echo, number), 1):
+        began = time.perf_counter()
+        for _ in range(trips):
+            number.value += 1
+            while number.value % 2:
+                pass
+        return 1e9 * (time.perf_counter() - began) / trips
+
+
 def main(words):
     cores = thread_count(-1)
     loads = {  # the number of neighbours, and their call; None stands for the same job
@@ -97,8 +119,8 @@ def main(words):
         "one job per core": (cores - 1, None),
         "busy neighbours": (max(cores // 2, 1), int),
     }
-    print(f"| Case and load | Time with {cores} threads / time with one | Speed-up |")
-    print("|---|---|---|")
+    print(f"| Case and load | Time with {cores} threads / time with one | Speed-up | Trip (ns) |")
+    print("|---|---|---|---|")
     for case, build in CASES.items():
         rows = [load for load in loads if all(word in f"{case}: {load}" for word in words)]
         if rows:
@@ -106,7 +128,8 @@ def main(words):
             calls[1]()
             for load in rows:
                 ratio = time_ratio(calls, *loads[load])
-                print(f"| {case}: {load} | {ratio:.2f} | {1 / ratio:.2f} |", flush=True)
+                trip = f"{round_trip_nanoseconds():.0f}" if cores > 1 else ""
+                print(f"| {case}: {load} | {ratio:.2f} | {1 / ratio:.2f} | {trip} |", flush=True)
 
 
 if __name__ == "__main__":

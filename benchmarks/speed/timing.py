@@ -16,6 +16,10 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import spdict
 from benchmarks.experiments import image_data
 
+# In seconds. A short call is repeated for this long, because the first one after a pause finds its
+# data out of the caches. That would count against several threads, since only they need the pause.
+SHORTEST_TURN = 0.02
+
 
 class Case(NamedTuple):
     ours: Callable
@@ -61,10 +65,12 @@ def race(contestants, threads, rounds=7):
         for number in range(rounds):
             for name, call in contestants.items():
                 time.sleep(0.12 * (threads > 1))  # the last contestant's threads are still spinning
-                results.pop(name, None)
-                began = time.perf_counter()
-                results[name] = call()
-                seconds[name] = min(seconds[name], time.perf_counter() - began)
+                turn_ends = time.perf_counter() + SHORTEST_TURN
+                while time.perf_counter() < turn_ends:
+                    results.pop(name, None)
+                    began = time.perf_counter()
+                    results[name] = call()
+                    seconds[name] = min(seconds[name], time.perf_counter() - began)
             if number and time.perf_counter() > deadline:
                 break
     return seconds, results
