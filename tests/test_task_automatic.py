@@ -86,6 +86,13 @@ def test_the_scaling_of_awkward_features(rng):
     assert_allclose(scaled[4] * own.scale[4] + own.centre[4], features[4])  # a long tail is data
 
 
+def test_rare_words_weigh_more_in_documents_of_unit_norm(rng):
+    counts = rng.poisson(np.geomspace(0.01, 0.16, 60)[:, None], (60, 4000))
+    documents = scaling.candidates(sparse.csc_array(counts), np.dtype(float), True)[-1]
+    assert documents.unit_norm
+    assert_allclose(documents.scale[-1] / documents.scale[0], 2, rtol=0.1)
+
+
 def test_sparse_signals_stay_sparse_and_give_the_same_model(rng):
     counts = rng.poisson(0.03, (80, 500)) + np.eye(80, 1) * rng.uniform(1, 2, 500)
     labels = counts[1:20].sum(axis=0) > 0

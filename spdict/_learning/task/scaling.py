@@ -23,6 +23,7 @@ SPREAD_QUANTILE, GAUSSIAN_SPREAD = 0.75, 1.15
 # A feature that is mostly constant is scaled as if it varied in this fraction of the samples, so
 # that its typical deviation becomes at most 3.
 LEAST_DENSITY = 1 / 9
+RARITY_POWER = 0.25  # half of that in a standard deviation, which overrates the rarest words
 ROUNDING = 4  # deviations up to this many units in the last place are rounding errors
 CLIP = 5.0  # the coder sees at most this many standard deviations
 SIMILAR = 2.0  # sizes within this ratio are too similar to be worth another candidate
@@ -159,6 +160,18 @@ class Statistics(NamedTuple):
         varying = self.deviation[self.deviation > 0]
         return float(np.quantile(varying, ORDINARY_QUANTILE)) if varying.size else 1.0
 
+    @property
+    def has_rare_features(self) -> bool:
+        """Whether most features seldom leave their centre, as the counts of words do."""
+        densities = self.density[self.density > 0]
+        return bool(densities.size and np.median(densities) < LEAST_DENSITY)
+
+    @property
+    def scales_by_rarity(self) -> Array:
+        """Rarer features weigh more, as they do in TF-IDF. The rarest has the common scale."""
+        least = self.density.min(where=self.density > 0, initial=1)
+        return np.asarray(self.common_scale * (self.density / least) ** RARITY_POWER)
+
     def scaling(self, scale: Array | float, dtype: DType, unit_norm: bool = False) -> Scaling:
         scales = np.where(self.deviation > 0, scale, np.inf)
         centre, scales, limit = (
@@ -177,13 +190,16 @@ def candidates(X: Signals, dtype: DType, centred: bool) -> list[Scaling]:
     """Return the scalings that may suit X. They differ in what they take to be meaningless.
 
     The first removes the unit of each feature, as in a table. The second keeps the relative sizes
-    of the features, as in an image. The third also removes the gain of each signal, as in a sound.
+    of the features, as in an image. The third also removes the gain of each signal, as in a sound
+    or a document.
     """
     statistics = Statistics.of(X, centred)
     result = [statistics.scaling(statistics.own_scales, dtype)]
     if _vary_widely(statistics.own_scales, 1):
         result.append(statistics.scaling(statistics.common_scale, dtype))
-    if X.shape[0] > 1 and _vary_widely(_column_norms(X), ORDINARY_QUANTILE):
+    is_rare = statistics.has_rare_features
+    if X.shape[0] > 1 and (is_rare or _vary_widely(_column_norms(X), ORDINARY_QUANTILE)):
         statistics = Statistics.of(_unit_norm(X), centred)
-        result.append(statistics.scaling(statistics.common_scale, dtype, unit_norm=True))
+        scales = statistics.scales_by_rarity if is_rare else statistics.common_scale
+        result.append(statistics.scaling(scales, dtype, unit_norm=True))
     return result
