@@ -9,6 +9,7 @@ from processes import run_python
 from scipy import sparse
 
 from spdict._backend.codes import Codes
+from spdict._kernels import kernels
 
 
 @pytest.mark.parametrize("shape", [(5, 7), (3, 1), (4, 0)])
@@ -39,3 +40,12 @@ def test_there_is_no_warning_when_scipy_deprecates_its_matrices():
         print(spdict.lasso(np.eye(3), np.eye(3), lambda1=0, lambda2=1).nnz)
     """
     assert run_python(script).split() == ["3"]
+
+
+@pytest.mark.parametrize("rows", [1, 7, 64, 67])
+def test_taking_columns(rng, dtype, rows):
+    matrix = np.asfortranarray(rng.standard_normal((rows, 300)), dtype)
+    for count in (0, 1, 500):
+        columns = rng.integers(300, size=count)
+        taken = kernels(matrix.dtype).take_columns(matrix, columns, 2)
+        assert_array_equal(taken, matrix[:, columns])

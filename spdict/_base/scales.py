@@ -33,7 +33,9 @@ def median_column(columns: Signals) -> Array:
         rows, median = np.flatnonzero(is_mostly_non_zero(columns)), np.zeros((columns.shape[0], 1))
         median[rows] = median_column(columns.tocsr()[rows].toarray())
         return median
-    return np.quantile(np.asarray(columns, float), 0.5, axis=1, keepdims=True, method="lower")
+    rows, middle = np.array(columns, float, order="C"), (columns.shape[1] - 1) // 2
+    rows.partition(middle)  # several times faster than np.quantile, which also looks for NaN
+    return rows[:, [middle]]
 
 
 @np.errstate(over="ignore")  # an infinite distance is extreme too

@@ -42,6 +42,9 @@ class CommonKernels(Protocol):
     ) -> Array:
         """Return one float64 per signal. `signals` and `mask` may have any layout and type."""
 
+    def take_columns(self, matrix: Array, columns: Array, threads: int) -> Array:
+        """matrix[:, columns], for numbers that are in range and not negative."""
+
     def transpose(self, codes: SparseColumns, row_count: int) -> tuple[Array, Array, Array]: ...
 
     def move_patches(

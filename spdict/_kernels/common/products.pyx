@@ -5,10 +5,10 @@ from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memset
 
 from .arrays cimport (
-    Matrix, Sparse, gather, matrix_of, new_vector, real_type, reals, sparse_of,
+    Matrix, Sparse, data_of, gather, matrix_of, new_matrix, new_vector, real_type, reals, sparse_of,
 )
 from .memory cimport allocate_zeros, allocate
-from .simd cimport real
+from .simd cimport LANES, load, prefetch, real, store
 from .synthesis cimport subtract_synthesis
 from .scheduler cimport (
     NO_MEMORY, OK, WORK_BETWEEN_POLLS, Scheduler, Status, ThreadPool, Worker, run_once,
@@ -22,6 +22,7 @@ cdef enum:
     COLUMNS_PER_TASK = 16  # Tasks of a few microseconds keep the threads balanced on a minibatch.
     ENTRIES_PER_MIX = 4096  # This also takes a few microseconds.
     COLUMNS_PER_TRANSPOSITION = 65536  # This takes a few milliseconds.
+    COLUMNS_AHEAD = 2  # The processor does not foresee reads of scattered columns.
     OVERHEAD_PER_TERM = 16  # Fetching a column costs about as much as this many more rows.
 
 
@@ -191,6 +192,41 @@ def mix(cnp.ndarray first, double weight, cnp.ndarray second, double other_weigh
         reals(first), reals(second), weight, other_weight, reals(out), cnp.PyArray_SIZE(first)
     )
     run_once(threads, mix_block, &job, task_count(job.size, ENTRIES_PER_MIX), 4 * ENTRIES_PER_MIX)
+    return out
+
+
+cdef struct Taking:
+    const real* source
+    Py_ssize_t rows
+    const cnp.npy_intp* columns
+    Py_ssize_t count
+    real* out
+
+
+cdef Status take_block(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
+    cdef Taking job = (<Taking*>context)[0]
+    cdef Py_ssize_t i, r, first = task * COLUMNS_PER_TASK
+    cdef const real* column
+    cdef const real* later
+    for i in range(first, min(first + COLUMNS_PER_TASK, job.count)):
+        column = job.source + job.columns[i] * job.rows
+        later = job.source + job.columns[min(i + COLUMNS_AHEAD, job.count - 1)] * job.rows
+        for r in range(job.rows // LANES):
+            prefetch(later + r * LANES)
+            store(job.out + i * job.rows + r * LANES, load(column + r * LANES))
+        for r in range(job.rows & -LANES, job.rows):
+            job.out[i * job.rows + r] = column[r]
+    return OK
+
+
+def take_columns(cnp.ndarray matrix, cnp.ndarray columns, int threads):
+    cdef cnp.ndarray out = new_matrix(matrix.shape[0], len(columns))
+    cdef Taking job = Taking(
+        reals(matrix), matrix.shape[0], <cnp.npy_intp*>data_of(columns, cnp.NPY_INTP),
+        len(columns), reals(out),
+    )
+    run_once(threads, take_block, &job, task_count(job.count, COLUMNS_PER_TASK),
+             8.0 * COLUMNS_PER_TASK * job.rows)
     return out
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from spdict._base import checks
 from spdict._base.columns import dense_columns, selected
 from spdict._base.types import Array
+from spdict._kernels import kernels
 from spdict._learning.batches import Batches, Shuffled
 from spdict._learning.task.examples import Samples
 from spdict._learning.task.options import ClassWeight, Options
@@ -20,8 +21,14 @@ SAMPLE_ENTRIES = 2**25  # this bounds the memory of a sample
 SMALL_TABLE = 60
 
 
-def _take(samples: Samples, columns: Array) -> Samples:
-    return tuple(selected(part, columns) for part in samples)
+def _take(samples: Samples, columns: Array, threads: int = 1) -> Samples:
+    signals, *others = samples
+    if isinstance(signals, np.ndarray) and signals.flags.f_contiguous and signals.dtype.char in "fd":
+        # Each thread copies about the signals that it codes next, so they are in its cache.
+        signals = kernels(signals.dtype).take_columns(signals, columns, threads)
+    else:
+        signals = selected(signals, columns)
+    return signals, *(selected(part, columns) for part in others)
 
 
 def _weights(samples: Samples) -> Array:
@@ -71,6 +78,7 @@ class Feed:
 
     def __init__(self, source: Batches, options: Options, seed: int, is_automatic: bool) -> None:
         self._source, self._seed = source, seed
+        self._threads = options.threads
         class_weight = options.class_weight if len(source.parts) > 1 else None
         entries = entries_per_signal(source.parts[0])
         probe_count = min(self.most_probed, max(SAMPLE_ENTRIES // entries, 500))
@@ -109,7 +117,7 @@ class Feed:
     def at(self, number: int) -> Samples | None:
         """Return a minibatch, or None at the end of a stream."""
         if isinstance(self._source, Shuffled):
-            return _take(self._all, self._order.at(self._seed, number)[0][0])
+            return _take(self._all, self._order.at(self._seed, number)[0][0], self._threads)
         if (batch := self._source.at(self._seed, number)) is None:
             return None
         samples = self.ordinary(batch)
