@@ -105,6 +105,13 @@ def torch_forms(array):
         yield "CSR tensor", compressed
 
 
+def short_float_forms(array):
+    ml_dtypes = pytest.importorskip("ml_dtypes")
+    for name in ("bfloat16", "float8_e4m3fn", "float8_e5m2"):
+        if np.array_equal(short := array.astype(getattr(ml_dtypes, name)), array):
+            yield f"{name}, computed in float32", short
+
+
 def xarray_forms(array):
     yield "DataArray", pytest.importorskip("xarray").DataArray(array)
 
@@ -118,6 +125,7 @@ def pydata_forms(array):
 
 
 GROUPS = [numpy_forms, scipy_forms, pandas_forms, torch_forms, xarray_forms, pydata_forms]
+GROUPS += [short_float_forms]
 
 
 def with_last(array, value, dtype):

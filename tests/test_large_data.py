@@ -33,6 +33,18 @@ def test_every_float16_value_is_read_exactly(dtype):
             spdict.omp(np.full((40, 1), bad), np.ones((40, 1), dtype), L=1)
 
 
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "float8_e5m2"])
+def test_every_value_of_other_short_floats_is_read_exactly(name):
+    kind = np.dtype(getattr(pytest.importorskip("ml_dtypes"), name))
+    values = np.arange(256**kind.itemsize).astype(f"u{kind.itemsize}").view(kind)
+    with np.errstate(invalid="ignore"):
+        X = values[np.isfinite(values)][None]
+    assert_array_equal(spdict.omp(X, np.ones((1, 1)), L=1, dense=True), X.astype(float))
+    for call in (CALLS["omp"], CALLS["trainDL"]):
+        with pytest.raises(ValueError, match="NaN or infinity"):
+            call(np.full((128, 200), np.nan, kind))
+
+
 D = gaussian(128, 6).astype(np.float32)
 ONLINE = {"D": D, "lambda1": 0.5, "verbose": False}
 CALLS = {
@@ -50,15 +62,22 @@ CALLS = {
 
 @pytest.mark.usefixtures("small_blocks")
 @pytest.mark.parametrize(
-    "kind", ["float16", *(pytest.param(k, marks=pytest.mark.extended) for k in ("uint8", "bool"))]
+    "kind",
+    [
+        "float16",
+        *(pytest.param(k, marks=pytest.mark.extended) for k in ("uint8", "bool", "bfloat16")),
+    ],
 )
 @pytest.mark.parametrize("name", CALLS)
 def test_narrow_signals_are_not_converted_whole(name, kind, rng, tmp_path):
-    X = mapped(rng.integers(0, 3, (20_000, 128), np.uint8).astype(kind), tmp_path / "X.npy").T
+    if kind == "bfloat16":
+        pytest.importorskip("ml_dtypes")  # it gives NumPy this type
+    rows = rng.integers(0, 3, (20_000, 128), np.uint8).astype(kind)
+    X = mapped(rows, tmp_path / "X.npy").view(kind).T
     results = []
     assert peak_bytes(lambda: results.append(CALLS[name](X))) < 0.8 * 4 * X.size
     expected = CALLS[name](X.astype(np.float32))
-    assert results[0].dtype == (np.float32 if kind == "float16" or name[0] != "a" else float)
+    assert results[0].dtype == (np.float32 if "float" in kind or name[0] != "a" else float)
     assert_allclose(dense(results[0]), dense(expected), atol=1e-5)
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import collections
 import copy
 import decimal
+import functools
 import numbers
 import sys
 from typing import Any
@@ -15,10 +16,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from spdict._base.types import Array, CscArray
+from spdict._base.types import Array, CscArray, DType
 
 _PLAIN_TYPES = frozenset({float, int, bool, str, np.float64, np.float32, np.int64, np.ndarray})
 _SEQUENCES = list, tuple, collections.deque
+_USER_DEFINED = 2  # the value of `dtype.isbuiltin` for the types of other packages
 _SHORT_ARRAY = 2048  # up to this size, bytes.translate is faster than a NumPy reduction
 
 
@@ -166,14 +168,31 @@ def unwrapped(name: str, value: object) -> Any:
     return np.array(contents, object) if is_mixed else array
 
 
+def is_foreign(dtype: DType) -> bool:
+    """Tell whether this is a short float of another package, such as bfloat16 of ml_dtypes."""
+    return dtype.isbuiltin == _USER_DEFINED and dtype.itemsize <= 2 and np.can_cast(dtype, "f")
+
+
+@functools.cache
+def value_table(dtype: DType) -> Array:
+    """Return the value of each bit pattern of a short float, so that the kernels can read it."""
+    patterns = np.arange(256**dtype.itemsize).astype(f"u{dtype.itemsize}")
+    with np.errstate(invalid="ignore"):  # some patterns are NaN
+        return patterns.view(dtype).astype(np.float32)
+
+
 def real_array(name: str, value: Any, keeps_half: bool = False) -> Array:
     """Return a dense array that the kernels can read. It is a view wherever that is possible.
 
-    float16 becomes float32, unless `keeps_half` says that the caller converts it in blocks.
+    A short float becomes float32, unless `keeps_half` says that the caller converts it in blocks.
     """
     if type(value) is not np.ndarray:
         value = _densified(name, unwrapped(name, value))
-    if keeps_half and value.dtype == np.float16 and value.flags.aligned:
+    if (
+        keeps_half
+        and (value.dtype == np.float16 or is_foreign(value.dtype))
+        and value.flags.aligned
+    ):
         return np.asarray(value)
     return _readable(name, value)
 

@@ -22,6 +22,7 @@ S = TypeVar("S", bound=Signals)
 
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
+FLOAT_KINDS = "fV"  # of a checked array; bfloat16 and most other short floats have the kind V
 MOST_ATOMS = 2**24 - 1024  # atoms are numbered in float32 vector lanes
 MOST_ROWS = 2**31 - 1  # BLAS and the indices of sparse matrices count in 32 bits
 _ENTRIES_AT_ONCE = 2**22  # 32 MiB of float64, which takes some milliseconds to copy
@@ -141,7 +142,7 @@ def column_blocks(shape: tuple[int, ...]) -> list[slice]:
 
 def finite(name: str, array: Signals, mask: Array | None = None) -> None:
     """Refuse NaN and infinity, except in the entries that `mask` hides."""
-    if not isinstance(array, np.ndarray) or array.dtype.kind != "f":
+    if not isinstance(array, np.ndarray) or array.dtype.kind not in FLOAT_KINDS:
         return
     is_flipped = array.flags.c_contiguous  # the blocks follow the order of the memory, or the file
     if is_flipped:
@@ -190,9 +191,10 @@ def non_negative(name: str, array: Array) -> Array:
 
 
 def precision(*arrays: Signals | None) -> DType:
-    """Return float32 if the widest array of floats is float16 or float32, and otherwise float64."""
-    types = [array.dtype.char for array in arrays if array is not None]
-    return FLOAT32 if ("f" in types or "e" in types) and "d" not in types else FLOAT64
+    """Return float32 if the widest array of floats has at most 32 bits, and otherwise float64."""
+    types = [array.dtype for array in arrays if array is not None]
+    sizes = [dtype.itemsize for dtype in types if dtype.kind in FLOAT_KINDS]
+    return FLOAT32 if sizes and max(sizes) <= 4 else FLOAT64
 
 
 def _scalar(name: str, value: object) -> float:

@@ -82,7 +82,7 @@ class Schedule:
 
 def canonical_bytes(matrix: Array) -> bytes | memoryview:
     """Return the values column by column, so that any division into blocks gives the same bytes."""
-    if matrix.dtype.kind not in "biuf":  # labels
+    if matrix.dtype.kind not in "biu" + checks.FLOAT_KINDS:  # labels
         return "".join(f"{label!r}\n" for label in matrix.ravel("F").tolist()).encode()
     # Adding zero turns -0.0 into 0.0.
     return np.add(matrix, 0.0, dtype=float, order="F").astype("<f8", copy=False).ravel("F").data

@@ -15,6 +15,7 @@ import numpy as np
 
 from spdict._backend.codes import Codes
 from spdict._base import checks
+from spdict._base.arrays import is_foreign
 from spdict._base.columns import dense_columns, scaled, selected
 from spdict._base.scales import (
     EXTREME_FACTOR,
@@ -115,7 +116,9 @@ class Limiter(NamedTuple):
         signals, coder, mask = problem
         shrunk: Signals
         if isinstance(signals, np.ndarray):
-            out = np.zeros(signals.shape, np.promote_types(signals.dtype, np.float16), order="F")
+            least = np.float32 if is_foreign(signals.dtype) else np.float16
+            dtype = np.promote_types(signals.dtype, least)
+            out = np.zeros(signals.shape, dtype, order="F")
             is_visible = True if mask is None else mask
             shrunk = np.multiply(signals, factors, out=out, where=is_visible, casting="same_kind")
         else:

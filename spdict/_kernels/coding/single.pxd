@@ -39,7 +39,7 @@ cdef inline void* create_single(Py_ssize_t m, Py_ssize_t p) noexcept nogil:
         return NULL
     single.worker.pool = &single.pool
     single.worker.number = 1  # only worker 0 takes the GIL, to look for Ctrl-C
-    single.signals.values = Matrix(NULL, m, 1, sizeof(real), m * sizeof(real), real_type())
+    single.signals.values = Matrix(NULL, m, 1, sizeof(real), m * sizeof(real), real_type(), NULL)
     single.solvers.space.output.entries = &single.entries
     init_dictionary(&single.dictionary, m, p, True, &single.worker.arena)
     init_solvers(&single.solvers, &single.dictionary, &single.signals, 1, &single.worker)

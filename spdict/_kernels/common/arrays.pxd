@@ -15,6 +15,7 @@ cdef struct Matrix:
     Py_ssize_t row_step  # in bytes
     Py_ssize_t column_step
     int type
+    const float* table  # for a type that NumPy does not define: the value of each bit pattern
 
 
 cdef struct Sparse:
@@ -68,15 +69,22 @@ cdef inline real* reals(cnp.ndarray array) except? NULL:
 cdef inline Matrix matrix_of(cnp.ndarray array) except *:
     """Describe `array`, which may be None. Refuse one that `gather` cannot read."""
     if array is None:
-        return Matrix(NULL, 0, 0, 0, 0, 0)
+        return Matrix(NULL, 0, 0, 0, 0, 0, NULL)
     cdef int type = cnp.PyArray_TYPE(array)
     cdef bint is_known = (type == cnp.NPY_DOUBLE or type == cnp.NPY_FLOAT or type == cnp.NPY_FLOAT16
                           or type == cnp.NPY_BOOL or cnp.PyTypeNum_ISINTEGER(type))
+    cdef const float* table = NULL
+    if cnp.PyTypeNum_ISUSERDEF(type):
+        from spdict._base import arrays
+        is_known = arrays.is_foreign(array.dtype)
+        if is_known:  # The table is cached, so it outlives this call.
+            table = <float*>data_of(arrays.value_table(array.dtype), cnp.NPY_FLOAT)
+            type = cnp.NPY_UBYTE if cnp.PyArray_ITEMSIZE(array) == 1 else cnp.NPY_USHORT
     if not (is_known and cnp.PyArray_NDIM(array) == 2 and cnp.PyArray_ISBEHAVED_RO(array)):
         raise TypeError("a kernel was given an array of the wrong type or layout")
     return Matrix(
         cnp.PyArray_BYTES(array), array.shape[0], array.shape[1], array.strides[0],
-        array.strides[1], cnp.PyArray_TYPE(array),
+        array.strides[1], type, table,
     )
 
 
@@ -100,6 +108,7 @@ cdef inline void gather_as(
 ) noexcept nogil:
     cdef Py_ssize_t down = matrix.row_step // <Py_ssize_t>sizeof(number)
     cdef Py_ssize_t across = matrix.column_step // <Py_ssize_t>sizeof(number)
+    cdef const float* table = matrix.table
     cdef Py_ssize_t i, j, band, band_rows = matrix.rows if down == 1 else 8
     # Bands of rows read a row-major matrix one cache line after another.
     for band in range((matrix.rows + band_rows - 1) // band_rows):
@@ -107,6 +116,8 @@ cdef inline void gather_as(
             for i in range(band * band_rows, min((band + 1) * band_rows, matrix.rows)):
                 if number is Half:
                     out[j * stride + i] = widened(source[j * across + i * down])
+                elif sizeof(number) <= 2 and table != NULL:
+                    out[j * stride + i] = table[<Py_ssize_t>source[j * across + i * down]]
                 else:
                     out[j * stride + i] = <real>source[j * across + i * down]
 

@@ -41,7 +41,8 @@ cdef inline void init_regression(Regression* problem, Arena* arena) noexcept nog
 cdef inline Matrix as_matrix(const Regression* problem, const double* w) noexcept nogil:
     cdef Py_ssize_t p = problem.design.p
     return Matrix(
-        <const char*>w, p, problem.design.width, sizeof(double), p * sizeof(double), cnp.NPY_DOUBLE
+        <const char*>w, p, problem.design.width, sizeof(double), p * sizeof(double),
+        cnp.NPY_DOUBLE, NULL,
     )
 
 

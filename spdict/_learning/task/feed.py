@@ -23,7 +23,11 @@ SMALL_TABLE = 60
 
 def _take(samples: Samples, columns: Array, threads: int = 1) -> Samples:
     signals, *others = samples
-    if isinstance(signals, np.ndarray) and signals.flags.f_contiguous and signals.dtype.char in "fd":
+    if (
+        isinstance(signals, np.ndarray)
+        and signals.flags.f_contiguous
+        and signals.dtype.char in "fd"
+    ):
         # Each thread copies about the signals that it codes next, so they are in its cache.
         signals = kernels(signals.dtype).take_columns(signals, columns, threads)
     else:

@@ -139,7 +139,7 @@ class Statistics(NamedTuple):
     def _of_rows(cls, rows: Array, count: int, dtype: DType, centred: bool) -> Statistics:
         centre = median_column(rows) * centred
         sizes = abs(rows - centre)
-        if dtype.kind == "f":
+        if dtype.kind in checks.FLOAT_KINDS:
             sizes[sizes <= ROUNDING * np.finfo(np.promote_types(dtype, "f")).eps * abs(centre)] = 0
         sizes.sort(axis=1)
         typical = np.take_along_axis(sizes, _quantile_places(sizes, SPREAD_QUANTILE), axis=1)
