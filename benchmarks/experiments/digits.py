@@ -5,9 +5,10 @@ python -m benchmarks.experiments.digits DATA mnist test --atoms 50 300
 python -m benchmarks.experiments.digits DATA usps defaults
 
 `choose` scores settings on a sixth of the training digits. It starts from the first value of each
-option, tries the other values of one option at a time, and keeps the best. The number of steps comes
-last, so a small first value keeps the other trials short. `test` does the same, and then trains the
-best setting on all the training digits, once per seed. Only these last models see the test set.
+option, tries the other values of one option at a time, and keeps the best. The number of steps is
+chosen last, so a small first value keeps the other trials short. `test` does the same, and then
+trains the best setting on all the training digits, once per seed. Only these last models see the
+test set.
 """
 
 import functools

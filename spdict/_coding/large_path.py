@@ -45,6 +45,8 @@ LARGEST_DETOUR = 0.25
 FEWEST_NEWCOMERS = 200  # A round has room for this many new atoms, or for as many as the codes use.
 # A block for Newton's method has at most this many penalties, within this factor of the last block.
 BLOCK_SIZE, BLOCK_RANGE = 24, 4.0
+# A dense atom counts as at least this long, so that the gradients of a block stay in the cache.
+FEWEST_ENTRIES = 4096
 WARM_FRACTION = 0.3  # A descent from a neighbouring penalty costs this fraction of the first one.
 
 
@@ -168,6 +170,8 @@ class _WorkingSet:
         bounds[self.atoms] = 0
         doubtful = np.flatnonzero(~(bounds < NEAR))
         entries = int(self.design.work / len(norms)) + len(grid)  # of an atom and its gradients
+        if isinstance(self.design.matrix, np.ndarray):
+            entries = max(entries, FEWEST_ENTRIES)
         worst, culprits = np.zeros(len(grid)), np.zeros(len(grid), np.int64)
         for block in checks.column_blocks((entries, len(doubtful))) if len(doubtful) else []:
             others = doubtful[block]

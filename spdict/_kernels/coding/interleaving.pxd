@@ -41,15 +41,16 @@ cdef inline Status count_entries(void* context, Py_ssize_t task, Worker* worker)
 cdef inline Status copy_entries(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
     cdef Dealing job = (<Dealing*>context)[0]
     cdef Py_ssize_t i, k, entry, place, first = task * SIGNALS_PER_TASK
+    cdef int64_t* places = job.offsets + task * job.count
     cdef const int64_t* start
-    for k in range(job.count):
-        place = job.offsets[task * job.count + k]
-        for i in range(first, min(first + SIGNALS_PER_TASK, job.signals)):
-            start = job.codes.starts + i * job.count + k
+    # Successive codes of one signal mostly have one size, so the processor foresees each length.
+    for i in range(first, min(first + SIGNALS_PER_TASK, job.signals)):
+        for k in range(job.count):
+            start, place = job.codes.starts + i * job.count + k, places[k]
             for entry in range(start[0], start[1]):
                 job.rows[place], job.values[place] = job.codes.rows[entry], job.codes.values[entry]
                 place += 1
-            job.starts[k * (job.signals + 1) + i + 1] = place - job.origins[k]
+            places[k], job.starts[k * (job.signals + 1) + i + 1] = place, place - job.origins[k]
     return OK
 
 
