@@ -1,5 +1,6 @@
 """Sparse D and sparse X give the results of their dense forms, at the cost of their non-zeros."""
 
+import functools
 import pickle
 import tracemalloc
 
@@ -231,6 +232,65 @@ def test_learners_give_the_dense_result(name, dtype):
     np.testing.assert_array_equal(result, LEARNERS[name](X, numThreads=2))
 
 
+def ratings(dtype=float):
+    """A matrix of low rank. Some observed entries are zero, and some hidden ones are not."""
+    rng = np.random.default_rng(0)
+    mask = rng.random((300, 250)) < 0.08
+    mask[:, 2] = mask[4] = False
+    X = (rng.random((300, 3)) @ rng.random((3, 250))) * (rng.random(mask.shape) < 0.9)
+    X[:, 7] *= 30
+    X *= mask | (rng.random(mask.shape) < 0.01)
+    stored = sparse.csc_array(mask | (X > 0))
+    stored.data = mask.T[stored.T.toarray()]  # so that it stores some False entries too
+    return sparse.csc_array(X.astype(dtype)), stored
+
+
+MASKED_CODERS = {
+    "lasso": lambda X, D, B, **k: spdict.lassoMask(X, D, B, lambda1=1.0, **k),
+    "elastic net": lambda X, D, B, **k: spdict.lassoMask(X, D, B, lambda1=0.1, lambda2=1, **k),
+    "error bound": lambda X, D, B, **k: spdict.lassoMask(X, D, B, lambda1=90.0, mode=1, **k),
+    "omp": lambda X, D, B, **k: spdict.ompMask(X, D, B, L=np.arange(250) % 5, dense=True, **k),
+    "omp path": lambda X, D, B, **k: spdict.ompMask(X, D, B, L=3, return_reg_path=True, **k)[1],
+}
+
+
+@pytest.mark.parametrize("name", MASKED_CODERS)
+@pytest.mark.parametrize("form", ["matrix", "sparse", "separable"])
+def test_a_sparse_mask_gives_the_codes_of_a_dense_one(name, form, dtype, rng):
+    (X, B), coder = ratings(dtype), MASKED_CODERS[name]
+    D = {
+        "matrix": (rng.standard_normal((300, 13)) * rng.lognormal(0, 1, 13)).astype(dtype),
+        "sparse": random_sparse(300, 120, 25, 0).astype(dtype),
+        "separable": spdict.Kronecker(
+            *rng.standard_normal((1, 15, 4), dtype), rng.random((20, 5), dtype)
+        ),
+    }[form]
+    expected = dense(coder(X.toarray(), D, B.toarray()))
+    for signals in X, np.where(B.toarray(), X.toarray(), np.nan):
+        codes = dense(coder(signals, D, B, numThreads=1))
+        assert abs(codes - expected).max() <= np.finfo(dtype).eps ** 0.5 * abs(expected).max()
+        np.testing.assert_array_equal(codes, dense(coder(signals, D, B, numThreads=2)))
+    with pytest.raises(ValueError, match="X has NaN or infinity"):
+        coder(np.full(X.shape, np.nan), D, B)
+
+
+MASKED_LEARNERS = {
+    name: LEARNERS[name]
+    for name in ["trainDL", "batch", "whiten", "nmf", "ksvd", "inexact", "ksvd lasso"]
+} | {"minibatches": lambda X, **k: objectives(spdict.ksvd, X, 8, 2, iter=9, batchsize=150, **k)}
+
+
+@pytest.mark.filterwarnings("ignore:a few signals in X")
+@pytest.mark.parametrize("name", MASKED_LEARNERS)
+def test_a_sparse_mask_gives_the_atoms_of_a_dense_one(name):
+    (X, B), learner = ratings(), MASKED_LEARNERS[name]
+    if name in ("ksvd", "inexact"):  # drawn atoms are parallel on most rows, which makes ties
+        learner = functools.partial(learner, D=np.random.default_rng(1).random((300, 8)))
+    result = learner(X, mask=B, numThreads=1)
+    np.testing.assert_allclose(result, learner(X.toarray(), mask=B.toarray()), 1e-6, 1e-6)
+    np.testing.assert_array_equal(result, learner(X, mask=B, numThreads=2))
+
+
 @pytest.mark.parametrize("name", ["trainDL", "ksvd"])
 def test_an_outlier_behind_an_offset_is_limited(name):
     X = topics().tolil()
@@ -269,6 +329,19 @@ def test_a_sparse_run_resumes_to_the_same_bits(tmp_path):
 def test_memory_is_a_few_dictionaries(copies, call):
     X = random_sparse(40_000, 2000, 5, 0, True)  # one dense minibatch would be 51 dictionaries
     assert peak_bytes(lambda: call(X)) < copies * 40_000 * 10 * 8
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda X: spdict.ompMask(X, np.ones((X.shape[0], 10)), X > 0, L=2),
+        lambda X: spdict.nmf(X, K=10, iter=2, mask=X > 0, return_lasso=True),
+        lambda X: spdict.ksvd(X, 10, 2, iter=1, mask=X > 0),
+    ],
+)
+def test_a_sparse_mask_is_never_dense(call):
+    X = random_sparse(10_000, 50_000, 5, 0, True)
+    assert peak_bytes(lambda: call(X)) < 0.4 * np.prod(X.shape)  # in bytes
 
 
 @pytest.mark.extended

@@ -9,7 +9,7 @@ import numpy as np
 from spdict._backend.codes import Codes
 from spdict._backend.dictionary import SolverDictionary
 from spdict._base import checks
-from spdict._base.columns import dense_columns, selected
+from spdict._base.columns import dense_columns, selected, with_entries
 from spdict._base.types import Array, CscArray, Signals
 from spdict._kernels import kernels
 from spdict._kernels.coding.interface import LassoOptions, Options
@@ -19,17 +19,17 @@ class Inputs(NamedTuple):
     """The signals, and the optional matrices that have one column per signal."""
 
     signals: Signals
-    mask: Array | None = None
+    mask: Any = None  # if it is sparse, it has the same stored entries as the signals
     weights: Array | None = None
     correlations: Array | None = None  # with a Gram matrix in place of the atoms
     start: Array | None = None
     first_column: int = 0  # the place of these signals in the user's X, for error messages
 
     def of_columns(self, columns: slice | Array, keeps_sparse: bool = False) -> Inputs:
+        take: Any = selected if keeps_sparse else dense_columns
         parts = self.mask, self.weights, self.correlations, self.start
-        mask, weights, correlations, start = (p if p is None else p[:, columns] for p in parts)
-        signals = (selected if keeps_sparse else dense_columns)(self.signals, columns)
-        return Inputs(signals, mask, weights, correlations, start)
+        mask, weights, correlations, start = (p if p is None else take(p, columns) for p in parts)
+        return Inputs(take(self.signals, columns), mask, weights, correlations, start)
 
 
 class Result(NamedTuple):
@@ -74,6 +74,15 @@ def squared_errors(
 ) -> Array:
     """Return the squared error of each signal on its observed entries."""
     return kernels(atoms.dtype).squared_errors(signals, mask, atoms, codes, threads)
+
+
+def observed_residuals(signals: CscArray, atoms: Array, codes: Codes, threads: int) -> CscArray:
+    """Return the stored entries of signals - atoms @ codes."""
+    rows, by_column, fits = np.asfortranarray(atoms.T), codes.to_array(), []
+    for block in checks.column_blocks(by_column.shape):
+        some, places = dense_columns(by_column, block), Codes.of(signals[:, block])
+        fits.append(kernels(atoms.dtype).sample_product(rows, some, places, threads))
+    return with_entries(signals, signals.data - np.concatenate(fits))
 
 
 def sparse_errors(

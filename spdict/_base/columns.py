@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from scipy import sparse
@@ -24,6 +24,10 @@ def stays_sparse(matrix: Signals) -> bool:
         return False
     entries = matrix.shape[0] * matrix.shape[1]
     return entries > SMALL_ENTRIES and matrix.nnz < DENSE_FRACTION * entries
+
+
+def is_sparse(matrix: Signals | None) -> TypeGuard[CscArray]:
+    return not (matrix is None or isinstance(matrix, np.ndarray))
 
 
 def cheapest_form(matrix: Signals) -> Signals:
@@ -58,6 +62,20 @@ def scaled(matrix: CscArray, factors: Array, dtype: DType) -> CscArray:
     """Multiply each column by its factor."""
     entries = matrix.data * np.repeat(factors, np.diff(matrix.indptr))
     return with_entries(matrix, entries.astype(dtype, copy=False))
+
+
+def observed_entries(signals: Signals, mask: CscArray, dtype: DType) -> tuple[CscArray, CscArray]:
+    """Return the signals and their sparse mask, both with one stored entry per observed one."""
+    mask = mask.copy()
+    mask.eliminate_zeros()
+    columns = np.repeat(np.arange(mask.shape[1]), np.diff(mask.indptr))
+    values: Any = signals[mask.indices, columns] if mask.nnz else []
+    return with_entries(mask, np.asarray(values, dtype)), mask
+
+
+def observed_fraction(mask: Signals) -> Array:
+    counts = np.count_nonzero(mask, axis=0) if isinstance(mask, np.ndarray) else mask.sum(axis=0)
+    return np.asarray(counts / mask.shape[0])
 
 
 def dense_columns(signals: Signals, columns: slice | Array) -> Array:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from spdict._base.columns import is_mostly_non_zero, sums
@@ -39,11 +41,13 @@ def median_column(columns: Signals) -> Array:
 
 
 @np.errstate(over="ignore")  # an infinite distance is extreme too
-def distances(columns: Signals, centre: Array, mask: Array | None = None) -> Array:
+def distances(columns: Signals, centre: Array, mask: Any = None) -> Array:
     """Return the distance of each column from `centre`, on the entries that `mask` shows."""
-    if not isinstance(columns, np.ndarray):  # then there is no mask
+    if not isinstance(columns, np.ndarray):  # a mask then shows the stored entries
         opposite = centre[columns.indices, 0]
-        at_zeros = np.maximum(np.square(centre).sum() - sums(columns, np.square(opposite)), 0)
-        return np.asarray(np.sqrt(sums(columns, np.square(columns.data - opposite)) + at_zeros))
+        energies = sums(columns, np.square(columns.data - opposite))
+        if mask is None:
+            energies += np.maximum(np.square(centre).sum() - sums(columns, np.square(opposite)), 0)
+        return np.asarray(np.sqrt(energies))
     differences = columns - centre if mask is None else np.where(mask, columns - centre, 0)
     return np.asarray(np.sqrt(np.einsum("ij,ij->j", differences, differences)))

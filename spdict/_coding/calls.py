@@ -18,6 +18,7 @@ from spdict._backend.dictionary import (
 from spdict._backend.kronecker import Kronecker, solver_form
 from spdict._backend.threads import SerialBlas
 from spdict._base import checks
+from spdict._base.columns import cheapest_form, is_sparse, observed_entries
 from spdict._base.constants.coding import FEW_SIGNALS
 from spdict._base.types import Array, CscMatrix
 from spdict._coding.coders import Lasso, Omp
@@ -87,7 +88,10 @@ def with_atoms(X: object, D: object) -> Call:
 
 def with_mask(X: object, D: object, B: object) -> Call:
     (signals, *_), dictionary = with_atoms(X, D)
-    return Call(Inputs(signals, checks.mask("B", B, signals.shape)), dictionary)
+    mask = cheapest_form(checks.sparse_mask("B", B, signals.shape))
+    if is_sparse(mask):
+        signals, mask = observed_entries(signals, mask, dictionary.dtype)
+    return Call(Inputs(signals, mask), dictionary)
 
 
 def in_common_precision(call: Call, D: object, other: Array) -> SolverDictionary:

@@ -18,10 +18,11 @@ from spdict._backend.dictionary import SolverDictionary, SparseDictionary
 from spdict._backend.kronecker import SeparableDictionary
 from spdict._backend.ridge import ridge_codes
 from spdict._base import checks
+from spdict._base.columns import is_sparse, observed_fraction
 from spdict._base.columns import norms as column_norms
 from spdict._base.constants.coding import FEW_SIGNALS, LassoMode, Rule
 from spdict._base.types import Array, DType, Signals
-from spdict._coding import scan_costs, scanning, separable
+from spdict._coding import routes, scan_costs, scanning, separable
 from spdict._kernels.coding.interface import (
     LassoOptions,
     OmpOptions,
@@ -48,7 +49,7 @@ class Coder(Protocol):
         """Whether the objective is the error alone, so that a refit of the codes can only help."""
 
     def encode(
-        self, X: Signals, dictionary: SolverDictionary, threads: int, *, mask: Array | None = None
+        self, X: Signals, dictionary: SolverDictionary, threads: int, *, mask: Signals | None = None
     ) -> Result:
         """Return the codes. With a mask, the coder should come from `under_mask`."""
 
@@ -61,16 +62,11 @@ class Coder(Protocol):
     def of_columns(self, columns: slice | Array) -> Self:
         """Return the coder for some of the signals."""
 
-    def under_mask(self, mask: Array) -> Self:
+    def under_mask(self, mask: Signals) -> Self:
         """Scale the penalty or the error bound by the observed fraction of each signal."""
 
     def for_scaled_signals(self, factors: Array) -> Self:
         """Return the coder under which the codes scale by the same factors as the signals."""
-
-
-def _observed_fraction(mask: Array) -> Array:
-    fraction: Array = np.count_nonzero(mask, axis=0) / mask.shape[0]
-    return fraction
 
 
 def _rounded(result: Result, dtype: DType, dense: Array | None) -> Result:
@@ -90,8 +86,18 @@ def _needs_dense_signals(coder: Lasso, inputs: Inputs, dictionary: SolverDiction
     (m, n), p = inputs.signals.shape, dictionary.atom_count
     if coder.is_ridge_regression:  # per signal, LARS costs p**3 and the closed form costs m * p
         return bool(p * p > m)
-    is_sparse = isinstance(dictionary, SparseDictionary)
-    return not dictionary.uses_gram(n, False) and (n < FEW_SIGNALS or not is_sparse)
+    has_sparse_atoms = isinstance(dictionary, SparseDictionary)
+    return not dictionary.uses_gram(n, False) and (n < FEW_SIGNALS or not has_sparse_atoms)
+
+
+def _needs_dense_mask(coder: Lasso | Omp, inputs: Inputs, dictionary: SolverDictionary) -> bool:
+    """The kernels read a sparse mask only with dense atoms, and LARS is slow on long codes."""
+    if type(dictionary) is not SolverDictionary:
+        return True
+    may_be_long = dictionary.atom_count**2 > inputs.signals.shape[0]
+    return (
+        may_be_long and isinstance(coder, Lasso) and bool(routes.choose(inputs, dictionary, coder))
+    )
 
 
 def _precise_gram(
@@ -118,7 +124,9 @@ def _solve_sparse(
 ) -> Result:
     """Code sparse signals. A solver outside the kernels gets one dense block at a time."""
     m, n = inputs.signals.shape
-    if isinstance(coder, Lasso):
+    if is_sparse(inputs.mask):
+        is_dense, gram = _needs_dense_mask(coder, inputs, dictionary), None
+    elif isinstance(coder, Lasso):
         is_dense = _needs_dense_signals(coder, inputs, dictionary)
         gram = None if is_dense else _precise_gram(coder, inputs, dictionary)
     else:
@@ -180,6 +188,8 @@ class Lasso(LassoOptions):
         factors: Array | None = None,
     ) -> Result:
         """Code any inputs. `dense` and `factors` are outputs, as in `CodingKernels.encode`."""
+        if is_sparse(inputs.mask):
+            return _solve_sparse(self, inputs, dictionary, threads, dense)
         if isinstance(dictionary, SeparableDictionary) and factors is None:
             dictionary = separable.for_lasso(inputs, dictionary, self, threads)
         if isinstance(dictionary, SeparableDictionary) or factors is not None:
@@ -198,7 +208,7 @@ class Lasso(LassoOptions):
         return result._replace(fallbacks=inputs.signals.shape[1])
 
     def encode(
-        self, X: Signals, dictionary: SolverDictionary, threads: int, *, mask: Array | None = None
+        self, X: Signals, dictionary: SolverDictionary, threads: int, *, mask: Signals | None = None
     ) -> Result:
         return self.solve(Inputs(X, mask), dictionary, threads)
 
@@ -217,10 +227,10 @@ class Lasso(LassoOptions):
     def of_columns(self, columns: slice | Array) -> Self:
         return for_columns(self, columns)
 
-    def under_mask(self, mask: Array) -> Self:
+    def under_mask(self, mask: Signals) -> Self:
         if self.mode == LassoMode.L1_BOUND:
             return self
-        return self._replace(lambda1=self.lambda1 * _observed_fraction(mask))
+        return self._replace(lambda1=self.lambda1 * observed_fraction(mask))
 
     def for_scaled_signals(self, factors: Array) -> Self:
         power = 2 if self.mode == LassoMode.ERROR_BOUND else 1
@@ -287,7 +297,7 @@ class Omp(OmpOptions):
         dictionary: SolverDictionary,
         threads: int,
         *,
-        mask: Array | None = None,
+        mask: Signals | None = None,
         start: Codes | None = None,
     ) -> Result:
         """Return the codes. The approximate pursuit can `start` from the atoms of earlier codes.
@@ -313,8 +323,8 @@ class Omp(OmpOptions):
     def of_columns(self, columns: slice | Array) -> Self:
         return for_columns(self, columns)
 
-    def under_mask(self, mask: Array) -> Self:
-        return self._replace(max_error=self.max_error * _observed_fraction(mask))
+    def under_mask(self, mask: Signals) -> Self:
+        return self._replace(max_error=self.max_error * observed_fraction(mask))
 
     def for_scaled_signals(self, factors: Array) -> Self:
         return self._replace(

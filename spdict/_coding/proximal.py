@@ -76,7 +76,7 @@ class Proximal(NamedTuple):
         return codes, len(rest), int(np.count_nonzero(reports[OUTCOME] != Outcome.CONVERGED))
 
     def encode(
-        self, X: Signals, dictionary: SolverDictionary, threads: int, *, mask: Array | None = None
+        self, X: Signals, dictionary: SolverDictionary, threads: int, *, mask: Signals | None = None
     ) -> Result:
         checks.require(mask is None, NO_MASK)
         atoms = dictionary.matrix.astype(float, copy=False)
@@ -107,7 +107,7 @@ class Proximal(NamedTuple):
             return self
         return self._replace(factors=self.factors[columns])
 
-    def under_mask(self, mask: Array) -> Self:
+    def under_mask(self, mask: Signals) -> Self:
         raise ValueError(NO_MASK)
 
     def for_scaled_signals(self, factors: Array) -> Self:

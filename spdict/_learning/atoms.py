@@ -8,6 +8,7 @@ from spdict._base import checks
 from spdict._base.columns import dense_columns, norms, scaled, selected, unit_columns, with_entries
 from spdict._base.scales import ordinary_limit, ordinary_rms
 from spdict._base.types import Array, DType, Signals
+from spdict._learning.fit import Fit
 
 # Some candidates for a new atom are zero or duplicates, so more are drawn than are needed.
 CANDIDATES_PER_ATOM = 4
@@ -42,13 +43,14 @@ def typical_norm(signals: Signals, dtype: DType) -> float:
     return ordinary_rms(norms(signals))
 
 
-def completed(signals: Signals, mask: Array | None) -> Signals:
+def completed(signals: Signals, mask: Signals | None) -> Signals:
     """Fill the hidden entries with the multiple of the mean signal that fits the observed ones.
 
     Zeros in their place would turn data with an offset into atoms that only show the mask.
     """
     if mask is None:
         return signals
+    mask = dense_columns(mask, slice(None))
     visible = np.where(mask, dense_columns(signals, slice(None)), 0)
     sizes = norms(visible)
     is_ordinary = sizes <= ordinary_limit(sizes)
@@ -72,14 +74,22 @@ def _as_atoms(signals: Signals, dtype: DType, positive: bool) -> Signals:
 
 
 def fill_blanks(
-    atoms: Array, signals: Signals, rng: np.random.Generator, positive: bool = False
+    atoms: Array,
+    signals: Signals,
+    rng: np.random.Generator,
+    positive: bool = False,
+    fit: Fit | None = None,
 ) -> None:
-    """Replace the zero atoms by distinct random signals, or by noise if there are too few."""
+    """Replace the zero atoms by distinct random signals, or by noise if there are too few.
+
+    A `fit` of the signals fills in their hidden entries.
+    """
     blank = np.flatnonzero(~atoms.any(axis=0))
     if not len(blank):
         return
     count = min(signals.shape[1], CANDIDATES_PER_ATOM * len(blank) + EXTRA_CANDIDATES)
-    drawn = selected(signals, rng.choice(signals.shape[1], count, replace=False))
+    columns = rng.choice(signals.shape[1], count, replace=False)
+    drawn = selected(signals, columns) if fit is None else fit.filled(columns)
     drawn = _as_atoms(drawn, atoms.dtype, positive)
     _, first_copies = np.unique(
         np.round(rng.standard_normal(len(atoms)) @ drawn, DISTINCT_DECIMALS), return_index=True

@@ -20,7 +20,7 @@ from spdict._base.columns import cheapest_form, dense_columns, selected, side_by
 from spdict._base.types import Array, Signals
 from spdict._learning import identity
 from spdict._learning.file_order import FileOrder, is_large_map
-from spdict._learning.fit import Sums
+from spdict._learning.fit import Fit, Sums
 from spdict._learning.outliers import Tally
 from spdict._learning.preparation import Batch as Batch
 from spdict._learning.preparation import Preparation
@@ -59,7 +59,7 @@ def is_stream(value: object) -> bool:
 
 class Coded(NamedTuple):
     mean_cost: float
-    signals: Signals | None = None  # None if the signals are not in this process
+    fit: Fit | None = None  # of the last block; None if the signals are not in this process
 
 
 @dataclass
@@ -120,9 +120,9 @@ class Local(Source):
             fit = work.prepare(block, work.threads, work.tally).solve(dictionary, work.threads)
             if block is blocks[-1]:
                 dictionary.cache = {}  # this frees the Gram matrix before the sums are made
-            signals = fit.add_to(work.sums, work.weight, work.threads)
+            fit.add_to(work.sums, work.weight, work.threads)
             cost += fit.codes.width / batch[0].shape[1] * fit.mean_cost()
-        return Coded(cost, signals)
+        return Coded(cost, fit)
 
 
 class Shuffled(Local):

@@ -10,7 +10,7 @@ from spdict._backend import cpu
 from spdict._backend.codes import Codes, product
 from spdict._backend.dictionary import SolverDictionary
 from spdict._base import checks
-from spdict._base.columns import dense_columns, selected
+from spdict._base.columns import dense_columns, is_sparse, norms, selected
 from spdict._base.types import Array, Signals
 from spdict._coding.coders import Coder, Lasso
 from spdict._kernels import kernels
@@ -20,17 +20,19 @@ class Problem(NamedTuple):
     """Signals, and a coder whose limits are already scaled for their mask.
 
     The signals are column-major or sparse. Their type may be narrower than that of the atoms.
+    A sparse mask has the same stored entries as the signals.
     """
 
     signals: Signals
     coder: Coder
-    mask: Array | None = None
+    mask: Any = None
 
     def of_columns(self, columns: slice | Array) -> Problem:
-        signals = selected(self.signals, columns)
-        signals = np.asfortranarray(signals) if isinstance(signals, np.ndarray) else signals
-        mask = None if self.mask is None else np.asfortranarray(self.mask[:, columns])
-        return Problem(signals, self.coder.of_columns(columns), mask)
+        def take(matrix: Signals) -> Signals:
+            return checks.column_major(selected(matrix, columns), matrix.dtype)
+
+        mask = None if self.mask is None else take(self.mask)
+        return Problem(take(self.signals), self.coder.of_columns(columns), mask)
 
     def encode(self, dictionary: SolverDictionary, threads: int) -> Codes:
         return self.coder.encode(self.signals, dictionary, threads, mask=self.mask).codes
@@ -44,6 +46,9 @@ class Problem(NamedTuple):
     def _fit(self, dictionary: SolverDictionary, codes: Codes, threads: int) -> Fit:
         if isinstance(self.signals, np.ndarray):
             errors = cpu.squared_errors(self.signals, dictionary.matrix, codes, threads, self.mask)
+        elif is_sparse(self.mask):
+            residuals = cpu.observed_residuals(self.signals, dictionary.matrix, codes, threads)
+            errors = norms(residuals) ** 2
         elif self.mask is not None:
             matrix: Any = codes.to_array()
             errors = np.empty(codes.width)
@@ -73,19 +78,32 @@ class Fit(NamedTuple):
     def mean_cost(self) -> float:
         return self.problem.coder.mean_objective(self.codes, self.errors)
 
-    def add_to(self, sums: Sums, weight: float, threads: int) -> Signals:
-        """Add the weighted products of these codes to `sums`, and return the signals that it used.
+    def filled(self, chosen: Array | None, threads: int = 1) -> Signals:
+        """Return some signals, or all. Their hidden entries are filled in with the fit."""
+        (signals, _, mask), columns = self.problem, slice(None) if chosen is None else chosen
+        if mask is None:
+            return selected(signals, columns)
+        codes: Any = self.codes
+        if chosen is not None:
+            codes = Codes.of(codes.to_array()[:, chosen])
+        fit = product(self.atoms, codes, threads)
+        np.copyto(fit, dense_columns(signals, columns), where=dense_columns(mask, columns))
+        return fit
+
+    def add_to(self, sums: Sums, weight: float, threads: int) -> None:
+        """Add the weighted products of these codes to `sums`.
 
         Hidden entries are filled in with the fit. This gives an upper bound on the masked error,
         which the ordinary update of the atoms can lower.
         """
-        signals, by_atom = self.problem.signals, self.codes.transposed()
-        if self.problem.mask is not None:
-            signals = product(self.atoms, self.codes, threads)
-            np.copyto(signals, np.asarray(self.problem.signals), where=self.problem.mask)
+        (signals, _, mask), by_atom = self.problem, self.codes.transposed()
+        if is_sparse(mask) and is_sparse(signals):  # the filled signals are D A plus the residuals
+            signals = cpu.observed_residuals(signals, self.atoms, self.codes, threads)
+            sums.B[...] += (self.codes.outer(by_atom, weight) @ self.atoms.T).T
+        elif mask is not None:
+            signals = self.filled(None, threads)
         kernels(signals.dtype).add_outer(sums.A, weight, self.codes, by_atom, threads)
         product(signals, by_atom, threads, weight=weight, base=sums.B, out=sums.B)
-        return signals
 
 
 class Sums(NamedTuple):

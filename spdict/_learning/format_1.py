@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from spdict._base.columns import dense_columns
+from spdict._base.columns import dense_columns, observed_fraction
 from spdict._learning.batches import Source
 from spdict._learning.identity import Job, Observed, Schedule
 
@@ -58,7 +58,7 @@ def _ksvd(job: Job, signals: Any) -> object:
     lambda1, eps, mask = job["lambda1"], job["eps"], job["mask"]
     method = 2 if job["coder"] == "lasso" else 3 if job["rule"] == "forward" else 4
     if mask is not None:
-        fraction = np.count_nonzero(mask, axis=0) / len(mask)
+        fraction = observed_fraction(mask)
         lambda1, eps = (lambda1 * fraction, eps) if method == 2 else (lambda1, eps * fraction)
     coding = _coding_options(method, lambda1, 0.0, eps, job["L"], False)
     return (

@@ -9,14 +9,14 @@ from __future__ import annotations
 
 import math
 import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from spdict._backend.codes import Codes
 from spdict._base import checks
 from spdict._base.arrays import is_foreign
-from spdict._base.columns import dense_columns, scaled, selected
+from spdict._base.columns import dense_columns, is_sparse, scaled, selected
 from spdict._base.scales import (
     EXTREME_FACTOR,
     distances,
@@ -38,10 +38,10 @@ ROUNDING_MARGIN = 1.01  # far above the relative error of a distance in float32
 RARE = 0.02  # extreme signals that are more common than this may be a feature of the data
 
 
-def _distances(signals: Signals, centre: Array, mask: Array | None) -> Array:
+def _distances(signals: Signals, centre: Array, mask: Any) -> Array:
     """Like `distances`, but in blocks, so that no temporary matrix is as large as the signals."""
-    if mask is None and not isinstance(signals, np.ndarray):
-        return distances(signals, centre)
+    if is_sparse(signals) and not isinstance(mask, np.ndarray):
+        return distances(signals, centre, mask)
     return np.concatenate(
         [
             distances(
@@ -61,7 +61,7 @@ class Limiter(NamedTuple):
 
     @classmethod
     def of(
-        cls, sample: Signals, mask: Array | None, signals_per_atom: float, typical_norm: float = 0.0
+        cls, sample: Signals, mask: Any, signals_per_atom: float, typical_norm: float = 0.0
     ) -> Limiter:
         """`typical_norm` is that of earlier data. It is used if the sample is too small."""
         origin = np.zeros((sample.shape[0], 1))

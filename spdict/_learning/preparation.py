@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from spdict._base import checks
-from spdict._base.columns import dense_columns
+from spdict._base.columns import dense_columns, is_sparse, observed_entries, stays_sparse
 from spdict._base.types import Array, DType
 from spdict._coding.coders import Coder
 from spdict._learning.fit import Problem
@@ -30,7 +30,7 @@ class Preparation:
 
     def makes_dense(self, batch: Sequence[Any]) -> bool:
         """Tell whether the signals are sparse, but must be dense to be centred or filled in."""
-        return not isinstance(batch[0], np.ndarray) and (self.centre or len(batch) > 1)
+        return is_sparse(batch[0]) and (not stays_sparse(batch[1]) if batch[1:] else self.centre)
 
     def blocks(self, batch: Sequence[Any]) -> list[Sequence[Any]]:
         """Divide a batch into nearly equal blocks, whose prepared copies take little memory."""
@@ -45,9 +45,15 @@ class Preparation:
         if self.makes_dense(batch):
             batch = [dense_columns(part, slice(None)) for part in batch]
         signals, mask = batch[0], batch[1] if len(batch) > 1 else None
-        signals = signals if mask is None else np.where(mask, signals, 0)
+        if is_sparse(mask):
+            signals, mask = observed_entries(signals, mask, self.dtype)
+        elif mask is not None:
+            signals = np.where(mask, signals, 0)
         signals = checks.column_major(signals, self.dtype)
-        if self.centre:
+        if self.centre and is_sparse(mask):
+            sizes = np.diff(mask.indptr)
+            signals.data -= np.repeat(signals.sum(axis=0) / np.maximum(sizes, 1), sizes)
+        elif self.centre:
             counts = len(signals) if mask is None else np.maximum(np.count_nonzero(mask, axis=0), 1)
             means = (signals.sum(axis=0) / counts).astype(signals.dtype)
             signals = np.asfortranarray(signals - (means if mask is None else means * mask))

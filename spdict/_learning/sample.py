@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from spdict._backend.dictionary import SolverDictionary
 from spdict._base import checks
+from spdict._base.columns import is_sparse
 from spdict._base.types import Array
 from spdict._learning.batches import Source
 from spdict._learning.fit import Problem
@@ -30,8 +31,11 @@ class Sample(NamedTuple):
         return cls(batch, atom_count, USUAL_STREAM_LENGTH if epoch is None else epoch * source.size)
 
     def prepared(self, prepare: Preparation, threads: int) -> Problem:
-        """Sparse signals that must become dense are thinned to one block, if the atoms allow it."""
-        if not prepare.makes_dense(self.batch):
+        """Sparse signals that will become dense are thinned to one block, if the atoms allow it.
+
+        Those with a mask do, because the starting atoms need their hidden entries.
+        """
+        if not (is_sparse(self.batch[0]) and (prepare.centre or self.batch[1:])):
             return prepare(self.batch, threads)
         shape = self.batch[0].shape
         largest_step = max(shape[1] // (SIGNALS_PER_ATOM * self.atom_count), 1)

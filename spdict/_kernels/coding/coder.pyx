@@ -10,11 +10,12 @@ from coding_constants cimport (
 )
 
 from ..common.arrays cimport data_of, matrix_of, new_vector, reals, sparse_of
-from ..common.memory cimport Arena, release
+from ..common.memory cimport Arena, allocate_zeros, release
 from ..common.scheduler cimport Scheduler, run_once, task_count
 from .dictionary cimport Dictionary, is_dense
 from .interleaving cimport deal_columns
 from .kronecker_products cimport multiply_codes
+from .observed_rows cimport ObservedRows, longest_column
 from .options cimport JOINT_PURSUIT, LASSO, PURSUIT, ROW_LASSO, Grid, PerSignal, Request
 from .preparation cimport add_squares, prepare, prepare_separable, prepare_sparse
 from .primal_dual cimport primal_dual_applies
@@ -167,7 +168,13 @@ def encode(
     else:
         job.signals.non_zeros = sparse_of(signals)
         job.signals.values.rows, job.signals.values.columns = signals.height, signals.width
-    job.signals.mask = matrix_of(inputs.mask)
+    if inputs.mask is None or isinstance(inputs.mask, cnp.ndarray):
+        job.signals.mask = matrix_of(inputs.mask)
+    else:
+        job.signals.values.rows = longest_column(&job.signals.non_zeros)
+        job.observed_rows = <ObservedRows*>allocate_zeros(
+            &scheduler.pool.arena, threads, sizeof(ObservedRows)
+        )
     job.signals.correlations = matrix_of(inputs.correlations)
     job.signals.weights = matrix_of(inputs.weights)
     job.signals.start = matrix_of(inputs.start)

@@ -151,7 +151,8 @@ class CodingKernels(Protocol):
         """Return the values, rows and column starts of the codes, and the counts of a `Result`.
 
         `inputs` is an `Inputs`. Its dense matrices may have any layout and type. Sparse signals
-        are given as `Codes`, in the type of the dictionary.
+        are given as `Codes`, in the type of the dictionary. A sparse mask needs dense atoms, and
+        says that the stored entries of the signals are the observed ones.
         If `dense` (p x n zeros) is given, the codes are written there instead. Each column of
         `factors` receives the inverse Cholesky factor of that signal's support. With `tracing`
         there is one signal, and the points of its path are stacked in one column.

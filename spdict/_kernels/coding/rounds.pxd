@@ -6,11 +6,12 @@ from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy
 
 from ..common.arrays cimport new_vector, real_type, reals
-from ..common.memory cimport allocate_zeros
+from ..common.memory cimport allocate, allocate_zeros
 from ..common.scheduler cimport OK, Status, ThreadPool, Worker, raise_failure, run_or_raise
 from ..common.simd cimport real
 from .chunk cimport LONGEST_PRODUCT, Signals
 from .dictionary cimport Dictionary
+from .observed_rows cimport ObservedRows, init_observed_rows, select_rows
 from .options cimport Request, codes_per_signal, first_column
 from .output cimport Entries, Output
 from .solvers cimport Solvers, code_range, init_solver, init_solvers
@@ -44,14 +45,36 @@ cdef struct Job:
     Py_ssize_t widest_chunk
     Py_ssize_t first_chunk  # of this round
     Solvers* solvers  # one per worker
+    # One per worker if the stored entries of sparse signals are the observed ones, and else NULL.
+    # The signals then count as having the length of the longest one.
+    ObservedRows* observed_rows
     Entries* waiting  # one per chunk of the round
 
 
 cdef inline Status start_worker(Job* job, Solvers* solvers, Worker* worker) noexcept nogil:
     solvers.tries_primal_dual, solvers.space.output.tracing = job.tries_primal_dual, job.tracing
     solvers.factors, solvers.factor_size = job.factors, job.factor_size
-    init_solvers(solvers, &job.dictionary, &job.signals, job.widest_chunk, worker)
+    cdef ObservedRows* part
+    if job.observed_rows == NULL:
+        init_solvers(solvers, &job.dictionary, &job.signals, job.widest_chunk, worker)
+    else:
+        part = job.observed_rows + worker.number
+        init_observed_rows(part, &job.dictionary, job.signals.values.rows, &worker.arena)
+        init_solvers(solvers, &part.dictionary, &part.signals, 1, worker)
+        solvers.chunk.copy = <real*>allocate(&worker.arena, part.dictionary.m, sizeof(real))
     return init_solver(solvers, job.request.solver)
+
+
+cdef inline Status code_on_observed_rows(
+    Job* job, Py_ssize_t start, Py_ssize_t end, Worker* worker
+) noexcept nogil:
+    cdef ObservedRows* part = job.observed_rows + worker.number
+    cdef Status status = OK
+    while status == OK and start < end:
+        select_rows(part, &job.dictionary, &job.signals.non_zeros, start)
+        status = code_range(job.solvers + worker.number, &job.request, start, start + 1)
+        start += 1
+    return status
 
 
 cdef inline Status code_chunk(void* context, Py_ssize_t task, Worker* worker) noexcept nogil:
@@ -71,7 +94,10 @@ cdef inline Status code_chunk(void* context, Py_ssize_t task, Worker* worker) no
         output.sizes[0] = 0  # a path may have no points
     else:
         output.dense = job.dense + first * job.dictionary.p
-    status = code_range(solvers, &job.request, bounds[0], bounds[1])
+    if job.observed_rows == NULL:
+        status = code_range(solvers, &job.request, bounds[0], bounds[1])
+    else:
+        status = code_on_observed_rows(job, bounds[0], bounds[1], worker)
     if status != OK:
         worker.column += job.column_offset
     job.waiting[task] = entries

@@ -7,7 +7,8 @@
 #
 # If X is sparse, the columns of E would be dense, so they are never formed. With S the signals that
 # use d, E.T @ v = X_S.T @ v - A_S.T @ (D.T @ v) and E @ c = X_S @ c - D @ (A_S @ c). That does not
-# hold under a mask, so there each signal is made dense when its column is rebuilt.
+# hold under a mask. Under a dense mask, each signal is made dense when its column is rebuilt.
+# Under a sparse one, E has only the observed entries, and comes from their stored residuals.
 #
 # An atom may have an inertia w, which stands for signals that are not at hand. E then has one more
 # column, sqrt(w) times the atom as it was before its update.
@@ -23,7 +24,9 @@ from ..common.arrays cimport Matrix, Sparse, gather, in_place
 from ..common.memory cimport allocate
 from ..common.simd cimport prefetch, real
 from ..common.synthesis cimport subtract_synthesis
-from ..common.scheduler cimport OK, Status, ThreadPool, Worker, run, run_or_raise, task_count
+from ..common.scheduler cimport (
+    OK, STOPPED, Status, ThreadPool, Worker, run, run_or_raise, should_stop, task_count,
+)
 from ..common.vectors cimport Combination, axpy, dot, multiply, subtract, unit_scale
 
 cdef enum:
@@ -43,7 +46,8 @@ cdef struct ErrorMatrix:
     Py_ssize_t m
     Matrix signals  # in any layout and type; its data is NULL if they are sparse
     Sparse sparse_signals
-    const unsigned char* mask  # or NULL
+    bint has_mask
+    const unsigned char* mask  # NULL if it is sparse; `sparse_signals` then holds the residuals
     const double* penalties  # of the l1 norm, for each signal; or NULL
     double hidden_weight  # of the penalty on the atom's predictions for hidden entries
     const double* inertias  # of each atom; or NULL
@@ -110,7 +114,8 @@ cdef inline void init_error_matrix(ErrorMatrix* E, ThreadPool* pool) noexcept no
         E.neighbours.columns = <const real**>allocate(&pool.arena, p, sizeof(real*))
         E.neighbours.weights = <real*>allocate(&pool.arena, p, sizeof(real))
         E.places = <int32_t*>allocate(&pool.arena, p, sizeof(int32_t))
-        E.product = <real*>allocate(&pool.arena, m, sizeof(real))
+        E.product = <real*>allocate(&pool.arena, 2 * m, sizeof(real))
+        E.row_energies = E.product + m
         return
     for j in range(p):
         most = max(most, E.by_atom.starts[j + 1] - E.by_atom.starts[j])
@@ -220,19 +225,25 @@ cdef inline real shrunk(const ErrorMatrix* E, Py_ssize_t column, real value) noe
     return copysign(max(fabs(value) - E.scale * E.penalties[column], 0.0), value)
 
 
+cdef inline real masked_coefficient(const ErrorMatrix* E, real value, real energy) noexcept nogil:
+    """`value` and `energy` are the correlation and the energy of the observed direction."""
+    if E.restored_atom < 0:
+        return value
+    if E.penalties == NULL:  # otherwise the l1 penalty bounds the coefficient
+        energy += E.hidden_weight * (1 - energy)
+    return value / energy if energy > LEAST_OBSERVED_ENERGY else 0
+
+
 cdef inline real best_coefficient(
     const ErrorMatrix* E, Py_ssize_t column, const real* residual, real* observed
 ) noexcept nogil:
     cdef Py_ssize_t r, m = E.m
-    cdef real value = shrunk(E, column, dot(residual, E.direction, m)), energy
-    if E.mask == NULL or E.restored_atom < 0:
+    cdef real value = shrunk(E, column, dot(residual, E.direction, m))
+    if E.mask == NULL:
         return value
     for r in range(m):
         observed[r] = E.direction[r] * E.mask[column * m + r]
-    energy = dot(observed, observed, m)
-    if E.penalties == NULL:  # otherwise the l1 penalty bounds the coefficient
-        energy += E.hidden_weight * (1 - energy)
-    return value / energy if energy > LEAST_OBSERVED_ENERGY else 0
+    return masked_coefficient(E, value, dot(observed, observed, m))
 
 
 cdef inline void commit(
@@ -347,7 +358,49 @@ cdef inline bint accumulate_sparse(ErrorMatrix* E) noexcept nogil:
     )
 
 
+cdef inline void add_to_residual(
+    const ErrorMatrix* E, Py_ssize_t column, real weight, const real* atom
+) noexcept nogil:
+    cdef Sparse residuals = E.sparse_signals
+    cdef Py_ssize_t entry
+    for entry in range(residuals.starts[column], residuals.starts[column + 1]):
+        residuals.values[entry] += weight / E.scale * atom[residuals.rows[entry]]
+
+
+cdef inline Status pass_over_observed(void* context, Py_ssize_t _, Worker* worker) noexcept nogil:
+    """Under a sparse mask, the residuals are the columns of E from the first pass to the commit."""
+    cdef ErrorMatrix* E = <ErrorMatrix*>context
+    cdef Sparse residuals = E.sparse_signals
+    cdef Py_ssize_t k, entry, column, first, last
+    cdef double overlap, energy, weight
+    memset(E.product, 0, 2 * E.m * sizeof(real))
+    for k in range(E.count):
+        column, overlap, energy = E.columns[k], 0, 0
+        first, last = residuals.starts[column], residuals.starts[column + 1]
+        if should_stop(worker, 8.0 * (last - first)):
+            return STOPPED
+        if not E.is_cached and E.restored_atom >= 0:
+            add_to_residual(E, column, E.coefficients[k], E.atoms + E.atom * E.m)
+        if E.action & REFIT:
+            for entry in range(first, last):
+                weight = E.direction[residuals.rows[entry]]
+                overlap += weight * residuals.values[entry]
+                energy += weight * weight
+            E.coefficients[k] = masked_coefficient(E, shrunk(E, column, E.scale * overlap), energy)
+        weight = E.coefficients[k]
+        for entry in range(first, last if E.action & ACCUMULATE else first):
+            E.product[residuals.rows[entry]] += weight * E.scale * residuals.values[entry]
+            E.row_energies[residuals.rows[entry]] += weight * weight
+        if E.action & COMMIT:
+            add_to_residual(E, column, -weight, E.direction)
+            commit(E, column, weight, NULL)
+    E.is_cached = True
+    return OK
+
+
 cdef inline bint pass_over_sparse_columns(ErrorMatrix* E) noexcept nogil:
+    if E.has_mask:
+        return run(E.pool, pass_over_observed, E, 1, 4.0 * E.m)
     if not E.is_cached:
         find_neighbours(E)
         E.is_cached = True
@@ -378,7 +431,7 @@ cdef inline void pass_over_extra_column(ErrorMatrix* E) noexcept nogil:
     if E.action & REFIT:
         E.inertia_coefficient = dot(E.old_atom, E.direction, E.m)
     axpy(E.product, E.inertia * E.inertia_coefficient, E.old_atom, E.m)
-    for r in range(0 if E.mask == NULL else E.m):
+    for r in range(E.m if E.has_mask else 0):
         E.row_energies[r] += E.inertia * E.inertia_coefficient * E.inertia_coefficient
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Protocol
 
-from spdict._base.types import Array
+from spdict._base.types import Array, Signals
 from spdict._kernels.common.interface import SparseColumns
 from spdict._kernels.proximal.interface import Terms
 
@@ -49,7 +49,7 @@ class UpdateKernels(Protocol):
     def sweep_atoms(
         self,
         signals: Array | SparseColumns,
-        mask: Array | None,
+        mask: Signals | None,
         penalties: Array | None,
         hidden_weights: Array | None,
         atoms: Array,
@@ -64,12 +64,14 @@ class UpdateKernels(Protocol):
 
         Dense signals may have any layout and type, here and in `residual_directions`. An atom with
         the inertia w is also fitted to one more signal, which is sqrt(w) times its old value.
+        If the mask is sparse, both functions take the residuals of its entries in place of the
+        signals, and may overwrite them.
         """
 
     def residual_directions(
         self,
         signals: Array | SparseColumns,
-        mask: Array | None,
+        mask: Signals | None,
         atoms: Array,
         codes: SparseColumns,
         by_atom: SparseColumns,

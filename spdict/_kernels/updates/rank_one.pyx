@@ -100,7 +100,7 @@ cdef bint best_atom(const ErrorMatrix* E, const real* atom, real* out) noexcept 
     cdef Py_ssize_t r, m = E.m
     cdef double hidden_energy
     memcpy(out, E.product, m * sizeof(real))
-    if E.mask == NULL:
+    if not E.has_mask:
         return normalise(out, m)
     # Each row is a least-squares problem, with a penalty on its hidden entries. It pulls them
     # towards zero or, with the lasso, whose codes are shrunk already, towards their old values.
@@ -132,7 +132,7 @@ cdef void fit_by_alternation(Sweep* sweep, real* atom, int rounds) noexcept nogi
 
 
 cdef int init_sweep(
-    Sweep* sweep, ThreadPool* pool, signals, cnp.ndarray mask, cnp.ndarray atoms, codes, by_atom
+    Sweep* sweep, ThreadPool* pool, signals, mask, cnp.ndarray atoms, codes, by_atom
 ) except -1:
     cdef Py_ssize_t r, m = atoms.shape[0]
     sweep.E.m = m
@@ -140,7 +140,9 @@ cdef int init_sweep(
         sweep.E.signals = matrix_of(signals)
     else:
         sweep.E.signals, sweep.E.sparse_signals = matrix_of(None), sparse_of(signals)
-    sweep.E.mask = <unsigned char*>data_of(mask, cnp.NPY_BOOL)
+    sweep.E.has_mask, sweep.E.mask = mask is not None, NULL
+    if isinstance(mask, cnp.ndarray):
+        sweep.E.mask = <unsigned char*>data_of(mask, cnp.NPY_BOOL)
     sweep.E.penalties = sweep.E.inertias = NULL
     sweep.E.atoms = reals(atoms)
     sweep.E.codes = sparse_of(codes)
@@ -157,7 +159,7 @@ cdef int init_sweep(
 
 
 def sweep_atoms(
-    signals, cnp.ndarray mask, cnp.ndarray penalties, cnp.ndarray hidden_weights,
+    signals, mask, cnp.ndarray penalties, cnp.ndarray hidden_weights,
     cnp.ndarray atoms, codes, by_atom, cnp.ndarray chosen, bint exact, int threads,
     cnp.ndarray inertias=None,
 ):
@@ -179,7 +181,7 @@ def sweep_atoms(
                 continue
             atom = sweep.E.atoms + j * sweep.E.m
             sweep.E.hidden_weight = 0 if weights == NULL else weights[j]
-            if exact and sweep.E.mask == NULL and sweep.E.penalties == NULL:
+            if exact and not sweep.E.has_mask and sweep.E.penalties == NULL:
                 fit_by_svd(&sweep, atom)
             else:
                 fit_by_alternation(&sweep, atom, MOST_ALTERNATIONS if exact else 1)
@@ -189,7 +191,7 @@ def sweep_atoms(
 
 
 def residual_directions(
-    signals, cnp.ndarray mask, cnp.ndarray atoms, codes, by_atom, cnp.ndarray chosen, int threads
+    signals, mask, cnp.ndarray atoms, codes, by_atom, cnp.ndarray chosen, int threads
 ):
     cdef Sweep sweep
     cdef Scheduler scheduler = Scheduler(threads)

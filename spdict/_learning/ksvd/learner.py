@@ -50,7 +50,7 @@ class Factorisation(NamedTuple):
 
     signals: Signals
     atoms: Array
-    mask: Array | None = None
+    mask: Signals | None = None
 
 
 class KsvdState(NamedTuple):

@@ -13,7 +13,7 @@ from spdict._backend.codes import Codes
 from spdict._backend.dictionary import SolverDictionary
 from spdict._backend.threads import SerialBlas, thread_count
 from spdict._base import checks
-from spdict._base.columns import cheapest_form, dense_columns
+from spdict._base.columns import cheapest_form, is_sparse, observed_entries
 from spdict._base.types import Array, CscMatrix, MatrixLike, Seed
 from spdict._learning import batches, identity, orientation, outliers
 from spdict._learning.batches import Batches, sampled_columns, signals_in_job
@@ -71,10 +71,12 @@ def _learner(problem: Problem, plan: Plan, run: _Run) -> KsvdLearner:
 def _on_all_signals(parts: Sequence[Any], plan: Plan, run: _Run) -> tuple[Array, Codes, History]:
     """Run K-SVD with one update per pass. `parts` holds the signals and perhaps their mask."""
     signals = cheapest_form(parts[0])
-    mask = np.asfortranarray(dense_columns(parts[1], slice(None))) if len(parts) > 1 else None
+    mask = checks.column_major(cheapest_form(parts[1]), parts[1].dtype) if parts[1:] else None
     is_narrow = isinstance(signals, np.ndarray) and signals.itemsize < plan.dtype.itemsize
     signals = checks.column_major(signals, signals.dtype if is_narrow else plan.dtype)
     job = plan.job(identity.Observed(signals, mask), mask, run.seed_in_job, run.limit_outliers)
+    if is_sparse(mask):
+        signals, mask = observed_entries(signals, mask, plan.dtype)
     problem = Problem(signals, plan.coder if mask is None else plan.coder.under_mask(mask), mask)
     training, factors = problem, None
     if run.limit_outliers:

@@ -6,10 +6,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from spdict._backend import cpu
 from spdict._backend.codes import Codes, for_kernels
 from spdict._backend.dictionary import SolverDictionary
-from spdict._base.columns import dense_columns, unit_columns
-from spdict._base.types import Array
+from spdict._base.columns import dense_columns, is_sparse, observed_fraction, unit_columns
+from spdict._base.types import Array, Signals
 from spdict._kernels import kernels
 from spdict._learning.atoms import CANDIDATES_PER_ATOM, nearest_cosines
 from spdict._learning.fit import Fit, Problem
@@ -27,18 +28,26 @@ def usage(codes: Codes) -> Array:
     return np.bincount(codes.rows, np.square(codes.values, dtype=float), codes.height)
 
 
-def _hidden_weights(fit: Fit, mask: Array, by_atom: Codes) -> Array:
+def _hidden_weights(fit: Fit, mask: Signals, by_atom: Codes) -> Array:
     """Return, for each atom, the weight of a penalty on what it predicts for hidden entries.
 
     A rank-one fit to the observed entries alone may have no minimum: it can keep improving while
     the hidden entries grow without bound. The weight is the fraction of the energy that the atom
     leaves unexplained in the signals that use it, so an exact fit is not biased.
     """
-    observed = np.count_nonzero(mask, axis=0) / len(mask)
+    observed = observed_fraction(mask)
     unexplained = by_atom.column_sums(fit.errors[by_atom.rows])
     explained = by_atom.column_sums(np.square(by_atom.values, dtype=float) * observed[by_atom.rows])
     weights: Array = unexplained / np.maximum(unexplained + explained, np.finfo(float).tiny)
     return weights
+
+
+def _for_sweeps(problem: Problem, atoms: Array, codes: Codes, threads: int) -> Array | Codes:
+    """Return the signals or, under a sparse mask, their residuals."""
+    signals, _, mask = problem
+    if is_sparse(signals) and is_sparse(mask):
+        signals = cpu.observed_residuals(signals, atoms, codes, threads)
+    return for_kernels(signals)
 
 
 def sweep(problem: Problem, atoms: Array, chosen: Array, exact: bool, threads: int) -> Fit:
@@ -60,13 +69,13 @@ def refit(
 
     An atom with the inertia w is also fitted to sqrt(w) times its old value.
     """
-    signals, coder, mask = problem
+    _, coder, mask = problem
     by_atom, atoms, weights = codes.transposed(), atoms.copy(order="F"), None
     penalties = None if coder.l1_penalty is None else np.full(codes.width, coder.l1_penalty)
     if mask is not None:
         weights = _hidden_weights(problem.evaluate(atoms, codes, threads), mask, by_atom)
     kernels(atoms.dtype).sweep_atoms(
-        for_kernels(signals),
+        _for_sweeps(problem, atoms, codes, threads),
         mask,
         penalties,
         weights,
@@ -86,10 +95,7 @@ def replace_unused(fit: Fit, unused: Array) -> None:
     count = min(CANDIDATES_PER_ATOM * len(unused), len(fit.errors))
     worst = np.argpartition(-fit.errors, count - 1)[:count]
     worst = worst[np.argsort(-fit.errors[worst], kind="stable")]
-    atoms, (signals, _, mask) = fit.atoms, fit.problem.of_columns(worst)
-    signals = dense_columns(signals, slice(None))
-    if mask is not None:
-        signals = np.where(mask, signals, atoms @ fit.codes.to_array()[:, worst])
+    atoms, signals = fit.atoms, dense_columns(fit.filled(worst), slice(None))
     candidates = unit_columns(signals, atoms.dtype)
     is_new = nearest_cosines(np.hstack([atoms, candidates]), atoms.shape[1]) < DISTINCT_COSINE
     candidates = candidates[:, is_new & (fit.errors[worst] > 0)][:, : len(unused)]
@@ -100,7 +106,7 @@ def _propose_split(
     fit: Fit, by_atom: Codes, free: Array, threads: int
 ) -> tuple[Array, Array] | None:
     """Return the numbers of the atom to split and of the atom to give up, and their new values."""
-    atoms, (signals, _, mask) = fit.atoms, fit.problem
+    atoms, problem = fit.atoms, fit.problem
     used = free[by_atom.sizes[free] > 0]
     if len(used) < 2:
         return None
@@ -113,8 +119,9 @@ def _propose_split(
         return None
     errors = by_atom.column_sums(fit.errors[by_atom.rows])
     candidates = others[np.argsort(-errors[others], kind="stable")[:SPLIT_CANDIDATES]]
+    signals = _for_sweeps(problem, atoms, fit.codes, threads)
     directions, gains = kernels(atoms.dtype).residual_directions(
-        for_kernels(signals), mask, atoms, fit.codes, by_atom, candidates, threads
+        signals, problem.mask, atoms, fit.codes, by_atom, candidates, threads
     )
     best = np.argmax(gains)
     chosen = candidates[best]

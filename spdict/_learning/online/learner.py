@@ -19,7 +19,7 @@ from typing import assert_never
 
 import numpy as np
 
-from spdict._base.columns import norms
+from spdict._base.columns import is_sparse, norms
 from spdict._base.types import Array, DType
 from spdict._coding.coders import Coder
 from spdict._kernels import kernels
@@ -175,14 +175,16 @@ class OnlineLearner:
             return OnlineState(*state[:4], earlier=state.recent, earlier_weight=kept), 0.0
         return state._replace(earlier_weight=state.earlier_weight * kept), kept
 
-    def _updated_atoms(self, state: OnlineState, t: int, is_sparse: bool) -> tuple[Array, Array]:
+    def _updated_atoms(
+        self, state: OnlineState, t: int, has_sparse_signals: bool
+    ) -> tuple[Array, Array]:
         """Return new atoms, and the usage of each: the weighted sum of its squared coefficients."""
         options, atoms = self.options, state.atoms.copy(order="F")
         count = atoms.shape[1]
         usage, damping = np.empty(count, atoms.dtype), 0.0
         if not options.full_batch and t * self.batches.size < WARM_UP_SIGNALS:
             damping = options.damping * state.energy
-        width = min(-(-count // SLICES_IF_SPARSE) if is_sparse else count, ATOMS_PER_SLICE)
+        width = min(-(-count // SLICES_IF_SPARSE) if has_sparse_signals else count, ATOMS_PER_SLICE)
         for first in [*range(0, count, width)] * options.sweeps:
             some = slice(first, first + width)
             A, B = state.sums(self.threads, some)
@@ -215,13 +217,15 @@ class OnlineLearner:
         if (coded := self.batches.accumulate(work, state.seed, t)) is None:
             return None
         state = state._replace(recent=(recent := work.sums))
-        is_sparse = not (coded.signals is None or isinstance(coded.signals, np.ndarray))
-        atoms, usage = self._updated_atoms(state, t, is_sparse)
+        fit = coded.fit
+        atoms, usage = self._updated_atoms(
+            state, t, fit is not None and is_sparse(fit.problem.signals)
+        )
         if (useless := self._is_useless(atoms, usage, t)).any():
-            signals = self._probe.signals if coded.signals is None else coded.signals
+            signals = self._probe.signals if fit is None else fit.problem.signals
             rng = generator(state.seed, Purpose.REPLACEMENT, t)
             atoms[:, useless] = 0
-            atom_tools.fill_blanks(atoms, signals, rng, options.constraint.positive)
+            atom_tools.fill_blanks(atoms, signals, rng, options.constraint.positive, fit)
             self.kernels.project_atoms(atoms, options.constraint, self.threads)
             recent.A[useless] = recent.A[:, useless] = recent.B[:, useless] = 0  # they are new
             state = state._replace(replaced=np.union1d(state.replaced, np.flatnonzero(useless)))
