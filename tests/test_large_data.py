@@ -128,11 +128,16 @@ def ratings(m, n):
     return X, X.astype(bool)
 
 
+def masked_ksvd(X, B, **options):
+    """Two drawn atoms would be parallel on the entries of some signals, which makes exact ties."""
+    return spdict.ksvd(X, 3, 1, D=gaussian(X.shape[0], 2), mask=B, iter=2, **options)[0]
+
+
 DENSE_BY_NATURE = {
     "whiten": lambda X, B: spdict.trainDL(X, K=3, lambda1=0.1, whiten=True, iter=2, verbose=False),
     "nmf": lambda X, B: spdict.nmf(X, K=3, mask=B, iter=2),
-    "ksvd": lambda X, B: spdict.ksvd(X, 3, 1, mask=B, iter=2, exact=False)[0],
-    "ksvd, minibatches": lambda X, B: spdict.ksvd(X, 3, 1, mask=B, iter=2, batchsize=32)[0],
+    "ksvd": lambda X, B: masked_ksvd(X, B, exact=False),
+    "ksvd, minibatches": lambda X, B: masked_ksvd(X, B, batchsize=32),
 }
 
 
