@@ -205,3 +205,19 @@ def test_hard_problems_with_non_negative_codes(count, dtype):
         case = hard_problems.omp_case(seed, dtype)
         case.options["pos"] = True
         assert hard_problems.omp_result(case).max() <= 1, (seed, case.kind, case.options)
+
+
+@pytest.mark.parametrize("rule", ["forward", "classical"])
+@pytest.mark.parametrize("shape", [(3, 2), (12, 37), (40, 128)])
+def test_signals_in_lanes_get_the_codes_that_they_get_alone(rule, shape, dtype, rng):
+    """The signals of one vector differ in size and in their limits, so they end at any step."""
+    D = (rng.standard_normal(shape) * rng.lognormal(0, 2, shape[1])).astype(dtype)
+    X = (rng.standard_normal((shape[0], 43)) * 10.0 ** rng.integers(-15, 15, 43)).astype(dtype)
+    X[:, 5], X[:, 6] = 0, D[:, 1]
+    energies = np.square(X, dtype=float).sum(axis=0)
+    eps, prices = energies * rng.choice([0, 0.3, 2], 43), energies * rng.choice([0, 0.03], 43)
+    options = {"L": 7, "rule": rule, "dense": True}
+    together = spdict.omp(X, D, eps=eps, lambda1=prices, **options)
+    for code, x, bound, price in zip(together.T, X.T, eps, prices, strict=True):
+        alone = spdict.omp(x, D, eps=bound, lambda1=price, **options)[:, 0]
+        assert_allclose(code, alone, rtol=np.finfo(dtype).eps ** 0.4)

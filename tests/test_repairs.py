@@ -46,9 +46,16 @@ def test_a_few_atoms_rarely_need_lars(dtype, rng):
         assert result.repairs <= 2, coder
 
 
+def test_short_pursuits_rarely_leave_their_lanes(dtype):
+    D, X = gaussian(12, 50), gaussian(12, 200, seed=1)
+    for coder in PURSUITS:
+        assert solve(coder, D, X, dtype).fallbacks <= 4, coder
+
+
 def test_repairs_and_fallbacks_are_counted(rng):
     D = np.exp(-np.outer(np.linspace(0, 1, 30), np.linspace(1, 3, 8)))  # very coherent atoms
     X = rng.standard_normal((30, 50))
     assert solve(Lasso(1e-6), D, X, np.float32).repairs > 25
     assert solve(Omp(6), D, X, np.float32).repairs > 25
+    assert solve(Omp(6), D, X, np.float32).fallbacks > 25
     assert solve(Lasso(1e-6), D, X, np.float64).fallbacks > 25

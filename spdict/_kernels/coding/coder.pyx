@@ -12,9 +12,11 @@ from coding_constants cimport (
 from ..common.arrays cimport data_of, matrix_of, new_vector, reals, sparse_of
 from ..common.memory cimport Arena, allocate_zeros, release
 from ..common.scheduler cimport Scheduler, run_once, task_count
+from ..common.simd cimport LANES
 from .dictionary cimport Dictionary, is_dense
 from .interleaving cimport deal_columns
 from .kronecker_products cimport multiply_codes
+from .lane_pursuit cimport lane_pursuit_applies
 from .observed_rows cimport ObservedRows, longest_column
 from .options cimport JOINT_PURSUIT, LASSO, PURSUIT, ROW_LASSO, Grid, PerSignal, Request
 from .preparation cimport add_squares, prepare, prepare_separable, prepare_sparse
@@ -185,6 +187,10 @@ def encode(
         and not (tracing or job.request.lasso.refit or job.request.grid.size)
         and primal_dual_applies(&job.dictionary, job.signals.values.rows, job.request.lasso.mode)
         and options.follows_whole_path
+    )
+    job.tries_lane_pursuit = (
+        job.request.solver == PURSUIT and not tracing and 2 * job.signals.values.columns >= LANES
+        and lane_pursuit_applies(&job.dictionary, &job.request)
     )
     count = job.signals.values.columns if job.request.groups == NULL else len(options.groups) - 1
     cut_chunks(&job, &scheduler.pool, count)

@@ -11,6 +11,7 @@ from ..common.scheduler cimport OK, Status, ThreadPool, Worker, raise_failure, r
 from ..common.simd cimport real
 from .chunk cimport LONGEST_PRODUCT, Signals
 from .dictionary cimport Dictionary
+from .lane_pursuit cimport new_lane_pursuit
 from .observed_rows cimport ObservedRows, init_observed_rows, select_rows
 from .options cimport Request, codes_per_signal, first_column
 from .output cimport Entries, Output
@@ -34,6 +35,7 @@ cdef struct Job:
     Py_ssize_t column_offset  # is added to the column in an error message
     bint tracing
     bint tries_primal_dual
+    bint tries_lane_pursuit
     real* factors
     Py_ssize_t factor_size
     real* dense  # the dense codes; if NULL, the next three hold sparse codes
@@ -62,6 +64,8 @@ cdef inline Status start_worker(Job* job, Solvers* solvers, Worker* worker) noex
         init_observed_rows(part, &job.dictionary, job.signals.values.rows, &worker.arena)
         init_solvers(solvers, &part.dictionary, &part.signals, 1, worker)
         solvers.chunk.copy = <real*>allocate(&worker.arena, part.dictionary.m, sizeof(real))
+    if job.tries_lane_pursuit:
+        solvers.lane_pursuit = new_lane_pursuit(&job.dictionary, &job.request, &worker.arena)
     return init_solver(solvers, job.request.solver)
 
 

@@ -1,6 +1,8 @@
 # The signal loop: read a chunk of signals, and give each signal or group to the requested solver.
 # Calls from Python (rounds.pxd) and from Cython (single.pxd) both go through it.
 
+from libc.math cimport sqrt
+
 from coding_constants cimport ERROR_BOUND, L1_BOUND, PENALTY, LassoMode
 
 from ..common.scheduler cimport NO_MEMORY, NOT_SOLVED, OK, Status, Worker
@@ -11,15 +13,17 @@ from .dictionary cimport Dictionary
 from .grid cimport solve_on_grid
 from .group cimport Group, gather_group
 from .joint_pursuit cimport JointPursuit, init_joint_pursuit, solve_jointly
+from .lane_pursuit cimport Lane, LanePursuit, pursue_in_lanes, read_lane_code
 from .lasso cimport Lasso, init_lasso, solve_lasso, write_inverse_factor
 from .optimality cimport is_optimal
 from .options cimport (
-    JOINT_PURSUIT, LASSO, PURSUIT, ROW_LASSO, Request, Solver, first_column, value_at,
+    JOINT_PURSUIT, LASSO, PURSUIT, ROW_LASSO, PursuitOptions, Request, Solver, first_column,
+    value_at,
 )
 from .output cimport emit
 from .primal_dual cimport PrimalDual, read_lane, solve_lanes
 from .pursuit cimport Pursuit, init_pursuit, solve_pursuit
-from .workspace cimport Workspace, init_workspace, scaled_penalty
+from .workspace cimport Workspace, has_spikes, init_workspace, scaled_penalty
 
 
 cdef struct Solvers:
@@ -30,6 +34,7 @@ cdef struct Solvers:
     Lasso lasso
     PrimalDual primal_dual
     Pursuit pursuit
+    LanePursuit* lane_pursuit  # NULL unless it is tried first
     JointPursuit joint_pursuit
     BlockDescent block_descent
     bint tries_primal_dual
@@ -128,15 +133,47 @@ cdef inline Status run_lasso(
     return status
 
 
+cdef inline PursuitOptions pursuit_options(
+    const Solvers* solvers, const Request* request, Py_ssize_t column, double scale
+) noexcept nogil:
+    cdef PursuitOptions options = request.pursuit
+    options.max_atoms = min(atom_limit(solvers, request, column), solvers.space.problem.rank)
+    options.max_error = value_at(request.max_error, column) * scale * scale
+    options.lambda1 = value_at(request.lambda1, column) * scale * scale
+    return options
+
+
+cdef inline bint lane_pursuit_succeeds(
+    Solvers* solvers, const Request* request, Py_ssize_t column
+) noexcept nogil:
+    """Read this signal's code. The first signal of each vector solves for all lanes."""
+    cdef const Chunk* chunk = &solvers.chunk
+    cdef LanePursuit* pursuit = solvers.lane_pursuit
+    cdef Lane* lane
+    cdef Py_ssize_t i
+    cdef int number, own = (column - chunk.first) & (LANES - 1)
+    if own == 0:
+        for number in range(LANES):
+            i, lane = min(column - chunk.first + number, chunk.count - 1), pursuit.lanes + number
+            lane.options = pursuit_options(solvers, request, chunk.first + i, chunk.scales[i])
+            lane.correlations = chunk.correlations + i * chunk.dictionary.padded
+            lane.error, lane.size = chunk.energies[i], sqrt(chunk.energies[i])
+        pursue_in_lanes(pursuit)
+    return (
+        read_lane_code(pursuit, own, &solvers.space.code)
+        and not has_spikes(&solvers.space, pursuit.lanes[own].error)
+    )
+
+
 cdef inline Status run_pursuit(
     Solvers* solvers, const Request* request, Py_ssize_t column, double scale
 ) noexcept nogil:
-    cdef Pursuit* pursuit = &solvers.pursuit
-    pursuit.options = request.pursuit
-    pursuit.options.max_atoms = atom_limit(solvers, request, column)
-    pursuit.options.max_error = value_at(request.max_error, column) * scale * scale
-    pursuit.options.lambda1 = value_at(request.lambda1, column) * scale * scale
-    return solve_pursuit(pursuit)
+    if solvers.lane_pursuit != NULL:
+        if lane_pursuit_succeeds(solvers, request, column):
+            return emit(&solvers.space.output, &solvers.space.code)
+        solvers.space.counts.fallbacks += 1
+    solvers.pursuit.options = pursuit_options(solvers, request, column, scale)
+    return solve_pursuit(&solvers.pursuit)
 
 
 cdef inline Status run_joint_pursuit(

@@ -12,7 +12,7 @@ from .problem cimport Code, Problem, init_code
 
 cdef struct Counts:
     Py_ssize_t repairs  # codes that were finished in double precision
-    Py_ssize_t fallbacks  # codes that the primal-dual method left to LARS
+    Py_ssize_t fallbacks  # codes that a method with one signal per lane left to the general one
     Py_ssize_t unconverged  # groups on which block coordinate descent ran out of iterations
 
 

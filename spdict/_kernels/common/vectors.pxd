@@ -163,18 +163,23 @@ cdef inline unrolled shuffle_perfectly(vec* tile, int least_lanes) noexcept nogi
         tile[2 * i + 1] = interleave(before[i], before[i + LANES // 2], 1)
 
 
-cdef inline void transpose_tile(
-    real* out, Py_ssize_t out_stride, const real* source, Py_ssize_t stride, const double* scales
-) noexcept nogil:
-    """Scale LANES vectors and transpose them, by log2(LANES) perfect shuffles."""
-    cdef vec tile[16]
-    cdef int i
-    for i in range(LANES):
-        tile[i] = load(source + i * stride) * splat(scales[i])
+cdef inline unrolled transpose_in_place(vec* tile) noexcept nogil:
+    """Transpose LANES vectors, by log2(LANES) perfect shuffles."""
     shuffle_perfectly(tile, 2)
     shuffle_perfectly(tile, 4)
     shuffle_perfectly(tile, 8)
     shuffle_perfectly(tile, 16)
+
+
+cdef inline void transpose_tile(
+    real* out, Py_ssize_t out_stride, const real* source, Py_ssize_t stride, const double* scales
+) noexcept nogil:
+    """Scale LANES vectors and transpose them."""
+    cdef vec tile[16]
+    cdef int i
+    for i in range(LANES):
+        tile[i] = load(source + i * stride) * splat(scales[i])
+    transpose_in_place(tile)
     for i in range(LANES):
         store(out + i * out_stride, tile[i])
 
