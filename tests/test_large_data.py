@@ -129,8 +129,8 @@ def ratings(m, n):
 
 
 def masked_ksvd(X, B, **options):
-    """Two drawn atoms would be parallel on the entries of some signals, which makes exact ties."""
-    return spdict.ksvd(X, 3, 1, D=gaussian(X.shape[0], 2), mask=B, iter=2, **options)[0]
+    """On noise, the default atoms are parallel on the entries of some signals, which makes ties."""
+    return spdict.ksvd(X, 3, 1, D=gaussian(X.shape[0], 3), mask=B, iter=2, **options)[0]
 
 
 DENSE_BY_NATURE = {

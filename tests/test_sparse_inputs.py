@@ -1,6 +1,5 @@
 """Sparse D and sparse X give the results of their dense forms, at the cost of their non-zeros."""
 
-import functools
 import pickle
 import tracemalloc
 
@@ -284,11 +283,17 @@ MASKED_LEARNERS = {
 @pytest.mark.parametrize("name", MASKED_LEARNERS)
 def test_a_sparse_mask_gives_the_atoms_of_a_dense_one(name):
     (X, B), learner = ratings(), MASKED_LEARNERS[name]
-    if name in ("ksvd", "inexact"):  # drawn atoms are parallel on most rows, which makes ties
-        learner = functools.partial(learner, D=np.random.default_rng(1).random((300, 8)))
     result = learner(X, mask=B, numThreads=1)
     np.testing.assert_allclose(result, learner(X.toarray(), mask=B.toarray()), 1e-6, 1e-6)
     np.testing.assert_array_equal(result, learner(X, mask=B, numThreads=2))
+
+
+@pytest.mark.parametrize("draw", ["standard_normal", "exponential"])
+def test_ksvd_completes_a_matrix_from_three_percent_of_its_entries(draw, rng):
+    whole = getattr(rng, draw)(size=(1200, 3)) @ getattr(rng, draw)(size=(3, 1500))
+    seen = rng.random(whole.shape) < 0.03
+    D, A = spdict.ksvd(sparse.csc_array(whole * seen), 3, 3, mask=sparse.csc_array(seen), iter=25)
+    assert np.mean(np.square(whole - D @ A)) < 1e-3 * whole.var()
 
 
 @pytest.mark.parametrize("name", ["trainDL", "ksvd"])

@@ -2,15 +2,31 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
+from scipy import sparse
 
 from spdict._base import checks
-from spdict._base.columns import dense_columns, norms, scaled, selected, unit_columns, with_entries
+from spdict._base.columns import (
+    dense_columns,
+    norms,
+    observed_entries,
+    observed_fraction,
+    scaled,
+    selected,
+    unit_columns,
+    with_entries,
+)
 from spdict._base.scales import ordinary_limit, ordinary_rms
 from spdict._base.types import Array, DType, Signals
 from spdict._learning.fit import Fit
 
 # Some candidates for a new atom are zero or duplicates, so more are drawn than are needed.
+# With more of the entries observed, or with shorter signals, signals are the better starting atoms.
+SCARCE_FRACTION, LONG_SIGNAL = 0.25, 200
+ROWS_PER_DIRECTION = 4  # With more atoms, most principal directions would be noise.
+SUBSPACE_ITERATIONS = 8  # Training does the rest.
 CANDIDATES_PER_ATOM = 4
 EXTRA_CANDIDATES = 64
 DISTINCT_DECIMALS = 6  # unit signals are duplicates if a random projection agrees this far
@@ -63,6 +79,35 @@ def completed(signals: Signals, mask: Signals | None) -> Signals:
         np.square(mean) @ mask, mask.mean(axis=0) / 4 + TINY_WEIGHT
     )
     return np.where(mask, visible, np.outer(mean, multiples))
+
+
+def is_scarcely_observed(mask: Signals | None, atom_count: int) -> bool:
+    """Tell whether this is a problem of matrix completion, with few entries and few atoms.
+
+    A run then starts from `principal_directions`. A drawn signal would be a few spikes on the mean,
+    and atoms seldom lose such spikes.
+    """
+    if mask is None or ROWS_PER_DIRECTION * atom_count > min(mask.shape):
+        return False
+    return bool(mask.shape[0] >= LONG_SIGNAL and observed_fraction(mask).mean() < SCARCE_FRACTION)
+
+
+def principal_directions(
+    signals: Signals, mask: Signals, count: int, rng: np.random.Generator
+) -> Array:
+    """Estimate them from the observed entries, by subspace iteration on signals of unit norm.
+
+    An entry is observed far more often than a pair of entries. So the diagonal of X @ X.T is too
+    large, and it is left out (Cai, Li, Chi, Poor and Chen, "Subspace estimation from unbalanced and
+    incomplete data matrices", 2021).
+    """
+    units: Any = observed_entries(signals, sparse.csc_array(mask), checks.FLOAT64)[0]
+    units = _as_atoms(units, checks.FLOAT64, False)
+    diagonal = (units * units).sum(axis=1)[:, None]
+    directions = units @ rng.standard_normal((units.shape[1], count))
+    for _ in range(SUBSPACE_ITERATIONS):
+        directions = np.linalg.qr(units @ (units.T @ directions) - diagonal * directions)[0]
+    return np.asarray(directions)
 
 
 def _as_atoms(signals: Signals, dtype: DType, positive: bool) -> Signals:

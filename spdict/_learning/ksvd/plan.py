@@ -123,9 +123,13 @@ class Plan(NamedTuple):
         atom_tools.typical_norm(signals, checks.FLOAT64)  # refuses data that is out of range
         with SerialBlas():
             rng = generator(seed, Purpose.START)
+            if is_scarce := atom_tools.is_scarcely_observed(problem.mask, self.atom_count):
+                signals = atom_tools.principal_directions(
+                    problem.signals, problem.mask, self.atom_count, rng
+                )
             atoms = atom_tools.starting_atoms(self.given, self.atom_count, signals, self.dtype, rng)
             # The lasso pays for the mean in any atom, and a code of one atom cannot do without it.
-            if isinstance(self.coder, Lasso) or np.max(self.coder.max_atoms) < 2:
+            if is_scarce or isinstance(self.coder, Lasso) or np.max(self.coder.max_atoms) < 2:
                 return atoms
             given = 0 if self.given is None else self.given.shape[1]
             return offset.better_start(problem, atoms, given, rng, threads)

@@ -12,7 +12,7 @@ from spdict._backend.dictionary import SolverDictionary
 from spdict._base.columns import dense_columns, is_sparse, observed_fraction, unit_columns
 from spdict._base.types import Array, Signals
 from spdict._kernels import kernels
-from spdict._learning.atoms import CANDIDATES_PER_ATOM, nearest_cosines
+from spdict._learning.atoms import CANDIDATES_PER_ATOM, is_scarcely_observed, nearest_cosines
 from spdict._learning.fit import Fit, Problem
 
 SPLIT_CANDIDATES = 8  # each one costs about as much as the update of one atom
@@ -33,13 +33,14 @@ def _hidden_weights(fit: Fit, mask: Signals, by_atom: Codes) -> Array:
 
     A rank-one fit to the observed entries alone may have no minimum: it can keep improving while
     the hidden entries grow without bound. The weight is the fraction of the energy that the atom
-    leaves unexplained in the signals that use it, so an exact fit is not biased.
+    leaves unexplained in the signals that use it, so an exact fit is not biased. If long signals
+    are scarcely observed, it is lowered so that their hidden entries cannot outweigh the others.
     """
     observed = observed_fraction(mask)
     unexplained = by_atom.column_sums(fit.errors[by_atom.rows])
     explained = by_atom.column_sums(np.square(by_atom.values, dtype=float) * observed[by_atom.rows])
     weights: Array = unexplained / np.maximum(unexplained + explained, np.finfo(float).tiny)
-    return weights
+    return weights * observed.mean() if is_scarcely_observed(mask, len(weights)) else weights
 
 
 def _for_sweeps(problem: Problem, atoms: Array, codes: Codes, threads: int) -> Array | Codes:

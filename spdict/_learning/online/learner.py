@@ -21,7 +21,7 @@ import numpy as np
 
 from spdict._base.columns import is_sparse, norms
 from spdict._base.types import Array, DType
-from spdict._coding.coders import Coder
+from spdict._coding.coders import Coder, Lasso
 from spdict._kernels import kernels
 from spdict._learning import atoms as atom_tools
 from spdict._learning import outliers
@@ -111,13 +111,15 @@ class OnlineLearner:
         options, (signals, _, mask) = self.options, self._probe
         if self.model.atoms is not None and np.all(norms(self.model.atoms) < FEASIBLE_NORM):
             return np.array(self.model.atoms, options.dtype, order="F")
+        rng, count = generator(seed, Purpose.START), options.atom_count
+        has_signed_codes = not (isinstance(options.coder, Lasso) and options.coder.positive)
+        is_signed = has_signed_codes and not options.constraint.positive
+        if is_signed and mask is not None and atom_tools.is_scarcely_observed(mask, count):
+            signals = atom_tools.principal_directions(signals, mask, count, rng)
+        else:
+            signals = atom_tools.completed(signals, mask)
         atoms = atom_tools.starting_atoms(
-            self.given_atoms,
-            options.atom_count,
-            atom_tools.completed(signals, mask),
-            options.dtype,
-            generator(seed, Purpose.START),
-            options.constraint.positive,
+            self.given_atoms, count, signals, options.dtype, rng, options.constraint.positive
         )
         self.kernels.project_atoms(atoms, options.constraint, self.threads)
         return atoms
