@@ -45,6 +45,16 @@ def test_every_value_of_other_short_floats_is_read_exactly(name):
             call(np.full((128, 200), np.nan, kind))
 
 
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e5m2", "float8_e4m3b11fnuz"])
+def test_an_outlier_in_a_short_float_is_limited_in_float32(name):
+    X = gaussian(8, 300) / 50
+    X[:, 3] *= 1000
+    X = X.astype(getattr(pytest.importorskip("ml_dtypes"), name))
+    with pytest.warns(UserWarning, match="hold most of its energy"):
+        short, single = (spdict.ksvd(form, 9, 2, iter=2)[0] for form in (X, X.astype("f")))
+    assert_allclose(short, single, atol=1e-5)
+
+
 D = gaussian(128, 6).astype(np.float32)
 ONLINE = {"D": D, "lambda1": 0.5, "verbose": False}
 CALLS = {

@@ -131,6 +131,8 @@ def _with_true_as_one(array: Array) -> Array:
 def _readable(name: str, array: Array) -> Array:
     """Return an aligned array in the machine's byte order, of a type that NumPy computes in."""
     dtype = array.dtype
+    if is_foreign(dtype):  # it may have the character of another type
+        return array.astype(np.float32)
     if dtype.char in "dfBbHhIiLlQq":
         is_ready = dtype.isnative and array.flags.aligned
         return array if is_ready else array.astype(dtype.newbyteorder("="))
@@ -140,7 +142,7 @@ def _readable(name: str, array: Array) -> Array:
         return _from_objects(name, array)
     if dtype.char == "g":
         return _from_long_doubles(name, array)
-    if np.can_cast(dtype, np.float32):  # float16, and the short floats that other packages define
+    if dtype.char == "e":
         return array.astype(np.float32)
     raise TypeError(
         f"{name} must hold real numbers, not {'text' if dtype.kind in 'SUT' else dtype}"

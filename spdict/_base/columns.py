@@ -70,7 +70,7 @@ def observed_entries(signals: Signals, mask: CscArray, dtype: DType) -> tuple[Cs
     mask.eliminate_zeros()
     columns = np.repeat(np.arange(mask.shape[1]), np.diff(mask.indptr))
     values: Any = signals[mask.indices, columns] if mask.nnz else []
-    return with_entries(mask, np.asarray(values, dtype)), mask
+    return with_entries(mask, np.ravel(values).astype(dtype)), mask
 
 
 def observed_fraction(mask: Signals) -> Array:

@@ -26,7 +26,7 @@ def _take(samples: Samples, columns: Array, threads: int = 1) -> Samples:
     if (
         isinstance(signals, np.ndarray)
         and signals.flags.f_contiguous
-        and signals.dtype.char in "fd"
+        and signals.dtype in (checks.FLOAT32, checks.FLOAT64)
     ):
         # Each thread copies about the signals that it codes next, so they are in its cache.
         signals = kernels(signals.dtype).take_columns(signals, columns, threads)
