@@ -90,6 +90,8 @@ def test_under_a_memory_cap():
         X, D = rng.standard_normal((8, 20_000)), rng.standard_normal((8, 10_000))
         tall = np.zeros((5000, 6000), order="F")
         resource.setrlimit(resource.RLIMIT_AS, (int((megabytes("VmSize") + 150) * 2**20),) * 2)
+        if resource.getrlimit(resource.RLIMIT_AS)[0] == resource.RLIM_INFINITY:
+            raise SystemExit
         print(spdict.omp(X[:, :500], D, L=2).nnz)  # its Gram matrix would take 763 MiB
         for signals, atoms in ((X, D), (tall[:, 0], tall)):
             try:
@@ -97,7 +99,9 @@ def test_under_a_memory_cap():
             except MemoryError as error:
                 print(error)
     """
-    count, dense, scratch = run_python(PRELUDE + script).splitlines()
+    if not (lines := run_python(PRELUDE + script).splitlines()):
+        pytest.skip("this system ignores the cap, as QEMU does")
+    count, dense, scratch = lines
     assert count == "1000"
     assert "1.49 GiB" in dense
     assert "229.2 MiB" in scratch
