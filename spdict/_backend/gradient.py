@@ -20,7 +20,7 @@ from spdict._backend.dictionary import stored_atoms
 from spdict._backend.kronecker import Kronecker
 from spdict._backend.threads import SerialBlas
 from spdict._base import checks
-from spdict._base.columns import dense_columns
+from spdict._base.columns import dense_columns, observed_entries
 from spdict._base.types import Array, DType, Signals
 from spdict._kernels import kernels
 
@@ -102,10 +102,8 @@ def on_support(codes: Any, gradients: Any, dtype: DType) -> tuple[Codes, Array]:
     """Return the non-zero entries of the codes, and the gradient in each of them."""
     matrix = sparse.csc_array(codes, dtype=dtype, copy=True)
     matrix.sum_duplicates()
-    matrix.eliminate_zeros()
-    support = Codes.of(matrix)
-    values = gradients[support.rows, support.columns] if matrix.nnz else []
-    return support, np.ravel(values).astype(dtype)
+    values, support = observed_entries(gradients, matrix, dtype)
+    return Codes.of(support), values.data
 
 
 def lasso_grad(given: tuple[object, ...], lambda2: float, threads: int) -> tuple[Array, Array]:
